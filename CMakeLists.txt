@@ -1,0 +1,25 @@
+cmake_minimum_required(VERSION 3.18)
+project(opfuzz LANGUAGES NONE)
+
+# The runtime replaces glibc's allocator. Elsewhere opfuzz installs without it and says so.
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  enable_language(C)
+  include(CheckFunctionExists)
+  check_function_exists(__libc_memalign HAVE_GLIBC)
+endif()
+
+if(HAVE_GLIBC)
+  add_library(opfuzz_runtime SHARED
+    native/runtime/allocator.c
+    native/runtime/coverage.c
+    native/runtime/crash.c
+    native/runtime/slots.c)
+  set_target_properties(opfuzz_runtime PROPERTIES C_STANDARD 11 C_VISIBILITY_PRESET hidden)
+  # Without -fno-builtin the compiler may turn our calloc into a call to itself.
+  target_compile_options(opfuzz_runtime PRIVATE
+    -O2 -Wall -Wextra -fno-builtin-malloc -fno-builtin-calloc -fasynchronous-unwind-tables)
+  # Bind now: a signal handler must not enter the dynamic linker.
+  target_link_options(opfuzz_runtime PRIVATE -Wl,-z,now)
+  target_link_libraries(opfuzz_runtime PRIVATE ${CMAKE_DL_LIBS} pthread gcc_s)
+  install(TARGETS opfuzz_runtime LIBRARY DESTINATION opfuzz/_native)
+endif()

@@ -1,0 +1,230 @@
+// Operators with planted defects: the ground truth for opfuzz's detectors and buckets.
+//
+// Each is correct unless its defect is named in OPFUZZ_PLANTED_DEFECTS (comma-separated, or "all").
+// Like the real ones, most defects are a missing check that only some arguments expose.
+#include <ATen/TensorIterator.h>
+#include <ATen/core/Tensor.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/empty_like.h>
+#include <ATen/ops/zeros.h>
+#include <torch/library.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <string>
+#include <vector>
+
+// Keeps a function a frame of its own, as a kernel in another file would be.
+#define KERNEL __attribute__((noinline))
+
+namespace planted {
+
+using at::Tensor;
+
+bool defect(const char* name) {
+  static const char* setting = std::getenv("OPFUZZ_PLANTED_DEFECTS");
+  static const std::string names = "," + std::string(setting ? setting : "") + ",";
+  return names == ",all," || names.find("," + std::string(name) + ",") != std::string::npos;
+}
+
+#define CHECK_UNLESS(name, ...) \
+  if (!defect(name)) TORCH_CHECK(__VA_ARGS__)
+
+Tensor floats(const Tensor& tensor) {
+  TORCH_CHECK(tensor.layout() == at::kStrided && !tensor.is_nested(), "expected a dense tensor");
+  TORCH_CHECK(tensor.scalar_type() == at::kFloat, "expected a float32 tensor");
+  TORCH_CHECK(tensor.numel() > 0, "expected a tensor with elements");
+  return tensor.contiguous();
+}
+
+void check_small(int64_t value) {
+  TORCH_CHECK(value >= -64 && value <= 64, "expected a value from -64 to 64, got ", value);
+}
+
+template <typename T>
+KERNEL double weighted_sum_kernel(const T* values, const T* weights, int64_t count) {
+  double total = 0;
+  for (int64_t i = 0; i < count; i++) total += values[i] * weights[i];
+  return total;
+}
+
+// Two dtypes and two overloads reach one kernel, and have to share a bucket.
+double weighted_sum(const Tensor& self, const Tensor& weight) {
+  TORCH_CHECK(self.layout() == at::kStrided && weight.layout() == at::kStrided &&
+                  !self.is_nested() && !weight.is_nested(),
+              "expected dense tensors");
+  TORCH_CHECK(self.scalar_type() == weight.scalar_type(), "expected one dtype");
+  TORCH_CHECK(weight.numel() > 0, "expected a weight with elements");
+  CHECK_UNLESS("overrun_read", weight.numel() >= self.numel(), "weight is shorter than self");
+  Tensor a = self.contiguous(), b = weight.contiguous();
+  if (a.scalar_type() == at::kDouble)
+    return weighted_sum_kernel(a.data_ptr<double>(), b.data_ptr<double>(), a.numel());
+  TORCH_CHECK(a.scalar_type() == at::kFloat, "expected float32 or float64");
+  return weighted_sum_kernel(a.data_ptr<float>(), b.data_ptr<float>(), a.numel());
+}
+
+double weighted_sum_scaled(const Tensor& self, const Tensor& weight, double scale) {
+  return weighted_sum(self, weight) * scale;
+}
+
+KERNEL void store(const Tensor& self, const Tensor& target) {
+  Tensor source = floats(self), into = floats(target);
+  CHECK_UNLESS("overrun_write", into.numel() >= source.numel(), "target is shorter than self");
+  const float* from = source.data_ptr<float>();
+  volatile float* to = into.data_ptr<float>();
+  for (int64_t i = 0; i < source.numel(); i++) to[i] = from[i];
+}
+
+KERNEL double element(const Tensor& self, int64_t index) {
+  Tensor values = floats(self);
+  check_small(index);
+  TORCH_CHECK(index < values.numel(), "index ", index, " is past the end");
+  CHECK_UNLESS("underrun", index >= 0, "index ", index, " is negative");
+  return values.data_ptr<float>()[index];
+}
+
+KERNEL double first_of_copy(const Tensor& self) {
+  Tensor copy = floats(self).clone();
+  const volatile float* data = copy.data_ptr<float>();
+  if (defect("use_after_free")) copy.reset();
+  return data[0];
+}
+
+KERNEL double add_bias(const Tensor& self, const std::optional<Tensor>& bias) {
+  Tensor values = floats(self), offsets = bias ? floats(*bias) : Tensor();
+  const float* volatile first_offset = bias ? offsets.data_ptr<float>() : nullptr;
+  if (!bias && !defect("null_pointer")) return values.data_ptr<float>()[0];
+  return values.data_ptr<float>()[0] + *first_offset;
+}
+
+KERNEL int64_t group_size(const Tensor& self, int64_t groups) {
+  CHECK_UNLESS("division_by_zero", groups != 0, "groups must not be 0");
+  return floats(self).numel() / groups;
+}
+
+KERNEL int64_t matrix_rows(const Tensor& self) {
+  CHECK_UNLESS("abort", self.dim() == 2, "expected a matrix");
+  if (floats(self).dim() != 2) std::abort();
+  return self.size(0);
+}
+
+KERNEL int64_t count_down(int64_t depth) {
+  volatile int64_t step = 1;  // read after the call, so the recursion cannot become a loop
+  return depth == 0 ? 0 : count_down(depth - step) + step;
+}
+
+int64_t nest(int64_t depth) {
+  check_small(depth);
+  CHECK_UNLESS("stack_overflow", depth >= 0, "depth must not be negative");
+  return count_down(depth);
+}
+
+KERNEL int64_t count_steps(const Tensor& self, int64_t step) {
+  check_small(step);
+  TORCH_CHECK(step >= 0, "step must not be negative");
+  CHECK_UNLESS("hang", step > 0, "step must not be 0");
+  int64_t steps = 0, end = floats(self).numel();
+  for (volatile int64_t at = 0; at < end; steps++) at = at + step;
+  return steps;
+}
+
+KERNEL int64_t last_size(const Tensor& self) {
+  CHECK_UNLESS("internal_assert", self.dim() <= 2, "expected at most 2 dimensions");
+  TORCH_INTERNAL_ASSERT(self.dim() <= 2, "got ", self.dim(), " dimensions");
+  return floats(self).dim() ? self.size(-1) : 1;
+}
+
+// Sized by the first call of the process, and too small only for a later one.
+KERNEL double cached_sum(const Tensor& self) {
+  static Tensor workspace;
+  Tensor values = floats(self);
+  if (!workspace.defined() || !defect("earlier_call")) workspace = at::empty({values.numel()});
+  volatile float* scratch = workspace.data_ptr<float>();
+  double total = 0;
+  for (int64_t i = 0; i < values.numel(); i++) {
+    scratch[i] = values.data_ptr<float>()[i];
+    total += scratch[i];
+  }
+  return total;
+}
+
+KERNEL float window_edge(const Tensor& values, int64_t width) {
+  check_small(width);
+  TORCH_CHECK(width > 0, "width must be positive");
+  CHECK_UNLESS("shared_helper", width <= values.numel(), "width exceeds the tensor");
+  return values.data_ptr<float>()[width - 1];
+}
+
+double window_high(const Tensor& self, int64_t width) { return window_edge(floats(self), width) + 1; }
+double window_low(const Tensor& self, int64_t width) { return window_edge(floats(self), width) - 1; }
+
+// Both kernels fault inside a lambda called by TensorIterator, so their top raw frames are alike.
+KERNEL void lookup_nearest_kernel(at::TensorIterator& iter, const float* table, int64_t at) {
+  iter.for_each([=](char** data, const int64_t* strides, int64_t count) {
+    for (int64_t i = 0; i < count; i++) *(float*)(data[0] + i * strides[0]) = table[at];
+  });
+}
+
+KERNEL void lookup_scaled_kernel(at::TensorIterator& iter, const float* table, int64_t at) {
+  iter.for_each([=](char** data, const int64_t* strides, int64_t count) {
+    for (int64_t i = 0; i < count; i++)
+      *(float*)(data[0] + i * strides[0]) = *(float*)(data[1] + i * strides[1]) * table[at];
+  });
+}
+
+Tensor lookup(const Tensor& self, const Tensor& table, int64_t at, bool scaled) {
+  Tensor input = floats(self), entries = floats(table), result = at::empty_like(input);
+  check_small(at);
+  TORCH_CHECK(at >= 0, "at must not be negative");
+  CHECK_UNLESS(scaled ? "second_kernel" : "first_kernel", at < entries.numel(), "at is past the end");
+  auto iter = at::TensorIteratorConfig().add_output(result).add_input(input).build();
+  (scaled ? lookup_scaled_kernel : lookup_nearest_kernel)(iter, entries.data_ptr<float>(), at);
+  return result;
+}
+
+KERNEL int64_t give_up(int64_t code) {
+  CHECK_UNLESS("exit", code != 3, "code 3 is not supported");
+  if (code == 3) std::exit(0);
+  return code;
+}
+
+// The two below have no defect: running out of memory or time on a huge size is no bug.
+KERNEL int64_t hoard(int64_t megabytes) {
+  TORCH_CHECK(megabytes >= 0, "megabytes must not be negative");
+  std::vector<void*> blocks;
+  for (int64_t i = 0; i < megabytes; i++) {
+    blocks.push_back(std::malloc(1 << 20));
+    *static_cast<volatile char*>(blocks.back()) = 1;  // dies when the memory runs out
+  }
+  for (void* block : blocks) std::free(block);
+  return megabytes;
+}
+
+KERNEL int64_t busy_sum(int64_t count) {
+  volatile uint64_t total = 0;
+  for (int64_t i = 0; i < count; i++) total = total + i;
+  return total & 0xffff;
+}
+
+TORCH_LIBRARY(planted, m) {
+  m.def("weighted_sum(Tensor self, Tensor weight) -> float", weighted_sum);
+  m.def("weighted_sum.scaled(Tensor self, Tensor weight, float scale) -> float", weighted_sum_scaled);
+  m.def("store(Tensor self, Tensor(a!) target) -> ()", store);
+  m.def("element(Tensor self, int index) -> float", element);
+  m.def("first_of_copy(Tensor self) -> float", first_of_copy);
+  m.def("add_bias(Tensor self, Tensor? bias=None) -> float", add_bias);
+  m.def("group_size(Tensor self, int groups) -> int", group_size);
+  m.def("matrix_rows(Tensor self) -> int", matrix_rows);
+  m.def("nest(int depth) -> int", nest);
+  m.def("count_steps(Tensor self, int step) -> int", count_steps);
+  m.def("last_size(Tensor self) -> int", last_size);
+  m.def("cached_sum(Tensor self) -> float", cached_sum);
+  m.def("window_high(Tensor self, int width) -> float", window_high);
+  m.def("window_low(Tensor self, int width) -> float", window_low);
+  m.def("lookup(Tensor self, Tensor table, int at, bool scaled) -> Tensor", lookup);
+  m.def("give_up(int code) -> int", give_up);
+  m.def("hoard(int megabytes) -> int", hoard);
+  m.def("busy_sum(int count) -> int", busy_sum);
+}
+
+}  // namespace planted

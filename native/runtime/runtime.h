@@ -1,0 +1,59 @@
+/* What the parts of the runtime share. Names that start with opfuzz_ are called from Python. */
+#ifndef OPFUZZ_RUNTIME_H
+#define OPFUZZ_RUNTIME_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define EXPORT __attribute__((visibility("default")))
+/* The default TLS model may call malloc, which we replace. */
+#define THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))
+
+/* Bits of the argument of opfuzz_begin_case, mirrored in opfuzz/_native/runtime.py. */
+enum {
+  GUARD_TENSORS = 1 << 0,
+  GUARD_HEAP = 1 << 1,
+  GUARD_START = 1 << 2,   /* a block starts at a protected page instead of ending at one */
+  GUARD_FREED = 1 << 3,   /* a freed block stays protected until the call ends */
+  GUARD_ALIGNED = 1 << 4, /* tensors keep the alignment that torch asks for */
+  POISON_SHIFT = 8,       /* the byte that new blocks are filled with */
+};
+
+/* Bits of the result of opfuzz_end_call. */
+enum {
+  SAW_NEW_BLOCKS = 1 << 0,
+  SAW_FAILED_ALLOCATION = 1 << 1,
+  SAW_DAMAGED_PADDING = 1 << 2,
+  SAW_FULL_POOL = 1 << 3,
+};
+extern int call_events;
+
+/* slots.c */
+enum { OWNER_HEAP = -2, OWNER_TENSOR = -1 }; /* 0 and up: the number of an argument tensor */
+typedef struct {
+  char *start;
+  size_t size;
+  size_t open_bytes; /* accessible bytes, which end at the slot's top */
+  int owner;
+  int next;    /* in the free list or the quarantine */
+  int padding; /* the byte that fills the space behind the block, or -1 */
+  enum { SLOT_FREE, SLOT_LIVE, SLOT_QUARANTINED } state;
+} Slot;
+
+#define MAX_BLOCK_BYTES ((size_t)32 << 20)
+extern uintptr_t pool_start, pool_bytes;
+static inline bool pool_holds(const void *p) { return (uintptr_t)p - pool_start < pool_bytes; }
+bool pool_reserve(void);
+void *slot_take(size_t size, size_t alignment, int owner, int mode);
+void slot_release(void *block, bool quarantine);
+Slot *slot_at(const void *address);
+void slots_end_call(bool check_padding);
+
+/* allocator.c */
+extern THREAD_LOCAL bool in_call;
+
+/* crash.c */
+_Noreturn void crash_on_bad_free(void *block);
+
+#endif
