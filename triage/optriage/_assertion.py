@@ -1,0 +1,26 @@
+"""Reads the message of a failed TORCH_INTERNAL_ASSERT."""
+
+import re
+from typing import NamedTuple
+
+MARKER = "INTERNAL ASSERT FAILED"
+
+_PATTERN = re.compile(
+    rf'(?:\w+(?:Error|Exception): )?(?P<condition>.*?) ?{MARKER} at "?(?P<file>[^"\n]*?)"?'
+    r":(?P<line>\d+),(?: please report a bug to PyTorch\.)? ?(?P<explanation>[^\n]*)"
+)
+
+
+class Assertion(NamedTuple):
+    condition: str
+    file: str
+    line: int
+    explanation: str
+
+
+def read_assertion(message: str) -> Assertion | None:
+    found = _PATTERN.search(message)
+    if not found:
+        return None
+    file = found["file"].replace("\\", "/").rpartition("/")[2]
+    return Assertion(found["condition"], file, int(found["line"]), found["explanation"].strip())

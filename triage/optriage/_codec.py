@@ -1,0 +1,74 @@
+"""Cases and what holds them, as versioned JSON (for keeping) and MessagePack (between processes)."""
+
+import hashlib
+import math
+from typing import Any, TypeVar
+
+import msgspec
+
+from optriage._case import Case
+from optriage._errors import InputError
+from optriage._validity import problem_with
+
+FORMAT_VERSION = 1
+
+T = TypeVar("T")
+
+pack = msgspec.msgpack.Encoder().encode
+unpack_case = msgspec.msgpack.Decoder(Case).decode
+
+
+def _spell_floats(data: Any) -> Any:
+    """JSON has no NaN or infinity, and msgspec would write null."""
+    if isinstance(data, float) and not math.isfinite(data):
+        sign = "-" if math.copysign(1, data) < 0 else ""
+        return {"type": "float", "value": f"{sign}{abs(data)}"}
+    if isinstance(data, dict):
+        return {key: _spell_floats(value) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return [_spell_floats(item) for item in data]
+    return data
+
+
+def _read_floats(data: Any) -> Any:
+    if isinstance(data, dict):
+        if data.keys() == {"type", "value"} and data["type"] == "float":
+            return float(data["value"])
+        return {key: _read_floats(value) for key, value in data.items()}
+    if isinstance(data, list):
+        return [_read_floats(item) for item in data]
+    return data
+
+
+def to_plain(thing: object) -> Any:
+    """Dicts and lists that any JSON writer can take without loss."""
+    return _spell_floats(msgspec.to_builtins(thing))
+
+
+def to_json(thing: msgspec.Struct) -> str:
+    return msgspec.json.encode({"version": FORMAT_VERSION, **to_plain(thing)}).decode()
+
+
+def from_json(text: str | bytes, kind: type[T]) -> T:
+    what = kind.__name__.lower()
+    try:
+        data = msgspec.json.decode(text, type=dict)
+        version = data.pop("version", None)
+        if type(version) is not int or version < 1:
+            raise InputError(f"not a {what}: it has no format version")
+        if version > FORMAT_VERSION:
+            raise InputError(f"this {what} is from a newer opfuzz (format {version}); upgrade")
+        return msgspec.convert(_read_floats(data), kind)
+    except (msgspec.DecodeError, ValueError, TypeError, RecursionError) as error:
+        raise InputError(f"not a {what}: {error}") from None
+
+
+def case_from_json(text: str | bytes) -> Case:
+    case = from_json(text, Case)
+    if problem := problem_with(case):
+        raise InputError(f"not a case: {problem}")
+    return case
+
+
+def digest(text: str, length: int = 16) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:length]

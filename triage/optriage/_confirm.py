@@ -1,0 +1,83 @@
+"""Reruns a finding in fresh processes, and works out which earlier calls it needs."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from optriage._case import Case
+from optriage._finding import Finding
+from optriage._outcome import NO_DETECTORS, Detectors
+from optriage._runner import HANG_SECONDS, Runner, Trial
+from optriage._signature import signature
+
+# Confirmed means 5 of 10 reruns; each rerun of a hang takes seconds, so there 2 of 3.
+_NEEDED, _MOST_TRIES = 5, 10
+_NEEDED_FOR_HANG, _MOST_TRIES_FOR_HANG = 2, 3
+
+
+class Reruns(NamedTuple):
+    tries: int
+    reproduced: int
+    confirmed: bool
+
+
+class Replayer:
+    """Asks whether cases still fail like one finding. Other failures go to `on_other`."""
+
+    def __init__(
+        self, runner: Runner, finding: Finding, on_other: Callable[[Finding], None]
+    ) -> None:
+        self.runner = runner
+        self._signature = signature(finding)
+        self._detectors = finding.detectors
+        self._on_other = on_other
+
+    def fails(
+        self,
+        cases: tuple[Case, ...],
+        detectors: Detectors | None = None,
+        *,
+        fresh: bool = True,
+        seconds: float = HANG_SECONDS,
+    ) -> Finding | None:
+        trial = Trial(cases, detectors or self._detectors, fresh, seconds)
+        found = self.runner.run(trial).finding
+        if found is None:
+            return None
+        if signature(found) == self._signature and found.case.operator == cases[-1].operator:
+            return replace(found, cases=found.cases[-len(cases) :])
+        # Without guards, a fault can surface in innocent code that trips over the damage.
+        if trial.detectors != NO_DETECTORS:
+            self._on_other(found)
+        return None
+
+
+def isolate(finding: Finding, replayer: Replayer) -> Finding:
+    """The finding with as few earlier calls as it needs: usually none."""
+    *history, last = finding.cases
+    alone = replace(finding, cases=(last,))
+    if not history or replayer.fails((last,)):
+        return alone
+    best = replayer.fails(finding.cases)
+    if best is None:
+        return alone
+    chunk = len(history)
+    while chunk := chunk // 2:
+        start = 0
+        while start < len(best.cases) - 1:
+            earlier = best.cases[:-1]
+            shorter = replayer.fails((*earlier[:start], *earlier[start + chunk :], last))
+            best, start = (shorter, start) if shorter else (best, start + chunk)
+    return best
+
+
+def rerun(finding: Finding, replayer: Replayer) -> Reruns:
+    """Reruns until the answer is settled."""
+    hang = finding.kind == "hang"
+    needed, most = (_NEEDED_FOR_HANG, _MOST_TRIES_FOR_HANG) if hang else (_NEEDED, _MOST_TRIES)
+    tries = reproduced = 0
+    while reproduced < needed and tries - reproduced <= most - needed:
+        tries += 1
+        reproduced += replayer.fails(finding.cases) is not None
+    return Reruns(tries, reproduced, reproduced >= needed)

@@ -1,0 +1,64 @@
+"""Tells the frames that identify a bug from those that any operator passes through."""
+
+import re
+from collections import Counter
+
+from optriage._outcome import Frame
+
+RUNTIME_LIBRARY = "libopfuzz_runtime"
+
+_GENERIC_LIBRARY = re.compile(
+    rf"(?:{RUNTIME_LIBRARY}|libc|libm|libstdc\+\+|libgcc_s|libgomp|libpthread|ld-linux|libc10"
+    r"|libtorch_python|libpython|python|libffi|_ctypes|core_with|native\.cpython|linux-vdso)"
+    r"(?![a-z_])|\?$"
+)
+_TORCH_LIBRARY = re.compile(r"libtorch")
+# In torch's own libraries, operators live here. The rest is dispatch, BLAS and other vendored code.
+_TORCH_KERNEL = re.compile(
+    r"at::(?:native|meta|functorch)::|torch::autograd::generated::details::|ao::sparse::"
+    r"|torch::inductor::|Packed\w*Weight"
+)
+# In other libraries everything counts, except what comes from torch's and the compiler's headers.
+_FROM_HEADERS = re.compile(r"(?:std|c10|at|torch|caffe2|pybind11|__gnu_cxx)::")
+
+# Building blocks that trust their caller: a fault inside one belongs to the operator that used it.
+_BUILDING_BLOCKS = (
+    r"cpu_(?:serial_)?kernel\w*", r"\w*_loop\w*", r"DispatchStub\w*::.*", r"cpublas::.*",
+    r"(?:direct_|reduced_float_|neg_conj_)?copy(?:_|_impl|_kernel|_same_type_transpose_)?",
+    r"fill_(?:kernel|out)?", r"zero_", r"clone", r"contiguous", r"_?to(?:_copy|_impl)?",
+    r"item", r"_local_scalar_dense_cpu", r"empty\w*", r"resize_(?:impl_cpu_|output|bytes_cpu)?",
+    r"_resize_", r"lapack\w+", r"blas_impl::.*", r"gemv", r"dot_impl",
+)  # fmt: skip
+_BUILDING_BLOCK = re.compile(rf"at::native::(?:{'|'.join(_BUILDING_BLOCKS)})")
+
+# A function that calls itself this often within the recorded frames is part of the recursion.
+_RECURSION_REPEATS = 3
+
+
+def _is_meaningful(function: str, library: str) -> bool:
+    if not function or _GENERIC_LIBRARY.match(library):
+        return False
+    if _TORCH_LIBRARY.match(library):
+        return bool(_TORCH_KERNEL.match(function)) and not _BUILDING_BLOCK.fullmatch(function)
+    return not _FROM_HEADERS.match(function)
+
+
+def _meaningful_name(frame: Frame) -> str | None:
+    names = (frame.function, *frame.lambda_owners)
+    return next((name for name in names if _is_meaningful(name, frame.library)), None)
+
+
+def meaningful_functions(frames: tuple[Frame, ...]) -> list[str]:
+    """Innermost first, each once."""
+    return list(dict.fromkeys(filter(None, map(_meaningful_name, frames))))
+
+
+def recursing_functions(frames: tuple[Frame, ...]) -> list[str]:
+    """Sorted, since the stack can run out at any point of the cycle."""
+    repeats = Counter(filter(None, map(_meaningful_name, frames)))
+    return sorted(name for name, count in repeats.items() if count >= _RECURSION_REPEATS)
+
+
+def without_wrapper_suffixes(function: str) -> str:
+    """Joins `f`, `f_` and `f_out`, into each of which the compiler may inline one body."""
+    return re.sub(r"_(?:out|template)(?=_|::|$)|_$", "", function)

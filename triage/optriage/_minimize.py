@@ -1,0 +1,114 @@
+"""Minimizes a finding: strictly simpler at each step, the same signature, in bounded time."""
+
+import time
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from optriage._case import Case, Tensor, elements_as, with_shape
+from optriage._codec import pack
+from optriage._confirm import Replayer
+from optriage._dtypes import DTYPES
+from optriage._finding import KINDS, Finding
+from optriage._outcome import NO_DETECTORS
+from optriage._passes import PASSES
+from optriage._simplicity import complexity
+from optriage._tree import walk, with_value
+from optriage._validity import problem_with
+
+MOST_SECONDS = 20.0
+# Enough for any small call. Reruns and the script check the result against the full hang limit.
+_SECONDS_PER_TRY = 0.25
+# Far enough to leave any mapping, near enough for no multiplication to wrap around.
+_WILD_INDICES = (2**40, -(2**40), 2**31 - 1)
+# Long enough for an overrun in step with a dimension to run off the heap.
+_LONG_DIMENSION = 2**20
+
+
+def is_scriptable(finding: Finding) -> bool:
+    """Whether the evidence alone says that a script can show this without opfuzz."""
+    outcome = finding.outcome
+    return not outcome.in_guard_pool or bool(finding.argument and outcome.access != "free")
+
+
+def minimize(finding: Finding, replayer: Replayer, *, fresh: bool = False) -> Finding:
+    if finding.outcome.overrun and finding.outcome.overrun.place == "freed":
+        # Only large blocks are protected once freed, unless this is asked for.
+        finding = (
+            replayer.fails(finding.cases, replace(finding.detectors, guard="freed")) or finding
+        )
+    minimizer = _Minimizer(finding, replayer, fresh or len(finding.cases) > 1)
+    minimizer.shrink()
+    return minimizer.best
+
+
+class _Minimizer:
+    def __init__(self, finding: Finding, replayer: Replayer, fresh: bool) -> None:
+        self.best = finding
+        self._replayer = replayer
+        self._fresh = fresh
+        self._tried: set[bytes] = set()
+        self._deadline = time.monotonic() + MOST_SECONDS
+
+    def shrink(self) -> None:
+        improved = True
+        while improved:
+            improved = False
+            for index in reversed(range(len(self.best.cases))):
+                operator = self._replayer.runner.operator(self.best.cases[index].operator)
+                for shrink_pass in PASSES:
+                    while self._adopt_first(index, shrink_pass(self.best.cases[index], operator)):
+                        improved = True
+
+    def _adopt_first(self, index: int, candidates: Iterator[Case]) -> bool:
+        before = self.best.cases
+        to_beat = complexity(before)
+        for candidate in candidates:
+            if time.monotonic() > self._deadline:
+                break
+            cases = (*before[:index], candidate, *before[index + 1 :])
+            if (key := pack(cases)) in self._tried:
+                continue
+            self._tried.add(key)
+            if problem_with(candidate) or complexity(cases) >= to_beat:
+                continue
+            found = self._replayer.fails(
+                cases, self.best.detectors, fresh=self._fresh, seconds=_SECONDS_PER_TRY
+            )
+            if found and self._tells_as_much(found):
+                self.best = found
+                return True
+        return False
+
+    def _tells_as_much(self, found: Finding) -> bool:
+        """A smaller case is a poor trade for vaguer evidence, or for a script that needs opfuzz."""
+        as_bad = KINDS.index(found.kind) <= KINDS.index(self.best.kind)
+        return as_bad and (is_scriptable(found) or not is_scriptable(self.best))
+
+
+def louder_forms(finding: Finding, replayer: Replayer) -> Iterator[Finding]:
+    """Variants of a fault that only guard pages see, changed in one place so that it crashes."""
+    for candidate in _louder(finding.case):
+        cases = (*finding.cases[:-1], candidate)
+        found = replayer.fails(cases, fresh=len(cases) > 1, seconds=_SECONDS_PER_TRY)
+        if found and (
+            is_scriptable(found) or replayer.fails(cases, NO_DETECTORS, seconds=_SECONDS_PER_TRY)
+        ):
+            yield found
+
+
+def _louder(case: Case) -> Iterator[Case]:
+    for wild in _WILD_INDICES:
+        for path, value in walk(case):
+            if type(value) is int:
+                yield with_value(case, path, wild)
+            elif isinstance(value, Tensor) and DTYPES[value.dtype].category == "int":
+                yield with_value(
+                    case, path, replace(value, values=elements_as((wild,), value.dtype))
+                )
+    for path, value in walk(case):
+        if isinstance(value, Tensor) and value.numel <= 4:
+            for dim in range(len(value.shape)):
+                for size in (0, _LONG_DIMENSION):
+                    shape = (*value.shape[:dim], size, *value.shape[dim + 1 :])
+                    yield with_value(case, path, with_shape(value, shape))

@@ -1,0 +1,83 @@
+"""Picks the plainest form of script that shows a finding, by running each in turn."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from optriage._assertion import MARKER
+from optriage._confirm import Replayer
+from optriage._finding import Finding
+from optriage._outcome import NO_DETECTORS
+from optriage._runner import ScriptRun, Trial
+from optriage._script import RETURNED, Form, write_script
+
+# Whether a stray access hits mapped memory is luck, so a plain script has to show that it lasts.
+_LUCKY_REPEATS = 3
+
+
+class Reproducer(NamedTuple):
+    script: str
+    form: Form
+    verified: bool
+
+
+def fails_as_stated(finding: Finding, run: ScriptRun) -> bool:
+    if finding.kind == "hang":
+        return run.exit_status == 1 and "Timeout (" in run.stderr
+    if finding.kind == "internal-assert":
+        return run.exit_status == 1 and MARKER in run.stderr
+    if finding.outcome.signal is None:
+        return run.exit_status == finding.outcome.exit_status and RETURNED not in run.stdout
+    # Inside the call: neither in the guard helper nor later, when the interpreter shuts down.
+    in_call = "in __call__" in run.stderr or "in backward" in run.stderr
+    return run.signal == finding.outcome.signal and in_call
+
+
+def crashes_without_guards(finding: Finding, replayer: Replayer) -> bool:
+    return all(replayer.fails(finding.cases, NO_DETECTORS) for _ in range(_LUCKY_REPEATS))
+
+
+def _tried(finding: Finding, form: Form, replayer: Replayer) -> Reproducer:
+    runner = replayer.runner
+    script = write_script(finding, form, runner.operator, runner.environment.loads)
+    under = finding.detectors if form == "opfuzz" else None
+    repeats = 2 if form == "plain" and finding.outcome.in_guard_pool else 1
+    runs = (runner.run_script(script, under) for _ in range(repeats))
+    return Reproducer(script, form, all(fails_as_stated(finding, run) for run in runs))
+
+
+def _standalone_forms(finding: Finding, replayer: Replayer) -> Iterator[Form]:
+    if not finding.outcome.in_guard_pool or crashes_without_guards(finding, replayer):
+        yield "plain"
+    if finding.argument:
+        yield "guarded"
+
+
+def standalone_reproducer(finding: Finding, replayer: Replayer) -> Reproducer | None:
+    """A verified script that does without opfuzz."""
+    tried = (_tried(finding, form, replayer) for form in _standalone_forms(finding, replayer))
+    return next((reproducer for reproducer in tried if reproducer.verified), None)
+
+
+def make_reproducer(finding: Finding, replayer: Replayer) -> Reproducer:
+    last_resort: Form = "plain" if finding.detectors.guard == "off" else "opfuzz"
+    return standalone_reproducer(finding, replayer) or _tried(finding, last_resort, replayer)
+
+
+def shows_when_aligned(finding: Finding, replayer: Replayer) -> bool | None:
+    """Whether a tensor overrun has any effect at torch's own alignment, where padding follows.
+
+    It has if it still faults, writes to the padding, or makes the result depend on it.
+    """
+    overrun = finding.outcome.overrun
+    if not overrun or overrun.place != "after" or overrun.owner == "heap":
+        return None
+    digests = set()
+    for poison in (0x00, 0x3F):
+        detectors = replace(finding.detectors, aligned=True, poison=poison, digest=True)
+        outcome = replayer.runner.run(Trial(finding.cases, detectors)).outcome
+        if outcome.ending == "died" or outcome.damaged_padding:
+            return True
+        digests.add((outcome.digest, outcome.message))
+    return len(digests) > 1

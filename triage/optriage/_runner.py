@@ -1,0 +1,43 @@
+"""How triage has cases and scripts run. It knows nothing else of workers."""
+
+from typing import NamedTuple, Protocol
+
+from optriage._case import Case
+from optriage._finding import Environment, Finding
+from optriage._outcome import Detectors, Outcome
+from optriage._schema import Operator
+
+# A call with small arguments takes microseconds; one still running after this long is hung.
+HANG_SECONDS = 5.0
+
+
+class Trial(NamedTuple):
+    cases: tuple[Case, ...]
+    detectors: Detectors
+    # False allows a process that has run earlier trials, which saves a fork when this one passes.
+    fresh: bool = True
+    seconds: float = HANG_SECONDS
+
+
+class Verdict(NamedTuple):
+    outcome: Outcome
+    finding: Finding | None
+
+
+class ScriptRun(NamedTuple):
+    signal: str | None
+    exit_status: int | None
+    stdout: str
+    stderr: str  # with Python's own report of a fatal signal
+
+
+class Runner(Protocol):
+    @property
+    def environment(self) -> Environment: ...
+
+    def operator(self, name: str) -> Operator: ...
+
+    def run(self, trial: Trial) -> Verdict: ...
+
+    def run_script(self, script: str, under: Detectors | None) -> ScriptRun:
+        """Runs it in a new interpreter: a plain one, or with `opfuzz replay` and these detectors."""

@@ -1,0 +1,57 @@
+"""An operator's schema as plain data."""
+
+from __future__ import annotations
+
+from typing import Literal, TypeAlias
+
+import msgspec
+
+from optriage._case import Value
+
+TypeKind: TypeAlias = Literal[
+    "tensor", "int", "float", "bool", "scalar", "complex", "str", "dtype", "layout",
+    "memory_format", "qscheme", "device", "generator", "storage", "optional", "list",
+    "object", "other",
+]  # fmt: skip
+
+
+class Type(msgspec.Struct, frozen=True, omit_defaults=True):
+    kind: TypeKind
+    item: Type | None = None  # of an optional or a list
+    name: str = ""  # of an object or other type
+
+    @property
+    def required(self) -> Type:
+        return self.item if self.kind == "optional" and self.item else self
+
+    @property
+    def innermost(self) -> Type:
+        return self.item.innermost if self.item else self
+
+
+class Parameter(msgspec.Struct, frozen=True, omit_defaults=True):
+    name: str
+    type: Type
+    length: int | None = None  # the N of `int[N]`
+    keyword_only: bool = False
+    has_default: bool = False
+    default: Value = None
+    written: bool = False
+
+    @property
+    def is_out(self) -> bool:
+        return self.written and self.keyword_only
+
+
+class Operator(msgspec.Struct, frozen=True, omit_defaults=True):
+    name: str  # in full: aten::var.correction
+    schema: str
+    parameters: tuple[Parameter, ...]
+    returns: tuple[Type, ...] = ()
+    kernels: tuple[str, ...] = ()  # dispatch keys with a kernel
+    random: bool = False
+
+
+def base_name(operator: str) -> str:
+    """`aten::var.correction` without its overload."""
+    return operator.partition(".")[0]

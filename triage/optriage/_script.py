@@ -1,0 +1,98 @@
+"""Writes a reproducer: a script that needs only torch and the standard library."""
+
+import textwrap
+from collections.abc import Callable
+from typing import Literal, TypeAlias
+
+from optriage._describe import sentence
+from optriage._finding import Finding
+from optriage._outcome import Detectors
+from optriage._runner import HANG_SECONDS
+from optriage._schema import Operator
+from optriage._source import LINE_WIDTH, CallWriter
+from optriage._text import printable
+
+# plain: fails as it is. guarded: protects the overrun argument itself. opfuzz: needs `replay`.
+Form: TypeAlias = Literal["plain", "guarded", "opfuzz"]
+
+RETURNED = "the call returned"
+
+_GUARD_HELPER = '''\
+import ctypes, mmap
+
+def guarded(t):
+    """Moves t's data {where} protected memory, so that a stray access faults."""
+    size, gap = t.untyped_storage().nbytes(), 1 << 24
+    span = size + -size % mmap.PAGESIZE
+    block = mmap.mmap(-1, gap + span + gap)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(block))
+    for edge in (address, address + gap + span):
+        ctypes.CDLL(None).mprotect(ctypes.c_void_p(edge), gap, 0)
+    data = torch.frombuffer(block, dtype=torch.uint8, count=size, offset={start})
+    return t.set_(data.untyped_storage().copy_(t.untyped_storage()), 0, t.shape, t.stride())
+'''
+
+
+def guard_helper(at_start: bool) -> str:
+    if at_start:
+        return _GUARD_HELPER.format(where="right behind", start="gap")
+    return _GUARD_HELPER.format(where="right up to", start="gap + span - size")
+
+
+def replay_command(detectors: Detectors) -> str:
+    flags = f" --guard {detectors.guard}" if detectors.guard != "end" else ""
+    return f"opfuzz replay{flags}{' --aligned' * detectors.aligned} repro.py"
+
+
+def stated_failure(finding: Finding) -> str:
+    if finding.kind == "hang":
+        return f"stopped after {HANG_SECONDS:g} s"
+    if finding.kind == "internal-assert":
+        return "that error"
+    return finding.outcome.signal or "no output"
+
+
+def load_statements(loads: tuple[str, ...]) -> list[str]:
+    def statement(load: str) -> str:
+        if is_library(load):
+            return f"torch.ops.load_library({load!r})"
+        if load.endswith(".py"):
+            return f"__import__('runpy').run_path({load!r})"
+        return f"__import__({load!r})"
+
+    return [statement(load) for load in loads]
+
+
+def is_library(load: str) -> bool:
+    return load.endswith((".so", ".dylib")) or ".so." in load
+
+
+def write_script(
+    finding: Finding, form: Form, operator: Callable[[str], Operator], loads: tuple[str, ...]
+) -> str:
+    comment = f"{sentence(finding).removesuffix('.')}. Expected: {stated_failure(finding)}."
+    lines = _comment(comment)
+    if form == "opfuzz":
+        lines += _comment(f"Plain Python may not notice. Run: {replay_command(finding.detectors)}")
+    lines.append("import faulthandler, torch" if finding.kind == "hang" else "import torch")
+    overrun, guarded = finding.outcome.overrun, []
+    if form == "guarded" and overrun:
+        lines += guard_helper(at_start=overrun.place == "before").split("\n")
+        guarded = [overrun.argument]
+    lines += load_statements(loads)
+    for case in finding.cases[:-1]:
+        earlier = CallWriter(case, operator(case.operator), finding.device).statements()
+        lines += ["try:", *(f"    {line}" for line in earlier), "except Exception:", "    pass"]
+    if finding.kind == "hang":
+        lines.append(f"faulthandler.dump_traceback_later({HANG_SECONDS:g}, exit=True)")
+    case = finding.case
+    lines += CallWriter(case, operator(case.operator), finding.device, guarded).statements()
+    if finding.outcome.exit_status is not None:
+        lines.append(f"print({RETURNED!r})")
+    return "\n".join(lines) + "\n"
+
+
+def _comment(text: str) -> list[str]:
+    # A first line that mentions "coding:" would choose the script's encoding.
+    safe = printable(text).replace("coding:", "coding :").replace("coding=", "coding =")
+    return [f"# {line}" for line in textwrap.wrap(safe, LINE_WIDTH - 2, break_on_hyphens=False)]

@@ -1,0 +1,71 @@
+"""Opens a database file, having made sure that it is ours and not from a newer version."""
+
+import os
+import sqlite3
+from pathlib import Path
+
+from optriage._errors import InputError
+
+APPLICATION_ID = int.from_bytes(b"opfz")
+SCHEMA_VERSION = 1
+
+_SQLITE_MAGIC = b"SQLite format 3\0"
+_BUSY_SECONDS = 30
+
+
+def check_file(path: Path) -> bool:
+    """Whether there is a database at `path` already. Reads the header only, so nothing changes."""
+    try:
+        with path.open("rb") as file:
+            header = file.read(100)
+    except FileNotFoundError:
+        return False
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    if not header:
+        return False
+    if not header.startswith(_SQLITE_MAGIC) or int.from_bytes(header[68:72]) != APPLICATION_ID:
+        raise InputError(f"{path} is not an opfuzz database")
+    _refuse_newer(path, int.from_bytes(header[60:64]))
+    return True
+
+
+def check_writable(path: Path) -> None:
+    exists, folder = check_file(path), path.absolute().parent
+    if not folder.is_dir():
+        raise InputError(f"cannot create {path}: there is no folder {folder}")
+    if not os.access(folder, os.W_OK) or (exists and not os.access(path, os.W_OK)):
+        raise InputError(f"cannot write to {path}: permission denied")
+
+
+def _refuse_newer(path: Path, version: int) -> None:
+    if version > SCHEMA_VERSION:
+        raise InputError(
+            f"{path} is from a newer opfuzz (format {version}; this one reads up to "
+            f"{SCHEMA_VERSION}); upgrade opfuzz"
+        )
+
+
+def connect(path: Path, *, create: bool) -> sqlite3.Connection:
+    if not check_file(path) and not create:
+        raise InputError(f"no database at {path}; `opfuzz run` makes one, and --db names another")
+    location = path.absolute()
+    # SQLite cannot make its side files in a read-only folder, where nobody can be writing either.
+    frozen = not create and not os.access(location.parent, os.W_OK) and not _has_log(location)
+    try:
+        connection = sqlite3.connect(
+            location.as_uri() + "?immutable=1" * frozen,
+            uri=True,
+            timeout=_BUSY_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
+        )
+        # The header lags behind a write-ahead log.
+        _refuse_newer(path, connection.execute("pragma user_version").fetchone()[0])
+    except sqlite3.Error as error:
+        raise InputError(f"cannot open {path}: {error}") from None
+    return connection
+
+
+def _has_log(path: Path) -> bool:
+    return path.with_name(path.name + "-wal").exists()

@@ -1,0 +1,38 @@
+"""Reduces a demangled C++ symbol to names that stay the same across dtypes and builds."""
+
+import re
+
+_NOISE = re.compile(
+    r"\(anonymous namespace\)::| ?\[clone [^\]]*\]|\[abi:\w+\]| const\b| volatile\b"
+    r"|\b(?:DEFAULT|AVX2|AVX512|SVE\d*|VSX|ZVECTOR)::"  # one kernel, compiled for several CPUs
+)
+_OPERATOR = re.compile(r"\boperator(?:\(\)|\[\]|<=>|<<=?|>>=?|->\*?|[<>]=?| ?new| ?delete)")
+_TOKEN = re.compile(r"[<>(){}, ]|[^<>(){}, ]+")
+
+
+def simplify(demangled: str) -> tuple[str, tuple[str, ...]]:
+    """The function's own name, and the functions whose lambdas appear anywhere in the symbol.
+
+    A lambda goes by the name of the function that defines it.
+    """
+    names = [""]  # the name being read at each depth of brackets
+    owners: dict[str, None] = {}
+    for token in _TOKEN.findall(_OPERATOR.sub("operator", _NOISE.sub("", demangled))):
+        if token in "<({":
+            if token == "{" and names[-1].endswith("::"):
+                owners.setdefault(_before_lambda(names[-1]))
+                names[-1] += "{"
+            names.append("")
+        elif token in ">)}":
+            if len(names) > 1:
+                names.pop()
+        elif token in ", ":
+            names[-1] = ""  # what came before was a return type or another argument
+        else:
+            names[-1] += token
+    function = _before_lambda(names[0])
+    return function, tuple(owner for owner in owners if owner and owner != function)
+
+
+def _before_lambda(name: str) -> str:
+    return name.partition("::{")[0].removesuffix("::")

@@ -1,0 +1,32 @@
+"""Handles text that came from an operator or a user."""
+
+import re
+
+from optriage._dtypes import DTYPES, QUANTIZED_DTYPES
+
+_CPP_DTYPES = (
+    r"Byte|Char|Short|Int|Long|Half|Float|Double|Bool|BFloat16|Complex(?:Half|Float|Double)"
+    r"|Q?U?Int\d+(?:x\d)?|Float[48]_\w+|Bits\w+|Undefined"
+)
+_DTYPE = re.compile(rf"\b(?:{_CPP_DTYPES}|{'|'.join([*DTYPES, *QUANTIZED_DTYPES])})\b")
+_NUMBER = re.compile(r"0x[0-9a-f]+|(?<![A-Za-z_\d])-?(?:\d+(?:\.\d+)?(?:e[+-]?\d+)?|nan\b|inf\b)")
+_NUMBER_LIST = re.compile(r"([\[({])(?:N(?:, ?N)*)?([\])}])")
+
+
+def mask(message: str) -> str:
+    """Hides what varies between calls that fail one check: numbers, shapes and dtypes."""
+    text = _NUMBER.sub("N", _DTYPE.sub("T", message))
+    return " ".join(_NUMBER_LIST.sub(r"\1N\2", text).split())
+
+
+def printable(text: str) -> str:
+    """One line with control characters spelled out, safe for a terminal or a script comment."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def shorten(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

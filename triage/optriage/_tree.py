@@ -1,0 +1,81 @@
+"""Walks and rebuilds the values inside a case."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
+
+from msgspec.structs import replace
+
+from optriage._case import Case, Mkldnn, Nested, Quantized, Sparse, Storage, Tensor, Value
+
+Path: TypeAlias = tuple[str | int, ...]
+
+_FIELDS_WITH_TENSORS: dict[type, tuple[str, ...]] = {
+    Sparse: ("indices", "values"),
+    Quantized: ("data",),
+    Nested: ("parts",),
+    Mkldnn: ("data",),
+    Storage: ("data",),
+}
+
+
+def walk(case: Case) -> Iterator[tuple[Path, Value]]:
+    """Every value in the case, parents first, in the order that a worker builds them."""
+    for name, value in case.args.items():
+        yield from _walk((name,), value)
+
+
+def _walk(path: Path, value: Value) -> Iterator[tuple[Path, Value]]:
+    yield path, value
+    if isinstance(value, tuple):
+        for index, item in enumerate(value):
+            yield from _walk((*path, index), item)
+    else:
+        for field in _FIELDS_WITH_TENSORS.get(type(value), ()):
+            yield from _walk((*path, field), getattr(value, field))
+
+
+def tensors(case: Case) -> list[tuple[Path, Tensor]]:
+    return [(path, value) for path, value in walk(case) if isinstance(value, Tensor)]
+
+
+def value_at(case: Case, path: Path) -> Value:
+    value: Any = case.args[str(path[0])]
+    for key in path[1:]:
+        value = value[key] if isinstance(key, int) else getattr(value, key)
+    return value  # type: ignore[no-any-return]
+
+
+def with_value(case: Case, path: Path, new: Value) -> Case:
+    name = str(path[0])
+    return replace(case, args={**case.args, name: _put(case.args.get(name), path[1:], new)})
+
+
+def _put(value: Any, path: Path, new: Value) -> Any:
+    if not path:
+        return new
+    key = path[0]
+    if isinstance(key, int):
+        return (*value[:key], _put(value[key], path[1:], new), *value[key + 1 :])
+    return replace(value, **{key: _put(getattr(value, key), path[1:], new)})
+
+
+def map_leaves(case: Case, change: Callable[[Any], Value]) -> Case:
+    """Applies `change` to each dense tensor and plain value. Sparse tensors are left whole."""
+
+    def visit(value: Any) -> Any:
+        kind = type(value)
+        if kind is tuple:
+            return tuple(map(visit, value))
+        if kind in _FIELDS_WITH_TENSORS and kind is not Sparse:
+            (field,) = _FIELDS_WITH_TENSORS[kind]
+            return replace(value, **{field: visit(getattr(value, field))})
+        return change(value)
+
+    args = {name: visit(value) for name, value in case.args.items()}
+    return Case(case.operator, args, case.backward)
+
+
+def path_text(path: Path) -> str:
+    """`("tensors", 1)` as `tensors[1]`. A wrapper and its one tensor share a name."""
+    steps = (f"[{key}]" if isinstance(key, int) else f".{key}" for key in path[1:] if key != "data")
+    return f"{path[0]}{''.join(steps)}"
