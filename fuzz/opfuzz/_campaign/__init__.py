@@ -1,0 +1,1 @@
+"""The supervisor: it owns corpus, coverage and schedule, and outlives every worker."""

@@ -1,0 +1,150 @@
+"""Records findings, and holds the triage that remains to be done on them."""
+
+import threading
+from collections import Counter, deque
+from collections.abc import Callable, Container
+from functools import partial
+from typing import NamedTuple, TypeAlias
+
+from opfuzz._campaign.job import Job
+from opfuzz._catalog import Catalog
+from optriage._describe import title
+from optriage._expected import matching_rule
+from optriage._finding import Finding
+from optriage._runner import Trial
+from optriage._schema import base_name
+from optriage._signature import signature
+from optriage._store.writer import Recorded, Writer
+from optriage._triage import Triage
+
+Task: TypeAlias = Callable[[Job], None]
+
+# An operator that was slow this often without being hung is not rerun again.
+_MOST_CLEARED_SUSPECTS = 2
+
+
+class NewBucket(NamedTuple):
+    id: str
+    kind: str
+    title: str
+    operator: str
+
+
+class Backlog:
+    """Safe to use from every job's thread."""
+
+    def __init__(self, store: Writer, catalog: Catalog) -> None:
+        self._store, self._catalog = store, catalog
+        self._lock = threading.RLock()
+        self._to_confirm: deque[str] = deque()
+        self._suspects: deque[Finding] = deque()
+        self._to_minimize: dict[str, None] = {}
+        self._minimizing: set[str] = set()
+        self._suspicions: Counter[str] = Counter()
+        self._hangs: set[tuple[str, str]] = set()
+        self._running = 0
+        self.done = 0
+        self.new_buckets: list[NewBucket] = []
+        self.crashing_operators: set[str] = set()
+
+    def resume(self, operators: Container[str]) -> None:
+        """Takes up what an earlier run left undone for these operators."""
+        for finding, operator in self._store.unconfirmed_findings():
+            if operator in operators:
+                self._to_confirm.append(finding)
+        for bucket in self._store.buckets():
+            runnable = all(name in self._catalog.operators for name in bucket.operators)
+            wanted = any(name in operators for name in bucket.confirmed_operators)
+            if runnable and wanted and not bucket.minimized and not bucket.expected:
+                self._to_minimize[bucket.id] = None
+
+    @property
+    def remaining(self) -> int:
+        return len(self._to_confirm) + len(self._suspects) + len(self._to_minimize) + self._running
+
+    def add(self, finding: Finding) -> Recorded | None:
+        """A timeout is only a suspect, and is not recorded until a rerun shows a hang."""
+        if finding.kind != "hang":
+            return self._record(finding)
+        operator = finding.case.operator
+        with self._lock:
+            if (signature(finding), operator) in self._hangs:
+                return self._record(finding)
+            self._suspicions[operator] += 1
+            if self._suspicions[operator] <= _MOST_CLEARED_SUSPECTS:
+                self._suspects.append(finding)
+        return None
+
+    def _record(self, finding: Finding) -> Recorded:
+        catalog = self._catalog
+        with self._lock:
+            environment = catalog.build.environment
+            recorded = self._store.record(finding, environment, catalog.operators.__getitem__)
+            if recorded.finding:
+                self._to_confirm.append(recorded.finding)
+            if recorded.finding and not matching_rule(finding):
+                operator = finding.case.operator
+                if recorded.new_bucket:
+                    shown = NewBucket(recorded.bucket, finding.kind, title(finding), operator)
+                    self.new_buckets.append(shown)
+                if finding.kind in ("memory", "crash"):
+                    self.crashing_operators.add(base_name(operator))
+        return recorded
+
+    def take(self) -> Task | None:
+        """The most urgent task, which the caller has to run."""
+        with self._lock:
+            task: Task
+            bucket = next((b for b in self._to_minimize if b not in self._minimizing), None)
+            if self._to_confirm:
+                task = partial(self._confirm, self._to_confirm.popleft())
+            elif bucket:
+                del self._to_minimize[bucket]
+                self._minimizing.add(bucket)
+                task = partial(self._minimize, bucket)
+            elif self._suspects:
+                task = partial(self._examine, self._suspects.popleft())
+            else:
+                return None
+            self._running += 1
+            return partial(self._run, task)
+
+    def _run(self, task: Task, job: Job) -> None:
+        try:
+            task(job)
+        finally:
+            with self._lock:
+                self._running -= 1
+        self.done += 1
+
+    def triage(self, job: Job) -> Triage:
+        def add_other(finding: Finding) -> None:
+            if finding.kind != "hang":  # a trial's short time limit says nothing
+                self.add(finding)
+
+        return Triage(self._store, job, add_other)
+
+    def _confirm(self, finding_id: str, job: Job) -> None:
+        stored = self._store.finding(finding_id)
+        # Nobody has to fix an expected fault, so it is minimized only on request.
+        if self.triage(job).confirm(stored) and not matching_rule(stored.finding):
+            with self._lock:
+                self._to_minimize[stored.bucket] = None
+
+    def _minimize(self, bucket: str, job: Job) -> None:
+        triage = self.triage(job)
+        try:
+            while (stored := triage.next_to_minimize(bucket)) and triage.minimize(stored):
+                pass
+        finally:
+            with self._lock:
+                self._minimizing.remove(bucket)
+
+    def _examine(self, suspect: Finding, job: Job) -> None:
+        if (signature(suspect), suspect.case.operator) in self._hangs:
+            self._record(suspect)
+        elif found := job.run(Trial(suspect.cases[-1:], suspect.detectors)).finding:
+            self._record(found)
+            if found.kind == "hang":
+                with self._lock:
+                    self._hangs.add((signature(found), found.case.operator))

@@ -1,0 +1,164 @@
+"""One of the --jobs: a worker that is replaced when it is lost, serving as triage's runner."""
+
+import contextlib
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from opfuzz._campaign.equipment import Equipment
+from opfuzz._catalog import Catalog
+from opfuzz._native.report import signal_name
+from opfuzz._oracles import judge
+from opfuzz._processes import WorkerGone, WorkerProcess, child_environment, kill_group
+from opfuzz._protocol import Incident, OwnError, Report, Rerun, Slice
+from optriage._case import Case
+from optriage._codec import pack, unpack_case
+from optriage._errors import CannotFuzz, InputError
+from optriage._finding import Environment
+from optriage._outcome import Detectors, Outcome
+from optriage._runner import HANG_SECONDS, ScriptRun, Trial, Verdict
+from optriage._schema import Operator
+
+# A worker's parent enforces time limits itself; this is for when the parent is stuck or stopped.
+_PATIENCE_SECONDS = 30
+_MOST_LOSSES_IN_A_ROW = 3
+_SCRIPT_SECONDS = 60 + HANG_SECONDS
+
+
+class Aborted(Exception):
+    """The job was told to stop at once."""
+
+
+def cases_of(incident: Incident) -> tuple[Case, ...]:
+    """Without any that an operator's stray write damaged in the journal."""
+    cases = []
+    for packed in incident.cases:
+        with contextlib.suppress(msgspec.DecodeError):
+            cases.append(unpack_case(packed))
+    return tuple(cases)
+
+
+class Job:
+    def __init__(
+        self,
+        catalog: Catalog,
+        equipment: Equipment,
+        scratch: Path,
+        on_own_error: Callable[[OwnError], None],
+    ) -> None:
+        self._catalog, self._equipment, self._scratch = catalog, equipment, scratch
+        self._on_own_error = on_own_error
+        self._aborted = threading.Event()
+        self._script: subprocess.Popen[bytes] | None = None
+        self._worker = self._launch()
+
+    def _launch(self) -> WorkerProcess:
+        return WorkerProcess(self._scratch, self._equipment.setup, self._equipment.preload)
+
+    def wait_until_ready(self) -> list[str]:
+        """Returns what turned out to be missing."""
+        return list(self._worker.started().missing)
+
+    def abort(self) -> None:
+        """From any thread."""
+        self._aborted.set()
+        self._worker.kill()
+        if script := self._script:
+            kill_group(script)
+
+    def close(self) -> None:
+        self._worker.close()
+
+    def ask(self, order: Slice | Rerun) -> Report:
+        seconds = order.seconds * (len(order.cases) if isinstance(order, Rerun) else 1)
+        for _ in range(_MOST_LOSSES_IN_A_ROW):
+            try:
+                report: Report = self._worker.ask(order, min(seconds, 600) + _PATIENCE_SECONDS)
+            except WorkerGone as gone:
+                reason = str(gone)
+                self._replace_worker(reason)
+                continue
+            for note in report.notes:
+                if isinstance(note, OwnError):
+                    self._on_own_error(note)
+            return report
+        raise CannotFuzz(f"workers keep getting lost: {reason}")
+
+    def _replace_worker(self, reason: str) -> None:
+        if not self._aborted.is_set():
+            self._on_own_error(OwnError(f"a worker was lost and replaced: {reason}", ""))
+            self._worker.close()
+            self._worker = self._launch()
+        try:
+            if not self._aborted.is_set():
+                self._worker.started()
+        finally:
+            if self._aborted.is_set():
+                raise Aborted
+
+    @property
+    def environment(self) -> Environment:
+        return self._catalog.build.environment
+
+    def operator(self, name: str) -> Operator:
+        if name not in self._catalog.operators:
+            raise InputError(f"this torch has no operator {name} (is a --load missing?)")
+        return self._catalog.operators[name]
+
+    def run(self, trial: Trial) -> Verdict:
+        detectors = trial.detectors
+        order = Rerun([pack(case) for case in trial.cases], detectors, trial.fresh, trial.seconds)
+        incident = next((n for n in self.ask(order).notes if isinstance(n, Incident)), None)
+        if incident is None:  # our own code failed, which is on record
+            return Verdict(Outcome("raised", "build"), None)
+        outcome = incident.outcome
+        if outcome.needs_alignment and detectors.guard != "off" and not detectors.aligned:
+            # Our placement broke an alignment that torch's allocator promises.
+            return self.run(trial._replace(detectors=replace(detectors, aligned=True)))
+        device = self._equipment.setup.device
+        return Verdict(outcome, judge(cases_of(incident), device, detectors, outcome))
+
+    def run_script(self, script: str, under: Detectors | None) -> ScriptRun:
+        with tempfile.TemporaryDirectory(prefix="script-", dir=self._scratch) as folder:
+            path, out, err = (Path(folder, name) for name in ("repro.py", "out", "err"))
+            path.write_text(script, encoding="utf-8")
+            with out.open("wb") as stdout, err.open("wb") as stderr:
+                self._script = process = subprocess.Popen(
+                    script_command(path, under),
+                    cwd=folder,
+                    env=child_environment(preload=under is not None),
+                    stdin=subprocess.DEVNULL,
+                    stdout=stdout,
+                    stderr=stderr,
+                    start_new_session=True,
+                )
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(0 if self._aborted.is_set() else _SCRIPT_SECONDS)
+            kill_group(process)
+            status = process.wait()
+            if self._aborted.is_set():
+                raise Aborted
+            texts = (file.read_text(errors="replace") for file in (out, err))
+            if status < 0:
+                return ScriptRun(signal_name(-status), None, *texts)
+            return ScriptRun(None, status, *texts)
+
+
+def script_command(script: Path, under: Detectors | None) -> list[str]:
+    """Caps the new process, which then becomes the interpreter that runs the script."""
+    launcher = [sys.executable, "-S", "-E", str(Path(__file__).parents[1] / "_capped.py")]
+    python = [sys.executable, "-X", "faulthandler"]
+    if under is None:
+        return [*launcher, *python, str(script)]
+    return [*launcher, *python, *replay_arguments(script, under)]
+
+
+def replay_arguments(script: Path, detectors: Detectors) -> list[str]:
+    settings = msgspec.json.encode(detectors).decode()
+    return ["-m", "opfuzz.worker._replay", settings, str(script)]

@@ -1,0 +1,128 @@
+"""Holds each operator's corpus, and decides which operator gets the next slice."""
+
+import heapq
+import math
+import random
+from collections import Counter, deque
+from collections.abc import Iterable
+
+from opfuzz._protocol import Kept, Report, Slice, SlowMoves
+from optriage._schema import Operator
+
+# Long enough to outweigh the round trip, short enough to visit 3,000 operators in half a minute.
+_SLICE_SECONDS = 0.1
+_SLICE_CALLS = 250
+_PARENTS_PER_SLICE = 16
+_UNTRIED_PER_SLICE = 100
+_MOST_PARENTS = 400
+
+# What a slice earns. Its operator's share of time follows the recent earnings.
+_REWARD_NEW_BUCKET, _REWARD_NEW_CASE = 12.0, 4.0
+_REWARD_MEMORY = 0.7
+
+
+class OperatorState:
+    def __init__(self, operator: Operator) -> None:
+        self.operator = operator
+        self.accepted: list[bytes] = []
+        self.rejected: list[bytes] = []
+        self.untried: deque[bytes] = deque()
+        self.errors: set[int] = set()
+        self.avoid: Counter[int] = Counter()
+        self.calls = self.accepted_calls = 0
+        self.reward = 0.0
+        self.wasted = 0.0  # the recent share of slices that a known death or a timeout cut short
+        self.virtual_time = 0.0
+        self.queued = True
+        # More arguments have more ways to disagree.
+        self.breadth = min(len(operator.parameters), 10) ** 1.5 or 0.1
+
+    @property
+    def weight(self) -> float:
+        return self.breadth * (1 + self.reward) * (1.05 - self.wasted)
+
+    def add_parent(self, packed: bytes, accepted: bool, source: random.Random) -> None:
+        parents = self.accepted if accepted else self.rejected
+        if len(parents) >= _MOST_PARENTS:
+            del parents[source.randrange(len(parents))]
+        parents.append(packed)
+
+
+class Schedule:
+    """Stride scheduling: the next slice goes to whoever has had least time for its weight.
+
+    Time lost to a death counts as time had, so an operator that keeps crashing slows only itself.
+    """
+
+    def __init__(self, operators: Iterable[Operator], seed: int) -> None:
+        self._random = random.Random(seed)
+        self.states = {operator.name: OperatorState(operator) for operator in operators}
+        # A short run gets to those with the most arguments, in an order that the seed decides.
+        self._queue = [
+            (0.0, self._random.random() / state.breadth, name)
+            for name, state in self.states.items()
+        ]
+        heapq.heapify(self._queue)
+
+    def add_parent(self, operator: str, packed: bytes, accepted: bool) -> None:
+        self.states[operator].add_parent(packed, accepted, self._random)
+
+    def next_slice(self, most_seconds: float, most_calls: int) -> Slice:
+        """Each slice has to come back through `learn`."""
+        if self._queue:
+            state = self.states[heapq.heappop(self._queue)[2]]
+            state.queued = False
+        else:  # more jobs than operators
+            state = self._random.choice(list(self.states.values()))
+        untried = min(len(state.untried), _UNTRIED_PER_SLICE)
+        return Slice(
+            operator=state.operator,
+            accepted=self._some(state.accepted),
+            rejected=self._some(state.rejected),
+            untried=[state.untried.popleft() for _ in range(untried)],
+            known_errors=list(state.errors),
+            avoid=state.avoid,
+            seed=self._random.getrandbits(63),
+            seconds=min(_SLICE_SECONDS, most_seconds),
+            calls=min(_SLICE_CALLS, most_calls),
+        )
+
+    def _some(self, parents: list[bytes]) -> list[bytes]:
+        if len(parents) <= _PARENTS_PER_SLICE:
+            return list(parents)
+        chosen = self._random.sample(range(len(parents)), _PARENTS_PER_SLICE)
+        return [parents[index] for index in sorted(chosen)]
+
+    def learn(
+        self,
+        order: Slice,
+        report: Report,
+        seconds: float,
+        new_buckets: int,
+        new_cases: int,
+        fatal_moves: tuple[int, ...] | None,
+    ) -> None:
+        """`fatal_moves` made the case that ended the slice early, if one did."""
+        state = self.states[order.operator.name]
+        state.calls += report.calls
+        state.accepted_calls += report.accepted
+        state.untried.extendleft(reversed(order.untried[report.calls :]))
+        discoveries = 0.0
+        for note in report.notes:
+            if isinstance(note, Kept):
+                state.add_parent(note.case, note.error is None, self._random)
+                discoveries += 1 if note.new_blocks else 0.3
+                if note.error is not None:
+                    state.errors.add(note.error)
+            elif isinstance(note, SlowMoves):
+                state.avoid.update(note.moves)
+        state.avoid.update(fatal_moves or ())
+        earned = math.sqrt(discoveries) + new_buckets * _REWARD_NEW_BUCKET
+        earned += new_cases * _REWARD_NEW_CASE
+        state.reward += (1 - _REWARD_MEMORY) * (earned - state.reward)
+        wasted = fatal_moves is not None and not new_cases
+        state.wasted += 0.1 * (wasted - state.wasted)
+        state.virtual_time += seconds / state.weight
+        if not state.queued:
+            state.queued = True
+            heapq.heappush(self._queue, (state.virtual_time, 0.0, order.operator.name))

@@ -1,0 +1,299 @@
+"""Runs a campaign: a thread for each job, all drawing on one schedule and one backlog."""
+
+import contextlib
+import dataclasses
+import math
+import signal
+import tempfile
+import threading
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple, Protocol
+
+from msgspec.structs import replace
+
+from opfuzz._campaign.backlog import Backlog, NewBucket
+from opfuzz._campaign.equipment import DEFAULT_MEMORY_BYTES, Equipment, equip
+from opfuzz._campaign.job import Aborted, Job, cases_of
+from opfuzz._campaign.schedule import Schedule
+from opfuzz._catalog import Catalog
+from opfuzz._oracles import is_ours, judge
+from opfuzz._protocol import Incident, Kept, OwnError, Slice
+from optriage._codec import case_from_json, pack, unpack_case
+from optriage._errors import InputError
+from optriage._runner import Trial
+from optriage._schema import Operator
+from optriage._store.writer import Recorded, Writer
+
+# While fuzzing, triage gets this share of the jobs' time. The rest of it waits until the end.
+_TRIAGE_SHARE = 0.05
+_TICK_SECONDS = 0.25
+_SAVE_SECONDS = 2.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    patterns: tuple[str, ...]
+    device: str
+    seconds: float | None
+    calls: int | None
+    jobs: int
+    seed: int
+    triage_seconds: float
+    without: tuple[str, ...] = ()
+    memory_bytes: int = DEFAULT_MEMORY_BYTES
+
+
+class Status(NamedTuple):
+    phase: Literal["fuzzing", "triage"]
+    seconds: float  # in this phase
+    calls: int
+    accepted: int
+    calls_per_second: float  # for each worker
+    overloads_called: int
+    overloads_accepted: int
+    overloads: int
+    blocks: int | None
+    restarts: int
+    crashing_operators: int
+    new_buckets: Sequence[NewBucket]
+    triage_done: int
+    triage_left: int
+    own_faults: int
+
+
+class Observer(Protocol):
+    def note(self, text: str) -> None: ...
+
+    def update(self, status: Status) -> None: ...
+
+
+class Campaign:
+    def __init__(
+        self, store: Writer, catalog: Catalog, operators: Sequence[Operator], settings: Settings
+    ) -> None:
+        self._store, self._catalog, self._settings = store, catalog, settings
+        self._schedule = Schedule(operators, settings.seed)
+        self._backlog = Backlog(store, catalog)
+        self._lock = threading.Lock()
+        self._jobs: list[Job] = []
+        self._stopping = threading.Event()
+        self._failure: BaseException | None = None
+        self._started = self._fuzzing_ended = math.inf
+        self._calls = self._accepted = self._calls_promised = self._restarts = self._own_faults = 0
+        self._worker_seconds = self._triage_seconds = 0.0
+        self._fuzzing_jobs = settings.jobs
+        self._unsaved_corpus: list[Kept] = []
+        self._unsaved_operators: set[str] = set()
+        self.interrupted = False
+
+    def interrupt(self) -> None:
+        """Ends the campaign early, with everything saved. For signal handlers."""
+        self.interrupted = True
+        self._stop()
+
+    def run(self, observer: Observer) -> Status:
+        settings = self._settings
+        with contextlib.ExitStack() as cleanup:
+            scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="opfuzz-")))
+            equipment = equip(
+                self._catalog.build,
+                settings.device,
+                scratch,
+                settings.without,
+                observer.note,
+                settings.seed,
+                settings.memory_bytes,
+            )
+            for _ in range(settings.jobs):
+                job = Job(self._catalog, equipment, scratch, self._record_own_error)
+                self._jobs.append(cleanup.enter_context(contextlib.closing(job)))
+            self._load_earlier_work()
+            missing = [note for job in self._jobs for note in job.wait_until_ready()]
+            missing = list(dict.fromkeys(equipment.missing + missing))
+            for note in missing:
+                observer.note(f"Running without {note}")
+            recorded = dataclasses.asdict(settings) | {"missing": missing}
+            campaign = self._store.begin_campaign(self._catalog.build.environment, recorded)
+            return self._supervise(campaign, equipment, observer)
+
+    def _load_earlier_work(self) -> None:
+        states = self._schedule.states
+        self._backlog.resume(states)
+        for operator, accepted, text in self._store.corpus():
+            if operator in states:
+                with contextlib.suppress(InputError):
+                    self._schedule.add_parent(operator, pack(case_from_json(text)), accepted)
+
+    def _supervise(self, campaign: str, equipment: Equipment, observer: Observer) -> Status:
+        self._started = last_save = time.monotonic()
+        threads = [threading.Thread(target=self._work, args=[job]) for job in self._jobs]
+        stops = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        earlier = [signal.signal(number, lambda *_: self.interrupt()) for number in stops]
+        try:
+            for thread in threads:
+                thread.start()
+            while living := [thread for thread in threads if thread.is_alive()]:
+                living[0].join(_TICK_SECONDS)
+                status = self._status(equipment)
+                observer.update(status)
+                if time.monotonic() - last_save > _SAVE_SECONDS:
+                    self._save(campaign, status, "unfinished")
+                    last_save = time.monotonic()
+                if status.phase == "triage" and status.seconds > self._settings.triage_seconds:
+                    self._stop()
+        finally:
+            self._stop()
+            for thread in threads:
+                thread.join()
+            status = self._status(equipment)
+            ending = (
+                "failed" if self._failure else "interrupted" if self.interrupted else "finished"
+            )
+            self._save(campaign, status, ending)
+            for number, handler in zip(stops, earlier, strict=True):
+                signal.signal(number, handler)
+        if self._failure:
+            raise self._failure
+        return status
+
+    def _stop(self) -> None:
+        self._stopping.set()
+        for job in self._jobs:
+            job.abort()
+
+    def _work(self, job: Job) -> None:
+        try:
+            self._fuzz(job)
+            while not self._stopping.is_set() and (self._backlog.remaining or self._fuzzing_jobs):
+                if not self._triage_one(job):
+                    time.sleep(0.02)  # another job's task may yet bring more
+        except Aborted:
+            pass
+        except BaseException as error:
+            self._failure = self._failure or error
+            self._stop()
+
+    def _fuzz(self, job: Job) -> None:
+        try:
+            while not self._stopping.is_set():
+                owed = self._triage_seconds < _TRIAGE_SHARE * self._worker_seconds
+                if owed and self._seconds_left() > 0 and self._triage_one(job):
+                    continue
+                order = self._next_slice()
+                if order is None:
+                    return
+                self._run_slice(job, order)
+        finally:
+            with self._lock:
+                self._fuzzing_jobs -= 1
+                self._fuzzing_ended = min(self._fuzzing_ended, time.monotonic())
+
+    def _triage_one(self, job: Job) -> bool:
+        task = self._backlog.take()
+        if task:
+            started = time.monotonic()
+            task(job)
+            with self._lock:
+                self._triage_seconds += time.monotonic() - started
+        return task is not None
+
+    def _seconds_left(self) -> float:
+        limit = self._settings.seconds
+        return math.inf if limit is None else self._started + limit - time.monotonic()
+
+    def _next_slice(self) -> Slice | None:
+        with self._lock:
+            limit = self._settings.calls
+            calls_left = 1 << 30 if limit is None else limit - self._calls - self._calls_promised
+            if calls_left <= 0 or self._seconds_left() <= 0:
+                return None
+            order = self._schedule.next_slice(self._seconds_left(), calls_left)
+            self._calls_promised += order.calls
+            return order
+
+    def _run_slice(self, job: Job, order: Slice) -> None:
+        started = time.monotonic()
+        report = job.ask(order)
+        incidents = [note for note in report.notes if isinstance(note, Incident)]
+        recorded = [entry for incident in incidents if (entry := self._judge(job, incident))]
+        death = next((i for i in incidents if i.outcome.ending in ("died", "timed-out")), None)
+        seconds = time.monotonic() - started
+        with self._lock:
+            new_buckets = sum(entry.new_bucket for entry in recorded)
+            new_cases = sum(entry.finding is not None for entry in recorded)
+            fatal_moves = death.moves if death else None
+            self._schedule.learn(order, report, seconds, new_buckets, new_cases, fatal_moves)
+            self._calls += report.calls
+            self._accepted += report.accepted
+            self._calls_promised -= order.calls
+            self._worker_seconds += seconds
+            self._restarts += death is not None
+            self._unsaved_corpus += [note for note in report.notes if isinstance(note, Kept)]
+            self._unsaved_operators.add(order.operator.name)
+
+    def _judge(self, job: Job, incident: Incident) -> Recorded | None:
+        cases, outcome, detectors = cases_of(incident), incident.outcome, incident.detectors
+        if is_ours(outcome):
+            self._record_own_death(incident)
+            return None
+        finding = judge(cases, self._settings.device, detectors, outcome)
+        if finding and outcome.needs_alignment and detectors.guard != "off":
+            # Our placement broke an alignment that torch's allocator promises.
+            finding = job.run(Trial(cases[-1:], replace(detectors, aligned=True))).finding
+        return self._backlog.add(finding) if finding else None
+
+    def _record_own_death(self, incident: Incident) -> None:
+        outcome = incident.outcome
+        places = {"idle": "between calls", "build": "while building arguments"}
+        place = places.get(outcome.phase, "inside opfuzz's runtime")
+        how = outcome.signal or f"exit status {outcome.exit_status}"
+        lines = [f"{frame.function} ({frame.library})" for frame in outcome.frames[:8]]
+        lines += [outcome.message, *map(str, cases_of(incident)[-1:])]
+        self._record_own_error(OwnError(f"a worker died {place} ({how})", "\n".join(lines)))
+
+    def _record_own_error(self, error: OwnError) -> None:
+        self._own_faults += 1
+        self._store.record_own_fault(error.summary, error.detail)
+
+    def _status(self, equipment: Equipment) -> Status:
+        states, backlog, plan = (
+            self._schedule.states.values(),
+            self._backlog,
+            equipment.setup.coverage,
+        )
+        fuzzing = self._fuzzing_ended == math.inf
+        return Status(
+            phase="fuzzing" if fuzzing else "triage",
+            seconds=time.monotonic() - (self._started if fuzzing else self._fuzzing_ended),
+            calls=self._calls,
+            accepted=self._accepted,
+            calls_per_second=self._calls / self._worker_seconds if self._worker_seconds else 0,
+            overloads_called=sum(state.calls > 0 for state in states),
+            overloads_accepted=sum(state.accepted_calls > 0 for state in states),
+            overloads=len(states),
+            blocks=plan.blocks_seen() if plan else None,
+            restarts=self._restarts,
+            crashing_operators=len(backlog.crashing_operators),
+            new_buckets=tuple(backlog.new_buckets),
+            triage_done=backlog.done,
+            triage_left=backlog.remaining,
+            own_faults=self._own_faults,
+        )
+
+    def _save(self, campaign: str, status: Status, ending: str) -> None:
+        with self._lock:
+            kept, self._unsaved_corpus = self._unsaved_corpus, []
+            states = [self._schedule.states[name] for name in self._unsaved_operators]
+            self._unsaved_operators.clear()
+            calls = [(state.operator.name, state.calls, state.accepted_calls) for state in states]
+        totals = {
+            "ending": ending,
+            "seconds": min(time.monotonic(), self._fuzzing_ended) - self._started,
+            "worker_seconds": self._worker_seconds,
+            "blocks": status.blocks or 0,
+            "restarts": status.restarts,
+        }
+        corpus = [(unpack_case(entry.case), entry.error is None) for entry in kept]
+        self._store.save_progress(campaign, totals, calls, corpus)

@@ -1,0 +1,83 @@
+"""The operators of a build, and the ones that a user's patterns pick."""
+
+import difflib
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+from opfuzz._exclusions import why_not_called
+from opfuzz._protocol import Build
+from optriage._errors import InputError
+from optriage._schema import Operator, base_name
+
+# Left out unless asked for. prims are written in Python on top of aten, whose faults they repeat;
+# the others are torch's test fixtures and the internals of its compilers.
+_NOT_BY_DEFAULT = re.compile(r"(prims|_test|static_runtime|export|_native|inductor)::|aten::_test_")
+
+# How people spell an operator in Python, and what that means in the catalog.
+_SPELLINGS = (
+    (r"torch\.ops\.(\w+)\.", r"\1::"),
+    (r"(?:torch\.)?(linalg|fft|special)\.", r"aten::\1_"),
+    (r"(?:torch\.nn\.functional|nn\.functional|F|torch\.Tensor|Tensor|torch|aten)\.", "aten::"),
+)
+
+
+def _normalized(pattern: str) -> str:
+    pattern = pattern.strip().removesuffix("()")
+    for spelling, meaning in _SPELLINGS:
+        if found := re.match(spelling, pattern):
+            return found.expand(meaning) + pattern[found.end() :]
+    return pattern
+
+
+def _matches(name: str, pattern: str) -> bool:
+    if "::" not in pattern:
+        name = name.partition("::")[2]
+    full = name if "." in name else f"{name}.default"
+    return fnmatchcase(base_name(name), pattern) or ("." in pattern and fnmatchcase(full, pattern))
+
+
+class Catalog:
+    def __init__(self, build: Build) -> None:
+        self.build = build
+        self.operators = {operator.name: operator for operator in build.operators}
+
+    def matching(self, patterns: Sequence[str]) -> list[Operator]:
+        """Raises InputError for a pattern that matches nothing."""
+        names: set[str] = set()
+        for pattern in patterns:
+            wanted = _normalized(pattern)
+            found = [name for name in self.operators if _matches(name, wanted)]
+            if not found:
+                raise InputError(f"no operator matches {pattern!r}{self._suggestion(wanted)}")
+            names.update(found)
+        return [operator for name, operator in self.operators.items() if name in names]
+
+    def _suggestion(self, pattern: str) -> str:
+        namespace, _, rest = pattern.rpartition("::")
+        known = {base_name(name).partition("::")[2]: base_name(name) for name in self.operators}
+        known |= {short: f"aten::{short}" for short in known if f"aten::{short}" in self.operators}
+        short = base_name(rest).strip("*")
+        if "." in rest and short in known:
+            near = [name for name in self.operators if base_name(name) == known[short]][:6]
+        else:
+            near = [known[name] for name in difflib.get_close_matches(short, known, 3, 0.7)]
+        if namespace and not any(fnmatchcase(n, f"{namespace}::*") for n in self.operators):
+            return f"; nothing is registered under {namespace}:: (is a --load missing?)"
+        return f"; did you mean {', '.join(near)}?" if near else "; `opfuzz ops` lists them"
+
+    def to_fuzz(self, patterns: Sequence[str]) -> list[Operator]:
+        """With no pattern: the operators that were loaded, or else torch's own."""
+        if patterns:
+            picked = self.matching(patterns)
+        elif self.build.environment.loads:
+            picked = [self.operators[name] for name in self.build.loaded_operators]
+        else:
+            picked = [op for op in self.operators.values() if not _NOT_BY_DEFAULT.match(op.name)]
+        if not picked:
+            raise InputError("--load registered no operator; to fuzz torch's own, add --ops")
+        callable_ones = [operator for operator in picked if not why_not_called(operator)]
+        if not callable_ones:
+            first = picked[0]
+            raise InputError(f"{first.name} is never called: it {why_not_called(first)}")
+        return callable_ones

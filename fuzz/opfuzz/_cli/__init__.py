@@ -1,0 +1,79 @@
+"""The `opfuzz` command. Each subcommand is imported only when it runs, so that all start at once."""
+
+import importlib
+import os
+import sqlite3
+import sys
+
+import click
+
+from optriage._errors import CannotFuzz, InputError
+from optriage._text import printable
+
+# In the order of the help, each with its module.
+_COMMANDS = {
+    "run": "run",
+    "list": "buckets",
+    "show": "buckets",
+    "repro": "buckets",
+    "minimize": "minimize",
+    "replay": "replay",
+    "stats": "stats",
+    "ops": "ops",
+    "doctor": "doctor",
+}
+_INTERRUPTED = 130
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        module = importlib.import_module(f"{__name__}.{_COMMANDS[cmd_name]}")
+        command: click.Command = getattr(module, f"{cmd_name}_command")
+        return command
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="opfuzz", prog_name="opfuzz")
+def cli() -> None:
+    """Fuzz PyTorch's native operators, and turn what fails into minimal reproducers.
+
+    \b
+    opfuzz run --time 1m
+    opfuzz list
+    opfuzz repro ID > repro.py
+    """
+
+
+def _fail(message: str, status: int) -> int:
+    click.echo(f"Error: {printable(message)}", err=True)
+    return status
+
+
+def _run() -> int:
+    try:
+        status = cli.main(prog_name="opfuzz", standalone_mode=False)
+        sys.stdout.flush()
+        return status if isinstance(status, int) else 0
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return InputError.exit_status
+    except click.ClickException as error:
+        return _fail(" ".join(error.format_message().split()), InputError.exit_status)
+    except (InputError, CannotFuzz) as error:
+        return _fail(str(error), error.exit_status)
+    except sqlite3.Error as error:
+        return _fail(f"cannot use the database: {error}", InputError.exit_status)
+    except click.Abort:
+        return _INTERRUPTED
+    except BrokenPipeError:  # `opfuzz list | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+
+
+def main() -> None:
+    sys.exit(_run())

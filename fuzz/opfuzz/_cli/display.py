@@ -1,0 +1,106 @@
+"""Shows a campaign's progress on standard error: live on a terminal, and as plain lines elsewhere."""
+
+from collections import Counter
+from typing import Self
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from opfuzz._campaign.supervisor import Settings, Status
+from optriage._finding import KINDS
+from optriage._text import count, printable
+
+_RECENT_BUCKETS = 8
+_PLAIN_LINE_SECONDS = 10
+
+
+def clock(seconds: float) -> str:
+    minutes, rest = divmod(int(seconds), 60)
+    return (
+        f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
+    )
+
+
+def kinds_text(kinds: Counter[str]) -> str:
+    return ", ".join(f"{kinds[kind]} {kind}" for kind in KINDS if kinds[kind])
+
+
+class Display:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+        self._live = Live(console=self._console, auto_refresh=False, transient=True)
+        self._last_line = ("fuzzing", 0.0)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._live.stop()
+
+    def note(self, text: str) -> None:
+        self._console.print(printable(text), soft_wrap=True)
+
+    def update(self, status: Status) -> None:
+        if self._console.is_terminal and not self._console.is_dumb_terminal:
+            self._live.start()
+            self._live.update(self._panel(status), refresh=True)
+            return
+        phase, seconds = self._last_line
+        if status.phase != phase or status.seconds - seconds >= _PLAIN_LINE_SECONDS:
+            self._last_line = status.phase, status.seconds
+            self.note(self._line(status))
+
+    def _line(self, status: Status) -> str:
+        buckets = count(len(status.new_buckets), "new bucket")
+        if status.phase == "triage":
+            return f"triage {clock(status.seconds)}  {status.triage_left:,} steps left, {buckets}"
+        blocks = "" if status.blocks is None else f"{status.blocks:,} blocks, "
+        rate = f"{status.calls_per_second:,.0f}/s per worker"
+        return (
+            f"fuzzing {clock(status.seconds)}  {status.calls:,} calls ({rate}), {blocks}{buckets}"
+        )
+
+    def _progress(self, status: Status) -> tuple[str, float, str]:
+        seconds, calls = self._settings.seconds, self._settings.calls
+        if status.phase == "triage":
+            steps = status.triage_done + status.triage_left
+            left = f"{clock(status.seconds)}, {count(status.triage_left, 'step')} left"
+            return "Triage", status.triage_done / max(steps, 1), left
+        done = max(status.seconds / seconds if seconds else 0, status.calls / calls if calls else 0)
+        return "Fuzzing", done, clock(status.seconds) + (f" of {clock(seconds)}" if seconds else "")
+
+    def _panel(self, status: Status) -> Group:
+        label, done, timing = self._progress(status)
+        bar = Table.grid(padding=(0, 2))
+        bar.add_row(Text(label.ljust(9), "bold"), ProgressBar(1, done, width=36), Text(timing))
+        accepted = status.accepted / max(status.calls, 1)
+        kinds = kinds_text(Counter(bucket.kind for bucket in status.new_buckets))
+        facts = Table.grid(padding=(0, 2))
+        for name, text in (
+            (
+                "calls",
+                f"{status.calls:,} ({status.calls_per_second:,.0f}/s per worker), "
+                f"{accepted:.0%} accepted, {count(status.restarts, 'restart')}",
+            ),
+            (
+                "overloads",
+                f"{status.overloads_called:,} of {status.overloads:,} called, "
+                f"{status.overloads_accepted:,} accepted a call",
+            ),
+            ("coverage", "off" if status.blocks is None else count(status.blocks, "block")),
+            ("buckets", f"{len(status.new_buckets)} new" + (f": {kinds}" if kinds else "")),
+        ):
+            facts.add_row(Text(name, "dim"), Text(text))
+        recent = [
+            Text(
+                printable(f"{bucket.id}  {bucket.kind:15}  {bucket.title}"),
+                no_wrap=True,
+                overflow="ellipsis",
+            )
+            for bucket in status.new_buckets[-_RECENT_BUCKETS:]
+        ]
+        return Group(bar, facts, Text(), *recent)

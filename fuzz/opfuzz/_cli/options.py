@@ -1,0 +1,77 @@
+"""Options and output that several commands share."""
+
+import json
+import math
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from optriage._codec import to_plain
+from optriage._text import printable
+
+_UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+class Duration(click.ParamType):  # type: ignore[type-arg]
+    name = "duration"
+
+    def __init__(self, allow_zero: bool = False) -> None:
+        self._allow_zero = allow_zero
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float:
+        text, part = str(value).strip().lower(), r"(\d+(?:\.\d+)?)([smhd]|$)"
+        if re.fullmatch(f"(?:{part})+", text):
+            seconds = sum(float(n) * _UNIT_SECONDS[unit] for n, unit in re.findall(part, text))
+            if math.isfinite(seconds) and (seconds or self._allow_zero):
+                return seconds
+        self.fail(f"{value!r} is not a duration such as 90, 90s, 10m or 8h", param, ctx)
+
+
+def _device(ctx: click.Context, param: click.Parameter, value: str) -> str:
+    if not re.fullmatch(r"[a-z_]+(:\d+)?", value.lower()):
+        raise click.BadParameter(f"{value!r} is not a device such as cpu or cuda:0")
+    return "cpu" if value.lower().partition(":")[0] == "cpu" else value.lower()
+
+
+db_option = click.option(
+    "--db",
+    type=click.Path(path_type=Path, readable=False),
+    default="opfuzz.db",
+    envvar="OPFUZZ_DB",
+    show_default=True,
+    show_envvar=True,
+    metavar="FILE",
+    help="The database.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+device_option = click.option(
+    "--device", default="cpu", show_default=True, callback=_device, help="The device to test."
+)
+load_option = click.option(
+    "--load",
+    "loads",
+    multiple=True,
+    metavar="MODULE_OR_LIBRARY",
+    help="Load a module, .py file or shared library that registers operators. Repeatable.",
+)
+bucket_argument = click.argument("bucket_id", metavar="ID")
+
+
+def print_json(data: object) -> None:
+    click.echo(json.dumps(to_plain(data), indent=2))
+
+
+def say(text: str) -> None:
+    """Progress and hints, which go to standard error."""
+    click.echo(printable(text), err=True)
+
+
+def table(rows: Iterable[Sequence[object]]) -> list[str]:
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]

@@ -1,0 +1,36 @@
+"""replay."""
+
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from opfuzz._campaign.job import replay_arguments
+from opfuzz._native import runtime
+from opfuzz._processes import child_environment
+from optriage._errors import CannotFuzz
+from optriage._outcome import Detectors, Placement
+
+
+@click.command("replay")
+@click.argument("script", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option(
+    "--guard",
+    type=click.Choice(["end", "start", "freed"]),
+    default="end",
+    show_default=True,
+    help="Protect each block's end, its start, or its end and the block itself once freed.",
+)
+@click.option("--aligned", is_flag=True, help="Keep tensors 64-byte aligned.")
+def replay_command(script: Path, guard: Placement, aligned: bool) -> None:
+    """Run a Python script with guard pages around its memory, and describe a crash.
+
+    This runs the script's code, and ends as the script does.
+
+    Example: opfuzz replay repro.py
+    """
+    if runtime.library_path() is None:
+        raise CannotFuzz("replay needs the native runtime, which is built only on Linux with glibc")
+    command = [sys.executable, *replay_arguments(script, Detectors(guard=guard, aligned=aligned))]
+    os.execve(sys.executable, command, child_environment(preload=True))

@@ -1,0 +1,159 @@
+"""run."""
+
+import os
+import random
+import runpy
+import shlex
+from collections import Counter
+from pathlib import Path
+
+import click
+
+from opfuzz._build import describe_build, resolve_loads
+from opfuzz._campaign.equipment import DEFAULT_MEMORY_BYTES, PARTS
+from opfuzz._campaign.supervisor import Campaign, Settings, Status
+from opfuzz._catalog import Catalog
+from opfuzz._cli.display import Display, kinds_text
+from opfuzz._cli.options import Duration, db_option, device_option, load_option, say
+from opfuzz._harness import Harness
+from optriage._errors import CannotFuzz, InputError
+from optriage._schema import base_name
+from optriage._store.file import check_writable
+from optriage._store.writer import Writer
+from optriage._text import count
+
+_DEFAULT_SECONDS = 600
+# Each worker holds torch and its caps; more than this should be the user's choice.
+_MOST_DEFAULT_JOBS = 4
+
+
+def _default_jobs() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, _MOST_DEFAULT_JOBS)
+
+
+def _read_harness(path: Path) -> Harness:
+    if not path.is_file():
+        raise InputError(f"no harness at {path}; to pick operators, use --ops")
+    try:
+        names = runpy.run_path(str(path), run_name="opfuzz_harness")
+    except (Exception, SystemExit) as error:
+        raise InputError(f"cannot read harness {path}: {type(error).__name__}: {error}") from None
+    harnesses = {value for value in names.values() if isinstance(value, Harness)}
+    if len(harnesses) != 1:
+        raise InputError(f"{path} has to define one opfuzz.Harness, but defines {len(harnesses)}")
+    return harnesses.pop()
+
+
+@click.command("run")
+@click.argument(
+    "harness_path", metavar="[HARNESS]", required=False, type=click.Path(path_type=Path)
+)
+@click.option(
+    "--ops",
+    "patterns",
+    multiple=True,
+    metavar="GLOB",
+    help="Operators to fuzz: var, aten::var.correction, '*pad*', F.linear. Repeatable. "
+    "[default: the harness's, those that --load adds, or all]",
+)
+@device_option
+@load_option
+@click.option("--time", "seconds", type=Duration(), help="How long to fuzz. [default: 10m]")
+@click.option("--calls", type=click.IntRange(1), metavar="N", help="Stop fuzzing after N calls.")
+@click.option(
+    "--jobs", type=click.IntRange(1), metavar="N", help="Workers. [default: one per core, up to 4]"
+)
+@click.option("--seed", type=int, metavar="N", help="Seed for every choice. [default: random]")
+@click.option(
+    "--triage-time",
+    type=Duration(allow_zero=True),
+    default="15m",
+    show_default=True,
+    help="The most time for confirming and minimizing after the fuzzing.",
+)
+@click.option(
+    "--memory",
+    type=click.IntRange(256),
+    default=DEFAULT_MEMORY_BYTES >> 20,
+    show_default=True,
+    metavar="MIB",
+    help="What a worker may allocate on top of torch itself.",
+)
+@click.option(
+    "--without", type=click.Choice(PARTS), multiple=True, help="Switch a part off. Repeatable."
+)
+@db_option
+def run_command(
+    harness_path: Path | None,
+    patterns: tuple[str, ...],
+    device: str,
+    loads: tuple[str, ...],
+    seconds: float | None,
+    calls: int | None,
+    jobs: int | None,
+    seed: int | None,
+    triage_time: float,
+    memory: int,
+    without: tuple[str, ...],
+    db: Path,
+) -> None:
+    """Fuzz operators, then confirm and minimize what was found.
+
+    Ctrl-C ends the run with everything saved. The next run on the same database finishes its triage.
+
+    Example: opfuzz run --ops '*pool*' --time 1m --jobs 2
+    """
+    check_writable(db)
+    harness = _read_harness(harness_path) if harness_path else Harness()
+    catalog = Catalog(describe_build(resolve_loads((*harness.load, *loads)), device))
+    settings = Settings(
+        patterns=patterns or harness.operators,
+        device=device,
+        seconds=seconds or (None if calls else _DEFAULT_SECONDS),
+        calls=calls,
+        jobs=jobs or _default_jobs(),
+        seed=random.randrange(10**6) if seed is None else seed,
+        triage_seconds=triage_time,
+        without=without,
+        memory_bytes=memory << 20,
+    )
+    operators = catalog.to_fuzz(settings.patterns)
+    say(
+        f"Fuzzing {count(len(operators), 'overload')} of torch {catalog.build.environment.torch} "
+        f"on {device}, with {count(settings.jobs, 'job')} and seed {settings.seed}"
+    )
+    with Writer.open(db, create=True) as store:
+        campaign = Campaign(store, catalog, operators, settings)
+        with Display(settings) as display:
+            status = campaign.run(display)
+        if not status.calls and status.own_faults:
+            raise CannotFuzz(f"no call could be made; `opfuzz stats --db {db}` says why")
+        _summarize(store, status, campaign.interrupted, db)
+
+
+def _summarize(store: Writer, status: Status, interrupted: bool, db: Path) -> None:
+    buckets = [bucket for bucket in store.buckets() if bucket.listed_by_default]
+    new = {bucket.id for bucket in status.new_buckets} & {bucket.id for bucket in buckets}
+    flag = "" if db == Path("opfuzz.db") else f" --db {shlex.quote(str(db))}"
+    blocks = "" if status.blocks is None else f", {status.blocks:,} blocks"
+    say(
+        f"{'Interrupted, with everything saved' if interrupted else 'Done'}: "
+        f"{count(status.calls, 'call')} ({status.calls_per_second:,.0f}/s per worker){blocks}; "
+        f"{status.overloads_accepted:,} of {count(status.overloads, 'overload')} accepted a call."
+    )
+    if not buckets:
+        say(f"No bugs found. Saved to {db}.")
+    else:
+        kinds = kinds_text(Counter(bucket.kind for bucket in buckets))
+        operators = {base_name(name) for bucket in buckets for name in bucket.operators}
+        say(
+            f"{count(len(buckets), 'bucket')} ({len(new)} new) in {count(len(operators), 'operator')}"
+            f": {kinds}. {sum(bucket.verified for bucket in buckets)} with a verified script."
+        )
+        say(f"Next: opfuzz list{flag}, then opfuzz show {buckets[0].id}{flag}")
+    if status.triage_left or (interrupted and any(not b.minimized for b in buckets)):
+        say(f"Triage is unfinished. The next run takes it up, as does opfuzz minimize ID{flag}")
+    if status.own_faults:
+        times = count(status.own_faults, "time")
+        say(f"opfuzz itself failed {times}, which no operator is blamed for: opfuzz stats{flag}")

@@ -1,0 +1,59 @@
+"""Operators that are never called, each with the reason."""
+
+import re
+
+from optriage._schema import Operator, Type
+
+_FILES = "reads or writes files"
+_GROUPS = "talks to other processes through a process group"
+_GLOBAL = "changes or depends on global state"
+
+# Matched against the start of the full name.
+_BY_NAME = (
+    (r"(_?c10d\w*|symm_mem|_dtensor|fsdp)::|aten::get_gradients\b", _GROUPS),
+    (r"aten::(from_file|save)\b|debugprims::", _FILES),
+    (r"aten::(_print|warn)\b|debug_mode_ops::", "prints or logs"),
+    (r"profiler::", "starts or ends profiler ranges"),
+    (r"aten::(_cufft_\w+|manual_seed)\b|inductor_prims::|rngprims::|streams::", _GLOBAL),
+    (r"aten::(_?pin_memory|record_stream)\b", "starts or uses an accelerator's runtime"),
+    (r"aten::_sleep\b", "only waits"),
+)
+# For operators of any library: text parameters with such names point outside the process.
+_BY_TEXT_PARAMETER = (
+    (r"(\w+_)?(file_?name|file|path|dir|directory|folder)", _FILES),
+    (r"(\w+_)?(url|uri|host|hostname|address|endpoint)", "reaches the network"),
+    (r"group_name|group", _GROUPS),
+    (r"cmd|command", "runs other programs"),
+)
+
+_KERNELS_ON_CPU = ("CPU", "Composite", "CatchAll")
+
+
+def side_effect(operator: Operator) -> str | None:
+    for pattern, reason in _BY_NAME:
+        if re.match(pattern, operator.name):
+            return reason
+    for parameter in operator.parameters:
+        held = parameter.type.innermost
+        if "c10d" in held.name:
+            return _GROUPS
+        for pattern, reason in _BY_TEXT_PARAMETER if held.kind == "str" else ():
+            if re.fullmatch(pattern, parameter.name):
+                return f"{reason} (parameter `{parameter.name}`)"
+    return None
+
+
+def _can_make(type_: Type) -> bool:
+    """An optional can be None, and a list empty, whatever they hold."""
+    return type_.kind not in ("object", "other")
+
+
+def why_not_called(operator: Operator) -> str | None:
+    if reason := side_effect(operator):
+        return reason
+    if not any(part in key for key in operator.kernels for part in _KERNELS_ON_CPU):
+        return "has no kernel for the CPU"
+    for parameter in operator.parameters:
+        if not parameter.has_default and not _can_make(parameter.type):
+            return f"needs a {parameter.type.name.rpartition('.')[2]} for `{parameter.name}`"
+    return None

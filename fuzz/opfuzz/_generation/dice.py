@@ -1,0 +1,27 @@
+"""Random choices, several times cheaper than those of the random module."""
+
+import random
+from collections.abc import Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class Dice:
+    def __init__(self, seed: int, dtypes: Sequence[str]) -> None:
+        """`dtypes` are those that the torch under test has."""
+        self._source = random.Random(seed)
+        self.random = self._source.random
+        self.dtypes = dtypes
+
+    def reseed(self, seed: int) -> None:
+        self._source.seed(seed)
+
+    def pick(self, options: Sequence[T]) -> T:
+        return options[int(self.random() * len(options))]
+
+    def below(self, limit: int) -> int:
+        return int(self.random() * limit)
+
+    def sample(self, count: int, limit: int) -> list[int]:
+        return self._source.sample(range(limit), count)

@@ -1,0 +1,183 @@
+"""Draws whole cases and single arguments from a schema."""
+
+import math
+
+from opfuzz._generation import pools
+from opfuzz._generation.dice import Dice
+from opfuzz._generation.layouts import Layout, as_layout, dense_form, layouts_for
+from opfuzz._generation.roles import Role, role_of
+from optriage._case import (
+    Case,
+    Complex,
+    Constant,
+    Device,
+    Generator,
+    Item,
+    Storage,
+    Tensor,
+    Value,
+)
+from optriage._dtypes import QUANTIZED_DTYPES
+from optriage._schema import Operator, Parameter, Type
+
+
+class Scene:
+    """What the arguments of one call tend to share. Valid calls are mostly consistent ones."""
+
+    __slots__ = ("dtype", "layout", "length", "shape")
+
+    def __init__(
+        self, shape: tuple[int, ...], dtype: str, layout: Layout = "dense", length: int = 1
+    ) -> None:
+        self.shape, self.dtype, self.layout, self.length = shape, dtype, layout, length
+
+
+def scene_of(case: Case) -> Scene:
+    for value in case.args.values():
+        items = value if type(value) is tuple else (value,)
+        if items and (tensor := dense_form(items[0])):
+            return Scene(tensor.shape, tensor.dtype, length=len(items))
+    return Scene((2,), "float32")
+
+
+def random_shape(dice: Dice, rank: int | None = None) -> tuple[int, ...]:
+    rank = dice.pick(pools.RANKS) if rank is None else rank
+    sizes = pools.SMALL_SIZES if rank < 4 else pools.SMALL_SIZES[:9]
+    return tuple([dice.pick(sizes) for _ in range(rank)])
+
+
+def generate(dice: Dice, operator: Operator) -> Case:
+    shape = random_shape(dice)
+    if dice.random() < 0.35:  # with one size throughout, most size checks pass by themselves
+        shape = (dice.pick((1, 2, 2, 3, 4)),) * len(shape)
+    layout = dice.pick(layouts_for(operator) or ("dense",))
+    scene = Scene(shape, dice.pick(pools.COMMON_DTYPES), layout, 1 + dice.below(3))
+    keep_default = dice.pick((0.2, 0.5, 0.9))
+    args = {}
+    for parameter in operator.parameters:
+        if not (parameter.has_default and dice.random() < keep_default):
+            args[parameter.name] = draw(dice, parameter, scene)
+    return Case(operator.name, args)
+
+
+def draw(dice: Dice, parameter: Parameter, scene: Scene, type_: Type | None = None) -> Value:
+    """A value for the parameter, or of `type_`, a part of the parameter's type."""
+    type_ = type_ or parameter.type
+    if type_.item is None:
+        return _draw_item(dice, parameter, scene, type_)
+    unmakeable = type_.innermost.kind in ("object", "other")
+    if type_.kind == "optional":
+        absent = unmakeable or dice.random() < 0.4
+        return None if absent else draw(dice, parameter, scene, type_.item)
+    if unmakeable:
+        return ()
+    if type_.item.kind == "int":
+        return _draw_ints(dice, parameter, scene)
+    length = parameter.length or (scene.length if dice.random() < 0.85 else dice.below(5))
+    return tuple([draw(dice, parameter, scene, type_.item) for _ in range(length)])  # type: ignore[misc]
+
+
+def _draw_item(dice: Dice, parameter: Parameter, scene: Scene, type_: Type) -> Item:
+    kind = type_.kind
+    if kind == "tensor":
+        return _draw_tensor(dice, role_of(parameter), scene)
+    if kind == "int":
+        return draw_int(dice, role_of(parameter), scene)
+    if kind == "bool":
+        return dice.random() < 0.5
+    if kind == "float":
+        return dice.pick(pools.PLAIN_FLOATS)
+    if kind == "scalar":
+        return dice.pick(pools.SMALL_INTS if dice.random() < 0.65 else pools.PLAIN_FLOATS)
+    if kind == "str":
+        words = pools.WORDS.get(parameter.name)
+        return dice.pick(words if words and dice.random() < 0.95 else pools.ANY_WORDS)
+    if kind == "dtype":
+        if scene.layout == "quantized" or dice.random() < 0.1:
+            return Constant(dice.pick(QUANTIZED_DTYPES))
+        return Constant(scene.dtype if dice.random() < 0.5 else dice.pick(dice.dtypes))
+    if kind == "layout":
+        return Constant("strided" if dice.random() < 0.5 else dice.pick(pools.LAYOUTS))
+    if kind == "memory_format":
+        return Constant(dice.pick(pools.MEMORY_FORMATS))
+    if kind == "qscheme":
+        return Constant(dice.pick(pools.QSCHEMES))
+    if kind == "device":  # any other name could reach real hardware
+        return Device(None if dice.random() < 0.9 else "meta")
+    if kind == "generator":
+        return Generator(dice.below(3))
+    if kind == "storage":
+        return Storage(dense(dice, scene.dtype, scene.shape))
+    if kind == "complex":
+        return Complex(dice.pick(pools.PLAIN_FLOATS), dice.pick(pools.PLAIN_FLOATS))
+    return None
+
+
+def draw_int(dice: Dice, role: Role, scene: Scene) -> int:
+    shape = scene.shape
+    if role == "dim":
+        rank = len(shape) or 1
+        return dice.below(rank) - (rank if dice.random() < 0.3 else 0)
+    if role == "window":
+        return dice.pick((1, 1, 1, 2, 2, 3))
+    if role == "margin":
+        return dice.pick((0, 0, 0, 1, 1, 2))
+    if role == "choice":
+        return dice.below(3)
+    if role in ("shape", "count"):
+        return dice.pick(shape if shape and dice.random() < 0.6 else pools.SMALL_SIZES)
+    return dice.pick(shape if shape and dice.random() < 0.2 else pools.SMALL_INTS)
+
+
+def _draw_ints(dice: Dice, parameter: Parameter, scene: Scene) -> tuple[int, ...]:
+    role, shape, fixed = role_of(parameter), scene.shape, parameter.length
+    if role == "dim":
+        rank = len(shape) or 1
+        return tuple(dice.sample(min(rank, dice.pick((1, 1, 1, 2, 2, rank))), rank))
+    if role == "shape" and dice.random() < 0.6:
+        if fixed:
+            return (1, 1, 1, 1, 1, *shape)[-fixed:]
+        return dice.pick((shape, shape, shape[-1:], shape[2:], (math.prod(shape),), shape[::-1]))
+    spatial = max(1, len(shape) - 2)
+    length = fixed or dice.pick((spatial, spatial, len(shape), 1, 2, 2 * spatial, dice.below(5)))
+    if dice.random() < 0.6:
+        return (draw_int(dice, role, scene),) * length
+    return tuple([draw_int(dice, role, scene) for _ in range(length)])
+
+
+def dense(dice: Dice, dtype: str, shape: tuple[int, ...], flavour: str = "plain") -> Tensor:
+    return Tensor(dtype, shape, dice.pick(pools.patterns(flavour, dtype)))
+
+
+def related_shape(dice: Dice, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """A shape that a second argument often has when the first has this one."""
+    if not shape:
+        return dice.pick(((), (1,)))
+    one = (dice.pick(shape),)
+    return dice.pick(
+        (one, one, shape[:1], shape[1:2], shape[-1:], shape[1:], shape[:-1], shape[::-1], (1,), (),
+         one + shape[-1:], shape[-1:] + one, one + shape[1:], shape[:1] + shape[2:])
+    )  # fmt: skip
+
+
+def _draw_tensor(dice: Dice, role: Role, scene: Scene) -> Item:
+    shape, dtype, flavour, luck = scene.shape, scene.dtype, "plain", dice.random()
+    if role == "out" and luck < 0.7:
+        shape = (0,)
+    elif role == "channels" and luck < 0.7:
+        shape = dice.pick((shape[1:2], shape[1:2], shape[-1:], shape[:1]))
+    elif role == "single" and luck < 0.7:
+        shape = dice.pick(((), (1,)))
+    elif (luck := dice.random()) > (0.4 if role == "index" else 0.65):
+        shape = related_shape(dice, shape) if luck < 0.92 else random_shape(dice)
+    luck = dice.random()
+    if role == "index" and luck < 0.85:
+        dtype, flavour = "int64" if luck < 0.72 else "int32", "index"
+    elif role == "mask" and luck < 0.8:
+        dtype = "bool"
+    elif luck > (0.75 if role == "out" else 0.92):
+        dtype = dice.pick(("int64", "bool", "float32", *pools.COMMON_DTYPES[8:]))
+    tensor = dense(dice, dtype, shape, flavour)
+    if scene.layout == "dense" or dice.random() < (0.3 if role in ("", "out") else 0.85):
+        return tensor
+    return as_layout(dice, tensor, scene.layout)

@@ -1,0 +1,138 @@
+"""Turns a dense tensor into one of another layout, and changes those."""
+
+import math
+from typing import Literal, TypeAlias
+
+from msgspec.structs import replace
+
+from opfuzz._generation.dice import Dice
+from opfuzz._generation.pools import patterns
+from optriage._case import Item, Mkldnn, Nested, Quantized, Sparse, Tensor, with_dtype
+from optriage._dtypes import DTYPES, QUANTIZED_DTYPES
+from optriage._schema import Operator
+from optriage._sparse import SPARSE_LAYOUTS, compressed, coo
+from optriage._validity import MKLDNN_DTYPES
+
+Layout: TypeAlias = Literal["dense", "coo", "compressed", "quantized", "nested", "mkldnn"]
+OTHER_LAYOUTS: tuple[Layout, ...] = ("coo", "compressed", "quantized", "nested", "mkldnn")
+
+_LAYOUT_OF_KERNEL: dict[str, Layout] = {
+    "SparseCPU": "coo",
+    "SparseCsrCPU": "compressed",
+    "QuantizedCPU": "quantized",
+    "NestedTensorCPU": "nested",
+    "CompositeImplicitAutogradNestedTensor": "nested",
+    "MkldnnCPU": "mkldnn",
+}
+_MOST_STORED = 6
+# A compressed tensor lists where each row starts, in the case itself.
+_MOST_COMPRESSED_LINES = 130
+_LOWEST_ZERO_POINTS = (0, 0, 1, 2)
+
+
+def layouts_for(operator: Operator) -> tuple[Layout, ...]:
+    """The layouts that the operator has kernels for, weighted. A composite one takes any."""
+    own = [_LAYOUT_OF_KERNEL[key] for key in operator.kernels if key in _LAYOUT_OF_KERNEL]
+    dense = any(key not in _LAYOUT_OF_KERNEL for key in operator.kernels)
+    if dense and not own:
+        hints = {"sparse": ["coo", "compressed"], "quant": ["quantized"], "nested": ["nested"]}
+        own = [layout for word in hints if word in operator.name for layout in hints[word]]  # type: ignore[misc]
+    return (*own, *("dense",) * (dense * max(2, len(own))))  # type: ignore[arg-type]
+
+
+def as_layout(dice: Dice, tensor: Tensor, layout: Layout) -> Item:
+    """The dense tensor itself where it has no such form."""
+    if layout == "dense" or DTYPES[tensor.dtype].category == "bits":
+        return tensor
+    plain = Tensor(tensor.dtype, tensor.shape, tensor.values)
+    if layout == "quantized":
+        return _quantized(dice, with_dtype(replace(plain, strides=None), "float32"))
+    if layout == "nested":
+        return _nested(dice, plain)
+    if layout == "mkldnn":
+        fitted = plain if plain.dtype in MKLDNN_DTYPES else with_dtype(plain, "float32")
+        return Mkldnn(fitted) if plain.numel and 0 < len(plain.shape) < 6 else tensor
+    if plain.dtype in ("uint16", "uint32", "uint64"):
+        return tensor
+    return _coo(dice, plain) if layout == "coo" else _compressed(dice, plain)
+
+
+def _positions(dice: Dice, places: int) -> list[int]:
+    return sorted(dice.sample(min(places, dice.below(_MOST_STORED + 1)), places))
+
+
+def _coo(dice: Dice, tensor: Tensor) -> Sparse:
+    rank = len(tensor.shape)
+    sparse_dims = rank if dice.random() < 0.75 else dice.below(rank + 1)
+    positions = _positions(dice, math.prod(tensor.shape[:sparse_dims]))
+    if dice.random() < 0.3:  # uncoalesced: out of order, with a repeat
+        positions = positions[::-1] + positions[:1]
+    return coo(tensor.shape, sparse_dims, positions, tensor)
+
+
+def _compressed(dice: Dice, tensor: Tensor) -> Item:
+    shape = (1, 1, *tensor.shape)[-max(2, len(tensor.shape)) :]
+    if max(shape) > _MOST_COMPRESSED_LINES or math.prod(shape[:-2]) > _MOST_COMPRESSED_LINES:
+        return tensor
+    layout = "sparse_csr" if dice.random() < 0.5 else dice.pick(SPARSE_LAYOUTS[1:])
+    blocked = layout in ("sparse_bsr", "sparse_bsc")
+    rows, columns = (2 if blocked and size % 2 == 0 else 1 for size in shape[-2:])
+    positions = _positions(dice, shape[-2] // rows * (shape[-1] // columns))
+    index_dtype = dice.pick(("int64", "int64", "int32"))
+    return compressed(layout, shape, (rows, columns), positions, tensor, index_dtype)
+
+
+def _quantized(dice: Dice, data: Tensor) -> Quantized:
+    dtype = dice.pick(("quint8", "quint8", "quint8", "qint8", "qint8", *QUANTIZED_DTYPES))
+    per_channel = dtype in ("quint8", "qint8") and data.numel and data.shape and dice.random() < 0.2
+    axis = (0 if dice.random() < 0.7 else dice.below(len(data.shape))) if per_channel else None
+    return Quantized(dtype, data, dice.pick((1.0, 0.1, 0.5)), dice.pick(_LOWEST_ZERO_POINTS), axis)
+
+
+def _nested(dice: Dice, tensor: Tensor) -> Nested:
+    count, *inner = tensor.shape or (1,)
+    ragged = bool(inner) and dice.random() < 0.6
+    shapes = (
+        (dice.below(inner[0] + 1) + (index == 0), *inner[1:]) if ragged else tuple(inner)
+        for index in range(min(max(count, 1), 4))
+    )
+    return Nested(tuple(Tensor(tensor.dtype, shape, tensor.values) for shape in shapes))
+
+
+def dense_form(value: object) -> Tensor | None:
+    """A dense tensor of about the same shape and contents."""
+    if type(value) is Tensor:
+        return value
+    match value:
+        case Sparse():
+            return Tensor(value.values.dtype, value.shape, value.values.values)
+        case Quantized() | Mkldnn():
+            return value.data
+        case Nested(parts):
+            return Tensor(parts[0].dtype, (len(parts), *parts[0].shape), parts[0].values)
+    return None
+
+
+def in_layout_of(dice: Dice, tensor: Tensor, model: object) -> Item:
+    """The dense tensor, in the same layout as `model`."""
+    match model:
+        case Quantized() if tensor.dtype == "float32":
+            fits = model.axis is not None and model.axis < len(tensor.shape) and tensor.numel
+            return replace(model, data=tensor, axis=model.axis if fits else None)
+        case Quantized():
+            return as_layout(dice, tensor, "quantized")
+        case Sparse():
+            return as_layout(dice, tensor, "coo" if model.layout == "sparse_coo" else "compressed")
+        case Nested():
+            return as_layout(dice, tensor, "nested")
+        case Mkldnn():
+            return as_layout(dice, tensor, "mkldnn")
+    return tensor
+
+
+def break_invariants(dice: Dice, sparse: Sparse) -> Sparse:
+    """Indices outside the shape or out of order, which torch does not check by default."""
+    which = dice.below(len(sparse.indices))
+    old = sparse.indices[which]
+    new = replace(old, values=dice.pick(patterns("bad index", old.dtype)))
+    return replace(sparse, indices=(*sparse.indices[:which], new, *sparse.indices[which + 1 :]))

@@ -1,0 +1,1 @@
+"""The Python side of native/runtime, and what it needs to know about libraries."""

@@ -1,0 +1,71 @@
+"""Finds the native runtime, preloads it into new processes, and calls it from inside them."""
+
+import ctypes
+import functools
+import importlib.resources
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from optriage._outcome import Detectors
+
+_FILE_NAME = "libopfuzz_runtime.so"
+
+# Mirrors of the enums in native/runtime/runtime.h.
+_GUARD_TENSORS, _GUARD_HEAP, _GUARD_START, _GUARD_FREED, _GUARD_ALIGNED = 1, 2, 4, 8, 16
+_POISON_SHIFT = 8
+SAW_NEW_BLOCKS, SAW_FAILED_ALLOCATION, SAW_DAMAGED_PADDING, SAW_FULL_POOL = 1, 2, 4, 8
+OWNER_HEAP, OWNER_TENSOR = -2, -1
+UNNAMED_ARGUMENTS = 1 << 20  # tensors numbered from here on belong to no argument
+
+_POINTER, _SIZE, _INT = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+_SIGNATURES: dict[str, tuple[type | None, list[type]]] = {
+    "opfuzz_prepare_guards": (ctypes.c_bool, [_SIZE]),
+    "opfuzz_is_guarded": (ctypes.c_bool, [_POINTER]),
+    "opfuzz_fill_argument": (None, [_POINTER, _SIZE, ctypes.c_char_p, _SIZE, _INT]),
+    "opfuzz_report_crashes": (ctypes.c_bool, [_INT, _POINTER]),
+    "opfuzz_cover": (ctypes.c_bool, [ctypes.c_char_p, _POINTER, _SIZE, _POINTER]),
+    "opfuzz_record_coverage": (None, [ctypes.c_bool]),
+}
+
+
+def library_path() -> Path | None:
+    """None where the wheel was built without the runtime: anywhere but Linux with glibc."""
+    file = importlib.resources.files("opfuzz._native") / _FILE_NAME
+    return Path(str(file)) if file.is_file() else None
+
+
+def preloading(environment: Mapping[str, str]) -> dict[str, str]:
+    """The environment, changed so that a new process starts with the runtime in place."""
+    changed, path = dict(environment), library_path()
+    if path is None:
+        return changed
+    # LD_PRELOAD splits at spaces, so the folder goes where they are allowed.
+    for name, first in (("LD_LIBRARY_PATH", str(path.parent)), ("LD_PRELOAD", path.name)):
+        changed[name] = os.pathsep.join(filter(None, [first, environment.get(name)]))
+    return changed
+
+
+@functools.cache
+def loaded() -> ctypes.PyDLL | None:
+    """The runtime, if this process started with it. As a PyDLL, calls keep the GIL and cost less."""
+    process = ctypes.PyDLL(None)
+    if not hasattr(process, "opfuzz_begin_case"):
+        return None
+    for name, (result, arguments) in _SIGNATURES.items():
+        function = getattr(process, name)
+        function.restype, function.argtypes = result, arguments
+    return process
+
+
+def mode_bits(detectors: Detectors) -> int:
+    if detectors.guard == "off":
+        return 0
+    return (
+        _GUARD_TENSORS
+        | _GUARD_HEAP * detectors.heap
+        | _GUARD_START * (detectors.guard == "start")
+        | _GUARD_FREED * (detectors.guard == "freed")
+        | _GUARD_ALIGNED * detectors.aligned
+        | detectors.poison << _POISON_SHIFT
+    )

@@ -1,0 +1,38 @@
+"""A call that ran out of time, though nothing in it asks for much work."""
+
+import math
+
+from optriage._case import Case, Complex, Result, Sparse, Tensor, Value
+from optriage._finding import Kind
+from optriage._outcome import Outcome
+from optriage._tree import walk
+
+# Any number may be a size or a repeat count, and several multiply: 16 is about the most for which
+# a five-deep loop ends within the time limit.
+_LARGEST_MODEST_NUMBER = 16
+_MOST_MODEST_ELEMENTS = 4096
+
+
+def _is_large(value: Value) -> bool:
+    match value:
+        case Tensor(shape=shape, values=values):
+            elements = math.prod(size or 1 for size in shape)
+            return elements > _MOST_MODEST_ELEMENTS or any(map(_is_large, (*shape, *values)))
+        case Sparse(shape=shape):
+            return any(map(_is_large, shape))
+        case Result(inner):
+            return may_be_honest_work(inner)
+        case Complex(real, imag):
+            return _is_large(real) or _is_large(imag)
+        case int() | float():
+            # A tiny step or tolerance asks for as much work as a huge count. NaN asks for none.
+            return abs(value) > _LARGEST_MODEST_NUMBER or 0 < abs(value) < 1e-6
+    return False
+
+
+def may_be_honest_work(case: Case) -> bool:
+    return any(_is_large(value) for _, value in walk(case))
+
+
+def judge(case: Case, outcome: Outcome) -> Kind | None:
+    return "hang" if outcome.ending == "timed-out" and not may_be_honest_work(case) else None

@@ -1,0 +1,156 @@
+"""Messages between the supervisor and a worker."""
+
+import socket
+import struct
+from typing import Any, Literal, TypeAlias
+
+import msgspec
+
+from opfuzz._native.blocks import CoveragePlan
+from optriage._codec import pack
+from optriage._finding import Environment
+from optriage._outcome import Detectors, Outcome
+from optriage._schema import Operator
+
+Engine: TypeAlias = Literal["atheris", "builtin"]
+
+
+class _Message(msgspec.Struct, tag=True):
+    pass
+
+
+class Describe(_Message):
+    """Asks a new worker what its torch offers. It answers with a Build, and ends."""
+
+    loads: tuple[str, ...]
+    device: str
+
+
+class Build(_Message):
+    """One installed torch, with whatever was loaded into it."""
+
+    environment: Environment
+    operators: tuple[Operator, ...]
+    loaded_operators: tuple[str, ...]  # those that the loads added
+    dtypes: tuple[str, ...]
+    libraries: tuple[str, ...]  # the native code that holds the operators
+
+
+class Setup(_Message):
+    loads: tuple[str, ...]
+    device: str
+    dtypes: tuple[str, ...]
+    engine: Engine
+    guards: bool
+    coverage: CoveragePlan | None
+    memory_bytes: int
+    seed: int
+
+
+class Ready(_Message):
+    missing: list[str]  # detectors that turned out not to work, each with the reason
+
+
+class Refusal(_Message):
+    message: str
+    bad_input: bool
+
+
+class Slice(_Message):
+    """A short stretch of fuzzing one operator."""
+
+    operator: Operator
+    accepted: list[bytes]  # packed parent cases
+    rejected: list[bytes]
+    untried: list[bytes]  # to be run as they are, before any mutation
+    known_errors: list[int]
+    avoid: dict[int, int]  # moves that led to a known death or a slow call, and how often
+    seed: int
+    seconds: float
+    calls: int
+
+
+class Rerun(_Message):
+    cases: list[bytes]
+    detectors: Detectors
+    fresh: bool
+    seconds: float
+
+
+class Kept(_Message):
+    """A case that reached something new."""
+
+    case: bytes
+    error: int | None  # identifies the error it raised; None if the call was accepted
+    new_blocks: bool
+
+
+class Incident(_Message):
+    """An outcome for the oracles, with the last cases of its process. The last one caused it."""
+
+    cases: list[bytes]
+    detectors: Detectors
+    outcome: Outcome
+    moves: tuple[int, ...] = ()  # the mutations that made the case
+
+
+class SlowMoves(_Message):
+    moves: tuple[int, ...]
+
+
+class OwnError(_Message):
+    """An exception in opfuzz's own code."""
+
+    summary: str
+    detail: str
+
+
+Note: TypeAlias = Kept | Incident | SlowMoves | OwnError
+
+
+class Report(_Message):
+    """The answer to a Slice or a Rerun."""
+
+    calls: int
+    accepted: int
+    notes: list[Note]
+
+
+Message: TypeAlias = Describe | Build | Setup | Ready | Refusal | Slice | Rerun | Report
+
+_LENGTH = struct.Struct("<I")
+_decode = msgspec.msgpack.Decoder(Message).decode
+
+
+class Channel:
+    """Whole messages over a stream socket. Raises EOFError once the other end is gone."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self.socket = connection
+
+    def fileno(self) -> int:
+        return self.socket.fileno()
+
+    def send(self, message: Message) -> None:
+        self.send_packed(pack(message))
+
+    def send_packed(self, data: bytes) -> None:
+        try:
+            self.socket.sendall(_LENGTH.pack(len(data)) + data)
+        except ConnectionError:
+            raise EOFError from None
+
+    def receive(self) -> Any:
+        return _decode(self._read(_LENGTH.unpack(self._read(_LENGTH.size))[0]))
+
+    def _read(self, size: int) -> bytes:
+        data = b""
+        while len(data) < size:
+            try:
+                chunk = self.socket.recv(size - len(data))
+            except ConnectionError:
+                chunk = b""
+            if not chunk:
+                raise EOFError
+            data += chunk
+        return data

@@ -1,0 +1,30 @@
+"""`python -m opfuzz.worker FD` serves the supervisor at the other end of socket FD."""
+
+import os
+import socket
+import sys
+
+from opfuzz._protocol import Channel, Describe, Refusal
+from opfuzz.worker._limits import die_with_parent
+from optriage._errors import CannotFuzz, InputError
+
+
+def main() -> None:
+    die_with_parent()  # loading may block, with nobody watching the socket
+    channel = Channel(socket.socket(fileno=int(sys.argv[1])))
+    request = channel.receive()
+    try:
+        from opfuzz.worker._describe import describe
+        from opfuzz.worker._server import serve
+
+        if isinstance(request, Describe):
+            channel.send(describe(request.loads, request.device))
+        else:
+            serve(channel, request)
+    except (InputError, CannotFuzz) as error:
+        channel.send(Refusal(str(error), isinstance(error, InputError)))
+
+
+if __name__ == "__main__":
+    main()
+    os._exit(0)  # torch takes a third of a second to shut down

@@ -1,0 +1,165 @@
+"""A forked process that runs cases, as its parent sees it."""
+
+import contextlib
+import os
+import select
+import signal
+import socket
+import time
+from typing import Any
+
+import msgspec
+
+from opfuzz._native import runtime
+from opfuzz._native.report import read_report, signal_name
+from opfuzz._oracles.hang import may_be_honest_work
+from opfuzz._protocol import Channel, Incident, OwnError, Report, Rerun, Slice
+from opfuzz.worker._detectors import report_crashes
+from opfuzz.worker._journal import ACCEPTED, CALLS, DETECTORS, PHASE, PHASES, Journal
+from opfuzz.worker._limits import die_with_parent
+from opfuzz.worker._slice import DETECTOR_CHOICES
+from optriage._case import Case
+from optriage._codec import unpack_case
+from optriage._outcome import Outcome
+
+DONE, RETIRING = b"d", b"r"
+
+_POLL_SECONDS = 0.02
+# While fuzzing. A call on large arguments is dropped early, as it may be honest work. One on small
+# arguments becomes a suspect, which triage reruns under a far longer limit.
+_LARGE_CALL_SECONDS, _SMALL_CALL_SECONDS = 0.06, 0.5
+_REPORTING_SECONDS = 2.0
+_OUTPUT_TAIL_BYTES = 2000
+
+
+class Child:
+    def __init__(self, name: str, supervisor: Channel) -> None:
+        self.journal = Journal()
+        self._supervisor = supervisor
+        flags = os.O_RDWR | os.O_CREAT | os.O_APPEND
+        self._output, self._crash = (os.open(f"{name}.{k}", flags) for k in ("out", "crash"))
+        self._pid = 0
+        self._channel: Channel | None = None
+
+    @property
+    def alive(self) -> bool:
+        if self._pid and os.waitpid(self._pid, os.WNOHANG)[0]:  # killed while it had no work
+            self._forget()
+        return bool(self._pid)
+
+    def fork(self) -> Channel | None:
+        """Returns in both processes: in the child, with the channel that its orders come from."""
+        self.journal.clear()
+        if native := runtime.loaded():
+            native.opfuzz_remove_seen_breakpoints()
+        ours, theirs = socket.socketpair()
+        self._pid = os.fork()
+        if self._pid:
+            theirs.close()
+            self._channel = Channel(ours)
+            return None
+        die_with_parent()
+        ours.close()
+        self._supervisor.socket.close()
+        os.dup2(self._output, 1)
+        os.dup2(self._output, 2)
+        report_crashes(self._crash)
+        return Channel(theirs)
+
+    def stop(self) -> None:
+        if self._pid:
+            os.kill(self._pid, signal.SIGKILL)
+            self._reap()
+
+    def _reap(self) -> int:
+        status = os.waitpid(self._pid, 0)[1]
+        self._forget()
+        return status
+
+    def _forget(self) -> None:
+        assert self._channel
+        self._channel.socket.close()
+        self._pid, self._channel = 0, None
+
+    def carry_out(self, order: Slice | Rerun) -> Report:
+        """Raises EOFError if the supervisor goes away meanwhile."""
+        counters = self.journal.counters
+        calls, accepted = counters[CALLS], counters[ACCEPTED]
+        os.ftruncate(self._output, 0)
+        os.ftruncate(self._crash, 0)
+        assert self._channel
+        with contextlib.suppress(EOFError):
+            self._channel.send(order)
+        answer = self._wait(order)
+        death = None if answer in (DONE, RETIRING) else self._death(order, timed_out=answer is None)
+        if answer == RETIRING:
+            self.stop()
+        notes = [*self.journal.take_notes(), *filter(None, [death])]
+        return Report(counters[CALLS] - calls, counters[ACCEPTED] - accepted, notes)
+
+    def _wait(self, order: Slice | Rerun) -> bytes | None:
+        """The child's answer; empty if it died, and None if a call ran out of time."""
+        assert self._channel
+        call, since = -1, 0.0
+        while True:
+            ready = select.select([self._channel, self._supervisor], [], [], _POLL_SECONDS)[0]
+            if self._supervisor in ready:  # it sends nothing while it waits, so it is gone
+                raise EOFError
+            if ready:
+                with contextlib.suppress(ConnectionError):
+                    return self._channel.socket.recv(1)
+                return b""
+            now = time.monotonic()
+            if self.journal.counters[CALLS] != call:
+                call, since = self.journal.counters[CALLS], now
+            elif now - since > self._time_limit(order):
+                return None
+
+    def _time_limit(self, order: Slice | Rerun) -> float:
+        if os.fstat(self._crash).st_size:  # it is dying, not working
+            return _REPORTING_SECONDS + (order.seconds if isinstance(order, Rerun) else 0)
+        if isinstance(order, Rerun):
+            return order.seconds
+        case = self._running_case()
+        return _LARGE_CALL_SECONDS if case and may_be_honest_work(case) else _SMALL_CALL_SECONDS
+
+    def _running_case(self) -> Case | None:
+        with contextlib.suppress(msgspec.DecodeError, IndexError):
+            return unpack_case(self.journal.recent_cases(1)[-1])
+        return None
+
+    def _death(self, order: Slice | Rerun, timed_out: bool) -> Incident | OwnError:
+        if timed_out:
+            assert self._channel
+            os.kill(self._pid, signal.SIGXCPU)  # the runtime answers with the frames
+            select.select([self._channel], [], [], _REPORTING_SECONDS)
+        # No change for a process that is ending; the end for one that only closed its socket.
+        os.kill(self._pid, signal.SIGKILL)
+        status = os.waitstatus_to_exitcode(self._reap())
+        counters, case = self.journal.counters, self._running_case()
+        if case is None and counters[CALLS]:
+            return OwnError("a worker's journal was overwritten", self._tail(self._output))
+        fields: dict[str, Any] = (
+            {"signal": signal_name(-status)} if status < 0 else {"exit_status": status}
+        )
+        fields |= read_report(self._tail(self._crash, 1 << 20), case)
+        # The call may have crashed by itself just as its time ran out.
+        timed_out &= fields.get("signal") in ("SIGXCPU", "SIGKILL")
+        if timed_out:
+            fields["signal"] = None
+        # Before a bad access a process prints nothing, so any output is from earlier calls.
+        silent = timed_out or fields.get("signal") in ("SIGSEGV", "SIGBUS", "SIGFPE")
+        outcome = Outcome(
+            ending="timed-out" if timed_out else "died",
+            phase=PHASES[counters[PHASE] % len(PHASES)],  # type: ignore[arg-type]
+            message="" if silent else self._tail(self._output).strip(),
+            **fields,
+        )
+        if isinstance(order, Rerun):
+            return Incident(self.journal.recent_cases(), order.detectors, outcome)
+        detectors = DETECTOR_CHOICES[counters[DETECTORS] % len(DETECTOR_CHOICES)]
+        return Incident(self.journal.recent_cases(), detectors, outcome, self.journal.moves())
+
+    @staticmethod
+    def _tail(fd: int, size: int = _OUTPUT_TAIL_BYTES) -> str:
+        return os.pread(fd, size, max(0, os.fstat(fd).st_size - size)).decode(errors="replace")

@@ -1,0 +1,134 @@
+"""Exports the installed torch as plain data."""
+
+import importlib.metadata
+import platform
+from pathlib import Path
+from typing import Any
+
+from opfuzz._protocol import Build
+from opfuzz.worker._loading import check_device, load, torch
+from optriage._case import Value
+from optriage._dtypes import DTYPES
+from optriage._finding import Environment
+from optriage._schema import Operator, Parameter, Type, TypeKind
+
+_KINDS: dict[str, TypeKind] = {
+    "TensorType": "tensor",
+    "IntType": "int",
+    "SymIntType": "int",
+    "FloatType": "float",
+    "SymFloatType": "float",
+    "BoolType": "bool",
+    "SymBoolType": "bool",
+    "NumberType": "scalar",
+    "ComplexType": "complex",
+    "StringType": "str",
+    "ScalarTypeType": "dtype",
+    "LayoutType": "layout",
+    "MemoryFormatType": "memory_format",
+    "QSchemeType": "qscheme",
+    "DeviceObjType": "device",
+    "GeneratorType": "generator",
+    "StorageType": "storage",
+}
+_DISPATCH_KEYS = (
+    "CPU", "SparseCPU", "SparseCsrCPU", "QuantizedCPU", "NestedTensorCPU", "MkldnnCPU",
+    "CompositeImplicitAutograd", "CompositeImplicitAutogradNestedTensor",
+    "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional",
+)  # fmt: skip
+
+
+def _type(type_: Any) -> Type:
+    kind = type_.kind()
+    if kind in ("OptionalType", "ListType"):
+        return Type("list" if kind == "ListType" else "optional", _type(type_.getElementType()))
+    if kind in _KINDS:
+        return Type(_KINDS[kind])
+    return Type("object" if kind == "ClassType" else "other", name=str(type_))
+
+
+def _default(argument: Any, type_: Type) -> Value:
+    """None too where torch gives an enum's number, which is of no use for mutating."""
+    value = argument.default_value
+    if type_.innermost.kind not in ("int", "float", "bool", "scalar", "str"):
+        return None
+    if isinstance(value, list):
+        return tuple(value)
+    return value if isinstance(value, bool | int | float | str) else None
+
+
+def _parameter(argument: Any) -> Parameter:
+    type_ = _type(argument.real_type)  # .type calls a dtype or a layout an int
+    return Parameter(
+        name=argument.name,
+        type=type_,
+        length=argument.N,
+        keyword_only=argument.kwarg_only,
+        has_default=argument.has_default_value(),
+        default=_default(argument, type_),
+        written=bool(argument.alias_info and argument.alias_info.is_write),
+    )
+
+
+def overload(name: str) -> Any:
+    namespace, _, rest = name.partition("::")
+    base, _, variant = rest.partition(".")
+    return getattr(getattr(getattr(torch.ops, namespace), base), variant or "default")
+
+
+def _operator(name: str) -> Operator | None:
+    try:
+        callable_ = overload(name)
+    except (AttributeError, RuntimeError):  # a kernel that was registered without a schema
+        return None
+    schema, has_kernel = callable_._schema, torch._C._dispatch_has_kernel_for_dispatch_key
+    return Operator(
+        name=name,
+        schema=str(schema),
+        parameters=tuple(map(_parameter, schema.arguments)),
+        returns=tuple(_type(result.real_type) for result in schema.returns),
+        kernels=tuple(key for key in _DISPATCH_KEYS if has_kernel(name, key)),
+        random=torch.Tag.nondeterministic_seeded in callable_.tags,
+    )
+
+
+def _mapped_libraries() -> set[str]:
+    try:
+        lines = Path("/proc/self/maps").read_text().splitlines()
+    except OSError:
+        return set()
+    return {line.split(None, 5)[5] for line in lines if " r-xp " in line and "/" in line}
+
+
+def _registers_operators(path: str) -> bool:
+    """Tells an operator library from those that it merely depends on."""
+    try:
+        return b"5torch7Library" in Path(path).read_bytes()
+    except OSError:
+        return False
+
+
+def describe(loads: tuple[str, ...], device: str) -> Build:
+    own_names, own_libraries = set(torch._C._dispatch_get_all_op_names()), _mapped_libraries()
+    load(loads)
+    check_device(device)
+    names = sorted(torch._C._dispatch_get_all_op_names())
+    operators = tuple(operator for name in names if (operator := _operator(name)))
+    libraries = [path for path in own_libraries if Path(path).name == "libtorch_cpu.so"]
+    libraries += sorted(filter(_registers_operators, _mapped_libraries() - own_libraries))
+    environment = Environment(
+        torch=str(torch.__version__),
+        torch_commit=torch.version.git_version,
+        python=platform.python_version(),
+        platform=platform.platform(),
+        cpu_capability=torch.backends.cpu.get_cpu_capability(),
+        opfuzz=importlib.metadata.version("opfuzz"),
+        loads=loads,
+    )
+    return Build(
+        environment,
+        operators,
+        loaded_operators=tuple(op.name for op in operators if op.name not in own_names),
+        dtypes=tuple(name for name in DTYPES if hasattr(torch, name)),
+        libraries=tuple(libraries),
+    )

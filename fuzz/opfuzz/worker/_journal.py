@@ -1,0 +1,77 @@
+"""Shared memory in which a child process says what it is about to do, for when it dies doing it."""
+
+import mmap
+from collections.abc import Iterator
+
+import msgspec
+
+from opfuzz._protocol import Note
+from optriage._codec import pack
+
+# Heap damage and caches make some faults depend on earlier calls.
+HISTORY = 64
+# A case is kept well under this, which leaves room for minimizing to spell an alias out.
+_SLOT_BYTES = 32 << 10
+_NOTE_BYTES = 4 << 20
+
+# Indices into Journal.counters.
+CALLS, ACCEPTED, PHASE, DETECTORS, FIRST_MOVE, LAST_MOVE, _NOTES_END, _LENGTHS = range(8)
+PHASES = ("idle", "build", "call", "backward")
+IDLE, BUILD, CALL, BACKWARD = range(4)
+NO_MOVE = -1
+
+_decode_note = msgspec.msgpack.Decoder(Note).decode
+
+
+class Journal:
+    def __init__(self) -> None:
+        self.counters = memoryview(mmap.mmap(-1, 8 * (_LENGTHS + HISTORY))).cast("q")
+        self._cases = mmap.mmap(-1, HISTORY * _SLOT_BYTES)
+        self._notes = mmap.mmap(-1, _NOTE_BYTES)
+
+    def clear(self) -> None:
+        for index in range(len(self.counters)):
+            self.counters[index] = 0
+
+    def begin(self, packed_case: bytes) -> None:
+        counters = self.counters
+        slot = counters[CALLS] % HISTORY
+        start = slot * _SLOT_BYTES
+        self._cases[start : start + len(packed_case)] = packed_case
+        counters[_LENGTHS + slot] = len(packed_case)
+        counters[CALLS] += 1
+        counters[PHASE] = BUILD
+
+    def recent_cases(self, most: int = HISTORY) -> list[bytes]:
+        """Oldest first."""
+        calls = self.counters[CALLS]
+        slots = (call % HISTORY for call in range(max(0, calls - most), calls))
+        return [
+            self._cases[slot * _SLOT_BYTES : slot * _SLOT_BYTES + self.counters[_LENGTHS + slot]]
+            for slot in slots
+        ]
+
+    def moves(self) -> tuple[int, ...]:
+        return tuple({self.counters[FIRST_MOVE], self.counters[LAST_MOVE]} - {NO_MOVE})
+
+    def note(self, note: Note) -> None:
+        data, start = pack(note), self.counters[_NOTES_END]
+        end = start + 4 + len(data)
+        if end <= _NOTE_BYTES:
+            self._notes[start:end] = len(data).to_bytes(4) + data
+            self.counters[_NOTES_END] = end
+
+    @property
+    def half_full(self) -> bool:
+        return self.counters[_NOTES_END] > _NOTE_BYTES // 2
+
+    def take_notes(self) -> Iterator[Note]:
+        position, end = 0, min(self.counters[_NOTES_END], _NOTE_BYTES)
+        self.counters[_NOTES_END] = 0
+        while position < end:
+            start = position + 4
+            position = start + int.from_bytes(self._notes[position:start])
+            try:
+                yield _decode_note(self._notes[start:position])
+            except msgspec.DecodeError:  # an operator's stray write can reach this memory too
+                return

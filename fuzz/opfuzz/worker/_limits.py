@@ -1,0 +1,48 @@
+"""What keeps a process that runs operators from harming the machine."""
+
+import contextlib
+import ctypes
+import mmap
+import resource
+import signal
+import sys
+
+_PR_SET_PDEATHSIG, _PR_SET_DUMPABLE = 1, 4
+_MOST_FILE_BYTES = 64 << 20
+_MOST_STACK_BYTES = 8 << 20
+
+
+def die_with_parent(enabled: bool = True) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL * enabled, 0, 0, 0)
+
+
+def _lower(limit: int, to: int) -> None:
+    soft, hard = resource.getrlimit(limit)
+    if soft == resource.RLIM_INFINITY or soft > to:
+        with contextlib.suppress(ValueError, OSError):  # macOS refuses some
+            resource.setrlimit(limit, (to, hard))
+
+
+def forbid_core_dumps() -> None:
+    _lower(resource.RLIMIT_CORE, 0)
+    if sys.platform == "linux":  # a core handler behind a pipe ignores the limit
+        ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
+
+
+def mapped_bytes() -> int | None:
+    try:
+        with open("/proc/self/statm") as statm:
+            return int(statm.read().split()[0]) * mmap.PAGESIZE
+    except OSError:
+        return None
+
+
+def cap_resources(extra_memory_bytes: int) -> bool:
+    """False where memory cannot be capped. The cap is relative: torch alone maps gigabytes."""
+    _lower(resource.RLIMIT_FSIZE, _MOST_FILE_BYTES)
+    _lower(resource.RLIMIT_STACK, _MOST_STACK_BYTES)
+    mapped = mapped_bytes()
+    if mapped is not None:
+        _lower(resource.RLIMIT_AS, mapped + extra_memory_bytes)
+    return mapped is not None

@@ -1,0 +1,44 @@
+"""Brings up torch, the user's libraries and the device."""
+
+import importlib
+import runpy
+import warnings
+
+warnings.simplefilter("ignore")  # before torch, which warns on import where NumPy is missing
+
+import torch  # noqa: E402
+
+from optriage._errors import CannotFuzz, InputError  # noqa: E402
+from optriage._script import is_library  # noqa: E402
+from optriage._text import printable  # noqa: E402
+
+
+def load(loads: tuple[str, ...]) -> None:
+    # With a thread pool running, a fork hangs.
+    torch.set_num_threads(1)
+    for name in loads:
+        try:
+            if is_library(name):
+                torch.ops.load_library(name)
+            elif name.endswith(".py"):
+                _kept_alive.append(runpy.run_path(name))
+            else:
+                importlib.import_module(name)
+        except (Exception, SystemExit) as error:
+            cause = error.__cause__ or error
+            reason = printable(f"{type(cause).__name__}: {cause}".partition("\n")[0])
+            raise InputError(f"cannot load {name}: {reason}") from None
+
+
+# A torch.library.Library takes its operators with it when it is collected.
+_kept_alive: list[object] = []
+
+
+def check_device(device: str) -> None:
+    kind = device.partition(":")[0]
+    if kind == "cpu":
+        return
+    module = getattr(torch, kind, None)
+    if kind != "meta" and not (hasattr(module, "is_available") and module.is_available()):  # type: ignore[union-attr]
+        raise CannotFuzz(f"device {device} is not available to torch {torch.__version__}")
+    raise CannotFuzz(f"this version of opfuzz fuzzes only the cpu device, not {device}")

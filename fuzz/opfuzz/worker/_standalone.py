@@ -1,0 +1,149 @@
+"""The fuzz target of a harness that runs alone: one process, with libFuzzer's own corpus."""
+
+import os
+import shutil
+import signal
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from opfuzz._campaign.equipment import DEFAULT_MEMORY_BYTES, equip
+from opfuzz._catalog import Catalog
+from opfuzz._generation.dice import Dice
+from opfuzz._generation.generator import generate
+from opfuzz._generation.mutator import Mutator
+from opfuzz._native import runtime
+from opfuzz._oracles import judge
+from opfuzz._oracles.hang import may_be_honest_work
+from opfuzz.worker._crash_reader import note_running_case, print_crashes
+from opfuzz.worker._describe import describe
+from opfuzz.worker._detectors import start_coverage, start_guards
+from opfuzz.worker._executor import Executor
+from opfuzz.worker._feedback import NoveltyCounters, error_key
+from opfuzz.worker._journal import Journal
+from opfuzz.worker._limits import cap_resources, forbid_core_dumps
+from opfuzz.worker._slice import MOST_CASE_BYTES
+from opfuzz.worker._warmup import warm_up
+from optriage._case import Case
+from optriage._codec import FORMAT_VERSION, pack, to_json, unpack_case
+from optriage._outcome import Detectors
+from optriage._validity import problem_with
+
+# Users keep libFuzzer's corpus and crash files, so these say which format they hold.
+_HEADER = f"opfuzz case {FORMAT_VERSION}\n".encode()
+_NEW_OPERATOR_SHARE = 0.1
+# A case with large numbers first runs in a fork, which costs as much as a hundred calls.
+_LARGE_CASE_SHARE = 0.1
+_LARGE_CALL_SECONDS = 0.2
+
+
+class InternalAssertFailed(Exception):
+    pass
+
+
+class Target:
+    def __init__(self, patterns: Sequence[str], loads: tuple[str, ...]) -> None:
+        forbid_core_dumps()
+        build = describe(loads, "cpu")
+        self._operators = {operator.name: operator for operator in Catalog(build).to_fuzz(patterns)}
+        self._names = list(self._operators)
+        self._mutators: dict[str, Mutator] = {}
+        self._dice = Dice(0, build.dtypes)
+        warm_up()
+        scratch = Path(tempfile.mkdtemp(prefix="opfuzz-"))
+        setup, _, missing = equip(build, "cpu", scratch, (), _say)
+        missing += start_guards() + start_coverage(setup.coverage)
+        shutil.rmtree(scratch)  # its files stay mapped
+        for note in missing:
+            _say(f"Running without {note}")
+        self._executor = Executor(Journal(), "cpu")
+        self._errors: set[tuple[str, int]] = set()
+        self._novelty: NoveltyCounters | None = None
+        self._case_file = -1
+
+    def _decode(self, data: bytes) -> Case | None:
+        """libFuzzer passes any file, so nothing but a case of one of our operators may run."""
+        try:
+            case = unpack_case(data.removeprefix(_HEADER))
+        except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
+            return None
+        usable = data.startswith(_HEADER) and case.operator in self._operators
+        return case if usable and not problem_with(case, self._operators) else None
+
+    def mutate(self, data: bytes, max_size: int, seed: int) -> bytes:
+        """The `custom_mutator` of atheris.Setup."""
+        dice, parent = self._dice, self._decode(data)
+        dice.reseed(seed)
+        for _ in range(20):
+            case = self._child_of(None if dice.random() < _NEW_OPERATOR_SHARE else parent)
+            packed = _HEADER + pack(case)
+            affordable = dice.random() < _LARGE_CASE_SHARE or not may_be_honest_work(case)
+            if affordable and len(packed) <= min(max_size, MOST_CASE_BYTES):
+                return packed
+        return data[:max_size]
+
+    def _child_of(self, parent: Case | None) -> Case:
+        if parent is None:
+            return generate(self._dice, self._operators[self._dice.pick(self._names)])
+        if parent.operator not in self._mutators:
+            self._mutators[parent.operator] = Mutator(self._operators[parent.operator])
+        mutated = self._mutators[parent.operator].mutate(self._dice, parent, {})
+        return mutated[0] if mutated else parent
+
+    def test_one_input(self, data: bytes) -> None:
+        """The function for atheris.Setup. A crash ends the process, and an internal assert raises."""
+        if self._novelty is None:
+            self._novelty = self._start()
+        if not self._errors:  # libFuzzer gives up unless something in its first inputs is new
+            self._novelty.raise_next()
+        case = self._decode(data)
+        if case is None or (may_be_honest_work(case) and not self._is_affordable(case)):
+            return
+        packed, executor = pack(case), self._executor
+        note_running_case(self._case_file, packed)
+        executor.run(case, packed, runtime.mode_bits(Detectors()))
+        site = case.operator, error_key(executor.error or "")
+        if executor.events & runtime.SAW_NEW_BLOCKS or site not in self._errors:
+            self._errors.add(site)
+            self._novelty.raise_next()
+        if executor.error and judge((case,), "cpu", Detectors(), executor.outcome()):
+            raise InternalAssertFailed(f"{executor.error}\ncase: {to_json(case)}")
+
+    def _start(self) -> NoveltyCounters:
+        """Runs inside atheris.Fuzz(), so that our signal handlers come before libFuzzer's."""
+        self._case_file = print_crashes()
+        cap_resources(DEFAULT_MEMORY_BYTES)
+        if native := runtime.loaded():
+            native.opfuzz_record_coverage(True)
+        return NoveltyCounters()
+
+    def _is_affordable(self, case: Case) -> bool:
+        """False for honest work on a huge size, which libFuzzer would report as a timeout."""
+        pid = os.fork()
+        if pid == 0:
+            try:
+                self._try_in_fork(case)
+            finally:
+                os._exit(0)
+        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) != -signal.SIGALRM
+
+    def _try_in_fork(self, case: Case) -> None:
+        for number in (
+            signal.SIGALRM,
+            signal.SIGSEGV,
+            signal.SIGBUS,
+            signal.SIGFPE,
+            signal.SIGABRT,
+        ):
+            signal.signal(number, signal.SIG_DFL)  # a crash is for the real run to report
+        if native := runtime.loaded():
+            native.opfuzz_record_coverage(False)
+        signal.setitimer(signal.ITIMER_REAL, _LARGE_CALL_SECONDS)
+        Executor(Journal(), "cpu").run(case, pack(case), runtime.mode_bits(Detectors()))
+
+
+def _say(text: str) -> None:
+    print(f"opfuzz: {text}", file=sys.stderr)
