@@ -55,8 +55,9 @@ class Catalog:
 
     def _suggestion(self, pattern: str) -> str:
         namespace, _, rest = pattern.rpartition("::")
-        known = {base_name(name).partition("::")[2]: base_name(name) for name in self.operators}
-        known |= {short: f"aten::{short}" for short in known if f"aten::{short}" in self.operators}
+        # Where namespaces share a name, aten's comes last and wins.
+        bases = sorted(map(base_name, self.operators), key=lambda name: name.startswith("aten::"))
+        known = {name.partition("::")[2]: name for name in bases}
         short = base_name(rest).strip("*")
         if "." in rest and short in known:
             near = [name for name in self.operators if base_name(name) == known[short]][:6]

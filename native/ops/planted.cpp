@@ -9,8 +9,8 @@
 #include <ATen/ops/zeros.h>
 #include <torch/library.h>
 
+#include <cmath>
 #include <cstdlib>
-#include <cstring>
 #include <string>
 #include <vector>
 
@@ -48,7 +48,14 @@ KERNEL double weighted_sum_kernel(const T* values, const T* weights, int64_t cou
   return total;
 }
 
-// Two dtypes and two overloads reach one kernel, and have to share a bucket.
+KERNEL double weighted_sum_reduced_kernel(const at::BFloat16* values, const at::BFloat16* weights,
+                                          int64_t count) {
+  float total = 0;
+  for (int64_t i = 0; i < count; i++) total += float(values[i]) * float(weights[i]);
+  return total;
+}
+
+// One missing check, met by two overloads and by three dtypes in two kernels: one bucket.
 double weighted_sum(const Tensor& self, const Tensor& weight) {
   TORCH_CHECK(self.layout() == at::kStrided && weight.layout() == at::kStrided &&
                   !self.is_nested() && !weight.is_nested(),
@@ -59,7 +66,10 @@ double weighted_sum(const Tensor& self, const Tensor& weight) {
   Tensor a = self.contiguous(), b = weight.contiguous();
   if (a.scalar_type() == at::kDouble)
     return weighted_sum_kernel(a.data_ptr<double>(), b.data_ptr<double>(), a.numel());
-  TORCH_CHECK(a.scalar_type() == at::kFloat, "expected float32 or float64");
+  if (a.scalar_type() == at::kBFloat16)
+    return weighted_sum_reduced_kernel(a.data_ptr<at::BFloat16>(), b.data_ptr<at::BFloat16>(),
+                                       a.numel());
+  TORCH_CHECK(a.scalar_type() == at::kFloat, "expected float32, float64 or bfloat16");
   return weighted_sum_kernel(a.data_ptr<float>(), b.data_ptr<float>(), a.numel());
 }
 
@@ -182,6 +192,33 @@ Tensor lookup(const Tensor& self, const Tensor& table, int64_t at, bool scaled) 
   return result;
 }
 
+// Overruns a std::vector, where no tensor's guard page can see it.
+KERNEL int64_t size_at(const Tensor& self, int64_t dim) {
+  std::vector<int64_t> sizes = floats(self).sizes().vec();
+  TORCH_CHECK(self.dim() > 0 && dim >= 0 && dim <= self.dim(), "dim is out of range");
+  CHECK_UNLESS("heap_overrun", dim < self.dim(), "dim is out of range");
+  return sizes[dim];
+}
+
+KERNEL double apply(const Tensor& self, int64_t function) {
+  static double (*volatile functions[3])(double) = {std::sin, std::cos};
+  TORCH_CHECK(function >= 0 && function <= 2, "no such function");
+  CHECK_UNLESS("null_call", function < 2, "no such function");
+  return 1 + functions[function](floats(self).data_ptr<float>()[0]);
+}
+
+// Fails only while its sizes agree, so that they have to be minimized together.
+KERNEL double pair_up(at::TensorList tensors, int64_t rows, int64_t at, double scale) {
+  TORCH_CHECK(tensors.size() >= 2, "expected two or more tensors");
+  for (const Tensor& tensor : tensors)
+    TORCH_CHECK(floats(tensor).dim() > 0 && tensor.size(0) == rows, "expected ", rows, " rows");
+  check_small(at);
+  TORCH_CHECK(at >= 0, "at must not be negative");
+  CHECK_UNLESS("coupled_sizes", at < tensors[1].numel(), "at is past the end");
+  Tensor second = floats(tensors[1]);
+  return scale * second.data_ptr<float>()[at];
+}
+
 KERNEL int64_t give_up(int64_t code) {
   CHECK_UNLESS("exit", code != 3, "code 3 is not supported");
   if (code == 3) std::exit(0);
@@ -222,6 +259,9 @@ TORCH_LIBRARY(planted, m) {
   m.def("window_high(Tensor self, int width) -> float", window_high);
   m.def("window_low(Tensor self, int width) -> float", window_low);
   m.def("lookup(Tensor self, Tensor table, int at, bool scaled) -> Tensor", lookup);
+  m.def("size_at(Tensor self, int dim) -> int", size_at);
+  m.def("apply(Tensor self, int function) -> float", planted::apply);
+  m.def("pair_up(Tensor[] tensors, int rows, int at, float scale=1.0) -> float", pair_up);
   m.def("give_up(int code) -> int", give_up);
   m.def("hoard(int megabytes) -> int", hoard);
   m.def("busy_sum(int count) -> int", busy_sum);

@@ -17,6 +17,13 @@ class Assertion(NamedTuple):
     line: int
     explanation: str
 
+    @property
+    def check(self) -> str:
+        """`false` names no check, so then the explanation has to, up to where it quotes values."""
+        if self.condition not in ("false", "0", ""):
+            return self.condition
+        return self.explanation.lstrip(": ").partition(":")[0]
+
 
 def read_assertion(message: str) -> Assertion | None:
     found = _PATTERN.search(message)

@@ -1,4 +1,4 @@
-"""Cases and what holds them, as versioned JSON (for keeping) and MessagePack (between processes)."""
+"""Cases and what holds them: versioned JSON for keeping, and MessagePack between processes."""
 
 import hashlib
 import math
@@ -11,6 +11,7 @@ from optriage._errors import InputError
 from optriage._validity import problem_with
 
 FORMAT_VERSION = 1
+_FLOAT_KEY = "$float"  # no parameter can have this name
 
 T = TypeVar("T")
 
@@ -22,7 +23,7 @@ def _spell_floats(data: Any) -> Any:
     """JSON has no NaN or infinity, and msgspec would write null."""
     if isinstance(data, float) and not math.isfinite(data):
         sign = "-" if math.copysign(1, data) < 0 else ""
-        return {"type": "float", "value": f"{sign}{abs(data)}"}
+        return {_FLOAT_KEY: f"{sign}{abs(data)}"}
     if isinstance(data, dict):
         return {key: _spell_floats(value) for key, value in data.items()}
     if isinstance(data, list | tuple):
@@ -32,8 +33,8 @@ def _spell_floats(data: Any) -> Any:
 
 def _read_floats(data: Any) -> Any:
     if isinstance(data, dict):
-        if data.keys() == {"type", "value"} and data["type"] == "float":
-            return float(data["value"])
+        if data.keys() == {_FLOAT_KEY}:
+            return float(data[_FLOAT_KEY])
         return {key: _read_floats(value) for key, value in data.items()}
     if isinstance(data, list):
         return [_read_floats(item) for item in data]

@@ -3,13 +3,11 @@
 from optriage._assertion import read_assertion
 from optriage._case import Tensor
 from optriage._finding import Finding
-from optriage._outcome import Outcome, Overrun
+from optriage._outcome import Overrun
 from optriage._signature import faulting_function
 from optriage._text import count, shorten
 from optriage._tree import value_at
 
-# Fields and small indices are reached at small offsets from a null pointer.
-_NULL_PAGE_BYTES = 1 << 16
 _VERBS = {"read": "Reads", "write": "Writes", "free": "Frees", "call": "Calls", None: "Accesses"}
 _MESSAGE_WIDTH = 160
 
@@ -28,9 +26,7 @@ def title(finding: Finding) -> str:
     """A few words that hold for the whole bucket."""
     outcome = finding.outcome
     if finding.kind == "internal-assert" and (assertion := read_assertion(outcome.message)):
-        plain = assertion.condition not in ("false", "0", "")
-        check = assertion.condition if plain else assertion.explanation
-        return shorten(f"{assertion.file}: {check}".rstrip(": "), 90)
+        return shorten(f"{assertion.file}: {assertion.check}".rstrip(": "), 90)
     place = faulting_function(finding) or finding.case.operator
     return f"{_fault_name(finding)} in {place.removeprefix('at::native::')}"
 
@@ -46,14 +42,10 @@ def _fault_name(finding: Finding) -> str:
         return names[outcome.overrun.place]
     if outcome.stack_overflow:
         return "stack overflow"
-    if _is_null_access(outcome):
+    if outcome.null_access:
         return "null pointer"
     names = {"SIGSEGV": "bad address", "SIGFPE": "division fault", "SIGABRT": "abort"}
     return names.get(outcome.signal, outcome.signal) if outcome.signal else "exit"
-
-
-def _is_null_access(outcome: Outcome) -> bool:
-    return outcome.address is not None and outcome.address < _NULL_PAGE_BYTES
 
 
 def sentence(finding: Finding) -> str:
@@ -69,7 +61,7 @@ def sentence(finding: Finding) -> str:
         return "Frees memory that is not allocated."
     if outcome.stack_overflow:
         return "Overflows the stack."
-    if _is_null_access(outcome):
+    if outcome.null_access:
         return f"{verb} through a null pointer."
     if outcome.signal in ("SIGSEGV", "SIGBUS"):
         return f"{verb} memory at an invalid address."

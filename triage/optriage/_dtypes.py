@@ -42,3 +42,4 @@ DTYPES: dict[str, DTypeInfo] = {
 }
 
 QUANTIZED_DTYPES = ("quint8", "qint8", "qint32", "quint4x2", "quint2x4")
+MKLDNN_DTYPES = ("float32", "bfloat16", "float16", "uint8", "int8")

@@ -6,6 +6,9 @@ import msgspec
 
 Placement: TypeAlias = Literal["off", "end", "start", "freed"]
 
+# Fields and small indices are reached at small offsets from a null pointer.
+_NULL_PAGE_BYTES = 1 << 16
+
 
 class _Record(msgspec.Struct, frozen=True, omit_defaults=True):
     pass
@@ -58,3 +61,7 @@ class Outcome(_Record, frozen=True):
     frames: tuple[Frame, ...] = ()
     damaged_padding: bool = False
     digest: str | None = None
+
+    @property
+    def null_access(self) -> bool:
+        return self.address is not None and self.address < _NULL_PAGE_BYTES

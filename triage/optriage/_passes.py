@@ -29,7 +29,7 @@ from optriage._case import (
 from optriage._dtypes import DTYPES
 from optriage._schema import Operator
 from optriage._sparse import is_well_formed, sparse_like
-from optriage._tree import Path, map_leaves, tensors, value_at, walk, with_value
+from optriage._tree import Path, map_leaves, swap_dtype, tensors, value_at, walk, with_value
 
 Candidates: TypeAlias = Iterator[Case]
 
@@ -132,14 +132,9 @@ def plain_strides(case: Case, operator: Operator) -> Candidates:
 
 
 def plain_dtypes(case: Case, operator: Operator) -> Candidates:
-    def swap(old: str, new: str, value: Value) -> Value:
-        if isinstance(value, Tensor) and value.dtype == old:
-            return with_dtype(value, new)
-        return Constant(new) if value == Constant(old) else value
-
     for old in dict.fromkeys(tensor.dtype for _, tensor in tensors(case)):
         for new in _PLAIN_DTYPES:
-            yield map_leaves(case, partial(swap, old, new))
+            yield swap_dtype(case, old, new)
     for path, value in walk(case):
         for new in _PLAIN_DTYPES[:2]:
             if isinstance(value, Constant) and value.name in DTYPES:

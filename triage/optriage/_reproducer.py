@@ -42,8 +42,12 @@ def _tried(finding: Finding, form: Form, replayer: Replayer) -> Reproducer:
     runner = replayer.runner
     script = write_script(finding, form, runner.operator, runner.environment.loads)
     under = finding.detectors if form == "opfuzz" else None
-    repeats = 2 if form == "plain" and finding.outcome.in_guard_pool else 1
-    runs = (runner.run_script(script, under) for _ in range(repeats))
+    # Whether a stray access faults depends on the memory layout, which forks share. So it has to
+    # fault in a fork, which is quick, and then in an interpreter with a layout of its own.
+    stray = (
+        form == "plain" and finding.outcome.address is not None and not finding.outcome.null_access
+    )
+    runs = (runner.run_script(script, under, new) for new in (False, True)[: 1 + stray])
     return Reproducer(script, form, all(fails_as_stated(finding, run) for run in runs))
 
 

@@ -39,5 +39,8 @@ class Runner(Protocol):
 
     def run(self, trial: Trial) -> Verdict: ...
 
-    def run_script(self, script: str, under: Detectors | None) -> ScriptRun:
-        """Runs it in a new interpreter: a plain one, or with `opfuzz replay` and these detectors."""
+    def run_script(self, script: str, under: Detectors | None, new_interpreter: bool) -> ScriptRun:
+        """Runs it in plain Python, or as `opfuzz replay` does with the detectors `under`.
+
+        Without `new_interpreter`, a fork of one that has only imported torch may serve.
+        """

@@ -43,9 +43,7 @@ def faulting_function(finding: Finding) -> str | None:
 def _site(finding: Finding) -> str:
     message = finding.outcome.message
     if finding.kind == "internal-assert" and (assertion := read_assertion(message)):
-        # `false` names no check, so then the explanation has to.
-        unconditional = assertion.condition in ("false", "0", "")
-        check = mask(assertion.explanation) if unconditional else assertion.condition
+        check = assertion.check if assertion.check == assertion.condition else mask(assertion.check)
         return f"{assertion.file}: {check[:_MESSAGE_CHARACTERS]}"
     if function := faulting_function(finding):
         return without_wrapper_suffixes(function)

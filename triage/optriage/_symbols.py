@@ -6,7 +6,7 @@ _NOISE = re.compile(
     r"\(anonymous namespace\)::| ?\[clone [^\]]*\]|\[abi:\w+\]| const\b| volatile\b"
     r"|\b(?:DEFAULT|AVX2|AVX512|SVE\d*|VSX|ZVECTOR)::"  # one kernel, compiled for several CPUs
 )
-_OPERATOR = re.compile(r"\boperator(?:\(\)|\[\]|<=>|<<=?|>>=?|->\*?|[<>]=?| ?new| ?delete)")
+_OPERATOR = re.compile(r"\boperator(?:\(\)|\[\]|<=>|<<=?|>>=?|->\*?|[<>]=?| ?new| ?delete) ?")
 _TOKEN = re.compile(r"[<>(){}, ]|[^<>(){}, ]+")
 
 

@@ -5,7 +5,19 @@ from typing import Any, TypeAlias
 
 from msgspec.structs import replace
 
-from optriage._case import Case, Mkldnn, Nested, Quantized, Sparse, Storage, Tensor, Value
+from optriage._case import (
+    Case,
+    Constant,
+    Mkldnn,
+    Nested,
+    Quantized,
+    Sparse,
+    Storage,
+    Tensor,
+    Value,
+    with_dtype,
+)
+from optriage._dtypes import MKLDNN_DTYPES
 
 Path: TypeAlias = tuple[str | int, ...]
 
@@ -68,11 +80,41 @@ def map_leaves(case: Case, change: Callable[[Any], Value]) -> Case:
             return tuple(map(visit, value))
         if kind in _FIELDS_WITH_TENSORS and kind is not Sparse:
             (field,) = _FIELDS_WITH_TENSORS[kind]
-            return replace(value, **{field: visit(getattr(value, field))})
+            return _refitted(replace(value, **{field: visit(getattr(value, field))}))
         return change(value)
 
     args = {name: visit(value) for name, value in case.args.items()}
     return Case(case.operator, args, case.backward)
+
+
+def _refitted(wrapper: Value) -> Value:
+    """A wrapper whose tensor has changed may no longer suit it."""
+    match wrapper:
+        case Quantized(data=data, axis=int(axis)) if axis >= len(data.shape) or not data.numel:
+            return replace(wrapper, axis=None)
+        case Mkldnn(data) if not data.shape:
+            return data
+    return wrapper
+
+
+def swap_dtype(case: Case, old: str, new: str) -> Case:
+    """Changes every use of one dtype, so that arguments that agreed still do."""
+
+    def swap(value: Any) -> Any:
+        kind = type(value)
+        if kind is Tensor:
+            return with_dtype(value, new) if value.dtype == old else value
+        if kind is tuple:
+            return tuple(map(swap, value))
+        if kind is Sparse and value.values.dtype == old:
+            return replace(value, values=with_dtype(value.values, new))
+        if kind is Nested:
+            return Nested(swap(value.parts))
+        if kind is Mkldnn and new in MKLDNN_DTYPES:
+            return Mkldnn(swap(value.data))
+        return Constant(new) if kind is Constant and value.name == old else value
+
+    return Case(case.operator, {k: swap(v) for k, v in case.args.items()}, case.backward)
 
 
 def path_text(path: Path) -> str:

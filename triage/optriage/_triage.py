@@ -14,9 +14,11 @@ from optriage._reproducer import (
     standalone_reproducer,
 )
 from optriage._runner import Runner
+from optriage._signature import signature
 from optriage._simplicity import complexity
 from optriage._store.records import StoredFinding, StoredReproducer
 from optriage._store.writer import Writer
+from optriage._twins import dtype_twins
 
 # Another case of a bucket may give a better script than the first. A campaign tries this many.
 _MOST_CASES_MINIMIZED = 3
@@ -94,6 +96,8 @@ class Triage:
             smallest, reruns = stored.finding, rerun(stored.finding, replayer)
             if not reruns.reproduced:
                 return False
+        for twin in dtype_twins(smallest, runner):
+            self._store.add_signature(stored.id, signature(twin))
         aligned = shows_when_aligned(smallest, replayer)
         if aligned is False:  # zeros can hide a stray read that the original values show
             aligned = shows_when_aligned(stored.finding, replayer) or False
@@ -108,7 +112,7 @@ class Triage:
             stored, "minimized", smallest, reruns, runner.environment, runner.operator
         )
         made = StoredReproducer(finding_id, form, script, verified, seconds, aligned)
-        present = self._store.reproducer(stored.bucket)
+        present = self._store.reproducer(self._store.finding(finding_id).bucket)
         if present is None or self._quality(made) <= self._quality(present):
-            self._store.save_reproducer(stored.bucket, made)
+            self._store.save_reproducer(made)
         return True

@@ -20,13 +20,12 @@ from optriage._case import (
     Value,
     elements_as,
 )
-from optriage._dtypes import DTYPES, QUANTIZED_DTYPES
+from optriage._dtypes import DTYPES, MKLDNN_DTYPES, QUANTIZED_DTYPES
 from optriage._tree import path_text, walk
 
 # Names end up in scripts, so nothing but a name may pass for one.
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _OPERATOR = re.compile(rf"{_NAME}::{_NAME}(\.{_NAME})?")
-MKLDNN_DTYPES = ("float32", "bfloat16", "float16", "uint8", "int8")
 
 
 def problem_with(case: Case, allowed: Container[str] | None = None) -> str | None:

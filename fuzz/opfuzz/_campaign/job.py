@@ -1,9 +1,6 @@
 """One of the --jobs: a worker that is replaced when it is lost, serving as triage's runner."""
 
 import contextlib
-import subprocess
-import sys
-import tempfile
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -13,22 +10,21 @@ from msgspec.structs import replace
 
 from opfuzz._campaign.equipment import Equipment
 from opfuzz._catalog import Catalog
-from opfuzz._native.report import signal_name
 from opfuzz._oracles import judge
-from opfuzz._processes import WorkerGone, WorkerProcess, child_environment, kill_group
+from opfuzz._processes import WorkerGone, WorkerProcess
 from opfuzz._protocol import Incident, OwnError, Report, Rerun, Slice
+from opfuzz._scripts import ScriptRunner
 from optriage._case import Case
 from optriage._codec import pack, unpack_case
 from optriage._errors import CannotFuzz, InputError
 from optriage._finding import Environment
 from optriage._outcome import Detectors, Outcome
-from optriage._runner import HANG_SECONDS, ScriptRun, Trial, Verdict
+from optriage._runner import ScriptRun, Trial, Verdict
 from optriage._schema import Operator
 
 # A worker's parent enforces time limits itself; this is for when the parent is stuck or stopped.
 _PATIENCE_SECONDS = 30
 _MOST_LOSSES_IN_A_ROW = 3
-_SCRIPT_SECONDS = 60 + HANG_SECONDS
 
 
 class Aborted(Exception):
@@ -55,7 +51,7 @@ class Job:
         self._catalog, self._equipment, self._scratch = catalog, equipment, scratch
         self._on_own_error = on_own_error
         self._aborted = threading.Event()
-        self._script: subprocess.Popen[bytes] | None = None
+        self._scripts = ScriptRunner(scratch)
         self._worker = self._launch()
 
     def _launch(self) -> WorkerProcess:
@@ -69,10 +65,10 @@ class Job:
         """From any thread."""
         self._aborted.set()
         self._worker.kill()
-        if script := self._script:
-            kill_group(script)
+        self._scripts.kill()
 
     def close(self) -> None:
+        self._scripts.close()
         self._worker.close()
 
     def ask(self, order: Slice | Rerun) -> Report:
@@ -124,41 +120,8 @@ class Job:
         device = self._equipment.setup.device
         return Verdict(outcome, judge(cases_of(incident), device, detectors, outcome))
 
-    def run_script(self, script: str, under: Detectors | None) -> ScriptRun:
-        with tempfile.TemporaryDirectory(prefix="script-", dir=self._scratch) as folder:
-            path, out, err = (Path(folder, name) for name in ("repro.py", "out", "err"))
-            path.write_text(script, encoding="utf-8")
-            with out.open("wb") as stdout, err.open("wb") as stderr:
-                self._script = process = subprocess.Popen(
-                    script_command(path, under),
-                    cwd=folder,
-                    env=child_environment(preload=under is not None),
-                    stdin=subprocess.DEVNULL,
-                    stdout=stdout,
-                    stderr=stderr,
-                    start_new_session=True,
-                )
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(0 if self._aborted.is_set() else _SCRIPT_SECONDS)
-            kill_group(process)
-            status = process.wait()
-            if self._aborted.is_set():
-                raise Aborted
-            texts = (file.read_text(errors="replace") for file in (out, err))
-            if status < 0:
-                return ScriptRun(signal_name(-status), None, *texts)
-            return ScriptRun(None, status, *texts)
-
-
-def script_command(script: Path, under: Detectors | None) -> list[str]:
-    """Caps the new process, which then becomes the interpreter that runs the script."""
-    launcher = [sys.executable, "-S", "-E", str(Path(__file__).parents[1] / "_capped.py")]
-    python = [sys.executable, "-X", "faulthandler"]
-    if under is None:
-        return [*launcher, *python, str(script)]
-    return [*launcher, *python, *replay_arguments(script, under)]
-
-
-def replay_arguments(script: Path, detectors: Detectors) -> list[str]:
-    settings = msgspec.json.encode(detectors).decode()
-    return ["-m", "opfuzz.worker._replay", settings, str(script)]
+    def run_script(self, script: str, under: Detectors | None, new_interpreter: bool) -> ScriptRun:
+        run = None if self._aborted.is_set() else self._scripts.run(script, under, new_interpreter)
+        if run is None or self._aborted.is_set():  # a killed script says nothing about the fault
+            raise Aborted
+        return run

@@ -67,6 +67,9 @@ class Schedule:
     def add_parent(self, operator: str, packed: bytes, accepted: bool) -> None:
         self.states[operator].add_parent(packed, accepted, self._random)
 
+    def add_untried(self, operator: str, packed: bytes) -> None:
+        self.states[operator].untried.append(packed)
+
     def next_slice(self, most_seconds: float, most_calls: int) -> Slice:
         """Each slice has to come back through `learn`."""
         if self._queue:

@@ -19,6 +19,7 @@ from opfuzz._campaign.job import Aborted, Job, cases_of
 from opfuzz._campaign.schedule import Schedule
 from opfuzz._catalog import Catalog
 from opfuzz._oracles import is_ours, judge
+from opfuzz._oracles.hang import may_be_honest_work, with_modest_numbers
 from opfuzz._protocol import Incident, Kept, OwnError, Slice
 from optriage._codec import case_from_json, pack, unpack_case
 from optriage._errors import InputError
@@ -239,6 +240,11 @@ class Campaign:
             self._record_own_death(incident)
             return None
         finding = judge(cases, self._settings.device, detectors, outcome)
+        if outcome.ending == "timed-out" and cases and not finding:
+            smaller = with_modest_numbers(cases[-1])
+            if not may_be_honest_work(smaller):
+                with self._lock:
+                    self._schedule.add_untried(smaller.operator, pack(smaller))
         if finding and outcome.needs_alignment and detectors.guard != "off":
             # Our placement broke an alignment that torch's allocator promises.
             finding = job.run(Trial(cases[-1:], replace(detectors, aligned=True))).finding

@@ -57,4 +57,4 @@ def minimize_command(bucket_id: str, loads: tuple[str, ...], db: Path) -> None:
                     failing += triage.minimize(stored)
         if not failing:
             say(f"No case of {bucket} fails on torch {catalog.build.environment.torch}.")
-        print_bucket(store, bucket)
+        print_bucket(store, store.resolve(bucket))

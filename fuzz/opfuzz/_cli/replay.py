@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
-from opfuzz._campaign.job import replay_arguments
 from opfuzz._native import runtime
 from opfuzz._processes import child_environment
+from opfuzz._scripts import replay_arguments
 from optriage._errors import CannotFuzz
 from optriage._outcome import Detectors, Placement
 

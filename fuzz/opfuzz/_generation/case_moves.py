@@ -8,9 +8,9 @@ from opfuzz._generation.dice import Dice
 from opfuzz._generation.generator import scene_of
 from opfuzz._generation.layouts import OTHER_LAYOUTS, as_layout, layouts_for
 from opfuzz._generation.tensor_moves import nearby_size, other_tensor
-from optriage._case import Case, Constant, Tensor, with_dtype, with_shape
+from optriage._case import Case, Tensor, with_shape
 from optriage._schema import Operator
-from optriage._tree import map_leaves
+from optriage._tree import map_leaves, swap_dtype
 
 CaseMove: TypeAlias = Callable[[Dice, Case, Operator], Case | None]
 
@@ -70,15 +70,7 @@ def change_dtypes(dice: Dice, case: Case, operator: Operator) -> Case:
     model = other_tensor(dice, case)
     old = model.dtype if model else scene_of(case).dtype
     new = dice.pick(pools.COMMON_DTYPES[8:] if dice.random() < 0.7 else dice.dtypes)
-
-    def visit(value: Any) -> Any:
-        if type(value) is Tensor:
-            return with_dtype(value, new) if value.dtype == old else value
-        if type(value) is tuple:
-            return tuple(map(visit, value))
-        return Constant(new) if type(value) is Constant and value.name == old else value
-
-    return Case(case.operator, {k: visit(v) for k, v in case.args.items()}, case.backward)
+    return swap_dtype(case, old, new)
 
 
 def change_layouts(dice: Dice, case: Case, operator: Operator) -> Case | None:

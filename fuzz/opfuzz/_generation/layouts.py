@@ -8,10 +8,9 @@ from msgspec.structs import replace
 from opfuzz._generation.dice import Dice
 from opfuzz._generation.pools import patterns
 from optriage._case import Item, Mkldnn, Nested, Quantized, Sparse, Tensor, with_dtype
-from optriage._dtypes import DTYPES, QUANTIZED_DTYPES
+from optriage._dtypes import DTYPES, MKLDNN_DTYPES, QUANTIZED_DTYPES
 from optriage._schema import Operator
 from optriage._sparse import SPARSE_LAYOUTS, compressed, coo
-from optriage._validity import MKLDNN_DTYPES
 
 Layout: TypeAlias = Literal["dense", "coo", "compressed", "quantized", "nested", "mkldnn"]
 OTHER_LAYOUTS: tuple[Layout, ...] = ("coo", "compressed", "quantized", "nested", "mkldnn")

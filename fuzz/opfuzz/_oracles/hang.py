@@ -1,11 +1,14 @@
 """A call that ran out of time, though nothing in it asks for much work."""
 
 import math
+from typing import Any
 
-from optriage._case import Case, Complex, Result, Sparse, Tensor, Value
+from msgspec.structs import replace
+
+from optriage._case import Case, Complex, Result, Sparse, Tensor, Value, with_shape
 from optriage._finding import Kind
 from optriage._outcome import Outcome
-from optriage._tree import walk
+from optriage._tree import map_leaves, walk
 
 # Any number may be a size or a repeat count, and several multiply: 16 is about the most for which
 # a five-deep loop ends within the time limit.
@@ -32,6 +35,20 @@ def _is_large(value: Value) -> bool:
 
 def may_be_honest_work(case: Case) -> bool:
     return any(_is_large(value) for _, value in walk(case))
+
+
+def with_modest_numbers(case: Case) -> Case:
+    """The call with everything large made small. If it still runs out of time, size was not why."""
+
+    def modest(value: Any) -> Any:
+        if isinstance(value, Tensor):
+            small = with_shape(value, tuple(min(size, 2) for size in value.shape))
+            return replace(small, values=tuple(map(modest, value.values)))
+        if isinstance(value, int | float) and _is_large(value):
+            return type(value)(math.copysign(2, value))
+        return value
+
+    return map_leaves(case, modest)
 
 
 def judge(case: Case, outcome: Outcome) -> Kind | None:

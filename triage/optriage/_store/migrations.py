@@ -41,6 +41,7 @@ def create_format_1(db: Database) -> None:
             "first_seen": float,
             "last_seen": float,
             "expected": str,
+            "joined_to": str,  # the row stays, so that its id resolves forever
             # Derived from the findings, so that listing decodes none of them.
             "lead": str,
             "kind": str,

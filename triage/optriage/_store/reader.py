@@ -39,7 +39,7 @@ class Reader:
 
     def resolve(self, prefix: str) -> str:
         """The id of the one bucket whose id starts like this."""
-        sql = "select id from buckets where substr(id, 1, ?) = ? order by id"
+        sql = "select distinct coalesce(joined_to, id) from buckets where substr(id, 1, ?) = ?"
         matches = [id_ for (id_,) in self._rows(sql, len(prefix), prefix.lower())] if prefix else []
         if not matches:
             raise InputError(f"no bucket {prefix!r}; `opfuzz list --all` shows their ids")
@@ -55,7 +55,7 @@ class Reader:
                       last_seen, coalesce(tries, 0), coalesce(reproduced, 0), form, verified
                from buckets b left join reruns on reruns.finding = b.lead
                left join reproducers on reproducers.bucket = b.id
-               where ?1 is null or b.id = ?1""",
+               where joined_to is null and (?1 is null or b.id = ?1)""",
             only,
         )
         cases = defaultdict(list)

@@ -173,7 +173,7 @@ class Writer(Reader):
     def save_reruns(self, stored: StoredFinding, reruns: Reruns) -> None:
         with self._transaction():
             self._save_reruns(stored.id, reruns)
-            self._refresh(stored.bucket)
+            self._refresh(self._bucket_of(stored.id))
 
     def _save_reruns(self, finding_id: str, reruns: Reruns) -> None:
         self._rows("insert or replace into reruns values (?, ?, ?, ?)", finding_id, *reruns)
@@ -189,18 +189,48 @@ class Writer(Reader):
         schema: Callable[[str], Operator],
     ) -> str:
         with self._transaction():
-            environment_id = self._environment_id(environment)
-            derived = self._add_finding(
-                finding, origin.bucket, step, origin.id, environment_id, schema
-            )
+            bucket, environment_id = self._bucket_of(origin.id), self._environment_id(environment)
+            derived = self._add_finding(finding, bucket, step, origin.id, environment_id, schema)
             self._save_reruns(derived, reruns)
             if step == "isolated":  # the observed call did not fail alone
                 self._save_reruns(origin.id, Reruns(1, 0, False))
-            self._refresh(origin.bucket)
+            self._refresh(bucket)
         return derived
 
-    def save_reproducer(self, bucket: str, reproducer: StoredReproducer) -> None:
+    def _bucket_of(self, finding_id: str) -> str:
+        """As of now: another job may have joined it to another."""
+        return str(self._rows("select bucket from findings where id = ?", finding_id)[0][0])
+
+    def add_signature(self, finding_id: str, key: str) -> None:
+        """Records that `key` is the same bug as this finding. Two buckets become the older one."""
         with self._transaction():
+            ours = self._bucket_of(finding_id)
+            self._rows("insert or ignore into signatures values (?, ?)", key, ours)
+            both = self._rows(
+                """select id, hits, last_seen from buckets
+                   where id in (?, (select bucket from signatures where signature = ?))
+                   order by first_seen""",
+                *(ours, key),
+            )
+            if len(both) == 1:
+                return
+            (kept, *_), (joined, hits, last_seen) = both
+            for table in ("signatures", "findings"):
+                self._rows(f"update {table} set bucket = ? where bucket = ?", kept, joined)
+            self._rows("update or ignore reproducers set bucket = ? where bucket = ?", kept, joined)
+            self._rows("delete from reproducers where bucket = ?", joined)
+            self._rows(
+                "update buckets set joined_to = ?1 where ?2 in (id, joined_to)", kept, joined
+            )
+            self._rows(
+                "update buckets set hits = hits + ?, last_seen = max(last_seen, ?) where id = ?",
+                *(hits, last_seen, kept),
+            )
+            self._refresh(kept)
+
+    def save_reproducer(self, reproducer: StoredReproducer) -> None:
+        with self._transaction():
+            bucket = self._bucket_of(reproducer.finding)
             self._put("reproducers", bucket=bucket, **reproducer._asdict())
             self._refresh(bucket)
 

@@ -1,0 +1,105 @@
+"""Runs reproducers, capped and in a scratch folder."""
+
+import contextlib
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from opfuzz._native.report import signal_name
+from opfuzz._processes import child_environment, kill_group
+from optriage._outcome import Detectors
+from optriage._runner import ScriptRun
+
+_PACKAGE = Path(__file__).parent
+_CAPPED_PYTHON = [sys.executable, "-I", "-S", str(_PACKAGE / "_capped.py"), sys.executable]
+
+
+def replay_arguments(script: Path, detectors: Detectors) -> list[str]:
+    return ["-m", "opfuzz.worker._replay", msgspec.json.encode(detectors).decode(), str(script)]
+
+
+class ScriptRunner:
+    def __init__(self, scratch: Path) -> None:
+        self._scratch = scratch
+        self._killed = False
+        self._host: subprocess.Popen[str] | None = None
+        self._latest: subprocess.Popen[str] | None = None
+
+    def run(self, script: str, under: Detectors | None, new_interpreter: bool) -> ScriptRun:
+        with tempfile.TemporaryDirectory(prefix="script-", dir=self._scratch) as name:
+            folder = Path(name)
+            (folder / "repro.py").write_text(script, encoding="utf-8")
+            outputs = [folder / "out", folder / "err"]
+            for output in outputs:
+                output.touch()
+            status = None if new_interpreter or under else self._run_in_fork(folder)
+            if status is None and not self._killed:
+                status = self._run_in_new_interpreter(folder, under)
+            out, err = (output.read_text(errors="replace") for output in outputs)
+        if status is None:
+            return ScriptRun("SIGKILL", None, out, err)
+        if status < 0:
+            return ScriptRun(signal_name(-status), None, out, err)
+        return ScriptRun(None, status, out, err)
+
+    def _start(self, arguments: list[str], preload: bool, **options: Any) -> subprocess.Popen[str]:
+        return subprocess.Popen(
+            [*_CAPPED_PYTHON, *arguments],
+            env=child_environment(preload),
+            start_new_session=True,
+            text=True,
+            **options,
+        )
+
+    def _run_in_new_interpreter(self, folder: Path, under: Detectors | None) -> int:
+        script = Path("repro.py")
+        arguments = ["-X", "faulthandler", *(replay_arguments(script, under) if under else [])]
+        with (folder / "out").open("w") as out, (folder / "err").open("w") as err:
+            self._latest = self._start(
+                arguments if under else [*arguments, str(script)],
+                preload=under is not None,
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                stdout=out,
+                stderr=err,
+            )
+        return self._latest.wait()
+
+    def _run_in_fork(self, folder: Path) -> int | None:
+        """None if the host is gone."""
+        if self._host is None:
+            self._host = self._start(
+                ["-P", str(_PACKAGE / "worker" / "_script_host.py")],
+                preload=False,
+                cwd=self._scratch,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+            )
+        assert self._host.stdin and self._host.stdout
+        with contextlib.suppress(BrokenPipeError, ValueError):
+            print(folder, file=self._host.stdin, flush=True)
+            return int(self._host.stdout.readline())
+        self._drop_host()
+        return None
+
+    def kill(self) -> None:
+        """From any thread."""
+        self._killed = True
+        for process in filter(None, (self._host, self._latest)):
+            kill_group(process)
+
+    def close(self) -> None:
+        self.kill()
+        self._drop_host()
+
+    def _drop_host(self) -> None:
+        if host := self._host:
+            self._host = None
+            kill_group(host)
+            with contextlib.suppress(BrokenPipeError):
+                host.communicate()

@@ -1,0 +1,47 @@
+"""A plain interpreter that has imported torch and nothing else, and runs each script in a fork.
+
+It reads a folder's path from each line of its input, runs repro.py there, and answers with the exit
+status. It runs as a bare script, so that no part of opfuzz is in the process.
+"""
+
+import ctypes
+import faulthandler
+import os
+import runpy
+import signal
+import sys
+import traceback
+
+_MOST_SECONDS = 30
+
+
+def _run(folder: str) -> int:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(1, signal.SIGKILL, 0, 0, 0)  # PR_SET_PDEATHSIG
+    os.chdir(folder)
+    for fd, name in ((1, "out"), (2, "err")):
+        os.dup2(os.open(name, os.O_WRONLY | os.O_CREAT), fd)
+    faulthandler.enable()
+    signal.alarm(_MOST_SECONDS)
+    try:
+        runpy.run_path("repro.py", run_name="__main__")
+    except Exception:
+        traceback.print_exc()
+        return 1
+    finally:
+        sys.stdout.flush()
+    return 0
+
+
+if __name__ == "__main__":
+    import torch  # noqa: F401
+
+    signal.alarm(0)  # the limit that it was started under is for single scripts
+    for line in sys.stdin:
+        if (pid := os.fork()) == 0:
+            status = 1
+            try:
+                status = _run(line.removesuffix("\n"))
+            finally:
+                os._exit(status)
+        print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), flush=True)

@@ -1,0 +1,60 @@
+import contextlib
+import os
+import resource
+import subprocess
+import sys
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from helpers import ROOT, Opfuzz
+from opfuzz._build import describe_build
+from opfuzz._campaign.equipment import equip
+from opfuzz._campaign.job import Job
+from opfuzz._catalog import Catalog
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+os.environ["OPFUZZ_CACHE"] = str(ROOT / "build" / "cache")
+os.environ["OPFUZZ_PLANTED_DEFECTS"] = "all"
+os.environ.pop("OPFUZZ_DB", None)
+
+
+@pytest.fixture(scope="session")
+def planted():
+    """The path of the library of planted defects."""
+    command = [sys.executable, ROOT / "native" / "ops" / "build.py"]
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
+
+
+@pytest.fixture(scope="session")
+def catalog(planted):
+    return Catalog(describe_build((planted,)))
+
+
+@pytest.fixture(scope="session")
+def job(catalog, tmp_path_factory):
+    """A real worker, with every planted defect on."""
+    scratch = tmp_path_factory.mktemp("job")
+    equipment = equip(catalog.build, "cpu", scratch, ("coverage",), memory_bytes=256 << 20)
+    own_errors = []
+    with contextlib.closing(Job(catalog, equipment, scratch, own_errors.append)) as job:
+        assert job.wait_until_ready() == []
+        yield job
+    assert own_errors == []
+
+
+@pytest.fixture
+def opfuzz(tmp_path):
+    return Opfuzz(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def campaign(planted, tmp_path_factory):
+    """The command line, in a folder with one finished campaign on all planted defects."""
+    opfuzz = Opfuzz(tmp_path_factory.mktemp("campaign"))
+    opfuzz.log = opfuzz("run", "--load", planted, "--calls", 40000, "--jobs", 2, "--seed", 1).stderr
+    return opfuzz

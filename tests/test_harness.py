@@ -1,0 +1,49 @@
+import re
+import subprocess
+import sys
+
+from helpers import ROOT
+
+ATEN = ROOT / "harnesses" / "aten.py"
+
+
+def harness_for(opfuzz, declaration):
+    path = opfuzz.folder / "harness.py"
+    path.write_text(ATEN.read_text().replace('operators=["aten::*"]', declaration))
+    return path
+
+
+def alone(opfuzz, harness, *flags):
+    command = [sys.executable, harness, "-seed=1", *flags]
+    return subprocess.run(
+        command, cwd=opfuzz.folder, capture_output=True, text=True, errors="replace", timeout=300
+    )
+
+
+def test_libfuzzer_drives_our_mutator_and_keeps_what_is_new(opfuzz):
+    corpus = opfuzz.folder / "corpus"
+    corpus.mkdir()
+    (corpus / "junk").write_bytes(b"opfuzz case 1\n\xff\xfe")
+    result = alone(opfuzz, harness_for(opfuzz, '["aten::neg.default"]'), "-runs=300", corpus)
+    assert result.returncode == 0, result.stderr
+    assert sum(b"aten::neg" in file.read_bytes() for file in corpus.iterdir()) > 20
+
+
+def test_alone_a_crash_is_described_and_saved(opfuzz, planted):
+    harness = harness_for(opfuzz, f'["store"], load=[{planted!r}]')
+    result = alone(opfuzz, harness, "-runs=20000")
+    assert re.search(r"Writes 4 bytes just past the end of .*\n  #0  planted::store", result.stderr)
+    (saved,) = opfuzz.folder.glob("crash-*")
+    assert "planted::store" in alone(opfuzz, harness, saved).stderr
+
+
+def test_the_aten_harness_runs_alone(opfuzz):
+    assert re.search(r"#\d+\s+NEW", alone(opfuzz, ATEN, "-runs=20").stderr)
+
+
+def test_the_aten_harness_runs_under_the_supervisor_and_finds_real_bugs(opfuzz):
+    opfuzz("run", ATEN, "--calls", 15000, "--jobs", 2, "--seed", 1, "--triage-time", 10)
+    buckets = opfuzz.json("list")
+    assert {name.partition("::")[0] for b in buckets for name in b["operators"]} == {"aten"}
+    assert any(b["kind"] in ("memory", "crash") and b["status"] == "confirmed" for b in buckets)
+    assert opfuzz.json("stats")["own_faults"] == []

@@ -1,0 +1,131 @@
+"""The main job, end to end, on operators whose defects are known."""
+
+import re
+import signal
+
+import pytest
+
+DEFECTS = {
+    "weighted_sum": ("memory", "read", "guarded"),
+    "store": ("memory", "write", "guarded"),
+    "element": ("memory", "read", "guarded"),
+    "pair_up": ("memory", "read", "guarded"),
+    "window_low": ("memory", "read", "guarded"),
+    "size_at": ("memory", "read", "opfuzz"),
+    "first_of_copy": ("memory", "freed", "opfuzz"),
+    "cached_sum": ("memory", "write", None),  # a long enough overrun may crash by itself
+    "add_bias": ("crash", None, "plain"),
+    "apply": ("crash", None, "plain"),
+    "group_size": ("crash", None, "plain"),
+    "matrix_rows": ("crash", None, "plain"),
+    "nest": ("crash", None, "plain"),
+    "give_up": ("crash", None, "plain"),
+    "count_steps": ("hang", None, "plain"),
+    "last_size": ("internal-assert", None, "plain"),
+}
+
+
+@pytest.mark.parametrize("operator", DEFECTS)
+def test_each_defect_has_one_bucket_of_its_kind(campaign, operator):
+    bucket, (kind, detail, script) = campaign.bucket_of(operator), DEFECTS[operator]
+    assert (bucket["kind"], bucket["detail"], bucket["status"]) == (kind, detail, "confirmed")
+    assert bucket["minimized"] and bucket["verified"] and script in (None, bucket["script"])
+
+
+def test_there_is_no_other_bucket_and_no_fault_of_ours(campaign):
+    assert len(campaign.json("list", "--all")) == len(DEFECTS) + 2  # lookup has two
+    assert campaign.json("stats")["own_faults"] == []
+
+
+def test_buckets_follow_bugs_rather_than_operators(campaign):
+    assert campaign.bucket_of("window_high") == campaign.bucket_of("window_low")
+    assert campaign.bucket_of("weighted_sum") == campaign.bucket_of("weighted_sum.scaled")
+    lookups = [b["frames"][0] for b in campaign.json("list") if "planted::lookup" in b["operators"]]
+    assert sorted(lookups) == ["planted::lookup_nearest_kernel", "planted::lookup_scaled_kernel"]
+
+
+def test_crashing_operators_leave_time_for_the_others(campaign, planted):
+    operators = campaign.json("ops", "planted::*", "--load", planted)
+    assert all(operator["accepted"] for operator in operators)
+    assert sum(operator["calls"] for operator in operators) == 40000
+
+
+def script_of(campaign, operator):
+    return campaign("repro", campaign.bucket_of(operator)["id"]).stdout
+
+
+def test_a_guarded_script_fails_in_plain_python_and_a_valid_call_does_not(campaign):
+    script = script_of(campaign, "store")
+    call = "store.default(torch.zeros(2), guarded(torch.zeros(1)))"
+    assert call in script and "opfuzz" not in script.replace("build", "")
+    assert campaign.python(script).returncode == -signal.SIGSEGV
+    assert campaign.python(script.replace("zeros(2)", "zeros(1)")).returncode == 0
+
+
+def test_a_script_that_needs_opfuzz_says_how_to_run_it(campaign):
+    script = script_of(campaign, "first_of_copy")
+    assert campaign.python(script).returncode == 0
+    command = re.search(r"Run: opfuzz (.*)", script)[1].split()
+    report = campaign(*command, status=-signal.SIGSEGV).stderr
+    assert "after it was freed" in report and "planted::first_of_copy" in report
+
+
+def test_a_script_makes_the_earlier_call_that_its_fault_needs(campaign):
+    assert script_of(campaign, "cached_sum").count("planted.cached_sum") == 2
+
+
+def test_show_reads_well(campaign):
+    bucket = campaign.bucket_of("store")["id"]
+    lines = campaign("show", bucket[:5]).stdout.splitlines()
+    assert lines[:2] == [
+        f"{bucket}  memory (write)  planted::store  cpu  reproduced 5/5",
+        "Writes 4 bytes just past the end of `target` (float32[1]).",
+    ]
+
+
+def test_json_has_the_fields_of_the_contract(campaign):
+    bucket = campaign.bucket_of("store")
+    assert set(bucket) >= {
+        "id", "kind", "title", "status", "operators", "devices", "hits", "tries", "reproduced",
+        "minimized", "expected", "public", "cause", "frames",
+    }  # fmt: skip
+    assert campaign.json("show", bucket["id"])["environment"]["torch"]
+    stats = campaign.json("stats")
+    assert stats["calls"] > stats["accepted"] > 0 and stats["calls_per_second"] > 0
+    assert stats["overloads_called"] == stats["overloads_accepted"] and stats["blocks"] > 500
+
+
+def test_nothing_is_found_with_the_defects_off(opfuzz, planted):
+    off = {"OPFUZZ_PLANTED_DEFECTS": ""}
+    opfuzz("run", "--load", planted, "--calls", 40000, "--jobs", 2, "--seed", 1, env=off)
+    assert opfuzz.json("list", "--all") == []
+    assert opfuzz.json("stats")["own_faults"] == []
+
+
+def test_later_runs_finish_the_triage_and_find_the_same_buckets(opfuzz, campaign, planted):
+    run = ("run", "--load", planted, "--jobs", 1, "--ops", "store", "--ops", "group_size")
+    opfuzz(*run, "--calls", 1500, "--seed", 7, "--triage-time", 0)
+    store = opfuzz.bucket_of("store")["id"]
+    assert store == campaign.bucket_of("store")["id"]
+    assert planted in opfuzz.error("minimize", store)
+    assert "guarded(torch.zeros(1))" in opfuzz("minimize", store, "--load", planted).stdout
+    opfuzz(*run, "--calls", 1)
+    assert [bucket["verified"] for bucket in opfuzz.json("list")] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("part", "said", "operators"),
+    [
+        ("atheris", "built-in loop", {"planted::store", "planted::group_size"}),
+        ("coverage", "without coverage", {"planted::store", "planted::group_size"}),
+        ("runtime", "without the native runtime", {"planted::group_size"}),
+    ],
+)
+def test_a_run_goes_on_without_a_part_and_says_so(opfuzz, planted, part, said, operators):
+    chosen = [word for name in operators for word in ("--ops", name)]
+    log = opfuzz("run", "--load", planted, *chosen, "--calls", 2000, "--jobs", 1, "--seed", 1,
+                 "--without", part).stderr  # fmt: skip
+    assert said in log
+    assert {
+        name for b in opfuzz.json("list") if b["verified"] for name in b["operators"]
+    } == operators

@@ -1,0 +1,39 @@
+"""Finds the same bug under another signature, by changing nothing but a floating dtype.
+
+A compiler inlines a kernel for one dtype and not for the next, and float32 often has a kernel of
+its own. One missing check then faults in different functions.
+"""
+
+from collections.abc import Iterator
+
+from optriage._finding import Finding
+from optriage._runner import Runner, Trial
+from optriage._signature import signature
+from optriage._tree import swap_dtype, tensors
+
+_FLOATING = ("float32", "float64", "bfloat16", "float16")
+_SECONDS_PER_TRY = 0.25
+
+
+def _symptom(finding: Finding) -> tuple[object, ...]:
+    outcome = finding.outcome
+    return finding.kind, outcome.signal, outcome.access, outcome.phase, finding.argument
+
+
+def dtype_twins(minimized: Finding, runner: Runner) -> Iterator[Finding]:
+    """Only of a minimized case: a larger one may hold a second bug for another dtype to meet."""
+    if minimized.kind not in ("memory", "crash") or len(minimized.cases) > 1:
+        return
+    present = {tensor.dtype for _, tensor in tensors(minimized.case)} & set(_FLOATING)
+    if len(present) != 1:  # with several, the mix may be the bug
+        return
+    (old,) = present
+    for new in (dtype for dtype in _FLOATING if dtype != old):
+        case = swap_dtype(minimized.case, old, new)
+        twin = runner.run(Trial((case,), minimized.detectors, seconds=_SECONDS_PER_TRY)).finding
+        if (
+            twin
+            and _symptom(twin) == _symptom(minimized)
+            and signature(twin) != signature(minimized)
+        ):
+            yield twin
