@@ -23,3 +23,5 @@ if(HAVE_GLIBC)
   target_link_libraries(opfuzz_runtime PRIVATE ${CMAKE_DL_LIBS} pthread gcc_s)
   install(TARGETS opfuzz_runtime LIBRARY DESTINATION opfuzz/_native)
 endif()
+
+install(FILES corpus/seeds.jsonl DESTINATION opfuzz/_corpus)

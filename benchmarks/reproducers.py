@@ -57,7 +57,7 @@ def valid_call_passes(
 def list_seconds(db: Path) -> float:
     def once() -> float:
         started = time.perf_counter()
-        command = [Path(sys.executable).with_name("opfuzz"), "list", "--db", db]
+        command = [str(Path(sys.executable).with_name("opfuzz")), "list", "--db", str(db)]
         subprocess.run(command, check=True, capture_output=True)
         return time.perf_counter() - started
 

@@ -49,7 +49,8 @@ def test_arguments_that_look_like_a_spelled_float_stay_arguments():
 
 def test_format_1_is_read():
     text = """{"version": 1, "operator": "aten::add.Tensor", "args": {"alpha": 9223372036854775808,
-      "self": {"type": "tensor", "dtype": "float32", "shape": [2], "values": [{"$float": "inf"}]}}}"""
+      "self": {"type": "tensor", "dtype": "float32", "shape": [2],
+               "values": [{"$float": "inf"}]}}}"""
     expected = {"alpha": 2**63, "self": floats(2, values=(math.inf,))}
     assert case_from_json(text) == Case("aten::add.Tensor", expected)
 

@@ -16,9 +16,21 @@ from optriage._symbols import simplify
 @pytest.mark.parametrize(
     ("symbol", "function", "owners"),
     [
-        ("void at::native::(anonymous namespace)::f<float, 2>(float*) [clone .isra.0]", "at::native::f", ()),
-        ("at::native::AVX2::f(at::Tensor const&)::{lambda()#1}::operator()() const", "at::native::f", ()),
-        ("std::vector<long, std::allocator<long> >::operator[](unsigned long)", "std::vector::operator", ()),
+        (
+            "void at::native::(anonymous namespace)::f<float, 2>(float*) [clone .isra.0]",
+            "at::native::f",
+            (),
+        ),
+        (
+            "at::native::AVX2::f(at::Tensor const&)::{lambda()#1}::operator()() const",
+            "at::native::f",
+            (),
+        ),
+        (
+            "std::vector<long, std::allocator<long> >::operator[](unsigned long)",
+            "std::vector::operator",
+            (),
+        ),
         ("bool c10::operator< <float>(c10::Half, float)", "c10::operator", ()),
         (
             "void c10::function_ref<void (char**)>::callback_fn<at::native::g<double>(int)"
@@ -27,7 +39,7 @@ from optriage._symbols import simplify
             ("at::native::g",),
         ),
     ],
-)  # fmt: skip
+)
 def test_symbols_lose_what_varies_with_dtype_and_build(symbol, function, owners):
     assert simplify(symbol) == (function, owners)
 

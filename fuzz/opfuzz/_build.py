@@ -45,16 +45,22 @@ def _fingerprint() -> str:
     return digest(f"{stamps} {sys.version} {os.uname()} {os.environ.get('ATEN_CPU_CAPABILITY')}")
 
 
-def describe_build(loads: tuple[str, ...] = (), device: str = "cpu") -> Build:
+def describe_build(
+    loads: tuple[str, ...] = (), device: str = "cpu", harness: Path | None = None
+) -> Build:
+    if harness and not harness.is_file():
+        raise InputError(f"no harness at {harness}; to pick operators, use --ops")
+    request = Describe(loads, device, str(harness.resolve()) if harness else None)
+
     def ask() -> Build:
         with tempfile.TemporaryDirectory(prefix="opfuzz-") as scratch:
-            worker = WorkerProcess(Path(scratch), Describe(loads, device), preload=False)
+            worker = WorkerProcess(Path(scratch), request, preload=False)
             with contextlib.closing(worker):
                 build: Build = worker.started()
         return build
 
     name = f"build-{_fingerprint()}"
-    if loads or device != "cpu":  # either can change while torch stays the same
+    if loads or harness or device != "cpu":  # each can change while torch stays the same
         return ask()
     try:
         return msgspec.msgpack.decode(cached(name, lambda: pack(ask())), type=Build)

@@ -40,7 +40,7 @@ def examine(build: Build, device: str, on_slow_step: Callable[[str], None]) -> l
         with contextlib.closing(job):
             missing = equipment.missing + job.wait_until_ready()
             report = job.ask(
-                Schedule(catalog.matching(["aten::neg.default"]), 0).next_slice(1, 100)
+                Schedule(catalog.matching(["aten::neg.default"]), (), 0).next_slice(1, 100)
             )
             past_end = _stray_read(job, 2, Detectors())
             before_start = _stray_read(

@@ -2,7 +2,7 @@
 
 import re
 
-from optriage._schema import Operator, Type
+from optriage._schema import Operator
 
 _FILES = "reads or writes files"
 _GROUPS = "talks to other processes through a process group"
@@ -43,17 +43,12 @@ def side_effect(operator: Operator) -> str | None:
     return None
 
 
-def _can_make(type_: Type) -> bool:
-    """An optional can be None, and a list empty, whatever they hold."""
-    return type_.kind not in ("object", "other")
-
-
 def why_not_called(operator: Operator) -> str | None:
     if reason := side_effect(operator):
         return reason
     if not any(part in key for key in operator.kernels for part in _KERNELS_ON_CPU):
         return "has no kernel for the CPU"
     for parameter in operator.parameters:
-        if not parameter.has_default and not _can_make(parameter.type):
-            return f"needs a {parameter.type.name.rpartition('.')[2]} for `{parameter.name}`"
+        if not parameter.has_default and parameter.type.kind == "other":
+            return f"needs a value of type {parameter.type.name} for `{parameter.name}`"
     return None

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 _RESTARTED = "OPFUZZ_HARNESS_RESTARTED"
 
@@ -18,12 +18,23 @@ class Harness:
     """Which operators to fuzz.
 
     `operators` are patterns as for `opfuzz run --ops`, and `load` is as for `--load`.
-    `opfuzz run FILE` uses the Harness that FILE defines at its top level.
+    `seeds` are valid calls to start from: a Hypothesis strategy, or a list, of
+    `opfuzz.strategies.Call`. `opfuzz run FILE` uses the Harness that FILE defines at its top level.
     """
 
-    def __init__(self, operators: Sequence[str] = (), *, load: Sequence[str] = ()) -> None:
+    def __init__(
+        self, operators: Sequence[str] = (), *, load: Sequence[str] = (), seeds: Any = None
+    ) -> None:
         self.operators = (operators,) if isinstance(operators, str) else tuple(operators)
-        self.load = (load,) if isinstance(load, str) else tuple(map(os.fspath, load))
+        # A relative file name is relative to the script that names it, wherever that is run from.
+        script = sys._getframe(1).f_globals.get("__file__", ".")
+        folder = os.path.dirname(os.path.abspath(script)) if script != "." else os.getcwd()
+        names = (load,) if isinstance(load, str) else map(os.fspath, load)
+        self.load = tuple(
+            beside if os.path.isfile(beside := os.path.join(folder, name)) else name
+            for name in names
+        )
+        self.seeds = seeds
 
     def target(self) -> FuzzTarget:
         """The two functions that atheris.Setup needs.
@@ -31,7 +42,6 @@ class Harness:
         The native runtime has to be in place before anything allocates, so the first call starts
         the script again, in the same process, with it preloaded.
         """
-        from opfuzz._build import resolve_loads
         from opfuzz._native import runtime
         from opfuzz._processes import child_environment
         from optriage._errors import CannotFuzz, InputError
@@ -43,7 +53,7 @@ class Harness:
         from opfuzz.worker._standalone import Target
 
         try:
-            return Target(self.operators, resolve_loads(self.load))
+            return Target(self)
         except (InputError, CannotFuzz) as error:
             print(f"Error: {error}", file=sys.stderr)
             sys.exit(error.exit_status)

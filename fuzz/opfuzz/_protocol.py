@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias
 import msgspec
 
 from opfuzz._native.blocks import CoveragePlan
+from optriage._case import Case
 from optriage._codec import pack
 from optriage._finding import Environment
 from optriage._outcome import Detectors, Outcome
@@ -24,6 +25,7 @@ class Describe(_Message):
 
     loads: tuple[str, ...]
     device: str
+    harness: str | None = None
 
 
 class Build(_Message):
@@ -34,6 +36,8 @@ class Build(_Message):
     loaded_operators: tuple[str, ...]  # those that the loads added
     dtypes: tuple[str, ...]
     libraries: tuple[str, ...]  # the native code that holds the operators
+    harness_patterns: tuple[str, ...] = ()
+    harness_seeds: tuple[Case, ...] = ()
 
 
 class Setup(_Message):
@@ -63,6 +67,8 @@ class Slice(_Message):
     accepted: list[bytes]  # packed parent cases
     rejected: list[bytes]
     untried: list[bytes]  # to be run as they are, before any mutation
+    relatives: list[bytes]  # valid and failing cases of related operators, to be carried over
+    makers: dict[str, list[bytes]]  # as Dice.makers
     known_errors: list[int]
     avoid: dict[int, int]  # moves that led to a known death or a slow call, and how often
     seed: int

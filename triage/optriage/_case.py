@@ -26,7 +26,7 @@ Element: TypeAlias = bool | int | float | Complex
 
 
 class Tensor(_Node, tag="tensor", frozen=True):
-    """A dense tensor on the smallest storage that holds it. `values` repeat to fill that storage."""
+    """A dense tensor on the smallest storage that holds it. `values` repeat to fill it."""
 
     dtype: str
     shape: tuple[int, ...]

@@ -47,7 +47,10 @@ def to_plain(thing: object) -> Any:
 
 
 def to_json(thing: msgspec.Struct) -> str:
-    return msgspec.json.encode({"version": FORMAT_VERSION, **to_plain(thing)}).decode()
+    text = msgspec.json.encode(thing)
+    if b"null" in text:  # None, or a float that needs spelling; the quick way suits most cases
+        text = msgspec.json.encode(to_plain(thing))
+    return f'{{"version":{FORMAT_VERSION},{text[1:].decode()}'
 
 
 def from_json(text: str | bytes, kind: type[T]) -> T:
@@ -59,7 +62,8 @@ def from_json(text: str | bytes, kind: type[T]) -> T:
             raise InputError(f"not a {what}: it has no format version")
         if version > FORMAT_VERSION:
             raise InputError(f"this {what} is from a newer opfuzz (format {version}); upgrade")
-        return msgspec.convert(_read_floats(data), kind)
+        spelled = _FLOAT_KEY in (text if isinstance(text, str) else text.decode())
+        return msgspec.convert(_read_floats(data) if spelled else data, kind)
     except (msgspec.DecodeError, ValueError, TypeError, RecursionError) as error:
         raise InputError(f"not a {what}: {error}") from None
 

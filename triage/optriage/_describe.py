@@ -17,6 +17,8 @@ def detail(finding: Finding) -> str | None:
     outcome = finding.outcome
     if finding.kind != "memory":
         return None
+    if outcome.flaw:
+        return outcome.flaw.what
     if outcome.overrun and outcome.overrun.place == "freed":
         return "freed"
     return outcome.access if outcome.access in ("read", "write") else None
@@ -35,6 +37,8 @@ def _fault_name(finding: Finding) -> str:
     outcome = finding.outcome
     if finding.kind in ("hang", "internal-assert"):
         return finding.kind
+    if outcome.flaw:
+        return f"{outcome.flaw.what} result"
     if outcome.access == "free":
         return "bad free"
     if outcome.overrun:
@@ -55,6 +59,11 @@ def sentence(finding: Finding) -> str:
         return "Does not return, though every size and value is small."
     if finding.kind == "internal-assert":
         return _assertion_sentence(outcome.message)
+    if flaw := outcome.flaw:
+        result = f"Result {flaw.result}" if flaw.results > 1 else "The result"
+        if flaw.what == "uninitialized":
+            return f"{result} depends on uninitialized memory."
+        return f"{result} has sizes and strides that reach outside its storage."
     if outcome.overrun:
         return _overrun_sentence(finding, outcome.overrun)
     if outcome.access == "free":

@@ -25,7 +25,8 @@ _FROM_HEADERS = re.compile(r"(?:std|c10|at|torch|caffe2|pybind11|__gnu_cxx)::")
 _BUILDING_BLOCKS = (
     r"cpu_(?:serial_)?kernel\w*", r"\w*_loop\w*", r"DispatchStub\w*::.*", r"cpublas::.*",
     r"(?:direct_|reduced_float_|neg_conj_)?copy(?:_|_impl|_kernel|_same_type_transpose_)?",
-    r"fill_(?:kernel|out)?", r"zero_", r"(?:quantized_)?clone", r"data_ptr_from_mkldnn", r"contiguous", r"_?to(?:_copy|_impl)?",
+    r"fill_(?:kernel|out)?", r"zero_", r"(?:quantized_)?clone", r"data_ptr_from_mkldnn",
+    r"contiguous", r"_?to(?:_copy|_impl)?",
     r"item", r"_local_scalar_dense_cpu", r"empty\w*", r"resize_(?:impl_cpu_|output|bytes_cpu)?",
     r"_resize_", r"lapack\w+", r"blas_impl::.*", r"gemv", r"dot_impl",
 )  # fmt: skip

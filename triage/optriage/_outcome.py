@@ -19,7 +19,7 @@ class Detectors(_Record, frozen=True):
     heap: bool = True  # guard malloc blocks made during the call, not only tensors
     aligned: bool = False  # keep torch's 64-byte alignment, and watch the padding
     poison: int = 0xBE  # the byte that new guarded memory is filled with
-    digest: bool = False  # hash the results, for comparing two runs
+    inspect: bool = False  # look at the results, which takes a second call with another poison
 
 
 NO_DETECTORS = Detectors(guard="off", heap=False)
@@ -43,6 +43,14 @@ class Overrun(_Record, frozen=True):
     argument: tuple[str | int, ...] = ()  # the path of the tensor, when the owner is an argument
 
 
+class Flaw(_Record, frozen=True):
+    """Something wrong with what a call returned."""
+
+    what: Literal["uninitialized", "outside-storage"]
+    result: int  # which of the returned tensors, counting through lists
+    results: int  # how many there are; 0 for a plain number
+
+
 class Outcome(_Record, frozen=True):
     ending: Literal["returned", "raised", "died", "timed-out"]
     # Where the worker was. Only "call" and "backward" are the operator's doing.
@@ -60,7 +68,8 @@ class Outcome(_Record, frozen=True):
     allocation_failed: bool = False
     frames: tuple[Frame, ...] = ()
     damaged_padding: bool = False
-    digest: str | None = None
+    digests: tuple[str, ...] = ()  # of the results, when they were inspected
+    flaw: Flaw | None = None
 
     @property
     def null_access(self) -> bool:

@@ -173,7 +173,7 @@ def _lower_sizes(size: int) -> list[int]:
 
 
 def lower_coupled_sizes(case: Case, operator: Operator) -> Candidates:
-    """A size that several arguments share has to change in all of them for the call to get as far."""
+    """A size that several arguments share has to change in all, for the call to get as far."""
 
     def cap(most: int, tensor: Tensor) -> Tensor:
         return with_shape(tensor, tuple(min(size, most) for size in tensor.shape))

@@ -10,7 +10,7 @@ from optriage._confirm import Replayer
 from optriage._finding import Finding
 from optriage._outcome import NO_DETECTORS
 from optriage._runner import ScriptRun, Trial
-from optriage._script import RETURNED, Form, write_script
+from optriage._script import COMPLAINTS, RETURNED, Form, write_script
 
 # Whether a stray access hits mapped memory is luck, so a plain script has to show that it lasts.
 _LUCKY_REPEATS = 3
@@ -27,6 +27,8 @@ def fails_as_stated(finding: Finding, run: ScriptRun) -> bool:
         return run.exit_status == 1 and "Timeout (" in run.stderr
     if finding.kind == "internal-assert":
         return run.exit_status == 1 and MARKER in run.stderr
+    if flaw := finding.outcome.flaw:
+        return run.exit_status == 1 and f"AssertionError: {COMPLAINTS[flaw.what]}" in run.stderr
     if finding.outcome.signal is None:
         return run.exit_status == finding.outcome.exit_status and RETURNED not in run.stdout
     # Inside the call: neither in the guard helper nor later, when the interpreter shuts down.
@@ -65,7 +67,9 @@ def standalone_reproducer(finding: Finding, replayer: Replayer) -> Reproducer | 
 
 
 def make_reproducer(finding: Finding, replayer: Replayer) -> Reproducer:
-    last_resort: Form = "plain" if finding.detectors.guard == "off" else "opfuzz"
+    last_resort: Form = (
+        "plain" if finding.detectors.guard == "off" or finding.outcome.flaw else "opfuzz"
+    )
     return standalone_reproducer(finding, replayer) or _tried(finding, last_resort, replayer)
 
 
@@ -79,9 +83,9 @@ def shows_when_aligned(finding: Finding, replayer: Replayer) -> bool | None:
         return None
     digests = set()
     for poison in (0x00, 0x3F):
-        detectors = replace(finding.detectors, aligned=True, poison=poison, digest=True)
+        detectors = replace(finding.detectors, aligned=True, poison=poison, inspect=True)
         outcome = replayer.runner.run(Trial(finding.cases, detectors)).outcome
         if outcome.ending == "died" or outcome.damaged_padding:
             return True
-        digests.add((outcome.digest, outcome.message))
+        digests.add((outcome.digests, outcome.message))
     return len(digests) > 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Literal, TypeAlias
 
 import msgspec
@@ -55,3 +56,17 @@ class Operator(msgspec.Struct, frozen=True, omit_defaults=True):
 def base_name(operator: str) -> str:
     """`aten::var.correction` without its overload."""
     return operator.partition(".")[0]
+
+
+_VARIANT_PREFIX = re.compile(r"_*(?:foreach_|native_|special_|linalg_|slow_|thnn_|mkldnn_)?")
+_VARIANT_SUFFIX = re.compile(
+    r"(?:_(?:backward|forward|copy|functional|out|impl|helper|data|ex|with_indices|only|relu"
+    r"|interface|dense|legit|no_training|no_update|with_update))*_*$"
+)
+
+
+def family(operator: str) -> str:
+    """The name that an operator shares with its in-place, foreach, backward and other variants."""
+    name = base_name(operator).partition("::")[2]
+    prefix = _VARIANT_PREFIX.match(name)
+    return _VARIANT_SUFFIX.sub("", name[prefix.end() if prefix else 0 :]) or name

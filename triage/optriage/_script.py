@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 
 from optriage._describe import sentence
 from optriage._finding import Finding
-from optriage._outcome import Detectors
+from optriage._outcome import Detectors, Flaw
 from optriage._runner import HANG_SECONDS
 from optriage._schema import Operator
 from optriage._source import LINE_WIDTH, CallWriter
@@ -16,6 +16,10 @@ from optriage._text import printable
 Form: TypeAlias = Literal["plain", "guarded", "opfuzz"]
 
 RETURNED = "the call returned"
+COMPLAINTS = {
+    "uninitialized": "the result depends on what was in memory before",
+    "outside-storage": "the result reaches outside its storage",
+}
 
 _GUARD_HELPER = '''\
 import ctypes, mmap
@@ -47,6 +51,8 @@ def replay_command(detectors: Detectors) -> str:
 def stated_failure(finding: Finding) -> str:
     if finding.kind == "hang":
         return f"stopped after {HANG_SECONDS:g} s"
+    if finding.outcome.flaw:
+        return "AssertionError"
     if finding.kind == "internal-assert":
         return "that error"
     return finding.outcome.signal or "no output"
@@ -74,7 +80,10 @@ def write_script(
     lines = _comment(comment)
     if form == "opfuzz":
         lines += _comment(f"Plain Python may not notice. Run: {replay_command(finding.detectors)}")
-    lines.append("import faulthandler, torch" if finding.kind == "hang" else "import torch")
+    flaw = finding.outcome.flaw
+    needs = ["faulthandler"] * (finding.kind == "hang")
+    needs += ["ctypes"] * bool(flaw and flaw.what == "uninitialized")
+    lines.append(f"import {', '.join([*needs, 'torch'])}")
     overrun, guarded = finding.outcome.overrun, []
     if form == "guarded" and overrun:
         lines += guard_helper(at_start=overrun.place == "before").split("\n")
@@ -86,10 +95,33 @@ def write_script(
     if finding.kind == "hang":
         lines.append(f"faulthandler.dump_traceback_later({HANG_SECONDS:g}, exit=True)")
     case = finding.case
-    lines += CallWriter(case, operator(case.operator), finding.device, guarded).statements()
+    writer = CallWriter(case, operator(case.operator), finding.device, guarded)
+    lines += _checking_the_result(writer, flaw) if flaw else writer.statements()
     if finding.outcome.exit_status is not None:
         lines.append(f"print({RETURNED!r})")
     return "\n".join(lines) + "\n"
+
+
+def _checking_the_result(writer: CallWriter, flaw: Flaw) -> list[str]:
+    statements, complaint = writer.statements("result = "), COMPLAINTS[flaw.what]
+    picked = f"torch.utils._pytree.tree_leaves(result)[{flaw.result}]"
+    if flaw.what == "outside-storage":
+        return [
+            *statements,
+            f"t = {picked}",
+            "ends = [t.storage_offset() + sum(pick(0, (n - 1) * step) for n, step in"
+            " zip(t.shape, t.stride())) for pick in (min, max)]",
+            "assert 0 <= ends[0] and ends[1] < t.untyped_storage().nbytes() // t.element_size(), "
+            f"{complaint!r}",
+        ]
+    as_bytes = f"{picked}.flatten().clone().view(torch.uint8).tolist()"
+    return [
+        "def run(fill):",
+        "    ctypes.CDLL(None).mallopt(-6, fill)  # M_PERTURB: glibc fills new memory from this",
+        *(f"    {line}" for line in statements),
+        f"    return {as_bytes if flaw.results else 'repr(result)'}",
+        f"assert run(255) == run(65), {complaint!r}",
+    ]
 
 
 def _comment(text: str) -> list[str]:

@@ -5,7 +5,7 @@ from optriage._codec import digest
 from optriage._expected import matching_rule
 from optriage._finding import Finding
 from optriage._frames import meaningful_functions, recursing_functions, without_wrapper_suffixes
-from optriage._schema import base_name
+from optriage._schema import base_name, family
 from optriage._text import mask
 
 SIGNATURE_VERSION = 1
@@ -45,6 +45,8 @@ def _site(finding: Finding) -> str:
     if finding.kind == "internal-assert" and (assertion := read_assertion(message)):
         check = assertion.check if assertion.check == assertion.condition else mask(assertion.check)
         return f"{assertion.file}: {check[:_MESSAGE_CHARACTERS]}"
+    if flaw := finding.outcome.flaw:  # no frame is left by the time that a call returns
+        return f"{family(finding.case.operator)}: {flaw.what} result"
     if function := faulting_function(finding):
         return without_wrapper_suffixes(function)
     operator = base_name(finding.case.operator).removesuffix("_")

@@ -95,7 +95,7 @@ class CallWriter:
         aliased = {value.of for _, value in walk(case) if isinstance(value, Alias)}
         self._variables = {name: f"{name}_" for name in case.args if name in aliased}
 
-    def statements(self) -> list[str]:
+    def statements(self, prefix: str = "") -> list[str]:
         lines = [
             f"{variable} = {self._argument(name, named=False)}"
             for name, variable in self._variables.items()
@@ -103,7 +103,7 @@ class CallWriter:
         if self._operator.random:
             lines.append("torch.manual_seed(0)")
         if not self._case.backward:
-            return lines + self._wrapped_call("")
+            return lines + self._wrapped_call(prefix)
         return [
             *lines,
             *self._wrapped_call("result = "),
@@ -127,7 +127,8 @@ class CallWriter:
         return lines
 
     def _arguments(self, keywords: bool) -> list[str]:
-        sources, positional = [], True
+        sources: list[str] = []
+        positional = True
         for parameter in self._operator.parameters:
             name = parameter.name
             positional &= name in self._case.args and not parameter.keyword_only

@@ -22,7 +22,11 @@ def _symptom(finding: Finding) -> tuple[object, ...]:
 
 def dtype_twins(minimized: Finding, runner: Runner) -> Iterator[Finding]:
     """Only of a minimized case: a larger one may hold a second bug for another dtype to meet."""
-    if minimized.kind not in ("memory", "crash") or len(minimized.cases) > 1:
+    if (
+        minimized.kind not in ("memory", "crash")
+        or len(minimized.cases) > 1
+        or minimized.outcome.flaw
+    ):
         return
     present = {tensor.dtype for _, tensor in tensors(minimized.case)} & set(_FLOATING)
     if len(present) != 1:  # with several, the mix may be the bug

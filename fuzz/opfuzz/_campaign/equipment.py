@@ -9,7 +9,7 @@ from opfuzz._native import runtime
 from opfuzz._native.blocks import plan_coverage, why_no_coverage
 from opfuzz._protocol import Build, Setup
 
-PARTS = ("atheris", "coverage", "guards", "runtime")
+PARTS = ("seeds", "atheris", "coverage", "guards", "runtime")
 DEFAULT_MEMORY_BYTES = 2 << 30
 
 

@@ -3,9 +3,10 @@
 import heapq
 import math
 import random
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
 
+from opfuzz._generation.kinship import made_type, object_types, relatives
 from opfuzz._protocol import Kept, Report, Slice, SlowMoves
 from optriage._schema import Operator
 
@@ -14,10 +15,11 @@ _SLICE_SECONDS = 0.1
 _SLICE_CALLS = 250
 _PARENTS_PER_SLICE = 16
 _UNTRIED_PER_SLICE = 100
+_RELATIVES_PER_SLICE = 4
 _MOST_PARENTS = 400
 
 # What a slice earns. Its operator's share of time follows the recent earnings.
-_REWARD_NEW_BUCKET, _REWARD_NEW_CASE = 12.0, 4.0
+_REWARD_NEW_BUCKET, _REWARD_NEW_CASE, _REWARD_FAILING_RELATIVE = 12.0, 4.0, 1.0
 _REWARD_MEMORY = 0.7
 
 
@@ -27,6 +29,8 @@ class OperatorState:
         self.accepted: list[bytes] = []
         self.rejected: list[bytes] = []
         self.untried: deque[bytes] = deque()
+        self.failing_relatives: list[bytes] = []
+        self.object_types = sorted(object_types(operator))
         self.errors: set[int] = set()
         self.avoid: Counter[int] = Counter()
         self.calls = self.accepted_calls = 0
@@ -54,9 +58,17 @@ class Schedule:
     Time lost to a death counts as time had, so an operator that keeps crashing slows only itself.
     """
 
-    def __init__(self, operators: Iterable[Operator], seed: int) -> None:
+    def __init__(
+        self, operators: Iterable[Operator], others: Iterable[Operator], seed: int
+    ) -> None:
+        """`others` get no slices, but may lend their seeds."""
         self._random = random.Random(seed)
         self.states = {operator.name: OperatorState(operator) for operator in operators}
+        self._all = {other.name: OperatorState(other) for other in others} | self.states
+        self._relatives = relatives(state.operator for state in self._all.values())
+        self._makers: dict[str | None, list[OperatorState]] = defaultdict(list)
+        for state in self._all.values():
+            self._makers[made_type(state.operator)].append(state)
         # A short run gets to those with the most arguments, in an order that the seed decides.
         self._queue = [
             (0.0, self._random.random() / state.breadth, name)
@@ -67,8 +79,29 @@ class Schedule:
     def add_parent(self, operator: str, packed: bytes, accepted: bool) -> None:
         self.states[operator].add_parent(packed, accepted, self._random)
 
+    def add_seed(self, operator: str, packed: bytes) -> None:
+        self._all[operator].add_parent(packed, True, self._random)
+        self.add_untried(operator, packed)
+
     def add_untried(self, operator: str, packed: bytes) -> None:
-        self.states[operator].untried.append(packed)
+        if operator in self.states:
+            self.states[operator].untried.append(packed)
+
+    def add_failing(self, operator: str, packed: bytes) -> None:
+        """A missing check is often missing in the operator's relatives too."""
+        for name in self._relatives[operator]:
+            if relative := self.states.get(name):
+                relative.failing_relatives.append(packed)
+                relative.reward += _REWARD_FAILING_RELATIVE
+
+    def _lent(self, lenders: list[OperatorState], count: int) -> list[bytes]:
+        able = [lender.accepted for lender in lenders if lender.accepted]
+        return [self._random.choice(self._random.choice(able)) for _ in range(count * bool(able))]
+
+    def _from_relatives(self, state: OperatorState) -> list[bytes]:
+        failing = state.failing_relatives
+        lenders = [self._all[name] for name in self._relatives[state.operator.name]]
+        return [failing.pop() for _ in failing[:2]] + self._lent(lenders, _RELATIVES_PER_SLICE)
 
     def next_slice(self, most_seconds: float, most_calls: int) -> Slice:
         """Each slice has to come back through `learn`."""
@@ -83,6 +116,11 @@ class Schedule:
             accepted=self._some(state.accepted),
             rejected=self._some(state.rejected),
             untried=[state.untried.popleft() for _ in range(untried)],
+            relatives=self._from_relatives(state),
+            makers={
+                name: self._lent(self._makers[name], _RELATIVES_PER_SLICE)
+                for name in state.object_types
+            },
             known_errors=list(state.errors),
             avoid=state.avoid,
             seed=self._random.getrandbits(63),

@@ -21,11 +21,14 @@ from opfuzz._catalog import Catalog
 from opfuzz._oracles import is_ours, judge
 from opfuzz._oracles.hang import may_be_honest_work, with_modest_numbers
 from opfuzz._protocol import Incident, Kept, OwnError, Slice
+from opfuzz._seeds import suits
+from optriage._case import Case, Result
 from optriage._codec import case_from_json, pack, unpack_case
 from optriage._errors import InputError
 from optriage._runner import Trial
 from optriage._schema import Operator
 from optriage._store.writer import Recorded, Writer
+from optriage._tree import walk
 
 # While fuzzing, triage gets this share of the jobs' time. The rest of it waits until the end.
 _TRIAGE_SHARE = 0.05
@@ -72,10 +75,16 @@ class Observer(Protocol):
 
 class Campaign:
     def __init__(
-        self, store: Writer, catalog: Catalog, operators: Sequence[Operator], settings: Settings
+        self,
+        store: Writer,
+        catalog: Catalog,
+        operators: Sequence[Operator],
+        seeds: Sequence[Case],
+        settings: Settings,
     ) -> None:
         self._store, self._catalog, self._settings = store, catalog, settings
-        self._schedule = Schedule(operators, settings.seed)
+        self._schedule = Schedule(operators, catalog.operators.values(), settings.seed)
+        self._seeds = seeds
         self._backlog = Backlog(store, catalog)
         self._lock = threading.Lock()
         self._jobs: list[Job] = []
@@ -122,10 +131,14 @@ class Campaign:
     def _load_earlier_work(self) -> None:
         states = self._schedule.states
         self._backlog.resume(states)
+        operators = self._catalog.operators
+        for seed in self._seeds:
+            if seed.operator in operators and suits(seed, operators[seed.operator]):
+                self._schedule.add_seed(seed.operator, pack(seed))
         for operator, accepted, text in self._store.corpus():
-            if operator in states:
-                with contextlib.suppress(InputError):
-                    self._schedule.add_parent(operator, pack(case_from_json(text)), accepted)
+            with contextlib.suppress(InputError):
+                if operator in states and suits(case := case_from_json(text), operators[operator]):
+                    self._schedule.add_parent(operator, pack(case), accepted)
 
     def _supervise(self, campaign: str, equipment: Equipment, observer: Observer) -> Status:
         self._started = last_save = time.monotonic()
@@ -237,18 +250,29 @@ class Campaign:
     def _judge(self, job: Job, incident: Incident) -> Recorded | None:
         cases, outcome, detectors = cases_of(incident), incident.outcome, incident.detectors
         if is_ours(outcome):
-            self._record_own_death(incident)
+            makers = [v.case for case in cases[-1:] for _, v in walk(case) if isinstance(v, Result)]
+            if outcome.phase != "build" or not makers:
+                self._record_own_death(incident)
+            for maker in makers:  # an operator ran to build an argument, so let it answer for that
+                self._try_later(maker)
             return None
         finding = judge(cases, self._settings.device, detectors, outcome)
         if outcome.ending == "timed-out" and cases and not finding:
             smaller = with_modest_numbers(cases[-1])
             if not may_be_honest_work(smaller):
-                with self._lock:
-                    self._schedule.add_untried(smaller.operator, pack(smaller))
+                self._try_later(smaller)
         if finding and outcome.needs_alignment and detectors.guard != "off":
             # Our placement broke an alignment that torch's allocator promises.
             finding = job.run(Trial(cases[-1:], replace(detectors, aligned=True))).finding
-        return self._backlog.add(finding) if finding else None
+        recorded = self._backlog.add(finding) if finding else None
+        if finding and recorded and recorded.finding and finding.kind in ("memory", "crash"):
+            with self._lock:
+                self._schedule.add_failing(finding.case.operator, pack(finding.case))
+        return recorded
+
+    def _try_later(self, case: Case) -> None:
+        with self._lock:
+            self._schedule.add_untried(case.operator, pack(case))
 
     def _record_own_death(self, incident: Incident) -> None:
         outcome = incident.outcome
@@ -301,5 +325,5 @@ class Campaign:
             "blocks": status.blocks or 0,
             "restarts": status.restarts,
         }
-        corpus = [(unpack_case(entry.case), entry.error is None) for entry in kept]
-        self._store.save_progress(campaign, totals, calls, corpus)
+        self._store.add_to_corpus((unpack_case(entry.case), entry.error is None) for entry in kept)
+        self._store.save_progress(campaign, totals, calls)

@@ -1,4 +1,4 @@
-"""The `opfuzz` command. Each subcommand is imported only when it runs, so that all start at once."""
+"""The `opfuzz` command. A subcommand is imported only when it runs, so that all start at once."""
 
 import importlib
 import os
@@ -20,6 +20,8 @@ _COMMANDS = {
     "replay": "replay",
     "stats": "stats",
     "ops": "ops",
+    "record": "seeds",
+    "seeds": "seeds",
     "doctor": "doctor",
 }
 _INTERRUPTED = 130

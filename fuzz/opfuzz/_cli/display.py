@@ -1,4 +1,4 @@
-"""Shows a campaign's progress on standard error: live on a terminal, and as plain lines elsewhere."""
+"""Shows a campaign's progress on standard error: live on a terminal, else as plain lines."""
 
 from collections import Counter
 from typing import Self

@@ -25,7 +25,7 @@ from optriage._store.writer import Writer
 def minimize_command(bucket_id: str, loads: tuple[str, ...], db: Path) -> None:
     """Confirm and minimize every case of a bucket, and keep the best reproducer.
 
-    A campaign does this for one case of each bucket. Operators from a library need its --load again.
+    A campaign does this for one case of a bucket. Operators from a library need its --load again.
 
     Example: opfuzz minimize 3f9a
     """

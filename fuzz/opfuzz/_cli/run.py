@@ -2,7 +2,6 @@
 
 import os
 import random
-import runpy
 import shlex
 from collections import Counter
 from pathlib import Path
@@ -15,8 +14,8 @@ from opfuzz._campaign.supervisor import Campaign, Settings, Status
 from opfuzz._catalog import Catalog
 from opfuzz._cli.display import Display, kinds_text
 from opfuzz._cli.options import Duration, db_option, device_option, load_option, say
-from opfuzz._harness import Harness
-from optriage._errors import CannotFuzz, InputError
+from opfuzz._seeds import read_seeds, shipped_seeds
+from optriage._errors import CannotFuzz
 from optriage._schema import base_name
 from optriage._store.file import check_writable
 from optriage._store.writer import Writer
@@ -30,19 +29,6 @@ _MOST_DEFAULT_JOBS = 4
 def _default_jobs() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(cores or 1, _MOST_DEFAULT_JOBS)
-
-
-def _read_harness(path: Path) -> Harness:
-    if not path.is_file():
-        raise InputError(f"no harness at {path}; to pick operators, use --ops")
-    try:
-        names = runpy.run_path(str(path), run_name="opfuzz_harness")
-    except (Exception, SystemExit) as error:
-        raise InputError(f"cannot read harness {path}: {type(error).__name__}: {error}") from None
-    harnesses = {value for value in names.values() if isinstance(value, Harness)}
-    if len(harnesses) != 1:
-        raise InputError(f"{path} has to define one opfuzz.Harness, but defines {len(harnesses)}")
-    return harnesses.pop()
 
 
 @click.command("run")
@@ -65,6 +51,14 @@ def _read_harness(path: Path) -> Harness:
     "--jobs", type=click.IntRange(1), metavar="N", help="Workers. [default: one per core, up to 4]"
 )
 @click.option("--seed", type=int, metavar="N", help="Seed for every choice. [default: random]")
+@click.option(
+    "--seeds",
+    "seed_paths",
+    type=click.Path(path_type=Path),
+    multiple=True,
+    metavar="FILE",
+    help="More valid calls to start from, made by `seeds` or `record --out`. Repeatable.",
+)
 @click.option(
     "--triage-time",
     type=Duration(allow_zero=True),
@@ -93,6 +87,7 @@ def run_command(
     calls: int | None,
     jobs: int | None,
     seed: int | None,
+    seed_paths: tuple[Path, ...],
     triage_time: float,
     memory: int,
     without: tuple[str, ...],
@@ -100,15 +95,16 @@ def run_command(
 ) -> None:
     """Fuzz operators, then confirm and minimize what was found.
 
-    Ctrl-C ends the run with everything saved. The next run on the same database finishes its triage.
+    Ctrl-C ends the run with everything saved. The next run on its database finishes its triage.
 
     Example: opfuzz run --ops '*pool*' --time 1m --jobs 2
     """
     check_writable(db)
-    harness = _read_harness(harness_path) if harness_path else Harness()
-    catalog = Catalog(describe_build(resolve_loads((*harness.load, *loads)), device))
+    seeds = [case for path in seed_paths for case in read_seeds(path)]
+    catalog = Catalog(describe_build(resolve_loads(loads), device, harness_path))
+    seeds += [*catalog.build.harness_seeds, *(() if "seeds" in without else shipped_seeds())]
     settings = Settings(
-        patterns=patterns or harness.operators,
+        patterns=patterns or catalog.build.harness_patterns,
         device=device,
         seconds=seconds or (None if calls else _DEFAULT_SECONDS),
         calls=calls,
@@ -124,7 +120,7 @@ def run_command(
         f"on {device}, with {count(settings.jobs, 'job')} and seed {settings.seed}"
     )
     with Writer.open(db, create=True) as store:
-        campaign = Campaign(store, catalog, operators, settings)
+        campaign = Campaign(store, catalog, operators, seeds, settings)
         with Display(settings) as display:
             status = campaign.run(display)
         if not status.calls and status.own_faults:
@@ -147,9 +143,10 @@ def _summarize(store: Writer, status: Status, interrupted: bool, db: Path) -> No
     else:
         kinds = kinds_text(Counter(bucket.kind for bucket in buckets))
         operators = {base_name(name) for bucket in buckets for name in bucket.operators}
+        verified = sum(bucket.verified for bucket in buckets)
         say(
-            f"{count(len(buckets), 'bucket')} ({len(new)} new) in {count(len(operators), 'operator')}"
-            f": {kinds}. {sum(bucket.verified for bucket in buckets)} with a verified script."
+            f"{count(len(buckets), 'bucket')} ({len(new)} new) in "
+            f"{count(len(operators), 'operator')}: {kinds}. {verified} with a verified script."
         )
         say(f"Next: opfuzz list{flag}, then opfuzz show {buckets[0].id}{flag}")
     if status.triage_left or (interrupted and any(not b.minimized for b in buckets)):

@@ -136,7 +136,7 @@ def _list_moves(item_type: Type) -> Weighted:
 
 
 def moves_for(type_: Type, whole_argument: bool = True) -> Weighted:
-    if type_.innermost.kind in ("object", "other"):
+    if type_.innermost.kind == "other":
         return []
     if type_.item is not None and type_.kind == "optional":
         inner = moves_for(type_.item, whole_argument)

@@ -1,8 +1,10 @@
 """Random choices, several times cheaper than those of the random module."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
+
+from optriage._case import Case
 
 T = TypeVar("T")
 
@@ -11,8 +13,10 @@ class Dice:
     def __init__(self, seed: int, dtypes: Sequence[str]) -> None:
         """`dtypes` are those that the torch under test has."""
         self._source = random.Random(seed)
-        self.random = self._source.random
+        self.random: Callable[[], float] = self._source.random
         self.dtypes = dtypes
+        # For each class that only an operator can make, valid calls of such operators.
+        self.makers: Mapping[str, Sequence[Case]] = {}
 
     def reseed(self, seed: int) -> None:
         self._source.seed(seed)

@@ -13,6 +13,7 @@ from optriage._case import (
     Device,
     Generator,
     Item,
+    Result,
     Storage,
     Tensor,
     Value,
@@ -65,7 +66,8 @@ def draw(dice: Dice, parameter: Parameter, scene: Scene, type_: Type | None = No
     type_ = type_ or parameter.type
     if type_.item is None:
         return _draw_item(dice, parameter, scene, type_)
-    unmakeable = type_.innermost.kind in ("object", "other")
+    held = type_.innermost
+    unmakeable = held.kind in ("object", "other") and not dice.makers.get(held.name)
     if type_.kind == "optional":
         absent = unmakeable or dice.random() < 0.4
         return None if absent else draw(dice, parameter, scene, type_.item)
@@ -108,6 +110,8 @@ def _draw_item(dice: Dice, parameter: Parameter, scene: Scene, type_: Type) -> I
         return Generator(dice.below(3))
     if kind == "storage":
         return Storage(dense(dice, scene.dtype, scene.shape))
+    if makers := dice.makers.get(type_.name):
+        return Result(dice.pick(makers))
     if kind == "complex":
         return Complex(dice.pick(pools.PLAIN_FLOATS), dice.pick(pools.PLAIN_FLOATS))
     return None

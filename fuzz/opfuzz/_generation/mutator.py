@@ -35,7 +35,7 @@ class Mutator:
         self._moves.append(move)
 
     def mutate(self, dice: Dice, case: Case, avoid: dict[int, int]) -> tuple[Case, int] | None:
-        """A changed case and the move that made it. Moves in `avoid` become rare, by their count."""
+        """A changed case and the move that made it. Moves in `avoid` are rarer, by its count."""
         for _ in range(_ATTEMPTS if self._wheel else 0):
             number = dice.pick(self._wheel)
             if number in avoid and dice.random() * 4 ** min(avoid[number], 4) > 1:
@@ -48,7 +48,7 @@ class Mutator:
         move = self._moves[number]
         if move[0] is None:
             changed = move[1](dice, case, self.operator)
-            return changed and _without_dangling_aliases(changed, case)
+            return changed and without_dangling_aliases(changed, case)
         parameter, change = move
         old = case.args.get(parameter.name, parameter.default)
         present = old
@@ -64,11 +64,11 @@ class Mutator:
             return None
         changed = Case(case.operator, {**case.args, parameter.name: new}, case.backward)
         if type(old) is Tensor and type(new) is not Tensor:
-            return _without_dangling_aliases(changed, case)
+            return without_dangling_aliases(changed, case)
         return changed
 
 
-def _without_dangling_aliases(case: Case, before: Case) -> Case:
+def without_dangling_aliases(case: Case, before: Case) -> Case:
     """An alias of what is no longer a dense tensor becomes a copy of what that was."""
     dangling = {
         name: before.args[value.of]

@@ -5,6 +5,7 @@ import math
 import random
 
 from optriage._case import Complex, Element, elements_as
+from optriage._sparse import SPARSE_LAYOUTS
 
 SMALL_SIZES = (1, 1, 2, 2, 2, 3, 3, 4, 4, 5, 6, 8)
 RANKS = (0, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 4, 4, 4, 5)
@@ -14,6 +15,7 @@ VECTOR_SIZES = (7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 128, 129)
 STRETCHED_SIZES = (1025, 1025, 1025, 2**15 + 1, 2**16 + 1)
 # Keeps one call in the milliseconds.
 MOST_ELEMENTS = 2**17 + 2
+MOST_CASE_BYTES = 8 << 10
 
 SMALL_INTS = (0, 0, 1, 1, 1, 2, 2, 3, 4, 5, 8, -1, -1, -2)
 BOUNDARY_INTS = (
@@ -30,7 +32,7 @@ COMMON_DTYPES = (
     *("float32",) * 10, *("float64", "int64") * 2, "int32", "bool", "float16", "bfloat16",
     "uint8", "int8", "complex64",
 )  # fmt: skip
-LAYOUTS = ("strided", "sparse_coo", "sparse_csr", "sparse_csc", "sparse_bsr", "sparse_bsc", "_mkldnn", "jagged")  # fmt: skip
+LAYOUTS = ("strided", *SPARSE_LAYOUTS, "_mkldnn", "jagged")
 MEMORY_FORMATS = ("contiguous_format", "preserve_format", "channels_last", "channels_last_3d")
 QSCHEMES = ("per_tensor_affine", "per_channel_affine", "per_tensor_symmetric")
 

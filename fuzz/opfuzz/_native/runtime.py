@@ -48,7 +48,7 @@ def preloading(environment: Mapping[str, str]) -> dict[str, str]:
 
 @functools.cache
 def loaded() -> ctypes.PyDLL | None:
-    """The runtime, if this process started with it. As a PyDLL, calls keep the GIL and cost less."""
+    """The runtime, if this process started with it. A PyDLL keeps the GIL, which costs less."""
     process = ctypes.PyDLL(None)
     if not hasattr(process, "opfuzz_begin_case"):
         return None
@@ -56,6 +56,13 @@ def loaded() -> ctypes.PyDLL | None:
         function = getattr(process, name)
         function.restype, function.argtypes = result, arguments
     return process
+
+
+def with_other_poison(mode: int) -> int:
+    """Zero where there was none, since code that forgets to clear memory expects zeros."""
+    return (
+        mode & ~(0xFF << _POISON_SHIFT) if mode >> _POISON_SHIFT else mode | 0x3F << _POISON_SHIFT
+    )
 
 
 def mode_bits(detectors: Detectors) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from opfuzz._oracles import crash, hang, internal_assert
+from opfuzz._oracles import bad_result, crash, hang, internal_assert
 from optriage._case import Case
 from optriage._finding import KINDS, Finding, Kind
 from optriage._frames import RUNTIME_LIBRARY
@@ -10,6 +10,7 @@ from optriage._outcome import Detectors, Outcome
 
 ORACLES: tuple[Callable[[Case, Outcome], Kind | None], ...] = (
     crash.judge,
+    bad_result.judge,
     hang.judge,
     internal_assert.judge,
 )

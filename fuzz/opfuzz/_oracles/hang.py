@@ -33,8 +33,12 @@ def _is_large(value: Value) -> bool:
     return False
 
 
+def large_values(case: Case) -> int:
+    return sum(_is_large(value) for _, value in walk(case))
+
+
 def may_be_honest_work(case: Case) -> bool:
-    return any(_is_large(value) for _, value in walk(case))
+    return large_values(case) > 0
 
 
 def with_modest_numbers(case: Case) -> Case:

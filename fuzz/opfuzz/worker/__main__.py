@@ -18,7 +18,7 @@ def main() -> None:
         from opfuzz.worker._server import serve
 
         if isinstance(request, Describe):
-            channel.send(describe(request.loads, request.device))
+            channel.send(describe(request.loads, request.device, request.harness))
         else:
             serve(channel, request)
     except (InputError, CannotFuzz) as error:

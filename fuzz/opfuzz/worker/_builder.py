@@ -7,9 +7,10 @@ import ctypes
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 from opfuzz._native import runtime
 from opfuzz.worker._describe import overload
-from opfuzz.worker._loading import torch
 from optriage._case import (
     Alias,
     Case,

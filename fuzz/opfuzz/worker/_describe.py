@@ -5,8 +5,12 @@ import platform
 from pathlib import Path
 from typing import Any
 
+import torch
+from msgspec.structs import replace
+
+from opfuzz._build import resolve_loads
 from opfuzz._protocol import Build
-from opfuzz.worker._loading import check_device, load, torch
+from opfuzz.worker._loading import check_device, load
 from optriage._case import Value
 from optriage._dtypes import DTYPES
 from optriage._finding import Environment
@@ -76,7 +80,7 @@ def overload(name: str) -> Any:
     return getattr(getattr(getattr(torch.ops, namespace), base), variant or "default")
 
 
-def _operator(name: str) -> Operator | None:
+def describe_operator(name: str) -> Operator | None:
     try:
         callable_ = overload(name)
     except (AttributeError, RuntimeError):  # a kernel that was registered without a schema
@@ -108,14 +112,29 @@ def _registers_operators(path: str) -> bool:
         return False
 
 
-def describe(loads: tuple[str, ...], device: str) -> Build:
+def describe(loads: tuple[str, ...], device: str, harness_path: str | None = None) -> Build:
     own_names, own_libraries = set(torch._C._dispatch_get_all_op_names()), _mapped_libraries()
     load(loads)
+    if harness_path is None:
+        check_device(device)
+        return describe_loaded(loads, own_names, own_libraries)
+    from opfuzz.worker._harness_file import read_harness, seeds_from
+
+    harness = read_harness(harness_path)
+    more_loads = tuple(name for name in resolve_loads(harness.load) if name not in loads)
+    load(more_loads)
     check_device(device)
+    build = describe_loaded(loads + more_loads, own_names, own_libraries)
+    return replace(build, harness_patterns=harness.operators, harness_seeds=seeds_from(harness))
+
+
+def describe_loaded(loads: tuple[str, ...], own_names: set[str], own_libraries: set[str]) -> Build:
+    """This process's torch. `own_names` and `own_libraries` were there before the loads."""
     names = sorted(torch._C._dispatch_get_all_op_names())
-    operators = tuple(operator for name in names if (operator := _operator(name)))
+    operators = tuple(operator for name in names if (operator := describe_operator(name)))
     libraries = [path for path in own_libraries if Path(path).name == "libtorch_cpu.so"]
-    libraries += sorted(filter(_registers_operators, _mapped_libraries() - own_libraries))
+    if loads:
+        libraries += sorted(filter(_registers_operators, _mapped_libraries() - own_libraries))
     environment = Environment(
         torch=str(torch.__version__),
         torch_commit=torch.version.git_version,

@@ -4,9 +4,10 @@ import ctypes
 import mmap
 import os
 
+import torch
+
 from opfuzz._native import runtime
 from opfuzz._native.blocks import CoveragePlan, map_file
-from opfuzz.worker._loading import torch
 from optriage._outcome import Detectors
 
 # A request for more fails at once during a call. Filling it would take longer than 100 calls.

@@ -1,28 +1,23 @@
 """Runs one case: journal it, build its arguments, call the operator under the detectors."""
 
-import ctypes
-import hashlib
+from itertools import zip_longest
 from typing import Any
+
+import torch
 
 from opfuzz._native import runtime
 from opfuzz.worker._builder import Builder, Unbuildable
 from opfuzz.worker._describe import overload
-from opfuzz.worker._journal import ACCEPTED, BACKWARD, CALL, IDLE, PHASE, Journal
-from opfuzz.worker._loading import torch
+from opfuzz.worker._journal import ACCEPTED, BACKWARD, BUILD, CALL, IDLE, PHASE, Journal
+from opfuzz.worker._results import digests, first_outside_storage, tensors_in
 from optriage._case import Case
-from optriage._outcome import Outcome
+from optriage._outcome import Flaw, Outcome
 
 _MOST_MESSAGE_CHARACTERS = 1000
 
 
 def _nothing(*arguments: object) -> int:
     return 0
-
-
-def tensors_in(result: Any) -> list[Any]:
-    if isinstance(result, tuple | list):
-        return [tensor for item in result for tensor in tensors_in(item)]
-    return [result] if isinstance(result, torch.Tensor) else []
 
 
 class Executor:
@@ -41,15 +36,38 @@ class Executor:
         self.error_type = ""
         self.phase = CALL
         self.events = 0  # the runtime's SAW_ bits
-        self.digest: str | None = None
+        self.digests: tuple[str, ...] = ()
+        self.flaw: Flaw | None = None
+        self._result_count = 0
 
-    def run(self, case: Case, packed: bytes, mode: int, digest: bool = False) -> None:
+    def run(self, case: Case, packed: bytes, mode: int, inspect: bool = False) -> None:
         """An exception from here is a fault of opfuzz's own."""
+        self._journal.begin(packed)
+        self.flaw = None
+        self._call(case, mode, inspect)
+        if self.error is None:
+            self._counters[ACCEPTED] += 1
+            if inspect and mode and self.flaw is None:
+                self._vary_poison(case, mode)
+
+    def _vary_poison(self, case: Case, mode: int) -> None:
+        events, first = self.events, self.digests
+        self._call(case, runtime.with_other_poison(mode), True)
+        if self.error is None and (second := self.digests) != first:
+            # A result can also differ by itself: an address, a clock, an unseeded generator.
+            self._call(case, mode, True)
+            differing = [
+                n for n, pair in enumerate(zip_longest(first, second)) if len(set(pair)) > 1
+            ]
+            if self.digests == first:
+                self.flaw = Flaw("uninitialized", differing[0], self._result_count)
+        self.error, self.digests, self.events = None, first, self.events | events
+
+    def _call(self, case: Case, mode: int, inspect: bool) -> None:
         call, counters = self._callables.get(case.operator), self._counters
         if call is None:
             call = self._callables[case.operator] = overload(case.operator)._op
-        self.error = self.digest = None
-        self._journal.begin(packed)
+        self.error, self.digests, counters[PHASE] = None, (), BUILD
         self._begin_case(mode)
         try:
             arguments = self._builder.arguments(case)
@@ -72,10 +90,11 @@ class Executor:
         except (Exception, SystemExit) as error:
             self.error, self.error_type = _message(error), type(error).__name__
         self.events, self.phase = self._end_call(), counters[PHASE]
-        if self.error is None:
-            counters[ACCEPTED] += 1
-            if digest:
-                self.digest = _digest((result, list(arguments.values())))
+        if inspect and self.error is None:
+            self._result_count = len(tensors_in(result))
+            if (number := first_outside_storage(result)) is not None:
+                self.flaw = Flaw("outside-storage", number, self._result_count)
+            self.digests = digests(result)
         # Damage that the call did can surface as its tensors are released.
         del result, arguments
         counters[PHASE] = IDLE
@@ -92,7 +111,8 @@ class Executor:
             message="" if self.error is None else message,
             allocation_failed=self._starved,
             damaged_padding=bool(self.events & runtime.SAW_DAMAGED_PADDING),
-            digest=self.digest,
+            digests=self.digests,
+            flaw=self.flaw,
         )
 
 
@@ -100,22 +120,3 @@ def _message(error: BaseException) -> str:
     """Text that any encoder takes: torch may quote bytes that are no text at all."""
     text = str(error)
     return text if text.isascii() else text.encode(errors="replace").decode()
-
-
-def _digest(result: Any) -> str:
-    """Of the storage behind each dense tensor, and of plain numbers."""
-    hashed = hashlib.blake2b(digest_size=8)
-
-    def add(value: Any) -> None:
-        if isinstance(value, tuple | list):
-            for item in value:
-                add(item)
-        elif isinstance(value, bool | int | float | complex):
-            hashed.update(repr(value).encode())
-        elif isinstance(value, torch.Tensor) and value.layout == torch.strided and value.is_cpu:
-            storage = value.untyped_storage()
-            if not value._is_zerotensor() and storage.data_ptr():
-                hashed.update(ctypes.string_at(storage.data_ptr(), storage.nbytes()))
-
-    add(result)
-    return hashed.hexdigest()

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import msgspec
 
+from opfuzz._generation.breeder import NO_MOVE
 from opfuzz._protocol import Note
 from optriage._codec import pack
 
@@ -18,7 +19,6 @@ _NOTE_BYTES = 4 << 20
 CALLS, ACCEPTED, PHASE, DETECTORS, FIRST_MOVE, LAST_MOVE, _NOTES_END, _LENGTHS = range(8)
 PHASES = ("idle", "build", "call", "backward")
 IDLE, BUILD, CALL, BACKWARD = range(4)
-NO_MOVE = -1
 
 _decode_note = msgspec.msgpack.Decoder(Note).decode
 
@@ -40,7 +40,6 @@ class Journal:
         self._cases[start : start + len(packed_case)] = packed_case
         counters[_LENGTHS + slot] = len(packed_case)
         counters[CALLS] += 1
-        counters[PHASE] = BUILD
 
     def recent_cases(self, most: int = HISTORY) -> list[bytes]:
         """Oldest first."""

@@ -4,16 +4,15 @@ import importlib
 import runpy
 import warnings
 
-warnings.simplefilter("ignore")  # before torch, which warns on import where NumPy is missing
+import torch
 
-import torch  # noqa: E402
-
-from optriage._errors import CannotFuzz, InputError  # noqa: E402
-from optriage._script import is_library  # noqa: E402
-from optriage._text import printable  # noqa: E402
+from optriage._errors import CannotFuzz, InputError
+from optriage._script import is_library
+from optriage._text import printable
 
 
 def load(loads: tuple[str, ...]) -> None:
+    warnings.simplefilter("ignore")
     # With a thread pool running, a fork hangs.
     torch.set_num_threads(1)
     for name in loads:

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from opfuzz._generation.dice import Dice
+from opfuzz._generation.pools import MOST_CASE_BYTES
 from opfuzz._native import runtime
 from opfuzz._protocol import Channel, Incident, OwnError, Ready, Rerun, Setup, Slice
 from opfuzz.worker._child import DONE, RETIRING, Child
@@ -23,7 +24,7 @@ from opfuzz.worker._feedback import NoveltyCounters
 from opfuzz.worker._journal import IDLE, PHASE, Journal
 from opfuzz.worker._limits import cap_resources, die_with_parent, forbid_core_dumps, mapped_bytes
 from opfuzz.worker._loading import check_device, load
-from opfuzz.worker._slice import MOST_CASE_BYTES, SliceRun
+from opfuzz.worker._slice import SliceRun
 from opfuzz.worker._warmup import warm_up
 from optriage._codec import unpack_case
 
@@ -32,7 +33,7 @@ _LIBFUZZER_FLAGS = (
     f"-max_len={MOST_CASE_BYTES}", "-len_control=0", "-timeout=0", "-rss_limit_mb=0",
     "-malloc_limit_mb=0", "-verbosity=0", "-detect_leaks=0", "-reduce_inputs=0", "-entropic=0",
     "-use_cmp=0", "-report_slow_units=1000000", "-purge_allocator_interval=-1",
-    *(f"-handle_{name}=0" for name in ["segv", "bus", "abrt", "ill", "fpe", "int", "term", "xfsz", "usr1", "usr2"]),
+    *(f"-handle_{name}=0" for name in ("segv", "bus", "abrt", "ill", "fpe", "int", "term", "xfsz")),
 )  # fmt: skip
 
 
@@ -131,9 +132,11 @@ def _rerun(orders: Channel, journal: Journal, setup: Setup, memory_limit: int) -
         executor = Executor(journal, setup.device)
         while True:
             order: Rerun = orders.receive()
+            *earlier, last = order.cases
             mode = runtime.mode_bits(order.detectors)
-            for packed in order.cases:
-                executor.run(unpack_case(packed), packed, mode, order.detectors.digest)
+            for packed in earlier:
+                executor.run(unpack_case(packed), packed, mode)
+            executor.run(unpack_case(last), last, mode, order.detectors.inspect)
             journal.note(Incident(order.cases, order.detectors, executor.outcome()))
             _answer(orders, memory_limit, bool(executor.events & runtime.SAW_FULL_POOL))
     except BaseException:

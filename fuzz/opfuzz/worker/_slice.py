@@ -1,73 +1,65 @@
 """Fuzzes one operator for one slice. Every engine drives `next_input` and `execute`."""
 
-import functools
 import time
 import traceback
-from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from opfuzz._generation.breeder import Breeder, is_cheap
 from opfuzz._generation.dice import Dice
-from opfuzz._generation.generator import generate
-from opfuzz._generation.mutator import Mutator
+from opfuzz._generation.pools import MOST_CASE_BYTES
 from opfuzz._native import runtime
 from opfuzz._protocol import Incident, Kept, OwnError, Slice, SlowMoves
 from opfuzz.worker._executor import Executor
 from opfuzz.worker._feedback import error_key
-from opfuzz.worker._journal import DETECTORS, FIRST_MOVE, LAST_MOVE, NO_MOVE, Journal
+from opfuzz.worker._journal import DETECTORS, FIRST_MOVE, LAST_MOVE, Journal
 from optriage._assertion import MARKER
 from optriage._case import Case
 from optriage._codec import pack, unpack_case
 from optriage._outcome import NO_DETECTORS, Detectors
-from optriage._schema import Operator
 
-MOST_CASE_BYTES = 8 << 10
-
-# Most strays go past the end. Protecting freed blocks costs two system calls for each.
-DETECTOR_CHOICES = (Detectors(), Detectors(guard="start"), Detectors(guard="freed"), NO_DETECTORS)
-_GUARDED_WHEEL = (0,) * 27 + (1,) * 4 + (2,)
-_UNGUARDED_WHEEL = (3,)
+_PLACEMENTS = (Detectors(), Detectors(guard="start"), Detectors(guard="freed"), NO_DETECTORS)
+DETECTOR_CHOICES = (*_PLACEMENTS, *(replace(choice, inspect=True) for choice in _PLACEMENTS))
 _MODES = tuple(map(runtime.mode_bits, DETECTOR_CHOICES))
+_INSPECTING = len(_PLACEMENTS)
+# Most strays go past the end. Protecting freed blocks costs two system calls for each, and
+# inspecting a result costs a second call.
+_GUARDED_WHEEL = (*(0,) * 108, *(1,) * 16, 2, *(_INSPECTING,) * 3)
+_UNGUARDED_WHEEL = (*(3,) * 125, *(3 + _INSPECTING,) * 3)
 
 # Coverage is shared by all operators, so a valid call of a twin reaches nothing new. Up to this
 # many are kept regardless.
 _FEWEST_ACCEPTED_PARENTS = 6
 _MOST_ERRORS_PER_OPERATOR = 150
-_SLOW_CALL_SECONDS = 0.004
-# Stands for making a case from nothing, among the moves to avoid.
-_GENERATING = 1 << 20
-
-
-@functools.lru_cache(maxsize=512)
-def _mutator(operator: Operator) -> Mutator:
-    return Mutator(operator)
-
-
-class _Input(NamedTuple):
-    case: Case
-    packed: bytes
+_SLOW_CALL_SECONDS = 0.002
 
 
 class SliceRun:
     def __init__(
         self, order: Slice, dice: Dice, executor: Executor, journal: Journal, guards: bool
     ) -> None:
-        self._order, self._dice, self._executor, self._journal = order, dice, executor, journal
+        dice.reseed(order.seed)
+        dice.makers = {name: [*map(unpack_case, cases)] for name, cases in order.makers.items()}
+        self._dice, self._executor, self._journal = dice, executor, journal
         self._counters = journal.counters
         self._wheel = _GUARDED_WHEEL if guards else _UNGUARDED_WHEEL
-        self._mutator = _mutator(order.operator)
-        self._accepted = [unpack_case(packed) for packed in order.accepted]
-        self._rejected = [unpack_case(packed) for packed in order.rejected]
+        accepted, rejected, relatives = (
+            [*map(unpack_case, cases)]
+            for cases in (order.accepted, order.rejected, order.relatives)
+        )
+        self._breeder = Breeder(dice, order.operator, accepted, rejected, relatives, order.avoid)
         self._untried = order.untried[::-1]
         self._errors = set(order.known_errors)
-        self._reported_asserts: set[int] = set()
-        self._avoid = order.avoid
-        # What the engine may offer back as a parent: the last accepted call, and the kept ones.
+        self._reported: set[object] = set()
+        # What the engine may offer back as a parent: accepted calls, and the ones that were kept.
         self._offers: dict[bytes, Case] = {}
-        self._current = _Input(Case("", {}), b"")
+        self._case, self._packed = Case("", {}), b""
+        self._to_inspect: tuple[Case, bytes] | None = None
+        self._inspecting = False
         self._calls_left = order.calls
         self._now = time.monotonic()
         self._deadline = self._now + order.seconds
         self.worn_out = False  # the process should give way to a fresh one
-        dice.reseed(order.seed)
 
     @property
     def finished(self) -> bool:
@@ -75,50 +67,31 @@ class SliceRun:
 
     def next_input(self, offered: bytes) -> bytes:
         """`offered` is the engine's choice of parent. It may belong to another slice."""
-        counters = self._counters
-        counters[FIRST_MOVE] = counters[LAST_MOVE] = NO_MOVE
+        breeder, counters = self._breeder, self._counters
+        self._inspecting = bool(self._untried or self._to_inspect)
         if self._untried:
-            packed = self._untried.pop()
-            case = unpack_case(packed)
+            breeder.forget_moves()
+            self._packed = self._untried.pop()
+            self._case = unpack_case(self._packed)
+        elif self._to_inspect:
+            (self._case, self._packed), self._to_inspect = self._to_inspect, None
         else:
-            while len(packed := pack(case := self._next_case(offered))) > MOST_CASE_BYTES:
-                offered = b""
-        self._current = _Input(case, packed)
-        return packed
-
-    def _next_case(self, offered: bytes) -> Case:
-        dice, counters = self._dice, self._counters
-        case = self._parent(offered)
-        if case is None:
-            case = generate(dice, self._order.operator)
-            counters[FIRST_MOVE] = _GENERATING
-            if dice.random() < 0.7:
-                return case
-        for slot in (FIRST_MOVE, LAST_MOVE, LAST_MOVE):
-            if mutated := self._mutator.mutate(dice, case, self._avoid):
-                case, counters[slot] = mutated
-            if dice.random() < 0.7:  # most bugs are one broken argument away from a valid call
-                break
-        return case
-
-    def _parent(self, offered: bytes) -> Case | None:
-        dice, luck = self._dice, self._dice.random()
-        if self._accepted and luck < 0.84:
-            return (luck < 0.35 and self._offers.get(offered)) or dice.pick(self._accepted)
-        generating = (0.05 if self._accepted else 0.4) / (1 + self._avoid.get(_GENERATING, 0))
-        if self._rejected and dice.random() > generating / (0.16 if self._accepted else 1):
-            # A later error lies behind the earlier ones, nearer to a valid call.
-            return self._rejected[int(len(self._rejected) * dice.random() ** 0.5)]
-        return None
+            self._case = breeder.breed(self._offers.get(offered))
+            self._packed = pack(self._case)
+            while len(self._packed) > MOST_CASE_BYTES:
+                self._case = breeder.breed(None)
+                self._packed = pack(self._case)
+        counters[FIRST_MOVE], counters[LAST_MOVE] = breeder.first_move, breeder.last_move
+        return self._packed
 
     def execute(self) -> bool:
         """Runs the last input. True if it reached something new."""
-        case, packed = self._current
-        executor = self._executor
-        self._counters[DETECTORS] = choice = self._dice.pick(self._wheel)
+        case, packed, executor = self._case, self._packed, self._executor
+        choice = self._wheel[-1] if self._inspecting else self._dice.pick(self._wheel)
+        self._counters[DETECTORS] = choice
         self._calls_left -= 1
         try:
-            executor.run(case, packed, _MODES[choice])
+            executor.run(case, packed, _MODES[choice], choice >= _INSPECTING)
         except Exception as error:
             summary = f"{type(error).__name__}: {error}".partition("\n")[0]
             self._journal.note(OwnError(summary, f"{traceback.format_exc()}\n{case}"))
@@ -130,42 +103,46 @@ class SliceRun:
         if executor.events & runtime.SAW_FULL_POOL:
             self.worn_out = True
         if slow and not new_blocks:
-            self._avoid_last_moves()
+            self._journal.note(SlowMoves(self._breeder.avoid_last_moves()))
         if executor.error is not None:
-            return self._after_error(executor.error, new_blocks and not slow, choice)
-        if slow and self._accepted:
+            return self._after_error(executor.error, new_blocks, choice)
+        if executor.flaw:
+            self._report_once(executor.flaw, choice)
+        if self._inspecting:  # it is a parent already, or needs to be none
             return False
-        self._offers[packed] = case
-        if new_blocks or len(self._accepted) < _FEWEST_ACCEPTED_PARENTS:
-            self._accepted.append(case)
+        accepted = self._breeder.accepted
+        if not slow:
+            self._offers[packed] = case
+        if len(accepted) < _FEWEST_ACCEPTED_PARENTS or (new_blocks and is_cheap(case)):
+            accepted.append(case)
             self._keep(Kept(packed, None, new_blocks))
+        if new_blocks and choice < _INSPECTING:
+            self._to_inspect = case, packed
         return new_blocks
 
     def _after_error(self, message: str, new_blocks: bool, choice: int) -> bool:
-        case, packed = self._current
         key = error_key(message)
-        if MARKER in message and key not in self._reported_asserts:
-            self._reported_asserts.add(key)
-            self._journal.note(
-                Incident([packed], DETECTOR_CHOICES[choice], self._executor.outcome())
-            )
-        if self._executor.events & runtime.SAW_FAILED_ALLOCATION:
+        if MARKER in message:
+            self._report_once(key, choice)
+        if self._executor.events & runtime.SAW_FAILED_ALLOCATION or not message:
             return False
-        if key in self._errors or len(self._errors) >= _MOST_ERRORS_PER_OPERATOR or not message:
+        self._breeder.was_rejected(self._case, message)
+        if key in self._errors or len(self._errors) >= _MOST_ERRORS_PER_OPERATOR:
             return False
         self._errors.add(key)
-        self._rejected.append(case)
-        self._offers[packed] = case
-        self._keep(Kept(packed, key, new_blocks))
+        if is_cheap(self._case):
+            self._breeder.rejected.append(self._case)
+            self._offers[self._packed] = self._case
+            self._keep(Kept(self._packed, key, new_blocks))
         return True
+
+    def _report_once(self, key: object, choice: int) -> None:
+        if key not in self._reported:
+            self._reported.add(key)
+            outcome = self._executor.outcome()
+            self._journal.note(Incident([self._packed], DETECTOR_CHOICES[choice], outcome))
 
     def _keep(self, kept: Kept) -> None:
         self._journal.note(kept)
         if self._journal.half_full:
             self._calls_left = 0
-
-    def _avoid_last_moves(self) -> None:
-        moves = self._journal.moves()
-        for move in moves:
-            self._avoid[move] = self._avoid.get(move, 0) + 1
-        self._journal.note(SlowMoves(moves))

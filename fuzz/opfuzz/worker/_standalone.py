@@ -5,27 +5,30 @@ import shutil
 import signal
 import sys
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
 
+from opfuzz._build import resolve_loads
 from opfuzz._campaign.equipment import DEFAULT_MEMORY_BYTES, equip
 from opfuzz._catalog import Catalog
 from opfuzz._generation.dice import Dice
 from opfuzz._generation.generator import generate
 from opfuzz._generation.mutator import Mutator
+from opfuzz._generation.pools import MOST_CASE_BYTES
+from opfuzz._harness import Harness
 from opfuzz._native import runtime
 from opfuzz._oracles import judge
 from opfuzz._oracles.hang import may_be_honest_work
+from opfuzz._seeds import shipped_seeds, suits
 from opfuzz.worker._crash_reader import note_running_case, print_crashes
 from opfuzz.worker._describe import describe
 from opfuzz.worker._detectors import start_coverage, start_guards
 from opfuzz.worker._executor import Executor
 from opfuzz.worker._feedback import NoveltyCounters, error_key
+from opfuzz.worker._harness_file import seeds_from
 from opfuzz.worker._journal import Journal
 from opfuzz.worker._limits import cap_resources, forbid_core_dumps
-from opfuzz.worker._slice import MOST_CASE_BYTES
 from opfuzz.worker._warmup import warm_up
 from optriage._case import Case
 from optriage._codec import FORMAT_VERSION, pack, to_json, unpack_case
@@ -45,11 +48,18 @@ class InternalAssertFailed(Exception):
 
 
 class Target:
-    def __init__(self, patterns: Sequence[str], loads: tuple[str, ...]) -> None:
+    def __init__(self, harness: Harness) -> None:
         forbid_core_dumps()
-        build = describe(loads, "cpu")
-        self._operators = {operator.name: operator for operator in Catalog(build).to_fuzz(patterns)}
+        build = describe(resolve_loads(harness.load), "cpu")
+        self._operators = {
+            operator.name: operator for operator in Catalog(build).to_fuzz(harness.operators)
+        }
         self._names = list(self._operators)
+        self._seeds = [
+            case
+            for case in (*seeds_from(harness), *shipped_seeds())
+            if case.operator in self._operators and suits(case, self._operators[case.operator])
+        ]
         self._mutators: dict[str, Mutator] = {}
         self._dice = Dice(0, build.dtypes)
         warm_up()
@@ -86,6 +96,8 @@ class Target:
         return data[:max_size]
 
     def _child_of(self, parent: Case | None) -> Case:
+        if parent is None and self._seeds and self._dice.random() < 0.6:
+            return self._dice.pick(self._seeds)
         if parent is None:
             return generate(self._dice, self._operators[self._dice.pick(self._names)])
         if parent.operator not in self._mutators:
@@ -94,7 +106,7 @@ class Target:
         return mutated[0] if mutated else parent
 
     def test_one_input(self, data: bytes) -> None:
-        """The function for atheris.Setup. A crash ends the process, and an internal assert raises."""
+        """For atheris.Setup. A crash ends the process, and an internal assert raises."""
         if self._novelty is None:
             self._novelty = self._start()
         if not self._errors:  # libFuzzer gives up unless something in its first inputs is new

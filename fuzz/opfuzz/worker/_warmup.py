@@ -3,8 +3,9 @@
 import contextlib
 import importlib
 
+import torch
+
 from opfuzz._generation.pools import patterns
-from opfuzz.worker._loading import torch
 from optriage._dtypes import DTYPES
 
 

@@ -95,16 +95,19 @@ class Writer(Reader):
         campaign: str,
         totals: Mapping[str, object],
         calls: Iterable[tuple[str, int, int]],
-        corpus: Iterable[tuple[Case, bool]],
     ) -> None:
         """`totals` are columns of the campaign; `calls` are operator, calls and accepted calls."""
-        bodies = [(case.operator, accepted, to_json(case)) for case, accepted in corpus]
         with self._transaction():
             self._db.table("campaigns").update(campaign, dict(totals))
             self._connection.executemany(
                 "insert or replace into operator_calls values (?, ?, ?, ?)",
                 ((campaign, *row) for row in calls),
             )
+
+    def add_to_corpus(self, cases: Iterable[tuple[Case, bool]]) -> None:
+        """Each with whether its call was accepted."""
+        bodies = [(case.operator, accepted, to_json(case)) for case, accepted in cases]
+        with self._transaction():
             self._connection.executemany(
                 "insert or ignore into corpus values (?, ?, ?, ?)",
                 ((digest(row[2]), *row) for row in bodies),

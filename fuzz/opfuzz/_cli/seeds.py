@@ -1,0 +1,122 @@
+"""seeds and record."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import click
+
+from opfuzz._build import describe_build, resolve_loads
+from opfuzz._catalog import Catalog
+from opfuzz._cli.options import db_option, load_option, say
+from opfuzz._processes import child_environment
+from opfuzz._seeds import pick_seeds, read_seeds, write_seeds
+from optriage._case import Case
+from optriage._codec import to_json
+from optriage._errors import CannotFuzz, InputError
+from optriage._store.file import check_writable
+from optriage._store.writer import Writer
+from optriage._text import count
+
+_SHIPPED_PER_OVERLOAD = 3
+_RECORDED_PER_OVERLOAD = 8
+_STARTUP = Path(__file__).parents[1] / "_startup"
+
+
+def _earlier_seeds(out: Path) -> list[Case]:
+    """Also makes sure that `out` can be written, and holds nothing but seeds."""
+    if out.is_dir() or not os.access(out.absolute().parent, os.W_OK):
+        raise InputError(f"cannot write seeds to {out}")
+    return read_seeds(out) if out.exists() else []
+
+
+def _summary(seeds: list[Case]) -> str:
+    return f"{count(len(seeds), 'seed')} for {count(len({s.operator for s in seeds}), 'overload')}"
+
+
+@click.command("seeds")
+@click.argument("out", metavar="FILE", type=click.Path(path_type=Path))
+@click.option(
+    "--samples",
+    "patterns",
+    multiple=True,
+    metavar="GLOB",
+    help="Only the OpInfos and ModuleInfos with such names. Repeatable.",
+)
+def seeds_command(out: Path, patterns: tuple[str, ...]) -> None:
+    """Make seeds for the installed torch from its OpInfo and ModuleInfo samples.
+
+    This is how the seeds that come with opfuzz are made. It needs the extra `seeds`.
+
+    Example: opfuzz seeds mine.jsonl && opfuzz run --seeds mine.jsonl
+    """
+    _earlier_seeds(out)
+    if missing := [name for name in ("expecttest", "numpy") if not importlib.util.find_spec(name)]:
+        raise CannotFuzz(f"torch's samples need more packages: pip install {' '.join(missing)}")
+    catalog = Catalog(describe_build())
+    with tempfile.TemporaryDirectory(prefix="opfuzz-") as folder:
+        say("Running torch's samples, forward and backward")
+        command = [sys.executable, "-m", "opfuzz.worker._samples", folder, *patterns]
+        environment = child_environment(preload=False)
+        ran = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+        if ran.returncode:
+            last_line = ran.stderr.strip().rpartition("\n")[2]
+            raise CannotFuzz(f"cannot run torch's samples: {last_line}")
+        say("Checking the calls under the detectors")
+        seeds, _ = pick_seeds(Path(folder), catalog, _SHIPPED_PER_OVERLOAD, say)
+    if not seeds:
+        raise InputError(f"no sample matches {', '.join(patterns)}")
+    write_seeds(out, seeds)
+    say(f"Wrote {_summary(seeds)} to {out}.")
+
+
+@click.command("record", context_settings={"allow_interspersed_args": False})
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+@click.option(
+    "--out",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Add the seeds to this file, for `run --seeds`, and not to the database.",
+)
+@load_option
+@db_option
+def record_command(
+    command: tuple[str, ...], out: Path | None, loads: tuple[str, ...], db: Path
+) -> None:
+    """Run a command, and keep the operator calls that its Python processes make as seeds.
+
+    The next `opfuzz run` on the database starts from them. Your own operators need --load.
+
+    Example: opfuzz record -- pytest tests/
+    """
+    earlier = _earlier_seeds(out) if out else []
+    if not out:
+        check_writable(db)
+    catalog = Catalog(describe_build(resolve_loads(loads)))
+    with tempfile.TemporaryDirectory(prefix="opfuzz-") as folder:
+        search_path = os.pathsep.join(filter(None, [str(_STARTUP), os.environ.get("PYTHONPATH")]))
+        environment = os.environ | {"PYTHONPATH": search_path, "OPFUZZ_RECORD_TO": folder}
+        try:
+            status = subprocess.run(command, env=environment).returncode
+        except OSError as error:
+            raise InputError(f"cannot run {command[0]}: {error.strerror}") from None
+        except KeyboardInterrupt:  # a way to end a long training run
+            status = 130
+        if status:
+            say(f"The command ended with status {status}; the calls that it completed still count.")
+        seeds, unknown = pick_seeds(Path(folder), catalog, _RECORDED_PER_OVERLOAD, say)
+    if unknown:
+        say(f"Left out for want of a --load: {', '.join(sorted(unknown)[:5])}")
+    if not seeds:
+        raise InputError(
+            "no operator call was recorded; the command has to run torch in this Python"
+        )
+    if out:
+        write_seeds(out, {to_json(case): case for case in (*earlier, *seeds)}.values())
+    else:
+        with Writer.open(db, create=True) as store:
+            store.add_to_corpus((case, True) for case in seeds)
+    say(f"Recorded {_summary(seeds)} in {out or db}.")

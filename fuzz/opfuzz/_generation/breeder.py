@@ -1,0 +1,105 @@
+"""Decides where an operator's next case comes from: a parent, a relative, a repair or nothing."""
+
+import functools
+
+from opfuzz._generation.dice import Dice
+from opfuzz._generation.generator import generate
+from opfuzz._generation.kinship import carry
+from opfuzz._generation.mutator import Mutator
+from opfuzz._generation.repair import repair
+from optriage._case import Case
+from optriage._schema import Operator
+from optriage._tree import tensors
+
+NO_MOVE = -1
+# These count as moves too, so that they are avoided where they keep ending in a known death.
+_GENERATING, _CARRYING, _REPAIRING = range(1 << 20, (1 << 20) + 3)
+
+_MOST_REPAIRS_IN_A_ROW = 12
+_MOST_PARENT_ELEMENTS = 4096
+
+
+def is_cheap(case: Case) -> bool:
+    """A large parent makes all its offspring slow, and one move can make them large again."""
+    return all(tensor.numel <= _MOST_PARENT_ELEMENTS for _, tensor in tensors(case))
+
+
+@functools.cache
+def _mutator(operator: Operator) -> Mutator:
+    return Mutator(operator)
+
+
+class Breeder:
+    def __init__(
+        self,
+        dice: Dice,
+        operator: Operator,
+        accepted: list[Case],
+        rejected: list[Case],
+        relatives: list[Case],
+        avoid: dict[int, int],
+    ) -> None:
+        self._dice, self._operator, self._avoid = dice, operator, avoid
+        self._mutator = _mutator(operator)
+        self.accepted, self.rejected, self._relatives = accepted, rejected, relatives
+        self._uncarried = relatives[::-1]
+        self._rejection: tuple[Case, str] | None = None
+        self._repairs = 0
+        self.first_move = self.last_move = NO_MOVE
+
+    def forget_moves(self) -> None:
+        self.first_move = self.last_move = NO_MOVE
+
+    def avoid_last_moves(self) -> tuple[int, ...]:
+        moves = tuple({self.first_move, self.last_move} - {NO_MOVE})
+        for move in moves:
+            self._avoid[move] = self._avoid.get(move, 0) + 1
+        return moves
+
+    def was_rejected(self, case: Case, message: str) -> None:
+        self._rejection = case, message
+
+    def _wants(self, move: int, chance: float) -> bool:
+        return self._dice.random() * (1 + self._avoid.get(move, 0) / 2) < chance
+
+    def breed(self, offered: Case | None) -> Case:
+        """`offered` is a parent that the engine suggests."""
+        dice, valid = self._dice, self.accepted
+        rejection, self._rejection = self._rejection, None
+        self.first_move = self.last_move = NO_MOVE
+        # Once there are valid calls, a repair that takes another way to one is still worth a try.
+        keen = 0.8 if not valid or self._repairs else 0.03
+        if rejection and self._repairs < _MOST_REPAIRS_IN_A_ROW and self._wants(_REPAIRING, keen):
+            if repaired := repair(dice, rejection[0], self._operator, rejection[1]):
+                self._repairs += 1
+                self.first_move = _REPAIRING
+                return repaired
+            if not valid:  # the message gave no hint, so guess from here
+                return self._mutated(rejection[0])
+        self._repairs = 0
+        if self._uncarried or (not valid and self._relatives and self._wants(_CARRYING, 0.3)):
+            self.first_move = _CARRYING
+            source = self._uncarried.pop() if self._uncarried else dice.pick(self._relatives)
+            return carry(dice, source, self._operator)
+        luck = dice.random()
+        if valid and luck < 0.88:
+            return self._mutated((luck < 0.35 and offered) or dice.pick(valid))
+        if self.rejected and not self._wants(_GENERATING, 0.35):
+            # A later error lies behind the earlier ones, nearer to a valid call.
+            return self._mutated(self.rejected[int(len(self.rejected) * dice.random() ** 0.5)])
+        case = generate(dice, self._operator)
+        if dice.random() < 0.3:
+            case = self._mutated(case)
+        self.first_move = _GENERATING
+        return case
+
+    def _mutated(self, case: Case) -> Case:
+        """Most bugs are one broken argument away from a valid call, so mostly by one move."""
+        for depth in range(3):
+            if mutated := self._mutator.mutate(self._dice, case, self._avoid):
+                case, self.last_move = mutated
+                if not depth:
+                    self.first_move = self.last_move
+            if self._dice.random() < 0.7:
+                break
+        return case

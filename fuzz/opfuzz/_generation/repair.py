@@ -1,0 +1,227 @@
+"""Changes a rejected case in the way that its error message suggests.
+
+No message is known by heart. Each is read for what it mentions (arguments, ranks, sizes, dtypes,
+layouts, words), and one such hint is applied at random. The next error says whether it helped.
+"""
+
+import functools
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from opfuzz._generation.dice import Dice
+from opfuzz._generation.layouts import Layout, as_layout, dense_form, in_layout_of
+from opfuzz._generation.mutator import without_dangling_aliases
+from opfuzz._generation.pools import MOST_ELEMENTS
+from optriage._case import Case, Constant, Quantized, Tensor, with_dtype, with_shape
+from optriage._schema import Operator
+from optriage._tree import map_leaves
+
+_DTYPE_WORDS = {
+    "float32": r"float(?:32|ing)?|fp32",
+    "float64": r"double|float64",
+    "float16": r"half|float16|fp16",
+    "bfloat16": r"bfloat16|bf16",
+    "int64": r"long|int64|integral|integer",
+    "int32": r"int|int32",
+    "uint8": r"byte|uint8|unsigned char",
+    "int8": r"char|int8",
+    "bool": r"bool(?:ean)?",
+    "complex64": r"complex\w*",
+    "uint64": r"uint64",
+    "float8_e4m3fn": r"float8\w*",
+}
+_DTYPES = {name: re.compile(rf"\bk?(?:{words})\b", re.I) for name, words in _DTYPE_WORDS.items()}
+_LAYOUT_WORDS: dict[Layout, str] = {
+    "coo": r"sparse|coo\b",
+    "compressed": r"csr|csc|bsr|compressed",
+    "quantized": r"quantized|\bqu?int|qscheme|affine",
+    "nested": r"nested",
+    "mkldnn": r"mkldnn|onednn|opaque",
+    "dense": r"strided|dense|could not run",
+}
+_RANK = re.compile(
+    r"\b(\d) ?-?(?:d\b|dim)|(?:dim\w*|rank)(?:\(\))?(?: \w+){0,3} (?:[=>]= )?(\d)\b|\b(\d) or \d",
+    re.I,
+)
+_RANK_WORDS = {"matrix": 2, "matrices": 2, "vector": 1, "scalar": 0, "one-dim": 1, "two-dim": 2}
+_SHAPE = re.compile(r"[\[({](\d+(?:(?:, ?|x)\d+)*)[\])}]")
+_NUMBER = re.compile(r"(?<![\w.:])\d{1,3}\b")
+_QUOTED = re.compile(r"""["'`]([\w-]{1,20})["'`]""")
+_READ_CHARACTERS = 300
+
+
+class _Hints(NamedTuple):
+    words: frozenset[str]
+    ranks: tuple[int, ...]
+    numbers: tuple[int, ...]
+    shapes: tuple[tuple[int, ...], ...]
+    dtypes: tuple[str, ...]
+    layouts: tuple[Layout, ...]
+    choices: tuple[str, ...]
+
+
+@functools.lru_cache(maxsize=2048)
+def _read(message: str) -> _Hints:
+    lower = message.lower()
+    ranks = [int("".join(groups)) for groups in _RANK.findall(message)]
+    ranks += [rank for word, rank in _RANK_WORDS.items() if word in lower]
+    shapes = (tuple(map(int, re.findall(r"\d+", text))) for text in _SHAPE.findall(message))
+    dtypes = [name for name, pattern in _DTYPES.items() if pattern.search(message)]
+    if "implemented for" in lower or "unsupported" in lower:  # it names the dtype that fails
+        dtypes = ["float32", "float32", "int64", "complex64", "bool", "bfloat16"] * bool(dtypes)
+    listed = re.search(r"(?:one of|either|must be|expected|supports?)\b:? (.*)", message)
+    return _Hints(
+        words=frozenset(re.findall(r"\w+", lower)),
+        ranks=tuple(rank for rank in ranks if rank <= 6),
+        numbers=tuple(dict.fromkeys(map(int, _NUMBER.findall(message)))),
+        shapes=tuple(shape for shape in shapes if len(shape) <= 6 and max(shape) < 1000),
+        dtypes=tuple(dtypes),
+        layouts=tuple(name for name, words in _LAYOUT_WORDS.items() if re.search(words, lower)),
+        choices=tuple(_QUOTED.findall(message) or re.findall(r"\w+", listed[1] if listed else "")),
+    )
+
+
+class _Repair:
+    def __init__(self, dice: Dice, case: Case, operator: Operator, hints: _Hints) -> None:
+        self._dice, self._case, self._operator, self._hints = dice, case, operator, hints
+
+    def _change(self, fits: Callable[[Any], object], change: Callable[[Any], Any]) -> Case | None:
+        """Changes an argument that fits: mostly one that the message names, and sometimes all."""
+        dice, args = self._dice, self._case.args
+        fitting = [name for name, value in args.items() if fits(value)]
+        if not fitting:
+            return None
+        words = self._hints.words
+        named = [n for n in fitting if n.lower() in words or (n == "self" and "input" in words)]
+        luck = dice.random()
+        chosen = (
+            fitting if luck < 0.15 else [dice.pick(named if named and luck < 0.85 else fitting)]
+        )
+        return Case(self._case.operator, args | {name: change(args[name]) for name in chosen})
+
+    def _change_tensor(self, change: Callable[[Tensor, Any], Any]) -> Case | None:
+        """`change` gets the dense form and the argument itself."""
+
+        def one(value: Any) -> Any:
+            if type(value) is tuple:
+                return tuple(map(one, value))
+            tensor = dense_form(value)
+            return change(tensor, value) if tensor else value
+
+        def holds_tensor(value: Any) -> object:
+            return dense_form(value[0] if type(value) is tuple and value else value)
+
+        return self._change(holds_tensor, one)
+
+    def _change_shape(self, change: Callable[[tuple[int, ...]], tuple[int, ...]]) -> Case | None:
+        def reshape(tensor: Tensor, value: Any) -> Any:
+            changed = with_shape(tensor, change(tensor.shape))
+            if max(changed.numel, changed.storage_elements) > MOST_ELEMENTS:
+                return value
+            return in_layout_of(self._dice, changed, value)
+
+        return self._change_tensor(reshape)
+
+    def rank(self) -> Case | None:
+        dice, rank = self._dice, self._dice.pick(self._hints.ranks)
+        keep_front = dice.random() < 0.5
+
+        def change(shape: tuple[int, ...]) -> tuple[int, ...]:
+            padding = (dice.pick((1, 2, *shape)),) * rank
+            return (*shape, *padding)[:rank] if keep_front else (*padding, *shape)[len(shape) :]
+
+        return self._change_shape(change)
+
+    def shape(self) -> Case | None:
+        shape = self._dice.pick(self._hints.shapes)
+        return self._change_shape(lambda _: shape)
+
+    def size(self) -> Case | None:
+        dice, numbers = self._dice, self._hints.numbers
+        old, new = dice.pick(numbers), dice.pick(numbers)
+
+        def change(shape: tuple[int, ...]) -> tuple[int, ...]:
+            if not shape:
+                return (new,)
+            dims = [dim for dim, size in enumerate(shape) if size == old != new]
+            dim = dice.pick(dims or range(len(shape)))
+            return (*shape[:dim], new, *shape[dim + 1 :])
+
+        return self._change_shape(change)
+
+    def size_everywhere(self) -> Case | None:
+        """For a size that has to be a multiple of something, or at least something."""
+        sizes = [s for v in self._case.args.values() if (t := dense_form(v)) for s in t.shape]
+        if not sizes:
+            return None
+        old, new = self._dice.pick(sizes), self._dice.pick(self._hints.numbers)
+
+        def swap(value: Any) -> Any:
+            if type(value) is not Tensor:
+                return value
+            changed = with_shape(value, tuple(new if size == old else size for size in value.shape))
+            return (
+                changed if max(changed.numel, changed.storage_elements) <= MOST_ELEMENTS else value
+            )
+
+        return map_leaves(self._case, swap)
+
+    def integer(self) -> Case | None:
+        new = self._dice.pick((*self._hints.numbers, 1))
+
+        def change(value: Any) -> Any:
+            if type(value) is int:
+                return new
+            index = self._dice.below(len(value))
+            return (*value[:index], new, *value[index + 1 :])
+
+        return self._change(lambda v: type(v[0] if type(v) is tuple and v else v) is int, change)
+
+    def length(self) -> Case | None:
+        length = self._dice.pick(self._hints.numbers or (1, 2, 3, 4))
+        if length > 12:
+            return None
+        return self._change(lambda v: type(v) is tuple and v, lambda v: (v * length)[:length])
+
+    def dtype(self) -> Case | None:
+        dtype = self._dice.pick(self._hints.dtypes)
+        if dtype not in self._dice.dtypes:
+            return None
+        settings = {p.name for p in self._operator.parameters if p.type.required.kind == "dtype"}
+        if settings and self._dice.random() < 0.3:
+            changed = dict.fromkeys(settings, Constant(dtype))
+            return Case(self._case.operator, self._case.args | changed)
+
+        def change(tensor: Tensor, value: Any) -> Any:
+            model = None if type(value) is Quantized else value
+            return in_layout_of(self._dice, with_dtype(tensor, dtype), model)
+
+        return self._change_tensor(change)
+
+    def layout(self) -> Case | None:
+        layout = self._dice.pick(self._hints.layouts)
+        return self._change_tensor(lambda tensor, _: as_layout(self._dice, tensor, layout))
+
+    def word(self) -> Case | None:
+        word = self._dice.pick(self._hints.choices)
+        return self._change(lambda value: type(value) is str, lambda _: word)
+
+
+def repair(dice: Dice, case: Case, operator: Operator, message: str) -> Case | None:
+    hints = _read(message[:_READ_CHARACTERS])
+    repairs = _Repair(dice, case, operator, hints)
+    options = [
+        *[repairs.rank] * 6 * bool(hints.ranks),
+        *[repairs.shape] * 3 * bool(hints.shapes),
+        *[repairs.size] * 4 * bool(hints.numbers),
+        *[repairs.size_everywhere, repairs.integer, repairs.integer] * bool(hints.numbers),
+        *[repairs.dtype] * 6 * bool(hints.dtypes),
+        *[repairs.layout] * 4 * bool(hints.layouts),
+        *[repairs.word] * 3 * bool(hints.choices),
+        repairs.length,
+    ]
+    for _ in range(3):
+        if (repaired := dice.pick(options)()) and repaired != case:
+            return without_dangling_aliases(repaired, case)
+    return None

@@ -1,0 +1,129 @@
+"""Seeds: valid calls to start from. Reads them, and picks new ones from recorded calls."""
+
+import contextlib
+import importlib.resources
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from opfuzz._campaign.equipment import equip
+from opfuzz._campaign.job import Job
+from opfuzz._catalog import Catalog
+from opfuzz._exclusions import why_not_called
+from opfuzz._generation.pools import MOST_CASE_BYTES, MOST_ELEMENTS
+from optriage._case import Case
+from optriage._codec import case_from_json, pack, to_json
+from optriage._errors import InputError
+from optriage._outcome import Detectors
+from optriage._runner import Trial
+from optriage._schema import Operator
+from optriage._simplicity import complexity
+from optriage._tree import tensors
+
+_CHECKS = (Detectors(inspect=True), Detectors(guard="start"), Detectors(guard="freed"))
+_SECONDS_PER_CHECK = 2.0
+
+
+def read_seeds(path: Path) -> list[Case]:
+    """From a file with a case on each line, or from every .jsonl file of a folder."""
+    if path.is_dir():
+        return [case for file in sorted(path.glob("*.jsonl")) for case in read_seeds(file)]
+    try:
+        lines = path.read_text(encoding="utf-8-sig").split("\n")
+    except OSError as error:
+        raise InputError(f"cannot read seeds from {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"cannot read seeds from {path}: it is not UTF-8 text") from None
+    cases = []
+    for number, line in enumerate(lines, 1):
+        try:
+            cases += [case_from_json(line)] if line.strip() else []
+        except InputError as error:
+            raise InputError(f"{path}:{number}: {error}") from None
+    return cases
+
+
+def shipped_seeds() -> list[Case]:
+    file = importlib.resources.files("opfuzz") / "_corpus" / "seeds.jsonl"
+    return read_seeds(Path(str(file)))
+
+
+def write_seeds(path: Path, cases: Iterable[Case]) -> None:
+    path.write_text("".join(f"{to_json(case)}\n" for case in cases), encoding="utf-8")
+
+
+def suits(case: Case, operator: Operator) -> bool:
+    """Whether a stored case can be fuzzed from. It may be from a torch with another schema."""
+    required = {p.name for p in operator.parameters if not p.has_default}
+    return (
+        required <= case.args.keys() <= {p.name for p in operator.parameters}
+        and all(max(t.numel, t.storage_elements) <= MOST_ELEMENTS for _, t in tensors(case))
+        and len(pack(case)) <= MOST_CASE_BYTES
+    )
+
+
+def _recorded_calls(folder: Path) -> Iterator[list[Case]]:
+    for file in sorted(folder.glob("*.calls"), key=lambda file: file.stat().st_mtime_ns):
+        for line in file.read_text(errors="replace").split("\n"):
+            with contextlib.suppress(InputError):  # a process may have died in mid-line
+                yield [case_from_json(form) for form in line.split("\t")]
+
+
+def _traits(case: Case) -> set[object]:
+    """Seeds of one operator should differ in these."""
+    traits: set[object] = {(path[0], len(t.shape)) for path, t in tensors(case)}
+    for name, value in case.args.items():
+        plain = isinstance(value, bool | str) or (type(value) is int and 0 <= value <= 2)
+        traits.add((name, repr(value) if plain else type(value).__name__))
+    return traits
+
+
+def _most_varied_first(calls: list[list[Case]]) -> Iterator[list[Case]]:
+    def plainness(forms: list[Case]) -> tuple[object, ...]:
+        shapes = [tensor.shape for _, tensor in tensors(forms[0])]
+        # Empty and 0-d tensors take shortcuts past the kernel, and mutation makes them anyway.
+        degenerate = sum(0 in shape for shape in shapes), not any(shapes)
+        return degenerate, complexity((forms[0],)).elements
+
+    left = [(_traits(forms[0]), plainness(forms), forms) for forms in calls]
+    covered: set[object] = set()
+    while left:
+        best = min(left, key=lambda e: (e[1][0], -len(e[0] - covered), e[1]))
+        left.remove(best)
+        if not best[0] <= covered:
+            covered |= best[0]
+            yield best[2]
+
+
+def _is_valid(job: Job, case: Case) -> bool:
+    verdicts = (job.run(Trial((case,), check, False, _SECONDS_PER_CHECK)) for check in _CHECKS)
+    return all(v.outcome.ending == "returned" and not v.finding for v in verdicts)
+
+
+def pick_seeds(
+    folder: Path, catalog: Catalog, most_per_overload: int, say: Callable[[str], None]
+) -> tuple[list[Case], set[str]]:
+    """Recorded calls that pass under every detector, and the operators that this torch lacks."""
+    by_operator = defaultdict(list)
+    for forms in _recorded_calls(folder):
+        by_operator[forms[0].operator].append(forms)
+    seeds: list[Case] = []
+    with tempfile.TemporaryDirectory(prefix="opfuzz-") as scratch:
+        equipment = equip(catalog.build, "cpu", Path(scratch), ("coverage", "atheris"))
+        job = Job(catalog, equipment, Path(scratch), lambda e: say(f"opfuzz failed: {e.summary}"))
+        with contextlib.closing(job):
+            job.wait_until_ready()
+            for name in sorted(by_operator.keys() & catalog.operators.keys()):
+                operator, wanted = catalog.operators[name], len(seeds) + most_per_overload
+                for forms in (
+                    () if why_not_called(operator) else _most_varied_first(by_operator[name])
+                ):
+                    usable = (
+                        form for form in forms if suits(form, operator) and _is_valid(job, form)
+                    )
+                    if seed := next(usable, None):
+                        seeds.append(seed)
+                    if len(seeds) == wanted:
+                        break
+    return seeds, by_operator.keys() - catalog.operators.keys()

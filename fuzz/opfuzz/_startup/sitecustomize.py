@@ -1,0 +1,54 @@
+"""`opfuzz record` puts this on a command's PYTHONPATH, to record once torch is imported."""
+
+import importlib
+import importlib.util
+import os
+import sys
+from typing import Any
+
+_HERE = os.path.dirname(__file__)
+
+
+def _start_recording() -> None:
+    from pathlib import Path
+
+    try:
+        recorder = importlib.import_module("opfuzz.worker._recorder").Recorder
+    except ImportError as error:
+        print(f"opfuzz: cannot record in {sys.executable}: {error}", file=sys.stderr)
+        return
+    recorder(Path(os.environ["OPFUZZ_RECORD_TO"])).__enter__()
+
+
+class _TorchWatcher:
+    def find_spec(self, name: str, path: object = None, target: object = None) -> Any:
+        if name != "torch" or self not in sys.meta_path:
+            return None
+        position = sys.meta_path.index(self)
+        del sys.meta_path[position]
+        spec: Any = importlib.util.find_spec(name)
+        sys.meta_path.insert(position, self)  # this may only be a look, with the import to follow
+        if spec is None:
+            return None
+        execute = spec.loader.exec_module
+
+        def execute_then_record(module: object) -> None:
+            execute(module)
+            sys.meta_path.remove(self)
+            _start_recording()
+
+        spec.loader.exec_module = execute_then_record
+        return spec
+
+
+def _run_the_hidden_sitecustomize() -> None:
+    from importlib.machinery import PathFinder
+
+    spec = PathFinder.find_spec("sitecustomize", [entry for entry in sys.path if entry != _HERE])
+    if spec and spec.loader:
+        spec.loader.exec_module(importlib.util.module_from_spec(spec))
+
+
+if __name__ == "sitecustomize":
+    _run_the_hidden_sitecustomize()
+    sys.meta_path.insert(0, _TorchWatcher())
