@@ -91,6 +91,15 @@ def test_a_write_into_alignment_padding_is_noticed(job):
     assert damaged(3) and not damaged(2)
 
 
+def test_only_the_empty_family_may_return_uninitialized_memory(job):
+    empty = Case("aten::empty_like", {"self": floats(2)})
+    verdict = job.run(Trial((empty,), Detectors(inspect=True)))
+    assert verdict.outcome.flaw.what == "uninitialized" and verdict.finding is None
+    padded = found_by(job, planted_case("pad_right", self=floats(2), extra=1), inspect=True)
+    assert sentence(padded) == "The result depends on uninitialized memory."
+    assert found_by(job, planted_case("pad_right", self=floats(2), extra=0), inspect=True) is None
+
+
 def test_a_hang_is_found_with_its_frames(job):
     case = planted_case("count_steps", self=floats(1), step=0)
     finding = job.run(Trial((case,), Detectors(), seconds=0.2)).finding

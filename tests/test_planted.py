@@ -14,6 +14,9 @@ DEFECTS = {
     "size_at": ("memory", "read", "opfuzz"),
     "first_of_copy": ("memory", "freed", "opfuzz"),
     "cached_sum": ("memory", "write", None),  # a long enough overrun may crash by itself
+    "pad_right": ("memory", "uninitialized", "plain"),
+    "first_elements": ("memory", "outside-storage", "plain"),
+    "halve": ("crash", None, "plain"),
     "add_bias": ("crash", None, "plain"),
     "apply": ("crash", None, "plain"),
     "group_size": ("crash", None, "plain"),
@@ -46,7 +49,7 @@ def test_buckets_follow_bugs_rather_than_operators(campaign):
 
 def test_crashing_operators_leave_time_for_the_others(campaign, planted):
     operators = campaign.json("ops", "planted::*", "--load", planted)
-    assert all(operator["accepted"] for operator in operators)
+    assert min(operator["calls"] for operator in operators) > 20
     assert sum(operator["calls"] for operator in operators) == 40000
 
 
@@ -74,6 +77,17 @@ def test_a_script_makes_the_earlier_call_that_its_fault_needs(campaign):
     assert script_of(campaign, "cached_sum").count("planted.cached_sum") == 2
 
 
+@pytest.mark.parametrize("operator", ["pad_right", "first_elements", "halve"])
+def test_a_script_that_checks_its_result_passes_once_the_defect_is_gone(
+    campaign, operator, monkeypatch
+):
+    script = script_of(campaign, operator)
+    assert campaign.python(script).returncode != 0
+    monkeypatch.setenv("OPFUZZ_PLANTED_DEFECTS", "")
+    fixed = campaign.python(script)
+    assert fixed.returncode == 0 or "\nRuntimeError: " in fixed.stderr
+
+
 def test_show_reads_well(campaign):
     bucket = campaign.bucket_of("store")["id"]
     lines = campaign("show", bucket[:5]).stdout.splitlines()
@@ -92,7 +106,7 @@ def test_json_has_the_fields_of_the_contract(campaign):
     assert campaign.json("show", bucket["id"])["environment"]["torch"]
     stats = campaign.json("stats")
     assert stats["calls"] > stats["accepted"] > 0 and stats["calls_per_second"] > 0
-    assert stats["overloads_called"] == stats["overloads_accepted"] and stats["blocks"] > 500
+    assert stats["overloads_called"] >= stats["overloads_accepted"] > 20 and stats["blocks"] > 500
 
 
 def test_nothing_is_found_with_the_defects_off(opfuzz, planted):

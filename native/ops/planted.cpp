@@ -7,8 +7,10 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
 #include <ATen/ops/zeros.h>
+#include <torch/csrc/autograd/custom_function.h>
 #include <torch/library.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstdlib>
 #include <string>
@@ -219,6 +221,54 @@ KERNEL double pair_up(at::TensorList tensors, int64_t rows, int64_t at, double s
   return scale * second.data_ptr<float>()[at];
 }
 
+KERNEL Tensor pad_right(const Tensor& self, int64_t extra) {
+  check_small(extra);
+  TORCH_CHECK(extra >= 0, "extra must not be negative");
+  Tensor values = floats(self);
+  int64_t count = values.numel();
+  Tensor result = defect("uninitialized") ? at::empty({count + extra}) : at::zeros({count + extra});
+  std::copy_n(values.data_ptr<float>(), count, result.data_ptr<float>());
+  return result;
+}
+
+KERNEL Tensor first_elements(const Tensor& self, int64_t count) {
+  check_small(count);
+  TORCH_CHECK(count >= 0, "count must not be negative");
+  Tensor result = floats(self).clone();
+  CHECK_UNLESS("outside_storage", count <= result.numel(), "count exceeds the tensor");
+  result.unsafeGetTensorImpl()->set_sizes_contiguous({count});
+  return result;
+}
+
+// Its forward pass is sound; only autograd reaches the defect.
+struct Halve : torch::autograd::Function<Halve> {
+  static Tensor forward(torch::autograd::AutogradContext* context, const Tensor& self, int64_t parts) {
+    context->saved_data["parts"] = parts;
+    return floats(self).clone();
+  }
+
+  KERNEL static torch::autograd::variable_list backward(torch::autograd::AutogradContext* context,
+                                                        torch::autograd::variable_list grads) {
+    int64_t parts = context->saved_data["parts"].toInt();
+    CHECK_UNLESS("backward", parts != 1, "parts must not be 1");
+    return {grads[0].mul(grads[0].numel() / (parts - 1)), Tensor()};
+  }
+};
+
+Tensor halve(const Tensor& self, int64_t parts) {
+  check_small(parts);
+  return Halve::apply(self, parts);
+}
+
+// No defect: a lock that only a seed, or reading its errors, can open.
+int64_t combination(const Tensor& self, int64_t count, std::string word) {
+  TORCH_CHECK(self.dim() == 4 && !self.is_nested(), "self must be a 4D tensor");
+  TORCH_CHECK(self.size(0) == 7, "self has the wrong length: expected 7, got ", self.size(0));
+  TORCH_CHECK(count == 23, "count must be 23, got ", count);
+  TORCH_CHECK(word == "sesame" || word == "open sesame", "word must be 'sesame'");
+  return count;
+}
+
 KERNEL int64_t give_up(int64_t code) {
   CHECK_UNLESS("exit", code != 3, "code 3 is not supported");
   if (code == 3) std::exit(0);
@@ -262,6 +312,10 @@ TORCH_LIBRARY(planted, m) {
   m.def("size_at(Tensor self, int dim) -> int", size_at);
   m.def("apply(Tensor self, int function) -> float", planted::apply);
   m.def("pair_up(Tensor[] tensors, int rows, int at, float scale=1.0) -> float", pair_up);
+  m.def("pad_right(Tensor self, int extra) -> Tensor", pad_right);
+  m.def("first_elements(Tensor self, int count) -> Tensor", first_elements);
+  m.def("halve(Tensor self, int parts) -> Tensor", halve);
+  m.def("combination(Tensor self, int count, str word) -> int", combination);
   m.def("give_up(int code) -> int", give_up);
   m.def("hoard(int megabytes) -> int", hoard);
   m.def("busy_sum(int count) -> int", busy_sum);

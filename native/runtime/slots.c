@@ -1,7 +1,7 @@
 /* A pool of slots, each holding one block between protected pages.
  *
  * The pool is reserved without access and slots open on first use, so a parent that has run no
- * case forks as fast as it would without it. A block of up to a page costs no system call. */
+ * case forks as fast as it would without it. A small block in a reused slot costs no system call. */
 #define _GNU_SOURCE
 #include <stdatomic.h>
 #include <string.h>
@@ -19,13 +19,16 @@
 #define SLOT_TOP (SLOT_BYTES - MAX_BLOCK_BYTES / 2)
 /* Above this a freed block's pages go back to the system. */
 #define KEPT_RESIDENT_BYTES ((size_t)256 << 10)
+/* A free slot of up to this size stays open, for the next block of as many pages. */
+#define KEPT_OPEN_PAGES 16
 #define NO_SLOT (-1)
 
 uintptr_t pool_start, pool_bytes;
 
 static Slot slots[MAX_SLOTS];
 static int capacity, opened, in_use;
-static int free_list = NO_SLOT, quarantine_list = NO_SLOT;
+static int free_lists[KEPT_OPEN_PAGES + 1] = {[0 ... KEPT_OPEN_PAGES] = NO_SLOT}; /* by open pages */
+static int quarantine_list = NO_SLOT;
 static size_t page;
 static atomic_flag busy = ATOMIC_FLAG_INIT;
 
@@ -72,10 +75,27 @@ static void push(int *list, Slot *slot) {
 }
 
 static void make_free(Slot *slot) {
-  if (slot->open_bytes > page) set_open_bytes(slot, page);
+  if (slot->open_bytes > KEPT_OPEN_PAGES * page) set_open_bytes(slot, 0);
+  size_t pages = slot->open_bytes / page;
   slot->state = SLOT_FREE;
-  push(&free_list, slot);
+  push(&free_lists[pages <= KEPT_OPEN_PAGES ? pages : 0], slot);
   in_use--;
+}
+
+static Slot *pop(int *list) {
+  if (*list == NO_SLOT) return NULL;
+  Slot *slot = &slots[*list];
+  *list = slot->next;
+  return slot;
+}
+
+/* There is one, as long as in_use is below capacity. */
+static Slot *free_slot(size_t pages) {
+  Slot *slot = pages <= KEPT_OPEN_PAGES ? pop(&free_lists[pages]) : NULL;
+  if (!slot) slot = pop(&free_lists[0]);
+  if (!slot && opened < capacity) slot = &slots[opened++];
+  for (int *list = free_lists; !slot; list++) slot = pop(list);
+  return slot;
 }
 
 void *slot_take(size_t size, size_t alignment, int owner, int mode) {
@@ -86,10 +106,9 @@ void *slot_take(size_t size, size_t alignment, int owner, int mode) {
     unlock();
     return NULL;
   }
-  Slot *slot = &slots[free_list == NO_SLOT ? opened++ : free_list];
-  if (free_list != NO_SLOT) free_list = slot->next;
-  in_use++;
   size_t padded = round_up(size, alignment);
+  Slot *slot = free_slot(round_up(padded, page) / page);
+  in_use++;
   if (!set_open_bytes(slot, round_up(padded, page))) {
     make_free(slot);
     unlock();
@@ -134,11 +153,7 @@ Slot *slot_at(const void *address) {
 
 void slots_end_call(bool check_padding) {
   lock();
-  while (quarantine_list != NO_SLOT) {
-    Slot *slot = &slots[quarantine_list];
-    quarantine_list = slot->next;
-    make_free(slot);
-  }
+  for (Slot *slot; (slot = pop(&quarantine_list));) make_free(slot);
   for (int i = 0; check_padding && i < opened; i++)
     if (slots[i].state == SLOT_LIVE) inspect_padding(&slots[i]);
   unlock();

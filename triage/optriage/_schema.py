@@ -61,7 +61,7 @@ def base_name(operator: str) -> str:
 _VARIANT_PREFIX = re.compile(r"_*(?:foreach_|native_|special_|linalg_|slow_|thnn_|mkldnn_)?")
 _VARIANT_SUFFIX = re.compile(
     r"(?:_(?:backward|forward|copy|functional|out|impl|helper|data|ex|with_indices|only|relu"
-    r"|interface|dense|legit|no_training|no_update|with_update))*_*$"
+    r"|[123]d|interface|dense|legit|no_training|no_update|with_update))*_*$"
 )
 
 

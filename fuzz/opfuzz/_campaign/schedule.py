@@ -10,9 +10,10 @@ from opfuzz._generation.kinship import made_type, object_types, relatives
 from opfuzz._protocol import Kept, Report, Slice, SlowMoves
 from optriage._schema import Operator
 
-# Long enough to outweigh the round trip, short enough to visit 3,000 operators in half a minute.
+# Long enough to outweigh the round trip. The first is short, so that a short run visits everyone.
+_FIRST_SLICE_CALLS = 72
 _SLICE_SECONDS = 0.1
-_SLICE_CALLS = 250
+_SLICE_CALLS = 400
 _PARENTS_PER_SLICE = 16
 _UNTRIED_PER_SLICE = 100
 _RELATIVES_PER_SLICE = 4
@@ -125,7 +126,7 @@ class Schedule:
             avoid=state.avoid,
             seed=self._random.getrandbits(63),
             seconds=min(_SLICE_SECONDS, most_seconds),
-            calls=min(_SLICE_CALLS, most_calls),
+            calls=min(_SLICE_CALLS if state.calls else _FIRST_SLICE_CALLS, most_calls),
         )
 
     def _some(self, parents: list[bytes]) -> list[bytes]:

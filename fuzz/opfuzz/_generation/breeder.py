@@ -47,14 +47,14 @@ class Breeder:
         self._repairs = 0
         self.first_move = self.last_move = NO_MOVE
 
-    def forget_moves(self) -> None:
-        self.first_move = self.last_move = NO_MOVE
+    @property
+    def repairing(self) -> bool:
+        """Whether the next case should wait for the outcome of the last."""
+        return self._repairs > 0
 
-    def avoid_last_moves(self) -> tuple[int, ...]:
-        moves = tuple({self.first_move, self.last_move} - {NO_MOVE})
+    def avoid(self, moves: tuple[int, ...]) -> None:
         for move in moves:
             self._avoid[move] = self._avoid.get(move, 0) + 1
-        return moves
 
     def was_rejected(self, case: Case, message: str) -> None:
         self._rejection = case, message
@@ -68,7 +68,7 @@ class Breeder:
         rejection, self._rejection = self._rejection, None
         self.first_move = self.last_move = NO_MOVE
         # Once there are valid calls, a repair that takes another way to one is still worth a try.
-        keen = 0.8 if not valid or self._repairs else 0.03
+        keen = 0.8 if not valid or self._repairs else 0.15
         if rejection and self._repairs < _MOST_REPAIRS_IN_A_ROW and self._wants(_REPAIRING, keen):
             if repaired := repair(dice, rejection[0], self._operator, rejection[1]):
                 self._repairs += 1

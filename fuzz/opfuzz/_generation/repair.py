@@ -94,6 +94,8 @@ class _Repair:
             return None
         words = self._hints.words
         named = [n for n in fitting if n.lower() in words or (n == "self" and "input" in words)]
+        if "out" in words:
+            named += [p.name for p in self._operator.parameters if p.is_out and p.name in fitting]
         luck = dice.random()
         chosen = (
             fitting if luck < 0.15 else [dice.pick(named if named and luck < 0.85 else fitting)]

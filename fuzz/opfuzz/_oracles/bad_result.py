@@ -2,25 +2,27 @@
 
 import re
 
-from optriage._case import Case
+from optriage._case import Alias, Case
 from optriage._finding import Kind
 from optriage._outcome import Outcome
 
 # These promise memory, not contents. Packed weights are opaque, with padding that nobody reads.
-_LEAVES_MEMORY_UNSET = re.compile(r"empty|resize|::set(_|\.|$)|pack|_with_dims|data_ptr")
+_LEAVES_MEMORY_UNSET = re.compile(r"empty|resize|::set(_|\.|$)|pack|_with_dims|data_ptr|_token")
 # The later results of these are workspace for their backward pass, filled as far as that needs.
 _RETURNS_WORKSPACE = re.compile(r"::(_|native_|mkldnn_|miopen_)|_forward|embedding_bag|_backward")
 
 
-def may_leave_unset(operator: str, result_number: int) -> bool:
+def _may_be_unset(case: Case, result_number: int) -> bool:
+    # An input that is also an output grows with it, by elements that nobody has set.
+    if any(isinstance(value, Alias) for value in case.args.values()):
+        return True
+    operator = case.operator
     workspace = result_number > 0 and _RETURNS_WORKSPACE.search(operator)
     return bool(workspace or _LEAVES_MEMORY_UNSET.search(operator))
 
 
 def judge(case: Case, outcome: Outcome) -> Kind | None:
     flaw = outcome.flaw
-    if flaw is None or (
-        flaw.what == "uninitialized" and may_leave_unset(case.operator, flaw.result)
-    ):
+    if flaw is None or (flaw.what == "uninitialized" and _may_be_unset(case, flaw.result)):
         return None
     return "memory"

@@ -146,7 +146,7 @@ class Builder:
             settings = (
                 torch.full([data.shape[spec.axis]], v) for v in (spec.scale, spec.zero_point)
             )
-            tensor = torch.quantize_per_channel(data, *settings, spec.axis, dtype)
+            tensor = _by_torch(torch.quantize_per_channel, data, *settings, spec.axis, dtype)
         self._fill(tensor.data_ptr(), 0, b"\0", 1, number)  # writes nothing, but names the block
         return tensor
 

@@ -12,6 +12,7 @@ from optriage._codec import to_json, unpack_case
 from optriage._describe import sentence
 from optriage._finding import Finding
 from optriage._outcome import Detectors, Outcome
+from optriage._signature import faulting_function, signature
 from optriage._text import printable
 
 _MOST_BYTES = 1 << 20
@@ -53,6 +54,8 @@ def _print_crash(report_fd: int, case_fd: int) -> None:
     lines = [f"opfuzz: {outcome.signal or 'exit'}. {text}"]
     for depth, frame in enumerate(outcome.frames[:_PRINTED_FRAMES]):
         lines.append(f"  #{depth:<2} {frame.function or hex(frame.offset)} ({frame.library})")
+    if faulting_function(finding):
+        lines.append(f"signature: {signature(finding)}")
     if case:
         lines.append(f"case: {to_json(case)}")
     print("", *map(printable, lines), sep="\n", file=sys.stderr)

@@ -14,7 +14,7 @@ from opfuzz.worker._loading import check_device, load
 from optriage._case import Value
 from optriage._dtypes import DTYPES
 from optriage._finding import Environment
-from optriage._schema import Operator, Parameter, Type, TypeKind
+from optriage._schema import Operator, Parameter, Type, TypeKind, base_name
 
 _KINDS: dict[str, TypeKind] = {
     "TensorType": "tensor",
@@ -80,18 +80,36 @@ def overload(name: str) -> Any:
     return getattr(getattr(getattr(torch.ops, namespace), base), variant or "default")
 
 
+def _kernels(name: str, callable_: Any) -> tuple[str, ...]:
+    """A generated variant only calls the hand-written one, so it runs wherever that does."""
+    names = [name]
+    if torch.Tag.generated in callable_.tags:
+        base = base_name(name).removesuffix("_functional")
+        namespace, _, short = base.partition("::")
+        packets = (getattr(getattr(torch.ops, namespace), short + end, None) for end in ("", "_"))
+        written = [
+            getattr(packet, variant).name()
+            for packet in filter(None, packets)
+            for variant in packet.overloads()
+            if torch.Tag.generated not in getattr(packet, variant).tags
+        ]
+        names = [other for other in written if torch._C._dispatch_has_kernel(other)] or names
+    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+    return tuple(key for key in _DISPATCH_KEYS if any(has_kernel(other, key) for other in names))
+
+
 def describe_operator(name: str) -> Operator | None:
     try:
         callable_ = overload(name)
     except (AttributeError, RuntimeError):  # a kernel that was registered without a schema
         return None
-    schema, has_kernel = callable_._schema, torch._C._dispatch_has_kernel_for_dispatch_key
+    schema = callable_._schema
     return Operator(
         name=name,
         schema=str(schema),
         parameters=tuple(map(_parameter, schema.arguments)),
         returns=tuple(_type(result.real_type) for result in schema.returns),
-        kernels=tuple(key for key in _DISPATCH_KEYS if has_kernel(name, key)),
+        kernels=_kernels(name, callable_),
         random=torch.Tag.nondeterministic_seeded in callable_.tags,
     )
 

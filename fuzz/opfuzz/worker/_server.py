@@ -35,6 +35,8 @@ _LIBFUZZER_FLAGS = (
     "-use_cmp=0", "-report_slow_units=1000000", "-purge_allocator_interval=-1",
     *(f"-handle_{name}=0" for name in ("segv", "bus", "abrt", "ill", "fpe", "int", "term", "xfsz")),
 )  # fmt: skip
+# Cases hold no cycles, so frequent collections find nothing.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def serve(supervisor: Channel, setup: Setup) -> None:
@@ -89,6 +91,7 @@ class _Worker:
         if not cap_resources(setup.memory_bytes):
             self._missing.append("the memory cap: this system does not enforce one")
         limit = (mapped_bytes() or 0) + setup.memory_bytes // 2
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         gc.freeze()  # or each child's collector copies the pages of every object
         try:
             die_with_parent(False)  # from here on the socket tells, and there is time to clean up

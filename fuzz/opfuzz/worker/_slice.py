@@ -2,10 +2,11 @@
 
 import time
 import traceback
+from typing import TypeAlias
 
 from msgspec.structs import replace
 
-from opfuzz._generation.breeder import Breeder, is_cheap
+from opfuzz._generation.breeder import NO_MOVE, Breeder, is_cheap
 from opfuzz._generation.dice import Dice
 from opfuzz._generation.pools import MOST_CASE_BYTES
 from opfuzz._native import runtime
@@ -32,6 +33,12 @@ _UNGUARDED_WHEEL = (*(3,) * 125, *(3 + _INSPECTING,) * 3)
 _FEWEST_ACCEPTED_PARENTS = 6
 _MOST_ERRORS_PER_OPERATOR = 150
 _SLOW_CALL_SECONDS = 0.002
+# One input of the engine stands for this many cases. A turn of libFuzzer's loop costs as much as a
+# call, and mutating and calling are each faster while their own code stays in the processor's cache.
+_BATCH = 24
+
+# A case, packed too, the first and last move that made it, and whether to inspect its result.
+_Planned: TypeAlias = tuple[Case, bytes, int, int, bool]
 
 
 class SliceRun:
@@ -51,11 +58,12 @@ class SliceRun:
         self._untried = order.untried[::-1]
         self._errors = set(order.known_errors)
         self._reported: set[object] = set()
-        # What the engine may offer back as a parent: accepted calls, and the ones that were kept.
+        # For each input that the engine has had, the case of it that best deserves offspring.
         self._offers: dict[bytes, Case] = {}
-        self._case, self._packed = Case("", {}), b""
-        self._to_inspect: tuple[Case, bytes] | None = None
-        self._inspecting = False
+        self._input = b""
+        self._batch: list[_Planned] = []
+        self._to_inspect: list[_Planned] = []
+        self._was_slow = False
         self._calls_left = order.calls
         self._now = time.monotonic()
         self._deadline = self._now + order.seconds
@@ -66,29 +74,38 @@ class SliceRun:
         return self._calls_left <= 0 or self._now >= self._deadline or self.worn_out
 
     def next_input(self, offered: bytes) -> bytes:
-        """`offered` is the engine's choice of parent. It may belong to another slice."""
-        breeder, counters = self._breeder, self._counters
-        self._inspecting = bool(self._untried or self._to_inspect)
-        if self._untried:
-            breeder.forget_moves()
-            self._packed = self._untried.pop()
-            self._case = unpack_case(self._packed)
-        elif self._to_inspect:
-            (self._case, self._packed), self._to_inspect = self._to_inspect, None
-        else:
-            self._case = breeder.breed(self._offers.get(offered))
-            self._packed = pack(self._case)
-            while len(self._packed) > MOST_CASE_BYTES:
-                self._case = breeder.breed(None)
-                self._packed = pack(self._case)
-        counters[FIRST_MOVE], counters[LAST_MOVE] = breeder.first_move, breeder.last_move
-        return self._packed
+        """Plans a batch of cases. `offered` is the engine's choice of parent, of any slice."""
+        breeder, parent = self._breeder, self._offers.get(offered)
+        batch, self._to_inspect = self._to_inspect, []
+        while self._untried and len(batch) < _BATCH:
+            packed = self._untried.pop()
+            batch.append((unpack_case(packed), packed, NO_MOVE, NO_MOVE, True))
+        # Without a valid call yet, each case builds on the error of the one before.
+        while len(batch) < (_BATCH if breeder.accepted and not breeder.repairing else 1):
+            case = breeder.breed(parent)
+            if len(packed := pack(case)) <= MOST_CASE_BYTES:
+                batch.append((case, packed, breeder.first_move, breeder.last_move, False))
+        self._batch, self._input = batch, batch[-1][1]
+        return self._input
 
     def execute(self) -> bool:
-        """Runs the last input. True if it reached something new."""
-        case, packed, executor = self._case, self._packed, self._executor
-        choice = self._wheel[-1] if self._inspecting else self._dice.pick(self._wheel)
-        self._counters[DETECTORS] = choice
+        """Runs the planned batch. True if it reached something new."""
+        found_new, self._now = False, time.monotonic()
+        for planned in self._batch:
+            if self.finished:
+                break
+            if self._run(planned):
+                found_new, self._offers[self._input] = True, planned[0]
+            elif not found_new and self._executor.error is None and not self._was_slow:
+                self._offers[self._input] = planned[0]
+        return found_new
+
+    def _run(self, planned: _Planned) -> bool:
+        executor, counters = self._executor, self._counters
+        case, packed, counters[FIRST_MOVE], counters[LAST_MOVE], inspecting = planned
+        counters[DETECTORS] = choice = (
+            self._wheel[-1] if inspecting else self._dice.pick(self._wheel)
+        )
         self._calls_left -= 1
         try:
             executor.run(case, packed, _MODES[choice], choice >= _INSPECTING)
@@ -98,49 +115,56 @@ class SliceRun:
             self._calls_left = 0
             return False
         before, self._now = self._now, time.monotonic()
-        slow = self._now - before > _SLOW_CALL_SECONDS
+        self._was_slow = self._now - before > _SLOW_CALL_SECONDS
         new_blocks = bool(executor.events & runtime.SAW_NEW_BLOCKS)
         if executor.events & runtime.SAW_FULL_POOL:
             self.worn_out = True
-        if slow and not new_blocks:
-            self._journal.note(SlowMoves(self._breeder.avoid_last_moves()))
+        if self._was_slow and not new_blocks:
+            self._avoid_last_moves()
         if executor.error is not None:
-            return self._after_error(executor.error, new_blocks, choice)
+            return self._after_error(case, packed, executor.error, new_blocks)
         if executor.flaw:
-            self._report_once(executor.flaw, choice)
-        if self._inspecting:  # it is a parent already, or needs to be none
+            self._report_once(executor.flaw, packed)
+        if inspecting:  # it is a parent already, or needs to be none
             return False
+        if new_blocks and choice < _INSPECTING:
+            self._to_inspect.append((*planned[:4], True))
         accepted = self._breeder.accepted
-        if not slow:
-            self._offers[packed] = case
         if len(accepted) < _FEWEST_ACCEPTED_PARENTS or (new_blocks and is_cheap(case)):
             accepted.append(case)
             self._keep(Kept(packed, None, new_blocks))
-        if new_blocks and choice < _INSPECTING:
-            self._to_inspect = case, packed
-        return new_blocks
+            return True
+        return False
 
-    def _after_error(self, message: str, new_blocks: bool, choice: int) -> bool:
+    def _after_error(self, case: Case, packed: bytes, message: str, new_blocks: bool) -> bool:
         key = error_key(message)
         if MARKER in message:
-            self._report_once(key, choice)
+            self._report_once(key, packed)
         if self._executor.events & runtime.SAW_FAILED_ALLOCATION or not message:
             return False
-        self._breeder.was_rejected(self._case, message)
+        self._breeder.was_rejected(case, message)
         if key in self._errors or len(self._errors) >= _MOST_ERRORS_PER_OPERATOR:
+            # The dispatcher's refusal lists every kernel, which takes as long as ten calls.
+            if self._breeder.accepted and message.startswith("Could not run"):
+                self._avoid_last_moves()
             return False
         self._errors.add(key)
-        if is_cheap(self._case):
-            self._breeder.rejected.append(self._case)
-            self._offers[self._packed] = self._case
-            self._keep(Kept(self._packed, key, new_blocks))
+        if not is_cheap(case):
+            return False
+        self._breeder.rejected.append(case)
+        self._keep(Kept(packed, key, new_blocks))
         return True
 
-    def _report_once(self, key: object, choice: int) -> None:
+    def _avoid_last_moves(self) -> None:
+        moves = self._journal.moves()
+        self._breeder.avoid(moves)
+        self._journal.note(SlowMoves(moves))
+
+    def _report_once(self, key: object, packed: bytes) -> None:
         if key not in self._reported:
             self._reported.add(key)
-            outcome = self._executor.outcome()
-            self._journal.note(Incident([self._packed], DETECTOR_CHOICES[choice], outcome))
+            detectors = DETECTOR_CHOICES[self._counters[DETECTORS]]
+            self._journal.note(Incident([packed], detectors, self._executor.outcome()))
 
     def _keep(self, kept: Kept) -> None:
         self._journal.note(kept)

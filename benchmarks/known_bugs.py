@@ -1,0 +1,56 @@
+"""Compares a campaign's findings with public bug reports. The fuzzer never sees these."""
+
+import json
+import re
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from opfuzz._scripts import ScriptRunner
+from optriage._assertion import MARKER
+from optriage._case import Case
+from optriage._finding import Finding
+from optriage._outcome import Detectors, Outcome
+from optriage._signature import signature
+
+_STILL_FAILS = re.compile(r"SIG|internal-assert")
+
+
+def _signature_of(report: dict[str, Any]) -> str:
+    """What opfuzz would call the snippet's fault."""
+    with tempfile.TemporaryDirectory() as scratch:
+        run = ScriptRunner(Path(scratch)).run(report["snippet"], Detectors(), new_interpreter=True)
+    if printed := re.search(r"^signature: (.*)", run.stderr, re.MULTILINE):
+        return printed[1]
+    case = Case(report["op"], {})
+    if MARKER in run.stderr:
+        line = next(line for line in run.stderr.splitlines() if MARKER in line)
+        outcome = Outcome("raised", message=line)
+        return signature(Finding("internal-assert", (case,), "cpu", Detectors(), outcome))
+    return signature(Finding("crash", (case,), "cpu", Detectors(), Outcome("died")))
+
+
+class KnownBugs:
+    def __init__(self, path: Path, cache: Path, jobs: int) -> None:
+        reports = map(json.loads, path.read_text().splitlines())
+        self._reports = [report for report in reports if _STILL_FAILS.match(report["torch_2_13"])]
+        saved = cache / "known-signatures.json"
+        if not saved.exists():
+            with ThreadPoolExecutor(jobs) as pool:
+                saved.write_text(json.dumps(list(pool.map(_signature_of, self._reports))))
+        self._signatures = json.loads(saved.read_text())
+
+    def found_in(self, result: dict[str, Any]) -> dict[str, Any]:
+        """An operator counts only under its own name, and for a crash only with a crash."""
+        hit = {re.sub(r" \[[\w-]+\]$", "", key) for key in result.get("signatures", ())}
+        found, same_site = set(), set()
+        for report, key in zip(self._reports, self._signatures, strict=True):
+            crashed = report["torch_2_13"].startswith("SIG")
+            if report["op"] in result["crashing" if crashed else "failing"]:
+                found.add(report["op"])
+            if key in hit:
+                same_site.add(report["op"])
+        missed = sorted({report["op"] for report in self._reports} - found)
+        figures = {"known_operators": len(found), "known_missed": missed}
+        return figures | ({"known_signatures": len(same_site)} if hit else {})
