@@ -2,7 +2,7 @@
 
     python benchmarks/find_rate.py ../shared/baseline.py --known-bugs ../shared/known-bugs.jsonl
 
-Each run's result is kept in --out and not repeated, so the command can be stopped and taken up again.
+Each run's result is kept in --out and not repeated, so the command can be stopped and resumed.
 """
 
 import argparse

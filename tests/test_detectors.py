@@ -111,7 +111,7 @@ def test_a_hang_is_found_with_its_frames(job):
     ("case", "ending"),
     [
         (planted_case("busy_sum", count=2**62), "timed-out"),
-        (planted_case("hoard", megabytes=2**40), "died"),
+        (planted_case("hoard", megabytes=2**20), "died"),
         (Case("aten::empty.memory_format", {"size": (2**40,)}), "raised"),
     ],
 )

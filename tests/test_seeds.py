@@ -22,7 +22,7 @@ def test_every_shipped_seed_is_a_valid_call_that_raises_no_alarm(job, catalog):
     assert seeds == read_seeds(ROOT / "corpus") and len({s.operator for s in seeds}) > 800
     for seed in seeds:
         verdict = attempt(job, seed, inspect=True)
-        assert suits(seed, catalog.operators[seed.operator])
+        assert suits(seed, catalog)
         assert (verdict.outcome.ending, verdict.finding) == ("returned", None), seed
 
 

@@ -19,7 +19,7 @@ def test_a_call_prints_as_source_that_does_the_same(call):
         except Exception as error:
             return type(error)
 
-    assert ending(call) == ending(lambda: eval(repr(call).splitlines()[-1]))
+    assert ending(call) == ending(lambda: eval(repr(call)))
 
 
 def test_mutation_reaches_broken_arguments():

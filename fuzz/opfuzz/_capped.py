@@ -1,4 +1,4 @@
-"""`python _capped.py COMMAND...` becomes COMMAND: bounded in time, dumping no core, never orphaned.
+"""`python _capped.py COMMAND...` becomes COMMAND: capped, dumping no core, and never orphaned.
 
 It runs as a bare script, since a process with threads cannot safely do this between fork and exec.
 """
@@ -10,13 +10,17 @@ import signal
 import sys
 
 _MOST_SECONDS = 120
+# Of writable memory, which leaves out torch's code and the reserve of the guard pool.
+_MOST_DATA_BYTES = 6 << 30
 _MOST_FILE_BYTES = 64 << 20
 
 if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    if resource.getrlimit(resource.RLIMIT_FSIZE)[1] == resource.RLIM_INFINITY:
-        resource.setrlimit(resource.RLIMIT_FSIZE, (_MOST_FILE_BYTES, _MOST_FILE_BYTES))
     if sys.platform == "linux":
+        caps = {resource.RLIMIT_FSIZE: _MOST_FILE_BYTES, resource.RLIMIT_DATA: _MOST_DATA_BYTES}
+        for limit, most in caps.items():
+            if resource.getrlimit(limit)[1] == resource.RLIM_INFINITY:
+                resource.setrlimit(limit, (most, most))
         ctypes.CDLL(None).prctl(1, signal.SIGKILL, 0, 0, 0)  # PR_SET_PDEATHSIG
     signal.alarm(_MOST_SECONDS)
     os.execv(sys.argv[1], sys.argv[1:])

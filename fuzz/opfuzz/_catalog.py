@@ -1,6 +1,7 @@
 """The operators of a build, and the ones that a user's patterns pick."""
 
 import difflib
+import functools
 import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -42,6 +43,10 @@ class Catalog:
         self.build = build
         self.operators = {operator.name: operator for operator in build.operators}
 
+    @functools.cached_property
+    def callable_names(self) -> frozenset[str]:
+        return frozenset(name for name, op in self.operators.items() if not why_not_called(op))
+
     def matching(self, patterns: Sequence[str]) -> list[Operator]:
         """Raises InputError for a pattern that matches nothing."""
         names: set[str] = set()
@@ -77,7 +82,7 @@ class Catalog:
             picked = [op for op in self.operators.values() if not _NOT_BY_DEFAULT.match(op.name)]
         if not picked:
             raise InputError("--load registered no operator; to fuzz torch's own, add --ops")
-        callable_ones = [operator for operator in picked if not why_not_called(operator)]
+        callable_ones = [operator for operator in picked if operator.name in self.callable_names]
         if not callable_ones:
             first = picked[0]
             raise InputError(f"{first.name} is never called: it {why_not_called(first)}")

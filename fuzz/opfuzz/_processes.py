@@ -100,3 +100,9 @@ class WorkerProcess:
         self.kill()
         self._process.wait()
         self._channel.socket.close()
+
+
+def stop_signals() -> list[signal.Signals]:
+    """The signals that end a command, less those that nohup or a shell has told it to ignore."""
+    usual = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    return [number for number in usual if signal.getsignal(number) != signal.SIG_IGN]

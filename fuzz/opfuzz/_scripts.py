@@ -67,6 +67,8 @@ class ScriptRunner:
                 stdout=out,
                 stderr=err,
             )
+        if self._killed:  # just before there was a process to kill
+            self.kill()
         return self._latest.wait()
 
     def _run_in_fork(self, folder: Path) -> int | None:
@@ -80,6 +82,8 @@ class ScriptRunner:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
             )
+        if self._killed:
+            self.kill()
         assert self._host.stdin and self._host.stdout
         with contextlib.suppress(BrokenPipeError, ValueError):
             print(folder, file=self._host.stdin, flush=True)

@@ -5,21 +5,21 @@ import importlib.resources
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 
 from opfuzz._campaign.equipment import equip
 from opfuzz._campaign.job import Job
 from opfuzz._catalog import Catalog
-from opfuzz._exclusions import why_not_called
 from opfuzz._generation.pools import MOST_CASE_BYTES, MOST_ELEMENTS
 from optriage._case import Case
 from optriage._codec import case_from_json, pack, to_json
 from optriage._errors import InputError
 from optriage._outcome import Detectors
 from optriage._runner import Trial
-from optriage._schema import Operator
 from optriage._simplicity import complexity
 from optriage._tree import tensors
+from optriage._validity import problem_with
 
 _CHECKS = (Detectors(inspect=True), Detectors(guard="start"), Detectors(guard="freed"))
 _SECONDS_PER_CHECK = 2.0
@@ -53,8 +53,11 @@ def write_seeds(path: Path, cases: Iterable[Case]) -> None:
     path.write_text("".join(f"{to_json(case)}\n" for case in cases), encoding="utf-8")
 
 
-def suits(case: Case, operator: Operator) -> bool:
+def suits(case: Case, catalog: Catalog) -> bool:
     """Whether a stored case can be fuzzed from. It may be from a torch with another schema."""
+    if problem_with(case, catalog.callable_names):
+        return False
+    operator = catalog.operators[case.operator]
     required = {p.name for p in operator.parameters if not p.has_default}
     return (
         required <= case.args.keys() <= {p.name for p in operator.parameters}
@@ -114,16 +117,10 @@ def pick_seeds(
         job = Job(catalog, equipment, Path(scratch), lambda e: say(f"opfuzz failed: {e.summary}"))
         with contextlib.closing(job):
             job.wait_until_ready()
-            for name in sorted(by_operator.keys() & catalog.operators.keys()):
-                operator, wanted = catalog.operators[name], len(seeds) + most_per_overload
-                for forms in (
-                    () if why_not_called(operator) else _most_varied_first(by_operator[name])
-                ):
-                    usable = (
-                        form for form in forms if suits(form, operator) and _is_valid(job, form)
-                    )
-                    if seed := next(usable, None):
-                        seeds.append(seed)
-                    if len(seeds) == wanted:
-                        break
+            for name in sorted(by_operator.keys() & catalog.callable_names):
+                valid = (
+                    next((f for f in forms if suits(f, catalog) and _is_valid(job, f)), None)
+                    for forms in _most_varied_first(by_operator[name])
+                )
+                seeds += islice(filter(None, valid), most_per_overload)
     return seeds, by_operator.keys() - catalog.operators.keys()

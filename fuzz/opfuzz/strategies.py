@@ -54,7 +54,7 @@ def calls(operator: Any, *, mutate: bool = True, large: bool = False) -> st.Sear
     Raises ValueError if no operator that can be called matches.
     """
     catalog, operators = live_catalog(operator)
-    seeds = {one.name: seeds_of(one) for one in operators}
+    seeds = {one.name: seeds_of(one, catalog) for one in operators}
     mutators = {one.name: Mutator(one) for one in operators}
     if not mutate:
         operators = [one for one in operators if seeds[one.name]] or operators
@@ -68,7 +68,7 @@ def calls(operator: Any, *, mutate: bool = True, large: bool = False) -> st.Sear
         for _ in range(draw(st.integers(0, _MOST_MOVES * mutate))):
             changed, _ = mutators[chosen.name].mutate(dice, case, {}) or (case, 0)
             affordable = large or large_values(changed) <= large_values(case)
-            case = changed if affordable and not changed.backward else case
+            case = changed if affordable else case
         return Call._of_case(case) or reject()
 
     return drawn()

@@ -44,7 +44,9 @@ static void *guarded_heap_block(size_t size, size_t alignment) {
   return slot_take(size, alignment, OWNER_HEAP, mode);
 }
 
-static size_t heap_alignment(size_t size) { return size < FULLY_ALIGNED_FROM ? 8 : 16; }
+static size_t heap_alignment(size_t size) {
+  return size < FULLY_ALIGNED_FROM && !(mode & GUARD_ALIGNED) ? 8 : 16;
+}
 
 EXPORT void *malloc(size_t size) {
   void *block = guarded_heap_block(size, heap_alignment(size));

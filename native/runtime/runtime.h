@@ -16,7 +16,7 @@ enum {
   GUARD_HEAP = 1 << 1,
   GUARD_START = 1 << 2,   /* a block starts at a protected page instead of ending at one */
   GUARD_FREED = 1 << 3,   /* a freed block stays protected until the call ends */
-  GUARD_ALIGNED = 1 << 4, /* tensors keep the alignment that torch asks for */
+  GUARD_ALIGNED = 1 << 4, /* blocks keep all the alignment that they are owed */
   POISON_SHIFT = 8,       /* the byte that new blocks are filled with */
 };
 

@@ -56,7 +56,7 @@ def sentence(finding: Finding) -> str:
     outcome = finding.outcome
     verb = _VERBS[outcome.access]
     if finding.kind == "hang":
-        return "Does not return, though every size and value is small."
+        return "Does not return, though no size or finite value is large."
     if finding.kind == "internal-assert":
         return _assertion_sentence(outcome.message)
     if flaw := outcome.flaw:

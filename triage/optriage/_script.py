@@ -104,7 +104,8 @@ def write_script(
 
 def _checking_the_result(writer: CallWriter, flaw: Flaw) -> list[str]:
     statements, complaint = writer.statements("result = "), COMPLAINTS[flaw.what]
-    picked = f"torch.utils._pytree.tree_leaves(result)[{flaw.result}]"
+    leaves = "torch.utils._pytree.tree_leaves(result)"
+    picked = f"[t for t in {leaves} if torch.is_tensor(t)][{flaw.result}]"
     if flaw.what == "outside-storage":
         return [
             *statements,

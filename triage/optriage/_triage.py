@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable
 from itertools import islice
 
+from msgspec.structs import replace
+
 from optriage._confirm import Replayer, isolate, rerun
 from optriage._finding import KINDS, Finding
 from optriage._minimize import is_scriptable, louder_forms, minimize
@@ -44,7 +46,10 @@ class Triage:
 
     def confirm(self, stored: StoredFinding) -> bool:
         replayer, runner = self._replayer(stored.finding), self._runner
-        finding = isolate(self._store.with_history(stored), replayer)
+        finding = self._store.with_history(stored)
+        finding = isolate(
+            replace(finding, cases=tuple(filter(runner.can_run, finding.cases))), replayer
+        )
         reruns = rerun(finding, replayer)
         if len(finding.cases) == len(stored.finding.cases):
             self._store.save_reruns(stored, reruns)
@@ -57,6 +62,7 @@ class Triage:
     def candidates(self, bucket: str) -> list[StoredFinding]:
         """The bucket's confirmed cases as they were found, the most promising first."""
         usable = [s for s in self._store.findings(bucket) if s.confirmed and s.step != "minimized"]
+        usable = [s for s in usable if all(map(self._runner.can_run, s.finding.cases))]
         return sorted(usable, key=lambda s: (_promise(s.finding), _plainness(s.finding)))
 
     def next_to_minimize(self, bucket: str) -> StoredFinding | None:
@@ -94,7 +100,8 @@ class Triage:
                 break
         else:
             smallest, reruns = stored.finding, rerun(stored.finding, replayer)
-            if not reruns.reproduced:
+            if not reruns.confirmed:
+                self._store.save_reruns(stored, reruns)  # so that the next candidate gets its turn
                 return False
         for twin in dtype_twins(smallest, runner):
             self._store.add_signature(stored.id, signature(twin))

@@ -31,7 +31,7 @@ _OPERATOR = re.compile(rf"{_NAME}::{_NAME}(\.{_NAME})?")
 def problem_with(case: Case, allowed: Container[str] | None = None) -> str | None:
     """With `allowed`, neither the case nor a call inside it may name another operator."""
     if allowed is not None and case.operator not in allowed:
-        return f"{case.operator!r} is not among the operators being fuzzed"
+        return f"{case.operator!r} is not an operator that may be called here"
     if not _OPERATOR.fullmatch(case.operator):
         return f"{case.operator!r} is not an operator name"
     for path, value in walk(case):

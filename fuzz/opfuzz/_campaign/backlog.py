@@ -1,19 +1,26 @@
 """Records findings, and holds the triage that remains to be done on them."""
 
+import sqlite3
 import threading
+import traceback
 from collections import Counter, deque
 from collections.abc import Callable, Container
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
-from opfuzz._campaign.job import Job
+from msgspec.structs import replace
+
+from opfuzz._campaign.job import Aborted, Job
 from opfuzz._catalog import Catalog
+from opfuzz._protocol import OwnError
 from optriage._describe import title
+from optriage._errors import CannotFuzz
 from optriage._expected import matching_rule
 from optriage._finding import Finding
 from optriage._runner import Trial
 from optriage._schema import base_name
 from optriage._signature import signature
+from optriage._store.records import StoredFinding
 from optriage._store.writer import Recorded, Writer
 from optriage._triage import Triage
 
@@ -33,8 +40,10 @@ class NewBucket(NamedTuple):
 class Backlog:
     """Safe to use from every job's thread."""
 
-    def __init__(self, store: Writer, catalog: Catalog) -> None:
-        self._store, self._catalog = store, catalog
+    def __init__(
+        self, store: Writer, catalog: Catalog, on_own_error: Callable[[OwnError], None]
+    ) -> None:
+        self._store, self._catalog, self._on_own_error = store, catalog, on_own_error
         self._lock = threading.RLock()
         self._to_confirm: deque[str] = deque()
         self._suspects: deque[Finding] = deque()
@@ -47,15 +56,24 @@ class Backlog:
         self.new_buckets: list[NewBucket] = []
         self.crashing_operators: set[str] = set()
 
-    def resume(self, operators: Container[str]) -> None:
-        """Takes up what an earlier run left undone for these operators."""
-        for finding, operator in self._store.unconfirmed_findings():
-            if operator in operators:
-                self._to_confirm.append(finding)
+    def resume(self, operators: Container[str], has_runtime: bool) -> None:
+        """Takes up what earlier runs left undone, where this one is able to see the same fault."""
+
+        def comparable(stored: StoredFinding) -> bool:
+            torch = self._store.environment(stored.environment).torch
+            return (
+                stored.finding.case.operator in operators
+                and torch == self._catalog.build.environment.torch
+                and has_runtime >= (stored.finding.detectors.guard != "off")
+            )
+
+        for finding_id in self._store.unconfirmed_findings():
+            if comparable(self._store.finding(finding_id)):
+                self._to_confirm.append(finding_id)
+        self._suspects += [s for s in self._store.suspects() if s.case.operator in operators]
         for bucket in self._store.buckets():
-            runnable = all(name in self._catalog.operators for name in bucket.operators)
-            wanted = any(name in operators for name in bucket.confirmed_operators)
-            if runnable and wanted and not bucket.minimized and not bucket.expected:
+            wanted = bucket.status == "confirmed" and not bucket.minimized and not bucket.expected
+            if wanted and comparable(self._store.lead(bucket.id)):
                 self._to_minimize[bucket.id] = None
 
     @property
@@ -72,7 +90,9 @@ class Backlog:
                 return self._record(finding)
             self._suspicions[operator] += 1
             if self._suspicions[operator] <= _MOST_CLEARED_SUSPECTS:
-                self._suspects.append(finding)
+                alone = replace(finding, cases=finding.cases[-1:])
+                self._store.add_suspect(alone)
+                self._suspects.append(alone)
         return None
 
     def _record(self, finding: Finding) -> Recorded:
@@ -112,6 +132,10 @@ class Backlog:
     def _run(self, task: Task, job: Job) -> None:
         try:
             task(job)
+        except (Aborted, CannotFuzz, sqlite3.Error, OSError):
+            raise
+        except Exception as error:  # one bucket's trouble must not end the campaign
+            self._on_own_error(OwnError(f"triage failed: {error!r}", traceback.format_exc()))
         finally:
             with self._lock:
                 self._running -= 1
@@ -134,8 +158,8 @@ class Backlog:
     def _minimize(self, bucket: str, job: Job) -> None:
         triage = self.triage(job)
         try:
-            while (stored := triage.next_to_minimize(bucket)) and triage.minimize(stored):
-                pass
+            while stored := triage.next_to_minimize(bucket):
+                triage.minimize(stored)
         finally:
             with self._lock:
                 self._minimizing.remove(bucket)
@@ -143,8 +167,9 @@ class Backlog:
     def _examine(self, suspect: Finding, job: Job) -> None:
         if (signature(suspect), suspect.case.operator) in self._hangs:
             self._record(suspect)
-        elif found := job.run(Trial(suspect.cases[-1:], suspect.detectors)).finding:
+        elif found := job.run(Trial(suspect.cases, suspect.detectors)).finding:
             self._record(found)
             if found.kind == "hang":
                 with self._lock:
                     self._hangs.add((signature(found), found.case.operator))
+        self._store.drop_suspect(suspect)

@@ -1,7 +1,6 @@
 """One of the --jobs: a worker that is replaced when it is lost, serving as triage's runner."""
 
 import contextlib
-import threading
 from collections.abc import Callable
 from pathlib import Path
 
@@ -21,6 +20,7 @@ from optriage._finding import Environment
 from optriage._outcome import Detectors, Outcome
 from optriage._runner import ScriptRun, Trial, Verdict
 from optriage._schema import Operator
+from optriage._validity import problem_with
 
 # A worker's parent enforces time limits itself; this is for when the parent is stuck or stopped.
 _PATIENCE_SECONDS = 30
@@ -50,7 +50,7 @@ class Job:
     ) -> None:
         self._catalog, self._equipment, self._scratch = catalog, equipment, scratch
         self._on_own_error = on_own_error
-        self._aborted = threading.Event()
+        self._aborted = False
         self._scripts = ScriptRunner(scratch)
         self._worker = self._launch()
 
@@ -63,7 +63,7 @@ class Job:
 
     def abort(self) -> None:
         """From any thread."""
-        self._aborted.set()
+        self._aborted = True
         self._worker.kill()
         self._scripts.kill()
 
@@ -87,15 +87,15 @@ class Job:
         raise CannotFuzz(f"workers keep getting lost: {reason}")
 
     def _replace_worker(self, reason: str) -> None:
-        if not self._aborted.is_set():
+        if not self._aborted:
             self._on_own_error(OwnError(f"a worker was lost and replaced: {reason}", ""))
             self._worker.close()
             self._worker = self._launch()
         try:
-            if not self._aborted.is_set():
+            if not self._aborted:
                 self._worker.started()
         finally:
-            if self._aborted.is_set():
+            if self._aborted:
                 raise Aborted
 
     @property
@@ -107,7 +107,12 @@ class Job:
             raise InputError(f"this torch has no operator {name} (is a --load missing?)")
         return self._catalog.operators[name]
 
+    def can_run(self, case: Case) -> bool:
+        return problem_with(case, self._catalog.callable_names) is None
+
     def run(self, trial: Trial) -> Verdict:
+        if not all(map(self.can_run, trial.cases)):
+            return Verdict(Outcome("raised", "build"), None)
         detectors = trial.detectors
         order = Rerun([pack(case) for case in trial.cases], detectors, trial.fresh, trial.seconds)
         incident = next((n for n in self.ask(order).notes if isinstance(n, Incident)), None)
@@ -121,7 +126,7 @@ class Job:
         return Verdict(outcome, judge(cases_of(incident), device, detectors, outcome))
 
     def run_script(self, script: str, under: Detectors | None, new_interpreter: bool) -> ScriptRun:
-        run = None if self._aborted.is_set() else self._scripts.run(script, under, new_interpreter)
-        if run is None or self._aborted.is_set():  # a killed script says nothing about the fault
+        run = None if self._aborted else self._scripts.run(script, under, new_interpreter)
+        if run is None or self._aborted:  # a killed script says nothing about the fault
             raise Aborted
         return run

@@ -15,6 +15,7 @@ _FIRST_SLICE_CALLS = 72
 _SLICE_SECONDS = 0.1
 _SLICE_CALLS = 400
 _PARENTS_PER_SLICE = 16
+_FIRST_PARENTS = 4
 _UNTRIED_PER_SLICE = 100
 _RELATIVES_PER_SLICE = 4
 _MOST_PARENTS = 400
@@ -49,7 +50,7 @@ class OperatorState:
     def add_parent(self, packed: bytes, accepted: bool, source: random.Random) -> None:
         parents = self.accepted if accepted else self.rejected
         if len(parents) >= _MOST_PARENTS:
-            del parents[source.randrange(len(parents))]
+            del parents[source.randrange(_FIRST_PARENTS, len(parents))]
         parents.append(packed)
 
 
@@ -132,8 +133,11 @@ class Schedule:
     def _some(self, parents: list[bytes]) -> list[bytes]:
         if len(parents) <= _PARENTS_PER_SLICE:
             return list(parents)
-        chosen = self._random.sample(range(len(parents)), _PARENTS_PER_SLICE)
-        return [parents[index] for index in sorted(chosen)]
+        # Seeds and the first calls to be accepted are the plainest, so they always go along.
+        later = self._random.sample(
+            range(_FIRST_PARENTS, len(parents)), _PARENTS_PER_SLICE - _FIRST_PARENTS
+        )
+        return parents[:_FIRST_PARENTS] + [parents[index] for index in sorted(later)]
 
     def learn(
         self,

@@ -20,11 +20,13 @@ from opfuzz._campaign.schedule import Schedule
 from opfuzz._catalog import Catalog
 from opfuzz._oracles import is_ours, judge
 from opfuzz._oracles.hang import may_be_honest_work, with_modest_numbers
+from opfuzz._processes import stop_signals
 from opfuzz._protocol import Incident, Kept, OwnError, Slice
 from opfuzz._seeds import suits
 from optriage._case import Case, Result
 from optriage._codec import case_from_json, pack, unpack_case
-from optriage._errors import InputError
+from optriage._errors import CannotFuzz, InputError
+from optriage._outcome import Detectors
 from optriage._runner import Trial
 from optriage._schema import Operator
 from optriage._store.writer import Recorded, Writer
@@ -32,6 +34,7 @@ from optriage._tree import walk
 
 # While fuzzing, triage gets this share of the jobs' time. The rest of it waits until the end.
 _TRIAGE_SHARE = 0.05
+_MOST_EMPTY_SLICES = 50
 _TICK_SECONDS = 0.25
 _SAVE_SECONDS = 2.0
 
@@ -85,15 +88,15 @@ class Campaign:
         self._store, self._catalog, self._settings = store, catalog, settings
         self._schedule = Schedule(operators, catalog.operators.values(), settings.seed)
         self._seeds = seeds
-        self._backlog = Backlog(store, catalog)
+        self._backlog = Backlog(store, catalog, self._record_own_error)
         self._lock = threading.Lock()
         self._jobs: list[Job] = []
-        self._stopping = threading.Event()
+        self._stopping = False  # no Event: a signal handler could deadlock on its lock
         self._failure: BaseException | None = None
         self._started = self._fuzzing_ended = math.inf
         self._calls = self._accepted = self._calls_promised = self._restarts = self._own_faults = 0
         self._worker_seconds = self._triage_seconds = 0.0
-        self._fuzzing_jobs = settings.jobs
+        self._fuzzing_jobs, self._empty_slices = settings.jobs, 0
         self._unsaved_corpus: list[Kept] = []
         self._unsaved_operators: set[str] = set()
         self.interrupted = False
@@ -119,7 +122,7 @@ class Campaign:
             for _ in range(settings.jobs):
                 job = Job(self._catalog, equipment, scratch, self._record_own_error)
                 self._jobs.append(cleanup.enter_context(contextlib.closing(job)))
-            self._load_earlier_work()
+            self._load_earlier_work(equipment.preload)
             missing = [note for job in self._jobs for note in job.wait_until_ready()]
             missing = list(dict.fromkeys(equipment.missing + missing))
             for note in missing:
@@ -128,28 +131,29 @@ class Campaign:
             campaign = self._store.begin_campaign(self._catalog.build.environment, recorded)
             return self._supervise(campaign, equipment, observer)
 
-    def _load_earlier_work(self) -> None:
+    def _load_earlier_work(self, has_runtime: bool) -> None:
         states = self._schedule.states
-        self._backlog.resume(states)
-        operators = self._catalog.operators
+        self._backlog.resume(states, has_runtime)
         for seed in self._seeds:
-            if seed.operator in operators and suits(seed, operators[seed.operator]):
+            if suits(seed, self._catalog):
                 self._schedule.add_seed(seed.operator, pack(seed))
         for operator, accepted, text in self._store.corpus():
             with contextlib.suppress(InputError):
-                if operator in states and suits(case := case_from_json(text), operators[operator]):
+                if operator in states and suits(case := case_from_json(text), self._catalog):
                     self._schedule.add_parent(operator, pack(case), accepted)
 
     def _supervise(self, campaign: str, equipment: Equipment, observer: Observer) -> Status:
         self._started = last_save = time.monotonic()
         threads = [threading.Thread(target=self._work, args=[job]) for job in self._jobs]
-        stops = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        stops = stop_signals()
         earlier = [signal.signal(number, lambda *_: self.interrupt()) for number in stops]
         try:
             for thread in threads:
                 thread.start()
             while living := [thread for thread in threads if thread.is_alive()]:
                 living[0].join(_TICK_SECONDS)
+                if self._seconds_left() <= 0:  # a job may be deep in a triage task
+                    self._fuzzing_ended = min(self._fuzzing_ended, time.monotonic())
                 status = self._status(equipment)
                 observer.update(status)
                 if time.monotonic() - last_save > _SAVE_SECONDS:
@@ -173,14 +177,14 @@ class Campaign:
         return status
 
     def _stop(self) -> None:
-        self._stopping.set()
+        self._stopping = True
         for job in self._jobs:
             job.abort()
 
     def _work(self, job: Job) -> None:
         try:
             self._fuzz(job)
-            while not self._stopping.is_set() and (self._backlog.remaining or self._fuzzing_jobs):
+            while not self._stopping and (self._backlog.remaining or self._fuzzing_jobs):
                 if not self._triage_one(job):
                     time.sleep(0.02)  # another job's task may yet bring more
         except Aborted:
@@ -191,7 +195,7 @@ class Campaign:
 
     def _fuzz(self, job: Job) -> None:
         try:
-            while not self._stopping.is_set():
+            while not self._stopping:
                 owed = self._triage_seconds < _TRIAGE_SHARE * self._worker_seconds
                 if owed and self._seconds_left() > 0 and self._triage_one(job):
                     continue
@@ -246,20 +250,18 @@ class Campaign:
             self._restarts += death is not None
             self._unsaved_corpus += [note for note in report.notes if isinstance(note, Kept)]
             self._unsaved_operators.add(order.operator.name)
+            self._empty_slices = 0 if report.calls else self._empty_slices + 1
+        if self._empty_slices > _MOST_EMPTY_SLICES:
+            raise CannotFuzz("workers make no calls; `opfuzz stats` says why")
 
     def _judge(self, job: Job, incident: Incident) -> Recorded | None:
         cases, outcome, detectors = cases_of(incident), incident.outcome, incident.detectors
         if is_ours(outcome):
-            makers = [v.case for case in cases[-1:] for _, v in walk(case) if isinstance(v, Result)]
-            if outcome.phase != "build" or not makers:
-                self._record_own_death(incident)
-            for maker in makers:  # an operator ran to build an argument, so let it answer for that
-                self._try_later(maker)
-            return None
+            return self._judge_death_outside_a_call(job, incident)
         finding = judge(cases, self._settings.device, detectors, outcome)
         if outcome.ending == "timed-out" and cases and not finding:
             smaller = with_modest_numbers(cases[-1])
-            if not may_be_honest_work(smaller):
+            if may_be_honest_work(cases[-1]) and not may_be_honest_work(smaller):
                 self._try_later(smaller)
         if finding and outcome.needs_alignment and detectors.guard != "off":
             # Our placement broke an alignment that torch's allocator promises.
@@ -269,6 +271,20 @@ class Campaign:
             with self._lock:
                 self._schedule.add_failing(finding.case.operator, pack(finding.case))
         return recorded
+
+    def _judge_death_outside_a_call(self, job: Job, incident: Incident) -> Recorded | None:
+        """It is ours, unless an operator turns out to have done the damage."""
+        cases = cases_of(incident)
+        makers = [v.case for case in cases[-1:] for _, v in walk(case) if isinstance(v, Result)]
+        suspects = makers if incident.outcome.phase == "build" and makers else reversed(cases)
+        for case in suspects:
+            for guard in ("end", "start"):
+                trial = Trial((case,), Detectors(guard=guard), fresh=False, seconds=0.1)
+                finding = job.run(trial).finding
+                if finding and finding.kind in ("memory", "crash"):
+                    return self._backlog.add(finding)
+        self._record_own_death(incident)
+        return None
 
     def _try_later(self, case: Case) -> None:
         with self._lock:

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import signal
 import sqlite3
 import sys
 
@@ -75,7 +76,12 @@ def _run() -> int:
     except BrokenPipeError:  # `opfuzz list | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
+    except (OSError, UnicodeError) as error:
+        return _fail(str(error), InputError.exit_status)
 
 
 def main() -> None:
+    for number in (signal.SIGTERM, signal.SIGHUP):  # like Ctrl-C, so that scratch files go too
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
     sys.exit(_run())

@@ -64,14 +64,17 @@ def list_command(db: Path, everything: bool, as_json: bool) -> None:
 
 def script_for(store: Reader, bucket: str) -> tuple[str, str]:
     """The bucket's script, and how far it can be trusted."""
-    if reproducer := store.reproducer(bucket):
-        state = _FORMS[reproducer.form] if reproducer.verified else "did not fail when it was run"
-        return reproducer.script, f"minimized; {state}"
-    lead = store.lead(bucket)
+    lead, reproducer = store.lead(bucket), store.reproducer(bucket)
     finding, loads = lead.finding, store.environment(lead.environment).loads
     form: Form = "guarded" if finding.argument else "plain" if is_scriptable(finding) else "opfuzz"
-    script = write_script(finding, form, store.operator, loads)
-    return script, f"not minimized or run yet; `opfuzz minimize {bucket}` does both"
+    state = f"not minimized or run yet; `opfuzz minimize {bucket}` does both"
+    if reproducer:
+        form = reproducer.form
+        state = (
+            f"minimized; {_FORMS[form] if reproducer.verified else 'did not fail when it was run'}"
+        )
+    # Written anew from the checked case: text in a database is never passed on as code.
+    return write_script(finding, form, store.operator, loads), state
 
 
 def _distinct_cases(findings: list[StoredFinding]) -> list[StoredFinding]:

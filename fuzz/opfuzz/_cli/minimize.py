@@ -14,8 +14,13 @@ from opfuzz._campaign.job import Job
 from opfuzz._catalog import Catalog
 from opfuzz._cli.buckets import print_bucket
 from opfuzz._cli.options import bucket_argument, db_option, load_option, say
+from opfuzz._protocol import OwnError
 from optriage._errors import InputError
 from optriage._store.writer import Writer
+
+
+def complain(error: OwnError) -> None:
+    say(f"opfuzz failed: {error.summary}")
 
 
 @click.command("minimize")
@@ -42,17 +47,16 @@ def minimize_command(bucket_id: str, loads: tuple[str, ...], db: Path) -> None:
         equipment = equip(
             catalog.build, lead.finding.device, Path(scratch), ("coverage", "atheris")
         )
-        job = Job(catalog, equipment, Path(scratch), lambda e: say(f"opfuzz failed: {e.summary}"))
+        job = Job(catalog, equipment, Path(scratch), complain)
         with contextlib.closing(job):
             job.wait_until_ready()
-            triage = Backlog(store, catalog).triage(job)
+            triage = Backlog(store, catalog, complain).triage(job)
             for stored in store.findings(bucket):
-                runnable = stored.finding.case.operator in catalog.operators
-                if runnable and not stored.tries:
+                if job.can_run(stored.finding.case) and not stored.tries:
                     triage.confirm(stored)
             failing = 0
             for stored in triage.candidates(bucket) or [lead]:
-                if stored.finding.case.operator in catalog.operators:
+                if job.can_run(stored.finding.case):
                     say(f"Minimizing a case of {stored.finding.case.operator}")
                     failing += triage.minimize(stored)
         if not failing:

@@ -68,7 +68,7 @@ def _default_jobs() -> int:
 )
 @click.option(
     "--memory",
-    type=click.IntRange(256),
+    type=click.IntRange(256, 1 << 30),
     default=DEFAULT_MEMORY_BYTES >> 20,
     show_default=True,
     metavar="MIB",
@@ -109,7 +109,7 @@ def run_command(
         seconds=seconds or (None if calls else _DEFAULT_SECONDS),
         calls=calls,
         jobs=jobs or _default_jobs(),
-        seed=random.randrange(10**6) if seed is None else seed,
+        seed=random.randrange(10**6) if seed is None else seed % 2**63,
         triage_seconds=triage_time,
         without=without,
         memory_bytes=memory << 20,

@@ -5,23 +5,37 @@ import functools
 from opfuzz._generation.dice import Dice
 from opfuzz._generation.generator import generate
 from opfuzz._generation.kinship import carry
+from opfuzz._generation.layouts import dense_form
 from opfuzz._generation.mutator import Mutator
 from opfuzz._generation.repair import repair
-from optriage._case import Case
+from optriage._case import Case, Tensor
 from optriage._schema import Operator
 from optriage._tree import tensors
 
 NO_MOVE = -1
 # These count as moves too, so that they are avoided where they keep ending in a known death.
-_GENERATING, _CARRYING, _REPAIRING = range(1 << 20, (1 << 20) + 3)
+_GENERATING, _CARRYING, _REPAIRING, GOING_BACKWARD = range(1 << 20, (1 << 20) + 4)
 
 _MOST_REPAIRS_IN_A_ROW = 12
-_MOST_PARENT_ELEMENTS = 4096
+_MOST_PARENT_ELEMENTS = 2048
+# A backward pass costs several calls. Cases with new coverage get one anyway.
+_BACKWARD_SHARE = 0.015
 
 
 def is_cheap(case: Case) -> bool:
     """A large parent makes all its offspring slow, and one move can make them large again."""
     return all(tensor.numel <= _MOST_PARENT_ELEMENTS for _, tensor in tensors(case))
+
+
+def _cost(case: Case) -> int:
+    cost = 0
+    for value in case.args.values():
+        for item in value if type(value) is tuple else (value,):
+            if type(item) is Tensor:
+                cost += 20 + (item.numel or 60) + 40 * (item.strides is not None)
+            elif dense_form(item):
+                cost += 300
+    return cost
 
 
 @functools.cache
@@ -42,6 +56,13 @@ class Breeder:
         self._dice, self._operator, self._avoid = dice, operator, avoid
         self._mutator = _mutator(operator)
         self.accepted, self.rejected, self._relatives = accepted, rejected, relatives
+        # Coverage favours ever larger and odder parents, which are slow, and whose oddity gets in
+        # the way of the next broken argument. The plainest third has most of the offspring.
+        self._plain = sorted(accepted, key=_cost)[: 1 + len(accepted) // 3]
+        # Autograd refuses to write into a leaf.
+        self._differentiable = any(
+            r.innermost.kind == "tensor" for r in operator.returns
+        ) and not any(p.written for p in operator.parameters)
         self._uncarried = relatives[::-1]
         self._rejection: tuple[Case, str] | None = None
         self._repairs = 0
@@ -58,6 +79,10 @@ class Breeder:
 
     def was_rejected(self, case: Case, message: str) -> None:
         self._rejection = case, message
+
+    def with_backward(self, case: Case) -> Case | None:
+        wanted = self._differentiable and self._wants(GOING_BACKWARD, 1)
+        return Case(case.operator, case.args, backward=True) if wanted else None
 
     def _wants(self, move: int, chance: float) -> bool:
         return self._dice.random() * (1 + self._avoid.get(move, 0) / 2) < chance
@@ -83,7 +108,12 @@ class Breeder:
             return carry(dice, source, self._operator)
         luck = dice.random()
         if valid and luck < 0.88:
-            return self._mutated((luck < 0.35 and offered) or dice.pick(valid))
+            parents = self._plain if luck > 0.3 and self._plain else valid
+            case = self._mutated((luck < 0.15 and offered) or dice.pick(parents))
+            if luck > 0.88 - _BACKWARD_SHARE and (differentiated := self.with_backward(case)):
+                self.first_move = GOING_BACKWARD
+                return differentiated
+            return case
         if self.rejected and not self._wants(_GENERATING, 0.35):
             # A later error lies behind the earlier ones, nearer to a valid call.
             return self._mutated(self.rejected[int(len(self.rejected) * dice.random() ** 0.5)])

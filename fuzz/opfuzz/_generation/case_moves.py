@@ -89,13 +89,6 @@ def change_layouts(dice: Dice, case: Case, operator: Operator) -> Case | None:
     return Case(case.operator, {k: visit(v) for k, v in case.args.items()})
 
 
-def toggle_backward(dice: Dice, case: Case, operator: Operator) -> Case | None:
-    # Autograd refuses to write into a leaf, and backward operators are called directly.
-    if any(p.written for p in operator.parameters) or not operator.returns:
-        return None
-    return Case(case.operator, case.args, not case.backward)
-
-
 CASE_MOVES: tuple[tuple[CaseMove, int], ...] = (
     (_coupled_resize((0,)), 10),
     (_coupled_resize(pools.SMALL_SIZES), 8),
@@ -104,5 +97,4 @@ CASE_MOVES: tuple[tuple[CaseMove, int], ...] = (
     (change_ranks, 4),
     (change_dtypes, 12),
     (change_layouts, 6),
-    (toggle_backward, 2),
 )

@@ -7,9 +7,13 @@ from optriage._finding import Kind
 from optriage._outcome import Outcome
 
 # These promise memory, not contents. Packed weights are opaque, with padding that nobody reads.
-_LEAVES_MEMORY_UNSET = re.compile(r"empty|resize|::set(_|\.|$)|pack|_with_dims|data_ptr|_token")
+_LEAVES_MEMORY_UNSET = re.compile(
+    r"empty|resize|::set(_|\.|$)|_with_dims|_token|data_ptr|prepack|int4pack|_pack_(gemm|4bit|quant)"
+)
 # The later results of these are workspace for their backward pass, filled as far as that needs.
-_RETURNS_WORKSPACE = re.compile(r"::(_|native_|mkldnn_|miopen_)|_forward|embedding_bag|_backward")
+_RETURNS_WORKSPACE = re.compile(
+    r"(ctc_loss|embedding_bag(_forward_only)?|_forward|rnn_layer|batch_norm(?!.*backward).*)(\.|$)"
+)
 
 
 def _may_be_unset(case: Case, result_number: int) -> bool:

@@ -28,8 +28,9 @@ def _is_large(value: Value) -> bool:
         case Complex(real, imag):
             return _is_large(real) or _is_large(imag)
         case int() | float():
-            # A tiny step or tolerance asks for as much work as a huge count. NaN asks for none.
-            return abs(value) > _LARGEST_MODEST_NUMBER or 0 < abs(value) < 1e-6
+            # A tiny step or tolerance asks for as much work as a huge count. NaN and infinity ask
+            # for none that could ever end.
+            return _LARGEST_MODEST_NUMBER < abs(value) < math.inf or 0 < abs(value) < 1e-6
     return False
 
 

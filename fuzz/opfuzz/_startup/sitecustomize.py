@@ -10,14 +10,12 @@ _HERE = os.path.dirname(__file__)
 
 
 def _start_recording() -> None:
-    from pathlib import Path
-
     try:
-        recorder = importlib.import_module("opfuzz.worker._recorder").Recorder
+        recorder = importlib.import_module("opfuzz.worker._recorder")
     except ImportError as error:
         print(f"opfuzz: cannot record in {sys.executable}: {error}", file=sys.stderr)
         return
-    recorder(Path(os.environ["OPFUZZ_RECORD_TO"])).__enter__()
+    recorder.record_from_now_on(os.environ["OPFUZZ_RECORD_TO"])
 
 
 class _TorchWatcher:

@@ -83,5 +83,5 @@ def live_catalog(operator: Any) -> tuple[Catalog, list[Operator]]:
 _shipped = functools.cache(shipped_seeds)
 
 
-def seeds_of(operator: Operator) -> list[Case]:
-    return [case for case in _shipped() if case.operator == operator.name and suits(case, operator)]
+def seeds_of(operator: Operator, catalog: Catalog) -> list[Case]:
+    return [case for case in _shipped() if case.operator == operator.name and suits(case, catalog)]

@@ -85,8 +85,7 @@ class Executor:
             result = call(**arguments)
             if case.backward:
                 counters[PHASE] = BACKWARD
-                outputs = [tensor for tensor in tensors_in(result) if tensor.requires_grad]
-                torch.autograd.backward(outputs, [torch.ones_like(t) for t in outputs])
+                _backward(result)
         except (Exception, SystemExit) as error:
             self.error, self.error_type = _message(error), type(error).__name__
         self.events, self.phase = self._end_call(), counters[PHASE]
@@ -113,6 +112,15 @@ class Executor:
             damaged_padding=bool(self.events & runtime.SAW_DAMAGED_PADDING),
             digests=self.digests,
             flaw=self.flaw,
+        )
+
+
+def _backward(result: Any) -> None:
+    """As torch.autograd.backward, which imports sympy: 45 MB more for every fork to copy."""
+    if outputs := tuple(tensor for tensor in tensors_in(result) if tensor.requires_grad):
+        gradients = tuple(map(torch.ones_like, outputs))
+        torch.autograd.Variable._execution_engine.run_backward(
+            outputs, gradients, False, False, (), allow_unreachable=True, accumulate_grad=True
         )
 
 

@@ -1,5 +1,6 @@
 """Writes down the operator calls that a process makes, a few of each kind."""
 
+import contextlib
 import os
 import threading
 from collections import Counter
@@ -7,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from opfuzz.worker._capture import capture, seed_forms
 from optriage._codec import to_json
@@ -24,32 +26,64 @@ def _kind(value: Any) -> object:
     return value if value is None or isinstance(value, bool | str) else type(value)
 
 
-class Recorder(TorchDispatchMode):  # type: ignore[misc]
+class _Log:
     """Each line of its file holds the forms of one call that returned, separated by tabs."""
 
     def __init__(self, folder: Path) -> None:
-        super().__init__()
         self._folder = folder
         self._seen: set[object] = set()
         self._kinds: Counter[object] = Counter()
         self._lock = threading.Lock()
 
-    def __torch_dispatch__(
-        self, overload: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        kwargs, case = kwargs or {}, None
-        kind = None
-        if self._kinds[overload] < _MOST_KINDS_PER_OVERLOAD and hasattr(overload, "_schema"):
-            kind = overload, *map(_kind, args), *((k, _kind(v)) for k, v in kwargs.items())
-            if kind not in self._seen:
-                case = capture(overload, args, kwargs)  # first, as the call may change its inputs
-        result = overload(*args, **kwargs)
-        if kind and kind not in self._seen:
-            self._seen.add(kind)
-            self._kinds[overload] += 1
+    def call(self, overload: Any, args: Any, kwargs: Any, run: Any) -> Any:
+        if self._kinds[overload] >= _MOST_KINDS_PER_OVERLOAD or not hasattr(overload, "_schema"):
+            return run(*args, **kwargs)
+        kind = overload, *map(_kind, args), *((k, _kind(v)) for k, v in kwargs.items())
+        if kind in self._seen:
+            return run(*args, **kwargs)
+        with _disable_current_modes():  # our own looking at tensors is no call of the user's
+            case = capture(overload, args, kwargs)  # first, as the call may change its inputs
+        result = run(*args, **kwargs)
+        self._seen.add(kind)
+        self._kinds[overload] += 1
         if case:
             line = "\t".join(map(to_json, seed_forms(case)))
             # Written at once, since the process may crash, fork, or end in os._exit.
             with self._lock, (self._folder / f"{os.getpid()}.calls").open("a") as file:
                 print(line, file=file)
         return result
+
+
+class Recorder(TorchDispatchMode):  # type: ignore[misc]
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self.log = _Log(folder)
+
+    def __torch_dispatch__(
+        self, overload: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        return self.log.call(overload, args, kwargs or {}, overload)
+
+
+class _DirectCalls(TorchFunctionMode):  # type: ignore[misc]
+    """A composite operator, as many custom ones are, is taken apart before the Recorder sees it."""
+
+    def __init__(self, log: _Log) -> None:
+        super().__init__()
+        self._log = log
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs, overload = kwargs or {}, function
+        if isinstance(function, torch._ops.OpOverloadPacket):
+            with contextlib.suppress(RuntimeError):  # the call itself will say what is wrong
+                name = torch._C._jit_resolve_packet(function._qualified_op_name, *args, **kwargs)
+                overload = getattr(function, name)
+        return self._log.call(overload, args, kwargs, function)
+
+
+def record_from_now_on(folder: str) -> None:
+    recorder = Recorder(Path(folder))
+    recorder.__enter__()
+    _DirectCalls(recorder.log).__enter__()

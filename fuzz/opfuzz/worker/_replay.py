@@ -1,5 +1,6 @@
 """`opfuzz replay`: runs a script under the detectors, and describes a crash."""
 
+import importlib
 import runpy
 import sys
 
@@ -10,7 +11,6 @@ from opfuzz.worker._crash_reader import print_crashes
 from opfuzz.worker._detectors import start_guards
 from opfuzz.worker._limits import forbid_core_dumps
 from opfuzz.worker._loading import load
-from opfuzz.worker._warmup import warm_up
 from optriage._outcome import Detectors
 
 
@@ -21,7 +21,8 @@ def main(settings: str, script: str) -> None:
     load(())
     with open(script, "rb") as source:
         if b"backward" in source.read():
-            warm_up()  # or its imports would use up the guarded slots
+            # Imported on first use, when it would use up the guarded slots.
+            importlib.import_module("torch.fx.experimental.symbolic_shapes")
     for note in start_guards(allocation_limit=sys.maxsize):
         print(f"Running without {note}", file=sys.stderr)
     print_crashes()

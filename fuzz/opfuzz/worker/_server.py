@@ -25,7 +25,7 @@ from opfuzz.worker._journal import IDLE, PHASE, Journal
 from opfuzz.worker._limits import cap_resources, die_with_parent, forbid_core_dumps, mapped_bytes
 from opfuzz.worker._loading import check_device, load
 from opfuzz.worker._slice import SliceRun
-from opfuzz.worker._warmup import warm_up
+from opfuzz.worker._warmup import use_huge_pages, warm_up
 from optriage._codec import unpack_case
 
 # The parent watches time and memory, and the runtime handles signals.
@@ -93,6 +93,7 @@ class _Worker:
         limit = (mapped_bytes() or 0) + setup.memory_bytes // 2
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         gc.freeze()  # or each child's collector copies the pages of every object
+        use_huge_pages()
         try:
             die_with_parent(False)  # from here on the socket tells, and there is time to clean up
             self._supervisor.send(Ready(self._missing))

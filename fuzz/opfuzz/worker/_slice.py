@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from msgspec.structs import replace
 
-from opfuzz._generation.breeder import NO_MOVE, Breeder, is_cheap
+from opfuzz._generation.breeder import GOING_BACKWARD, NO_MOVE, Breeder, is_cheap
 from opfuzz._generation.dice import Dice
 from opfuzz._generation.pools import MOST_CASE_BYTES
 from opfuzz._native import runtime
@@ -34,7 +34,7 @@ _FEWEST_ACCEPTED_PARENTS = 6
 _MOST_ERRORS_PER_OPERATOR = 150
 _SLOW_CALL_SECONDS = 0.002
 # One input of the engine stands for this many cases. A turn of libFuzzer's loop costs as much as a
-# call, and mutating and calling are each faster while their own code stays in the processor's cache.
+# call, and mutating and calling are each faster while their own code stays in the CPU's cache.
 _BATCH = 24
 
 # A case, packed too, the first and last move that made it, and whether to inspect its result.
@@ -62,7 +62,7 @@ class SliceRun:
         self._offers: dict[bytes, Case] = {}
         self._input = b""
         self._batch: list[_Planned] = []
-        self._to_inspect: list[_Planned] = []
+        self._follow_ups: list[_Planned] = []
         self._was_slow = False
         self._calls_left = order.calls
         self._now = time.monotonic()
@@ -76,7 +76,7 @@ class SliceRun:
     def next_input(self, offered: bytes) -> bytes:
         """Plans a batch of cases. `offered` is the engine's choice of parent, of any slice."""
         breeder, parent = self._breeder, self._offers.get(offered)
-        batch, self._to_inspect = self._to_inspect, []
+        batch, self._follow_ups = self._follow_ups, []
         while self._untried and len(batch) < _BATCH:
             packed = self._untried.pop()
             batch.append((unpack_case(packed), packed, NO_MOVE, NO_MOVE, True))
@@ -96,7 +96,11 @@ class SliceRun:
                 break
             if self._run(planned):
                 found_new, self._offers[self._input] = True, planned[0]
-            elif not found_new and self._executor.error is None and not self._was_slow:
+            elif (
+                not found_new
+                and self._executor.error is None
+                and not (self._was_slow or planned[0].backward)
+            ):
                 self._offers[self._input] = planned[0]
         return found_new
 
@@ -125,10 +129,12 @@ class SliceRun:
             return self._after_error(case, packed, executor.error, new_blocks)
         if executor.flaw:
             self._report_once(executor.flaw, packed)
-        if inspecting:  # it is a parent already, or needs to be none
+        if inspecting or case.backward:  # it is a parent already, or its forward call can be one
             return False
-        if new_blocks and choice < _INSPECTING:
-            self._to_inspect.append((*planned[:4], True))
+        if new_blocks:
+            self._follow_ups.append((*planned[:4], True))
+            if backward := self._breeder.with_backward(case):
+                self._follow_ups.append((backward, pack(backward), GOING_BACKWARD, NO_MOVE, False))
         accepted = self._breeder.accepted
         if len(accepted) < _FEWEST_ACCEPTED_PARENTS or (new_blocks and is_cheap(case)):
             accepted.append(case)
@@ -141,6 +147,8 @@ class SliceRun:
         if MARKER in message:
             self._report_once(key, packed)
         if self._executor.events & runtime.SAW_FAILED_ALLOCATION or not message:
+            return False
+        if case.backward:
             return False
         self._breeder.was_rejected(case, message)
         if key in self._errors or len(self._errors) >= _MOST_ERRORS_PER_OPERATOR:

@@ -51,14 +51,15 @@ class Target:
     def __init__(self, harness: Harness) -> None:
         forbid_core_dumps()
         build = describe(resolve_loads(harness.load), "cpu")
+        catalog = Catalog(build)
         self._operators = {
-            operator.name: operator for operator in Catalog(build).to_fuzz(harness.operators)
+            operator.name: operator for operator in catalog.to_fuzz(harness.operators)
         }
         self._names = list(self._operators)
         self._seeds = [
             case
             for case in (*seeds_from(harness), *shipped_seeds())
-            if case.operator in self._operators and suits(case, self._operators[case.operator])
+            if case.operator in self._operators and suits(case, catalog)
         ]
         self._mutators: dict[str, Mutator] = {}
         self._dice = Dice(0, build.dtypes)

@@ -1,7 +1,9 @@
-"""Does once, in the parent, the lazy set-up that every forked child would otherwise repeat."""
+"""Prepares a parent so that its children start fast."""
 
 import contextlib
-import importlib
+import ctypes
+import sys
+from pathlib import Path
 
 import torch
 
@@ -9,9 +11,26 @@ from opfuzz._generation.pools import patterns
 from optriage._dtypes import DTYPES
 
 
+_MADV_COLLAPSE = 25
+_HUGE_PAGE = 2 << 20
+
+
+def use_huge_pages() -> None:
+    """A fork copies an entry for each page of the heap, and the child's end undoes each."""
+    if sys.platform != "linux":
+        return
+    madvise = ctypes.CDLL(None).madvise
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        span, access, _, _, inode, *name = line.split()
+        if access == "rw-p" and inode == "0" and name in ([], ["[heap]"]):
+            start, end = (int(address, 16) for address in span.split("-"))
+            # One by one, as a call stops at its first failure. Kernels before 6.1 refuse them all.
+            for page in range(start + -start % _HUGE_PAGE, end - _HUGE_PAGE + 1, _HUGE_PAGE):
+                madvise(ctypes.c_void_p(page), ctypes.c_size_t(_HUGE_PAGE), _MADV_COLLAPSE)
+
+
 def warm_up() -> None:
-    # backward() imports this on first use, which takes long enough to look like a hang.
-    importlib.import_module("torch.fx.experimental.symbolic_shapes")
+    """Does the lazy set-up that every child would otherwise repeat."""
     for dtype in DTYPES:
         for flavour in ("plain", "index", "bad index", "extreme"):
             patterns(flavour, dtype)

@@ -14,6 +14,7 @@ from optriage._finding import KINDS, Environment, Finding
 from optriage._schema import Operator, base_name
 from optriage._store.file import connect
 from optriage._store.records import Bucket, OwnFault, Stats, StoredFinding, StoredReproducer
+from optriage._validity import problem_with
 
 _STATUS_ORDER = {"confirmed": 0, "new": 1, "flaky": 2}
 
@@ -88,7 +89,7 @@ class Reader:
             value,
         )
         return [
-            StoredFinding._make((*row[:6], from_json(row[6], Finding), *row[7:9], bool(row[9])))
+            StoredFinding._make((*row[:6], _finding(row[6]), *row[7:9], bool(row[9])))
             for row in rows
         ]
 
@@ -113,12 +114,14 @@ class Reader:
         ((body,),) = self._rows("select body from schemas where operator = ?", name)
         return from_json(body, Operator)
 
-    def unconfirmed_findings(self) -> list[tuple[str, str]]:
-        """Ids and operators of the findings that were never rerun, oldest first."""
-        return self._rows(
-            """select id, operator from findings
-               where step = 'observed' and id not in (select finding from reruns) order by found"""
-        )
+    def unconfirmed_findings(self) -> list[str]:
+        """Ids of the findings that were never rerun, oldest first."""
+        sql = "select id from findings where id not in (select finding from reruns) order by found"
+        return [finding_id for (finding_id,) in self._rows(sql)]
+
+    def suspects(self) -> list[Finding]:
+        """Timeouts that no rerun has yet shown to be hangs."""
+        return [_finding(body) for (body,) in self._rows("select body from suspects")]
 
     def corpus(self) -> list[tuple[str, bool, str]]:
         """Operator, whether the call was accepted, and the case as JSON."""
@@ -168,6 +171,14 @@ class Reader:
             | dict(zip(columns, rest, strict=True))
             for id_, settings, environment, *rest in rows
         ]
+
+
+def _finding(body: str) -> Finding:
+    """A database may come from anyone, and the names in its cases end up in scripts."""
+    finding = from_json(body, Finding)
+    for problem in filter(None, map(problem_with, finding.cases)):
+        raise InputError(f"the database holds a malformed case: {problem}")
+    return finding
 
 
 def _bucket(row: Any, cases: list[list[Any]]) -> Bucket:

@@ -237,6 +237,14 @@ class Writer(Reader):
             self._put("reproducers", bucket=bucket, **reproducer._asdict())
             self._refresh(bucket)
 
+    def add_suspect(self, finding: Finding) -> None:
+        with self._transaction():
+            self._put("suspects", id=digest(to_json(finding)), body=to_json(finding))
+
+    def drop_suspect(self, finding: Finding) -> None:
+        with self._transaction():
+            self._rows("delete from suspects where id = ?", digest(to_json(finding)))
+
     def record_own_fault(self, summary: str, details: str) -> None:
         with self._transaction():
             self._rows(
