@@ -12,7 +12,8 @@ fuzz: $(INSTALLED)
 	$(BIN)/opfuzz run --time $(TIME)
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	$(BIN)/python native/ops/build.py
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,7 +1,5 @@
 import re
 import sqlite3
-import subprocess
-import sys
 
 import pytest
 
@@ -92,13 +90,6 @@ def test_ops_lists_what_is_never_called_with_the_reason(opfuzz):
 def test_doctor_finds_every_part_working(opfuzz):
     checks = opfuzz.json("doctor")["checks"]
     assert len(checks) == 6 and [check for check in checks if not check["ok"]] == []
-
-
-def test_listing_imports_nothing_slow(campaign):
-    command = [sys.executable, "-X", "importtime", "-m", "opfuzz", "list"]
-    log = subprocess.run(command, cwd=campaign.folder, capture_output=True, text=True).stderr
-    imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
-    assert "sqlite3" in imported and not imported & {"torch", "sqlite_utils", "rich", "elftools"}
 
 
 @pytest.mark.parametrize("name", cli.list_commands(None))

@@ -131,3 +131,11 @@ def test_running_out_of_time_or_memory_on_a_huge_size_is_no_finding(job, case, e
 def test_a_death_in_our_code_is_ours(outcome):
     assert is_ours(outcome)
     assert judge((planted_case("nest", depth=1),), "cpu", Detectors(), outcome) is None
+
+
+def test_infinity_is_no_excuse_for_a_timeout_but_a_large_number_is():
+    def timed_out(value):
+        case = Case("aten::poisson", {"self": floats(1, values=(value,))})
+        return judge((case,), "cpu", Detectors(), Outcome("timed-out"))
+
+    assert timed_out(float("inf")).kind == "hang" and timed_out(1e30) is None

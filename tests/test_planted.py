@@ -2,6 +2,8 @@
 
 import re
 import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -49,8 +51,9 @@ def test_buckets_follow_bugs_rather_than_operators(campaign):
 
 def test_crashing_operators_leave_time_for_the_others(campaign, planted):
     operators = campaign.json("ops", "planted::*", "--load", planted)
-    assert min(operator["calls"] for operator in operators) > 20
-    assert sum(operator["calls"] for operator in operators) == 40000
+    calls = {operator["name"]: operator["calls"] for operator in operators}
+    assert sum(calls.values()) == 40000 and all(calls.values())
+    assert calls["planted::combination"] > 10 * calls["planted::cached_sum"]
 
 
 def script_of(campaign, operator):
@@ -143,3 +146,10 @@ def test_a_run_goes_on_without_a_part_and_says_so(opfuzz, planted, part, said, o
     assert {
         name for b in opfuzz.json("list") if b["verified"] for name in b["operators"]
     } == operators
+
+
+def test_listing_imports_nothing_slow(campaign):
+    command = [sys.executable, "-X", "importtime", "-m", "opfuzz", "list"]
+    log = subprocess.run(command, cwd=campaign.folder, capture_output=True, text=True).stderr
+    imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+    assert "sqlite3" in imported and not imported & {"torch", "sqlite_utils", "rich", "elftools"}

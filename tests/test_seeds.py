@@ -7,7 +7,7 @@ from opfuzz._generation.breeder import Breeder
 from opfuzz._generation.dice import Dice
 from opfuzz._generation.kinship import carry, relatives
 from opfuzz._seeds import read_seeds, shipped_seeds, suits
-from optriage._case import Case, Tensor
+from optriage._case import Case, Result, Tensor
 from optriage._outcome import Detectors
 from optriage._runner import Trial
 from optriage._tree import tensors
@@ -124,3 +124,9 @@ def test_packed_weights_come_from_the_operator_that_makes_them(opfuzz):
     chosen = ("--ops", "quantized::linear_prepack", "--ops", "quantized::linear_unpack")
     opfuzz("run", *chosen, "--calls", 6000, "--jobs", 1, "--seed", 1, "--triage-time", 0)
     assert opfuzz.json("ops", "quantized::linear_unpack")[0]["accepted"] > 0
+
+
+def test_no_stored_case_can_bring_in_an_operator_that_is_never_called(job, catalog):
+    reads_a_file = Result(Case("aten::from_file", {"filename": "secret"}))
+    case = Case("aten::neg", {"self": reads_a_file})
+    assert not suits(case, catalog) and not job.can_run(case)

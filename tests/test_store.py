@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from helpers import ENVIRONMENT, crash, floats, schema
-from optriage._case import Case
+from optriage._case import Case, Constant
 from optriage._confirm import Reruns
 from optriage._errors import InputError
 from optriage._outcome import Overrun
@@ -113,3 +113,17 @@ def test_a_write_that_fails_leaves_nothing_behind(store):
     with pytest.raises(KeyError):
         store.record(crash("at::native::f"), ENVIRONMENT, no_schema)
     assert store.buckets() == []
+
+
+def test_a_name_in_a_database_never_becomes_code(store):
+    case = Case("aten::f", {"self": Constant("float32); print('hello'); (0")})
+    with pytest.raises(InputError, match="malformed case"):
+        record(store, replace(crash("at::native::f"), cases=(case,)))
+
+
+def test_a_timeout_waits_in_the_store_until_it_is_examined(store):
+    suspect = crash(kind="hang", ending="timed-out")
+    store.add_suspect(suspect)
+    assert (store.suspects(), store.buckets()) == ([suspect], [])
+    store.drop_suspect(suspect)
+    assert store.suspects() == []

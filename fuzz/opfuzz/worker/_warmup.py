@@ -10,7 +10,6 @@ import torch
 from opfuzz._generation.pools import patterns
 from optriage._dtypes import DTYPES
 
-
 _MADV_COLLAPSE = 25
 _HUGE_PAGE = 2 << 20
 
