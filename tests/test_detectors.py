@@ -45,6 +45,11 @@ from optriage._runner import Trial
             "Reads 8 bytes just past the end of an internal 16-byte heap block.",
         ),
         (
+            planted_case("bare_element", self=floats(2), index=2),
+            "end", "memory", "bare_element",
+            "Reads 4 bytes just past the end of `self` (float32[2]).",
+        ),
+        (
             planted_case("add_bias", self=floats(1)),
             "end", "crash", "add_bias", "Reads through a null pointer.",
         ),

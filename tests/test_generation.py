@@ -31,7 +31,7 @@ def test_every_operator_gets_cases_that_can_be_built(catalog):
             assert required <= set(case.args) <= {p.name for p in operator.parameters}
             assert all(t.storage_elements <= MOST_ELEMENTS for _, t in tensors(case))
             devices = [value.name for _, value in walk(case) if isinstance(value, Device)]
-            assert set(devices) <= {None, "meta"}
+            assert not any(devices) and not case.args.get("pin_memory")
 
 
 def test_a_seed_decides_the_cases(catalog):

@@ -11,6 +11,7 @@ DEFECTS = {
     "weighted_sum": ("memory", "read", "guarded"),
     "store": ("memory", "write", "guarded"),
     "element": ("memory", "read", "guarded"),
+    "bare_element": ("memory", "read", "guarded"),
     "pair_up": ("memory", "read", "guarded"),
     "window_low": ("memory", "read", "guarded"),
     "size_at": ("memory", "read", "opfuzz"),

@@ -11,7 +11,7 @@ from pathlib import Path
 from opfuzz._campaign.equipment import equip
 from opfuzz._campaign.job import Job
 from opfuzz._catalog import Catalog
-from opfuzz._generation.pools import MOST_CASE_BYTES, MOST_ELEMENTS
+from opfuzz._generation.pools import MOST_CASE_BYTES, is_too_large
 from optriage._case import Case
 from optriage._codec import case_from_json, pack, to_json
 from optriage._errors import InputError
@@ -61,7 +61,7 @@ def suits(case: Case, catalog: Catalog) -> bool:
     required = {p.name for p in operator.parameters if not p.has_default}
     return (
         required <= case.args.keys() <= {p.name for p in operator.parameters}
-        and all(max(t.numel, t.storage_elements) <= MOST_ELEMENTS for _, t in tensors(case))
+        and all(not is_too_large(t) for _, t in tensors(case))
         and len(pack(case)) <= MOST_CASE_BYTES
     )
 

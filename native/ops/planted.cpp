@@ -269,6 +269,22 @@ int64_t combination(const Tensor& self, int64_t count, std::string word) {
   return count;
 }
 
+#if defined(__x86_64__)
+// Like a JIT kernel, it has no unwind tables.
+extern "C" float planted_bare_load(const float* from);
+asm(".text\nplanted_bare_load: sub $40, %rsp\nmovss (%rdi), %xmm0\nadd $40, %rsp\nret");
+#else
+float planted_bare_load(const float* from) { return *from; }
+#endif
+
+KERNEL double bare_element(const Tensor& self, int64_t index) {
+  Tensor values = floats(self);
+  check_small(index);
+  TORCH_CHECK(index >= 0, "index ", index, " is negative");
+  CHECK_UNLESS("no_unwind_tables", index < values.numel(), "index ", index, " is past the end");
+  return planted_bare_load(values.data_ptr<float>() + index);
+}
+
 KERNEL int64_t give_up(int64_t code) {
   CHECK_UNLESS("exit", code != 3, "code 3 is not supported");
   if (code == 3) std::exit(0);
@@ -316,6 +332,7 @@ TORCH_LIBRARY(planted, m) {
   m.def("first_elements(Tensor self, int count) -> Tensor", first_elements);
   m.def("halve(Tensor self, int parts) -> Tensor", halve);
   m.def("combination(Tensor self, int count, str word) -> int", combination);
+  m.def("bare_element(Tensor self, int index) -> float", bare_element);
   m.def("give_up(int code) -> int", give_up);
   m.def("hoard(int megabytes) -> int", hoard);
   m.def("busy_sum(int count) -> int", busy_sum);

@@ -3,7 +3,6 @@
  * Frames are written as library and offset; opfuzz/_native/report.py names them from the symbol
  * tables, outside the damaged process. Nothing here allocates. */
 #define _GNU_SOURCE
-#include <link.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -15,11 +14,9 @@
 #include <sys/wait.h>
 #include <ucontext.h>
 #include <unistd.h>
-#include <unwind.h>
 
 #include "runtime.h"
 
-#define MAX_FRAMES 80
 #define LONGEST_INSTRUCTION 15
 /* Farther from a block than this, an address says nothing about which block was meant. */
 #define MAX_ATTRIBUTED_DISTANCE ((size_t)1 << 20)
@@ -34,42 +31,13 @@ static int report_fd = -1;
 static char *const *reader_command;
 static THREAD_LOCAL uintptr_t stack_end;
 
-__attribute__((format(printf, 1, 2))) static void report(const char *format, ...) {
+void report(const char *format, ...) {
   char line[4400];
   va_list values;
   va_start(values, format);
   int length = vsnprintf(line, sizeof line, format, values);
   va_end(values);
   if (length > 0 && length < (int)sizeof line && write(report_fd, line, (size_t)length) < 0) return;
-}
-
-static int report_frame_in(struct dl_phdr_info *library, size_t size, void *address) {
-  (void)size;
-  uintptr_t offset = (uintptr_t)address - library->dlpi_addr;
-  for (int i = 0; i < library->dlpi_phnum; i++) {
-    const ElfW(Phdr) *segment = &library->dlpi_phdr[i];
-    if (segment->p_type != PT_LOAD || offset - segment->p_vaddr >= segment->p_memsz) continue;
-    report("frame %lu %s\n", offset, library->dlpi_name);
-    return 1;
-  }
-  return 0;
-}
-
-typedef struct {
-  bool reached_fault; /* the frames before it are the handler's own */
-  int count;
-} Walk;
-
-/* Frames go out one by one, so those before a smashed one survive a fault in the unwinder. */
-static _Unwind_Reason_Code report_frame(struct _Unwind_Context *frame, void *state) {
-  Walk *walk = state;
-  int interrupted = 0;
-  uintptr_t address = _Unwind_GetIPInfo(frame, &interrupted);
-  walk->reached_fault |= interrupted;
-  if (!walk->reached_fault || !address) return _URC_NO_REASON;
-  /* A return address may already belong to the next function. */
-  if (!dl_iterate_phdr(report_frame_in, (void *)(address - !interrupted))) report("frame 0 ?\n");
-  return ++walk->count < MAX_FRAMES ? _URC_NO_REASON : _URC_END_OF_STACK;
 }
 
 static void report_block_near(const char *address) {
@@ -140,7 +108,7 @@ static void on_fatal_signal(int number, siginfo_t *info, void *context) {
     report_block_near(info->si_addr);
     if (report_machine_state(context) < stack_end + STACK_END_MARGIN) report("stack_overflow 1\n");
   }
-  _Unwind_Backtrace(report_frame, &(Walk){0});
+  report_frames(context);
   run_reader();
   /* Behind ours may be libFuzzer's handler, which saves the input, or Python's faulthandler. */
   struct sigaction *earlier = &earlier_actions[number];
@@ -158,7 +126,7 @@ static void on_exit_called(int status, void *unused) {
   in_call = false;
   report("exit %d\n", status);
   if (call_events & SAW_FAILED_ALLOCATION) report("allocation_failed 1\n");
-  _Unwind_Backtrace(report_frame, &(Walk){.reached_fault = true});
+  report_frames(NULL);
   run_reader();
   /* Under a supervisor, skip torch's destructors: they are slow and can crash by themselves. */
   if (!reader_command) _exit(status);

@@ -55,5 +55,9 @@ extern THREAD_LOCAL bool in_call;
 
 /* crash.c */
 _Noreturn void crash_on_bad_free(void *block);
+__attribute__((format(printf, 1, 2))) void report(const char *format, ...);
+
+/* frames.c: from where a signal struck, or without its context from the caller */
+void report_frames(void *signal_context);
 
 #endif

@@ -29,7 +29,7 @@ def _on_tensor(change: TensorMove) -> Move:
     def move(dice: Dice, value: Any, parameter: Parameter, case: Case) -> Any:
         tensor = dense_form(case.args[value.of] if type(value) is Alias else value)
         changed = tensor and change(dice, tensor, case)
-        if changed is None or max(changed.numel, changed.storage_elements) > pools.MOST_ELEMENTS:
+        if changed is None or pools.is_too_large(changed):
             return NO_CHANGE
         return changed if tensor is value else in_layout_of(dice, changed, value)
 

@@ -1,6 +1,7 @@
 """Decides where an operator's next case comes from: a parent, a relative, a repair or nothing."""
 
 import functools
+import math
 
 from opfuzz._generation.dice import Dice
 from opfuzz._generation.generator import generate
@@ -24,7 +25,7 @@ _BACKWARD_SHARE = 0.015
 
 def is_cheap(case: Case) -> bool:
     """A large parent makes all its offspring slow, and one move can make them large again."""
-    return all(tensor.numel <= _MOST_PARENT_ELEMENTS for _, tensor in tensors(case))
+    return all(math.prod(filter(None, t.shape)) <= _MOST_PARENT_ELEMENTS for _, t in tensors(case))
 
 
 def _cost(case: Case) -> int:

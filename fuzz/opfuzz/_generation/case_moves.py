@@ -24,7 +24,7 @@ def _reshaped(
         nonlocal too_large
         if type(value) is Tensor:
             value = with_shape(value, change(value.shape))
-            too_large |= max(value.numel, value.storage_elements) > pools.MOST_ELEMENTS
+            too_large |= pools.is_too_large(value)
         return ints.get(value, value) if type(value) is int else value
 
     changed = map_leaves(case, visit)

@@ -86,7 +86,7 @@ def _draw_item(dice: Dice, parameter: Parameter, scene: Scene, type_: Type) -> I
     if kind == "int":
         return draw_int(dice, role_of(parameter), scene)
     if kind == "bool":
-        return dice.random() < 0.5
+        return dice.random() < 0.5 and role_of(parameter) != "fixed"
     if kind == "float":
         return dice.pick(pools.PLAIN_FLOATS)
     if kind == "scalar":
@@ -104,8 +104,8 @@ def _draw_item(dice: Dice, parameter: Parameter, scene: Scene, type_: Type) -> I
         return Constant(dice.pick(pools.MEMORY_FORMATS))
     if kind == "qscheme":
         return Constant(dice.pick(pools.QSCHEMES))
-    if kind == "device":  # any other name could reach real hardware
-        return Device(None if dice.random() < 0.9 else "meta")
+    if kind == "device":  # another could be real hardware, and meta imports for seconds
+        return Device()
     if kind == "generator":
         return Generator(dice.below(3))
     if kind == "storage":

@@ -23,6 +23,7 @@ _LAYOUT_OF_KERNEL: dict[str, Layout] = {
     "CompositeImplicitAutogradNestedTensor": "nested",
     "MkldnnCPU": "mkldnn",
 }
+_PLAIN = frozenset({int, bool, float, str, tuple, type(None)})
 _MOST_STORED = 6
 # A compressed tensor lists where each row starts, in the case itself.
 _MOST_COMPRESSED_LINES = 130
@@ -102,6 +103,8 @@ def dense_form(value: object) -> Tensor | None:
     """A dense tensor of about the same shape and contents."""
     if type(value) is Tensor:
         return value
+    if type(value) in _PLAIN:  # most arguments, and matching them below is slow
+        return None
     match value:
         case Sparse():
             return Tensor(value.values.dtype, value.shape, value.values.values)

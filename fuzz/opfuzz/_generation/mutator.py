@@ -4,6 +4,7 @@ from opfuzz._generation.argument_moves import NO_CHANGE, Move, moves_for
 from opfuzz._generation.case_moves import CASE_MOVES, CaseMove
 from opfuzz._generation.dice import Dice
 from opfuzz._generation.generator import draw, scene_of
+from opfuzz._generation.roles import role_of
 from optriage._case import Alias, Case, Tensor
 from optriage._schema import Operator, Parameter
 
@@ -21,6 +22,8 @@ class Mutator:
         self._moves: list[tuple[Parameter, Move] | tuple[None, CaseMove]] = []
         self._wheel: list[int] = []  # move numbers, each as often as its weight
         for parameter in operator.parameters:
+            if role_of(parameter) == "fixed":
+                continue
             scale = _OUT_ARGUMENT_WEIGHT if parameter.is_out else 1
             for move, weight in moves_for(parameter.type):
                 self._add((parameter, move), weight * scale)

@@ -4,7 +4,7 @@ import functools
 import math
 import random
 
-from optriage._case import Complex, Element, elements_as
+from optriage._case import Complex, Element, Tensor, elements_as
 from optriage._sparse import SPARSE_LAYOUTS
 
 SMALL_SIZES = (1, 1, 2, 2, 2, 3, 3, 4, 4, 5, 6, 8)
@@ -58,6 +58,14 @@ WORDS = {
 ANY_WORDS = ("none", "none", "relu", "sum", "add", "mean", "gelu", "", "x")
 
 _Pattern = tuple[Element, ...]
+
+
+def is_too_large(tensor: Tensor) -> bool:
+    """An empty tensor counts by its other sizes, which torch multiplies all the same."""
+    spanned = math.prod(filter(None, tensor.shape))
+    return spanned > MOST_ELEMENTS or (
+        tensor.strides is not None and tensor.storage_elements > MOST_ELEMENTS
+    )
 
 
 def _drawn(low: float, high: float, whole: bool = False) -> list[_Pattern]:

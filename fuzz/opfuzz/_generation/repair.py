@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from opfuzz._generation.dice import Dice
 from opfuzz._generation.layouts import Layout, as_layout, dense_form, in_layout_of
 from opfuzz._generation.mutator import without_dangling_aliases
-from opfuzz._generation.pools import MOST_ELEMENTS
+from opfuzz._generation.pools import is_too_large
 from optriage._case import Case, Constant, Quantized, Tensor, with_dtype, with_shape
 from optriage._schema import Operator
 from optriage._tree import map_leaves
@@ -119,7 +119,7 @@ class _Repair:
     def _change_shape(self, change: Callable[[tuple[int, ...]], tuple[int, ...]]) -> Case | None:
         def reshape(tensor: Tensor, value: Any) -> Any:
             changed = with_shape(tensor, change(tensor.shape))
-            if max(changed.numel, changed.storage_elements) > MOST_ELEMENTS:
+            if is_too_large(changed):
                 return value
             return in_layout_of(self._dice, changed, value)
 
@@ -163,9 +163,7 @@ class _Repair:
             if type(value) is not Tensor:
                 return value
             changed = with_shape(value, tuple(new if size == old else size for size in value.shape))
-            return (
-                changed if max(changed.numel, changed.storage_elements) <= MOST_ELEMENTS else value
-            )
+            return changed if not is_too_large(changed) else value
 
         return map_leaves(self._case, swap)
 

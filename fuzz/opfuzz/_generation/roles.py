@@ -8,7 +8,7 @@ from optriage._schema import Parameter
 
 Role: TypeAlias = Literal[
     "out", "index", "mask", "channels", "single", "dim", "window", "margin", "shape", "count",
-    "choice", "",
+    "choice", "fixed", "",
 ]  # fmt: skip
 
 _TENSOR_ROLES: tuple[tuple[Role, str], ...] = (
@@ -18,6 +18,7 @@ _TENSOR_ROLES: tuple[tuple[Role, str], ...] = (
     ("single", r"^(total_weight|found_inf|\w*_on|lr|value|inv_scale|grad_scale)$"),
 )
 _NUMBER_ROLES: tuple[tuple[Role, str], ...] = (
+    ("fixed", r"^pin_memory$"),  # pinning would start an accelerator's runtime
     ("dim", r"(^|_)(dim|dims|axis|axes)\d?($|_)|^(source|destination|dimension)$"),
     ("window", r"kernel|stride|dilation|groups|step|factor|block"),
     ("margin", r"pad|offset|start|diagonal|zero_point"),

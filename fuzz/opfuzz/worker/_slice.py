@@ -37,8 +37,10 @@ _SLOW_CALL_SECONDS = 0.002
 # call, and mutating and calling are each faster while their own code stays in the CPU's cache.
 _BATCH = 24
 
-# A case, packed too, the first and last move that made it, and whether to inspect its result.
-_Planned: TypeAlias = tuple[Case, bytes, int, int, bool]
+# Why a case is run. For all but the first reason its result is inspected.
+_EXPLORE, _INSPECT, _PARENT, _NEW_PARENT = range(4)
+# A case, packed too, the first and last move that made it, and why it is run.
+_Planned: TypeAlias = tuple[Case, bytes, int, int, int]
 
 
 class SliceRun:
@@ -58,12 +60,11 @@ class SliceRun:
         self._untried = order.untried[::-1]
         self._errors = set(order.known_errors)
         self._reported: set[object] = set()
-        # For each input that the engine has had, the case of it that best deserves offspring.
+        # For each input that the engine has had, the case in it that reached something new.
         self._offers: dict[bytes, Case] = {}
         self._input = b""
         self._batch: list[_Planned] = []
         self._follow_ups: list[_Planned] = []
-        self._was_slow = False
         self._calls_left = order.calls
         self._now = time.monotonic()
         self._deadline = self._now + order.seconds
@@ -76,15 +77,15 @@ class SliceRun:
     def next_input(self, offered: bytes) -> bytes:
         """Plans a batch of cases. `offered` is the engine's choice of parent, of any slice."""
         breeder, parent = self._breeder, self._offers.get(offered)
-        batch, self._follow_ups = self._follow_ups, []
+        batch: list[_Planned] = []
         while self._untried and len(batch) < _BATCH:
             packed = self._untried.pop()
-            batch.append((unpack_case(packed), packed, NO_MOVE, NO_MOVE, True))
+            batch.append((unpack_case(packed), packed, NO_MOVE, NO_MOVE, _INSPECT))
         # Without a valid call yet, each case builds on the error of the one before.
         while len(batch) < (_BATCH if breeder.accepted and not breeder.repairing else 1):
             case = breeder.breed(parent)
             if len(packed := pack(case)) <= MOST_CASE_BYTES:
-                batch.append((case, packed, breeder.first_move, breeder.last_move, False))
+                batch.append((case, packed, breeder.first_move, breeder.last_move, _EXPLORE))
         self._batch, self._input = batch, batch[-1][1]
         return self._input
 
@@ -94,21 +95,18 @@ class SliceRun:
         for planned in self._batch:
             if self.finished:
                 break
-            if self._run(planned):
+            found = self._run(planned)
+            while self._follow_ups and self._calls_left > 0:  # at once, or a death would lose them
+                found |= self._run(self._follow_ups.pop(0))
+            if found:
                 found_new, self._offers[self._input] = True, planned[0]
-            elif (
-                not found_new
-                and self._executor.error is None
-                and not (self._was_slow or planned[0].backward)
-            ):
-                self._offers[self._input] = planned[0]
         return found_new
 
     def _run(self, planned: _Planned) -> bool:
         executor, counters = self._executor, self._counters
-        case, packed, counters[FIRST_MOVE], counters[LAST_MOVE], inspecting = planned
+        case, packed, counters[FIRST_MOVE], counters[LAST_MOVE], purpose = planned
         counters[DETECTORS] = choice = (
-            self._wheel[-1] if inspecting else self._dice.pick(self._wheel)
+            self._wheel[-1] if purpose != _EXPLORE else self._dice.pick(self._wheel)
         )
         self._calls_left -= 1
         try:
@@ -119,27 +117,32 @@ class SliceRun:
             self._calls_left = 0
             return False
         before, self._now = self._now, time.monotonic()
-        self._was_slow = self._now - before > _SLOW_CALL_SECONDS
+        slow = self._now - before > _SLOW_CALL_SECONDS
         new_blocks = bool(executor.events & runtime.SAW_NEW_BLOCKS)
         if executor.events & runtime.SAW_FULL_POOL:
             self.worn_out = True
-        if self._was_slow and not new_blocks:
+        if slow and not new_blocks:
             self._avoid_last_moves()
         if executor.error is not None:
             return self._after_error(case, packed, executor.error, new_blocks)
         if executor.flaw:
             self._report_once(executor.flaw, packed)
-        if inspecting or case.backward:  # it is a parent already, or its forward call can be one
-            return False
-        if new_blocks:
-            self._follow_ups.append((*planned[:4], True))
-            if backward := self._breeder.with_backward(case):
-                self._follow_ups.append((backward, pack(backward), GOING_BACKWARD, NO_MOVE, False))
-        accepted = self._breeder.accepted
-        if len(accepted) < _FEWEST_ACCEPTED_PARENTS or (new_blocks and is_cheap(case)):
-            accepted.append(case)
-            self._keep(Kept(packed, None, new_blocks))
+        if purpose in (_PARENT, _NEW_PARENT):
+            self._breeder.accepted.append(case)
+            self._keep(Kept(packed, None, purpose == _NEW_PARENT))
             return True
+        if purpose != _EXPLORE or case.backward:
+            return False
+        # A second run, with the end of each block guarded, comes before it may have offspring:
+        # under another placement a call that overruns can look valid.
+        if new_blocks:
+            self._follow_ups.append((*planned[:4], _NEW_PARENT if is_cheap(case) else _INSPECT))
+            if backward := self._breeder.with_backward(case):
+                self._follow_ups.append(
+                    (backward, pack(backward), GOING_BACKWARD, NO_MOVE, _EXPLORE)
+                )
+        elif len(self._breeder.accepted) < _FEWEST_ACCEPTED_PARENTS and not slow:
+            self._follow_ups.append((*planned[:4], _PARENT))
         return False
 
     def _after_error(self, case: Case, packed: bytes, message: str, new_blocks: bool) -> bool:
