@@ -47,3 +47,17 @@ def test_the_aten_harness_runs_under_the_supervisor_and_finds_real_bugs(opfuzz):
     assert {name.partition("::")[0] for b in buckets for name in b["operators"]} == {"aten"}
     assert any(b["kind"] in ("memory", "crash") and b["status"] == "confirmed" for b in buckets)
     assert opfuzz.json("stats")["own_faults"] == []
+
+
+def test_a_harness_may_import_its_neighbour_that_defines_the_operators(opfuzz):
+    (opfuzz.folder / "my_ops.py").write_text(
+        "import torch\n"
+        "library = torch.library.Library('mine', 'DEF')\n"
+        "library.define('twice(Tensor x) -> Tensor')\n"
+        "library.impl('twice', lambda x: x * 2, 'CPU')\n"
+    )
+    (opfuzz.folder / "harness.py").write_text(
+        "import my_ops, opfuzz\nh = opfuzz.Harness('mine::*')"
+    )
+    opfuzz("run", "harness.py", "--calls", 100, "--jobs", 1, "--triage-time", 0)
+    assert opfuzz.json("stats")["accepted"] > 0

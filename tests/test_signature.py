@@ -55,7 +55,7 @@ def test_one_bug_has_one_signature():
     for same in (
         crash("at::native::pool_out", "at::_ops::pool::call", operator="aten::f.out", address=99),
         crash("c10::ArrayRef::at", "at::native::copy_", "at::native::pool", "at::native::other"),
-        crash("mkl_blas_sgemm", "at::native::cpublas::gemm", "at::native::pool"),
+        crash("cblas_sgemm", "mkl_blas_sgemm", "at::native::cpublas::gemm", "at::native::pool"),
         crash("at::native::pool", kind="memory", operator="aten::g"),
     ):
         assert signature(same) == signature(first)
@@ -69,6 +69,7 @@ def test_different_bugs_have_different_signatures():
     findings = [
         in_loop("at::native::a"),
         in_loop("at::native::b"),
+        crash("::static_kernel"),
         crash("at::native::a", kind="hang"),
         replace(crash("at::native::a"), device="cuda:0"),
         crash(operator="aten::f"),

@@ -30,7 +30,7 @@ def title(finding: Finding) -> str:
     if finding.kind == "internal-assert" and (assertion := read_assertion(outcome.message)):
         return shorten(f"{assertion.file}: {assertion.check}".rstrip(": "), 90)
     place = faulting_function(finding) or finding.case.operator
-    return f"{_fault_name(finding)} in {place.removeprefix('at::native::')}"
+    return f"{_fault_name(finding)} in {place.removeprefix('at::native').removeprefix('::')}"
 
 
 def _fault_name(finding: Finding) -> str:

@@ -12,6 +12,10 @@ from optriage._tree import path_text
 Kind: TypeAlias = Literal["memory", "crash", "hang", "internal-assert"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
+# How a script shows a finding.
+# plain: fails as it is. guarded: protects the overrun argument itself. opfuzz: needs `replay`.
+Form: TypeAlias = Literal["plain", "guarded", "opfuzz"]
+
 
 class Finding(msgspec.Struct, frozen=True, omit_defaults=True):
     kind: Kind

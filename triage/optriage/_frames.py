@@ -16,7 +16,7 @@ _TORCH_LIBRARY = re.compile(r"libtorch")
 # In torch's own libraries, operators live here. The rest is dispatch, BLAS and other vendored code.
 _TORCH_KERNEL = re.compile(
     r"at::(?:native|meta|functorch)::|torch::autograd::generated::details::|ao::sparse::"
-    r"|torch::inductor::|Packed\w*Weight"
+    r"|torch::inductor::|torch::distributed::c10d::quantization::|Packed\w*Weight|::"
 )
 # In other libraries everything counts, except what comes from torch's and the compiler's headers.
 _FROM_HEADERS = re.compile(r"(?:std|c10|at|torch|caffe2|pybind11|__gnu_cxx)::")

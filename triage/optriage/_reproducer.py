@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from optriage._assertion import MARKER
 from optriage._confirm import Replayer
-from optriage._finding import Finding
+from optriage._finding import Finding, Form
 from optriage._outcome import NO_DETECTORS
 from optriage._runner import ScriptRun, Trial
-from optriage._script import COMPLAINTS, RETURNED, Form, write_script
+from optriage._script import COMPLAINTS, RETURNED, write_script
 
 # Whether a stray access hits mapped memory is luck, so a plain script has to show that it lasts.
 _LUCKY_REPEATS = 3
@@ -49,7 +49,8 @@ def _tried(finding: Finding, form: Form, replayer: Replayer) -> Reproducer:
     stray = (
         form == "plain" and finding.outcome.address is not None and not finding.outcome.null_access
     )
-    runs = (runner.run_script(script, under, new) for new in (False, True)[: 1 + stray])
+    repeats = 1 + stray + (stray and finding.outcome.in_guard_pool)  # a near miss is luckiest
+    runs = (runner.run_script(script, under, number > 0) for number in range(repeats))
     return Reproducer(script, form, all(fails_as_stated(finding, run) for run in runs))
 
 

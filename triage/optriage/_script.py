@@ -1,19 +1,16 @@
 """Writes a reproducer: a script that needs only torch and the standard library."""
 
+import os
 import textwrap
 from collections.abc import Callable
-from typing import Literal, TypeAlias
 
 from optriage._describe import sentence
-from optriage._finding import Finding
+from optriage._finding import Finding, Form
 from optriage._outcome import Detectors, Flaw
 from optriage._runner import HANG_SECONDS
 from optriage._schema import Operator
 from optriage._source import LINE_WIDTH, CallWriter
 from optriage._text import printable
-
-# plain: fails as it is. guarded: protects the overrun argument itself. opfuzz: needs `replay`.
-Form: TypeAlias = Literal["plain", "guarded", "opfuzz"]
 
 RETURNED = "the call returned"
 COMPLAINTS = {
@@ -59,14 +56,15 @@ def stated_failure(finding: Finding) -> str:
 
 
 def load_statements(loads: tuple[str, ...]) -> list[str]:
-    def statement(load: str) -> str:
+    def statement(number: int, load: str) -> str:
         if is_library(load):
             return f"torch.ops.load_library({load!r})"
-        if load.endswith(".py"):
-            return f"__import__('runpy').run_path({load!r})"
+        if load.endswith(".py"):  # its operators last only as long as its globals
+            beside = f"sys.path.append({os.path.dirname(load)!r})"
+            return f"import runpy, sys; {beside}; loaded_{number} = runpy.run_path({load!r})"
         return f"__import__({load!r})"
 
-    return [statement(load) for load in loads]
+    return [statement(number, load) for number, load in enumerate(loads)]
 
 
 def is_library(load: str) -> bool:

@@ -14,7 +14,7 @@ from optriage._text import printable
 # In the order of the help, each with its module.
 _COMMANDS = {
     "run": "run",
-    "list": "buckets",
+    "list": "listing",
     "show": "buckets",
     "repro": "buckets",
     "minimize": "minimize",

@@ -1,4 +1,4 @@
-"""list, show and repro."""
+"""show and repro."""
 
 import textwrap
 from pathlib import Path
@@ -6,11 +6,12 @@ from pathlib import Path
 import click
 import msgspec
 
-from opfuzz._cli.options import bucket_argument, db_option, json_option, print_json, say, table
+from opfuzz._cli.listing import kind_text
+from opfuzz._cli.options import bucket_argument, db_option, json_option, print_json, say
 from optriage._describe import sentence
+from optriage._finding import Form
 from optriage._minimize import is_scriptable
-from optriage._schema import base_name
-from optriage._script import Form, write_script
+from optriage._script import write_script
 from optriage._source import CallWriter
 from optriage._store.reader import Reader
 from optriage._store.records import Bucket, StoredFinding
@@ -23,43 +24,6 @@ _FORMS = {
     "guarded": "fails in plain Python, with its own guard page",
     "opfuzz": "needs `opfuzz replay`",
 }
-
-
-def kind_text(bucket: Bucket) -> str:
-    return f"{bucket.kind} ({bucket.detail})" if bucket.detail else bucket.kind
-
-
-def _operators_text(bucket: Bucket) -> str:
-    first, *others = dict.fromkeys(map(base_name, bucket.operators))
-    return shorten(first, 48) + (f" +{len(others)}" if others else "")
-
-
-@click.command("list")
-@db_option
-@click.option(
-    "--all", "everything", is_flag=True, help="Include expected buckets, and any no rerun showed."
-)
-@json_option
-def list_command(db: Path, everything: bool, as_json: bool) -> None:
-    """List the buckets, worst first.
-
-    Example: opfuzz list --json
-    """
-    with Reader.open(db) as store:
-        stored = store.buckets()
-    buckets = [bucket for bucket in stored if everything or bucket.listed_by_default]
-    if as_json:
-        print_json(buckets)
-        return
-    rows = [
-        (b.id, kind_text(b), "expected" if b.expected else b.status, _operators_text(b), b.title)
-        for b in buckets
-    ]
-    if rows:
-        click.echo("\n".join(table([("ID", "KIND", "STATUS", "OPERATOR", "TITLE"), *rows])))
-    hidden = len(stored) - len(buckets)
-    more = f" --all adds {hidden} expected or never reproduced." if hidden else ""
-    say(f"{count(len(buckets), 'bucket')}.{more}")
 
 
 def script_for(store: Reader, bucket: str) -> tuple[str, str]:

@@ -30,6 +30,8 @@ def _frame(path: str, offset: int) -> Frame:
     library = library_at(path)
     mangled = library.name_at(offset) if library else None
     function, owners = simplify(demangle(mangled)) if mangled else ("", ())
+    if function and "::" not in function and mangled and mangled.startswith(b"_Z"):
+        function = f"::{function}"  # tells C++ outside any namespace from a vendored C library
     return Frame(function, os.path.basename(path), offset, owners)
 
 

@@ -138,7 +138,10 @@ def describe(loads: tuple[str, ...], device: str, harness_path: str | None = Non
         return describe_loaded(loads, own_names, own_libraries)
     from opfuzz.worker._harness_file import read_harness, seeds_from
 
+    before = len(torch._C._dispatch_get_all_op_names())
     harness = read_harness(harness_path)
+    if len(torch._C._dispatch_get_all_op_names()) > before:  # then workers have to run it too
+        loads += (harness_path,)
     more_loads = tuple(name for name in resolve_loads(harness.load) if name not in loads)
     load(more_loads)
     check_device(device)

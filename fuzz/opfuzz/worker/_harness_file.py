@@ -1,10 +1,10 @@
 """Reads a harness's declaration. It may import torch, so this happens in a worker."""
 
-import runpy
 from typing import Any
 
 from opfuzz._harness import Harness
 from opfuzz.worker._calls import Call
+from opfuzz.worker._loading import run_file
 from optriage._case import Case
 from optriage._errors import InputError
 
@@ -13,7 +13,7 @@ _EXAMPLES = 200
 
 def read_harness(path: str) -> Harness:
     try:
-        names = runpy.run_path(path, run_name="opfuzz_harness")
+        names = run_file(path)
     except (Exception, SystemExit) as error:
         raise InputError(f"cannot read harness {path}: {type(error).__name__}: {error}") from None
     harnesses = {value for value in names.values() if isinstance(value, Harness)}

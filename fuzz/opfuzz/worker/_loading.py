@@ -1,8 +1,12 @@
 """Brings up torch, the user's libraries and the device."""
 
+import functools
 import importlib
+import os
 import runpy
+import sys
 import warnings
+from typing import Any
 
 import torch
 
@@ -20,7 +24,7 @@ def load(loads: tuple[str, ...]) -> None:
             if is_library(name):
                 torch.ops.load_library(name)
             elif name.endswith(".py"):
-                _kept_alive.append(runpy.run_path(name))
+                run_file(name)
             else:
                 importlib.import_module(name)
         except (Exception, SystemExit) as error:
@@ -29,8 +33,11 @@ def load(loads: tuple[str, ...]) -> None:
             raise InputError(f"cannot load {name}: {reason}") from None
 
 
-# A torch.library.Library takes its operators with it when it is collected.
-_kept_alive: list[object] = []
+@functools.cache  # a torch.library.Library takes its operators with it when it is collected
+def run_file(path: str) -> dict[str, Any]:
+    """As Python would run it, with its neighbours importable, but not as __main__."""
+    sys.path.append(os.path.dirname(path))
+    return runpy.run_path(path)
 
 
 def check_device(device: str) -> None:

@@ -4,8 +4,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import msgspec
 
-from optriage._finding import Finding, Kind
-from optriage._script import Form
+from optriage._finding import Finding, Form, Kind
 
 # observed: as a worker met it. isolated: with the earlier calls that it needs. minimized.
 Step: TypeAlias = Literal["observed", "isolated", "minimized"]

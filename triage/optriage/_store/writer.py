@@ -269,9 +269,9 @@ class Writer(Reader):
         worst_id, worst, *_ = min(trusted, key=lambda r: (KINDS.index(r[1]), r[0] != lead))
         finding = self.finding(lead).finding
         frames = meaningful_functions(finding.outcome.frames)[:_LISTED_FRAMES]
-        refinement = detail(finding if worst_id == lead else self.finding(worst_id).finding)
+        telling = finding if worst_id == lead else self.finding(worst_id).finding
         self._rows(
             """update buckets set lead = ?, kind = ?, detail = ?, title = ?, frames = ?, status = ?
                where id = ?""",
-            *(lead, worst, refinement, title(finding), json.dumps(frames), status, bucket),
+            *(lead, worst, detail(telling), title(telling), json.dumps(frames), status, bucket),
         )
