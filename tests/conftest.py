@@ -56,5 +56,5 @@ def opfuzz(tmp_path):
 def campaign(planted, tmp_path_factory):
     """The command line, in a folder with one finished campaign on all planted defects."""
     opfuzz = Opfuzz(tmp_path_factory.mktemp("campaign"))
-    opfuzz.log = opfuzz("run", "--load", planted, "--calls", 40000, "--jobs", 2, "--seed", 1).stderr
+    opfuzz.log = opfuzz("run", "--load", planted, "--calls", 90000, "--jobs", 2, "--seed", 1).stderr
     return opfuzz

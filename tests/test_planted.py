@@ -15,7 +15,7 @@ DEFECTS = {
     "pair_up": ("memory", "read", "guarded"),
     "window_low": ("memory", "read", "guarded"),
     "size_at": ("memory", "read", "opfuzz"),
-    "first_of_copy": ("memory", "freed", "opfuzz"),
+    "first_of_copy": ("memory", "freed", None),  # a large block is unmapped once freed
     "cached_sum": ("memory", "write", None),  # a long enough overrun may crash by itself
     "pad_right": ("memory", "uninitialized", "plain"),
     "first_elements": ("memory", "outside-storage", "plain"),
@@ -53,7 +53,7 @@ def test_buckets_follow_bugs_rather_than_operators(campaign):
 def test_crashing_operators_leave_time_for_the_others(campaign, planted):
     operators = campaign.json("ops", "planted::*", "--load", planted)
     calls = {operator["name"]: operator["calls"] for operator in operators}
-    assert sum(calls.values()) == 40000 and all(calls.values())
+    assert sum(calls.values()) == 90000 and all(calls.values())
     assert calls["planted::combination"] > 10 * calls["planted::cached_sum"]
 
 
@@ -70,11 +70,11 @@ def test_a_guarded_script_fails_in_plain_python_and_a_valid_call_does_not(campai
 
 
 def test_a_script_that_needs_opfuzz_says_how_to_run_it(campaign):
-    script = script_of(campaign, "first_of_copy")
+    script = script_of(campaign, "size_at")
     assert campaign.python(script).returncode == 0
     command = re.search(r"Run: opfuzz (.*)", script)[1].split()
     report = campaign(*command, status=-signal.SIGSEGV).stderr
-    assert "after it was freed" in report and "planted::first_of_copy" in report
+    assert "heap block" in report and "planted::size_at" in report
 
 
 def test_a_script_makes_the_earlier_call_that_its_fault_needs(campaign):

@@ -235,8 +235,8 @@ KERNEL Tensor first_elements(const Tensor& self, int64_t count) {
   check_small(count);
   TORCH_CHECK(count >= 0, "count must not be negative");
   Tensor result = floats(self).clone();
-  CHECK_UNLESS("outside_storage", count <= result.numel(), "count exceeds the tensor");
-  result.unsafeGetTensorImpl()->set_sizes_contiguous({count});
+  int64_t size = defect("outside_storage") ? count + result.numel() : std::min(count, result.numel());
+  result.unsafeGetTensorImpl()->set_sizes_contiguous({size});
   return result;
 }
 
@@ -250,8 +250,8 @@ struct Halve : torch::autograd::Function<Halve> {
   KERNEL static torch::autograd::variable_list backward(torch::autograd::AutogradContext* context,
                                                         torch::autograd::variable_list grads) {
     int64_t parts = context->saved_data["parts"].toInt();
-    CHECK_UNLESS("backward", parts != 1, "parts must not be 1");
-    return {grads[0].mul(grads[0].numel() / (parts - 1)), Tensor()};
+    volatile int64_t hundreds = defect("backward") ? parts / 100 : 1;
+    return {grads[0].mul(grads[0].numel() / hundreds), Tensor()};
   }
 };
 

@@ -22,10 +22,10 @@ from optriage._outcome import NO_DETECTORS, Detectors
 _PLACEMENTS = (Detectors(), Detectors(guard="start"), Detectors(guard="freed"), NO_DETECTORS)
 DETECTOR_CHOICES = (*_PLACEMENTS, *(replace(choice, inspect=True) for choice in _PLACEMENTS))
 _MODES = tuple(map(runtime.mode_bits, DETECTOR_CHOICES))
-_INSPECTING = len(_PLACEMENTS)
+_FREED, _INSPECTING = 2, len(_PLACEMENTS)
 # Most strays go past the end. Protecting freed blocks costs two system calls for each, and
 # inspecting a result costs a second call.
-_GUARDED_WHEEL = (*(0,) * 108, *(1,) * 16, 2, *(_INSPECTING,) * 3)
+_GUARDED_WHEEL = (*(0,) * 108, *(1,) * 16, _FREED, *(_INSPECTING,) * 3)
 _UNGUARDED_WHEEL = (*(3,) * 125, *(3 + _INSPECTING,) * 3)
 
 # Coverage is shared by all operators, so a valid call of a twin reaches nothing new. Up to this
@@ -37,8 +37,8 @@ _SLOW_CALL_SECONDS = 0.002
 # call, and mutating and calling are each faster while their own code stays in the CPU's cache.
 _BATCH = 24
 
-# Why a case is run. For all but the first reason its result is inspected.
-_EXPLORE, _INSPECT, _PARENT, _NEW_PARENT = range(4)
+# Why a case is run. From _INSPECT on, its result is inspected.
+_EXPLORE, _WATCH_FREED, _INSPECT, _PARENT, _NEW_PARENT = range(5)
 # A case, packed too, the first and last move that made it, and why it is run.
 _Planned: TypeAlias = tuple[Case, bytes, int, int, int]
 
@@ -105,9 +105,11 @@ class SliceRun:
     def _run(self, planned: _Planned) -> bool:
         executor, counters = self._executor, self._counters
         case, packed, counters[FIRST_MOVE], counters[LAST_MOVE], purpose = planned
-        counters[DETECTORS] = choice = (
-            self._wheel[-1] if purpose != _EXPLORE else self._dice.pick(self._wheel)
-        )
+        if purpose == _EXPLORE:
+            choice = self._dice.pick(self._wheel)
+        else:
+            choice = _FREED if purpose == _WATCH_FREED else self._wheel[-1]
+        counters[DETECTORS] = choice
         self._calls_left -= 1
         try:
             executor.run(case, packed, _MODES[choice], choice >= _INSPECTING)
@@ -128,6 +130,9 @@ class SliceRun:
         if executor.flaw:
             self._report_once(executor.flaw, packed)
         if purpose in (_PARENT, _NEW_PARENT):
+            # The wheel comes to this too rarely to rely on for an operator's main path.
+            if len(self._breeder.accepted) < 2 and self._wheel is _GUARDED_WHEEL:
+                self._follow_ups.append((*planned[:4], _WATCH_FREED))
             self._breeder.accepted.append(case)
             self._keep(Kept(packed, None, purpose == _NEW_PARENT))
             return True
