@@ -23,6 +23,16 @@ if(HAVE_GLIBC)
   target_link_options(opfuzz_runtime PRIVATE -Wl,-z,now)
   target_link_libraries(opfuzz_runtime PRIVATE ${CMAKE_DL_LIBS} pthread gcc_s)
   install(TARGETS opfuzz_runtime LIBRARY DESTINATION opfuzz/_native)
+
+  # Only a shortcut, so Python's headers are optional.
+  find_package(Python COMPONENTS Interpreter Development.Module)
+  if(Python_Development.Module_FOUND)
+    Python_add_library(tensors MODULE native/tensors/tensors.c)
+    set_target_properties(tensors PROPERTIES SUFFIX .abi3.so)
+    target_compile_options(tensors PRIVATE -O2 -Wall -Wextra)
+    target_link_libraries(tensors PRIVATE ${CMAKE_DL_LIBS})
+    install(TARGETS tensors LIBRARY DESTINATION opfuzz/_native)
+  endif()
 endif()
 
 install(FILES corpus/seeds.jsonl DESTINATION opfuzz/_corpus)

@@ -23,7 +23,7 @@ lint: $(INSTALLED)
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml CMakeLists.txt $(CONSTRAINTS) $(wildcard native/runtime/* corpus/*)
+$(INSTALLED): pyproject.toml CMakeLists.txt $(CONSTRAINTS) $(wildcard native/runtime/* native/tensors/* corpus/*)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet $(if $(CONSTRAINTS),--constraint $(CONSTRAINTS)) --editable '.[dev]'
 	touch $@

@@ -139,6 +139,16 @@ _Noreturn void crash_on_bad_free(void *block) {
   abort();
 }
 
+/* This reads all of /proc/self/maps, so a parent does it for its children. */
+EXPORT void opfuzz_find_stack_end(void) {
+  pthread_attr_t thread;
+  if (pthread_getattr_np(pthread_self(), &thread)) return;
+  void *lowest;
+  size_t size;
+  if (pthread_attr_getstack(&thread, &lowest, &size) == 0) stack_end = (uintptr_t)lowest;
+  pthread_attr_destroy(&thread);
+}
+
 /* Reports go to `fd`. `command`, if any, is run afterwards and must outlive the process. */
 EXPORT bool opfuzz_report_crashes(int fd, char *const *command) {
   bool installed = report_fd >= 0;
@@ -146,13 +156,7 @@ EXPORT bool opfuzz_report_crashes(int fd, char *const *command) {
   reader_command = command;
   if (installed) return true;
 
-  pthread_attr_t thread;
-  if (pthread_getattr_np(pthread_self(), &thread) == 0) {
-    void *lowest;
-    size_t size;
-    if (pthread_attr_getstack(&thread, &lowest, &size) == 0) stack_end = (uintptr_t)lowest;
-    pthread_attr_destroy(&thread);
-  }
+  if (!stack_end) opfuzz_find_stack_end();
   if (sigaltstack(&(stack_t){.ss_sp = handler_stack, .ss_size = sizeof handler_stack}, NULL))
     return false;
   struct sigaction action = {.sa_sigaction = on_fatal_signal, .sa_flags = SA_SIGINFO | SA_ONSTACK};

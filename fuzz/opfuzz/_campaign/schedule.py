@@ -10,10 +10,11 @@ from opfuzz._generation.kinship import made_type, object_types, relatives
 from opfuzz._protocol import Kept, Report, Slice, SlowMoves
 from optriage._schema import Operator
 
-# Long enough to outweigh the round trip. The first is short, so that a short run visits everyone.
+# Long enough to outweigh the round trip. An operator's first are short, so that a short run visits
+# everyone.
 _FIRST_SLICE_CALLS = 72
-_SLICE_SECONDS = 0.1
-_SLICE_CALLS = 400
+_SLICE_SECONDS = 0.15
+_SLICE_CALLS = 1000
 _PARENTS_PER_SLICE = 16
 _FIRST_PARENTS = 4
 _UNTRIED_PER_SLICE = 100
@@ -127,7 +128,7 @@ class Schedule:
             avoid=state.avoid,
             seed=self._random.getrandbits(63),
             seconds=min(_SLICE_SECONDS, most_seconds),
-            calls=min(_SLICE_CALLS if state.calls else _FIRST_SLICE_CALLS, most_calls),
+            calls=min(_FIRST_SLICE_CALLS + 3 * state.calls, _SLICE_CALLS, most_calls),
         )
 
     def _some(self, parents: list[bytes]) -> list[bytes]:

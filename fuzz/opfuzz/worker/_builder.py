@@ -3,7 +3,11 @@
 optriage/_source.py writes the same steps as Python source; a test holds the two together.
 """
 
+import contextlib
 import ctypes
+import functools
+import importlib
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -57,11 +61,22 @@ def _pattern_bytes(values: tuple[Element, ...], dtype: str) -> bytes:
     return ctypes.string_at(tensor.data_ptr(), len(values) * _ITEM_BYTES[dtype])
 
 
+@functools.cache
+def _shortcut() -> Callable[[str, tuple[int, ...], tuple[Element, ...], int], Any]:
+    """native/tensors, which makes a contiguous CPU tensor or declines with None."""
+    with contextlib.suppress(ImportError):
+        module = importlib.import_module("opfuzz._native.tensors")
+        if module.connect(os.fsencode(torch._C.__file__)):
+            return module.contiguous  # type: ignore[no-any-return]
+    return lambda *arguments: None
+
+
 class Builder:
     def __init__(self, device: str) -> None:
         self._device = device
         native = runtime.loaded()
         self._fill = native.opfuzz_fill_argument if native else _fill_in_python
+        self._shortcut = _shortcut()
         # By identity, since 0.0 equals -0.0. An entry keeps its tuple, and so its id, alive.
         self._patterns: dict[tuple[int, str], tuple[bytes, object]] = {}
         self._count = 0  # dense tensors so far, numbered as optriage._tree.tensors does
@@ -85,6 +100,7 @@ class Builder:
 
     def arguments(self, case: Case) -> dict[str, Any]:
         self._count, self._needs_grad = 0, case.backward
+        self._makers[Tensor] = self._argument_tensor if case.backward else self._dense
         built, makers, aliased = {}, self._makers, False
         for name, value in case.args.items():
             kind = type(value)
@@ -109,13 +125,10 @@ class Builder:
     def _dense(self, spec: Tensor) -> Any:
         dtype, shape = spec.dtype, spec.shape
         viewed = spec.strides is not None or spec.offset
-        tensor = torch.empty(
-            (spec.storage_elements,) if viewed else shape, dtype=_TORCH_DTYPES[dtype]
-        )
-        if size := tensor.nbytes:
-            cached = self._patterns.get((id(spec.values), dtype))
-            pattern = cached[0] if cached else self._pattern(spec.values, dtype)
-            self._fill(tensor.data_ptr(), size, pattern, len(pattern), self._count)
+        stored = (spec.storage_elements,) if viewed else shape
+        tensor = self._shortcut(dtype, stored, spec.values, self._count)
+        if tensor is None:
+            tensor = self._contiguous(dtype, stored, spec.values)
         self._count += 1
         if spec.device:
             tensor = tensor.to(spec.device)
@@ -125,6 +138,14 @@ class Builder:
         if spec.conj:
             tensor = tensor.conj()
         return tensor._neg_view() if spec.neg else tensor
+
+    def _contiguous(self, dtype: str, shape: tuple[int, ...], values: tuple[Element, ...]) -> Any:
+        tensor = torch.empty(shape, dtype=_TORCH_DTYPES[dtype])
+        if size := tensor.nbytes:
+            cached = self._patterns.get((id(values), dtype))
+            pattern = cached[0] if cached else self._pattern(values, dtype)
+            self._fill(tensor.data_ptr(), size, pattern, len(pattern), self._count)
+        return tensor
 
     def _pattern(self, values: tuple[Element, ...], dtype: str) -> bytes:
         if len(self._patterns) > _MOST_CACHED_PATTERNS:

@@ -90,6 +90,8 @@ class _Worker:
         setup = self._setup
         if not cap_resources(setup.memory_bytes):
             self._missing.append("the memory cap: this system does not enforce one")
+        if native := runtime.loaded():
+            native.opfuzz_find_stack_end()
         limit = (mapped_bytes() or 0) + setup.memory_bytes // 2
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         gc.freeze()  # or each child's collector copies the pages of every object
