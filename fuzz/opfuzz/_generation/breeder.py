@@ -2,20 +2,22 @@
 
 import functools
 import math
+from collections.abc import Iterator
 
 from opfuzz._generation.dice import Dice
-from opfuzz._generation.generator import generate
+from opfuzz._generation.generator import generate, scene_of
 from opfuzz._generation.kinship import carry
 from opfuzz._generation.layouts import dense_form
 from opfuzz._generation.mutator import Mutator
+from opfuzz._generation.pools import KERNEL_DTYPES
 from opfuzz._generation.repair import repair
 from optriage._case import Case, Tensor
 from optriage._schema import Operator
-from optriage._tree import tensors
+from optriage._tree import swap_dtype, tensors
 
 NO_MOVE = -1
 # These count as moves too, so that they are avoided where they keep ending in a known death.
-_GENERATING, _CARRYING, _REPAIRING, GOING_BACKWARD = range(1 << 20, (1 << 20) + 4)
+_GENERATING, _CARRYING, _REPAIRING, GOING_BACKWARD, RETYPING = range(1 << 20, (1 << 20) + 5)
 
 _MOST_REPAIRS_IN_A_ROW = 12
 _MOST_PARENT_ELEMENTS = 2048
@@ -84,6 +86,13 @@ class Breeder:
     def with_backward(self, case: Case) -> Case | None:
         wanted = self._differentiable and self._wants(GOING_BACKWARD, 1)
         return Case(case.operator, case.args, backward=True) if wanted else None
+
+    def in_other_dtypes(self, case: Case) -> Iterator[Case]:
+        """A kernel is compiled once for each dtype, so a new path in one is new in the others."""
+        old, count = scene_of(case).dtype, len(KERNEL_DTYPES)
+        for index in self._dice.sample(count, count) if self._wants(RETYPING, 1) else ():
+            if (twin := swap_dtype(case, old, KERNEL_DTYPES[index])) != case:
+                yield twin
 
     def _wants(self, move: int, chance: float) -> bool:
         return self._dice.random() * (1 + self._avoid.get(move, 0) / 2) < chance

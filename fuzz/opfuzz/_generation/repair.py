@@ -62,7 +62,7 @@ class _Hints(NamedTuple):
 
 
 @functools.lru_cache(maxsize=2048)
-def _read(message: str) -> _Hints:
+def read_hints(message: str) -> _Hints:
     lower = message.lower()
     ranks = [int("".join(groups)) for groups in _RANK.findall(message)]
     ranks += [rank for word, rank in _RANK_WORDS.items() if word in lower]
@@ -209,7 +209,7 @@ class _Repair:
 
 
 def repair(dice: Dice, case: Case, operator: Operator, message: str) -> Case | None:
-    hints = _read(message[:_READ_CHARACTERS])
+    hints = read_hints(message[:_READ_CHARACTERS])
     repairs = _Repair(dice, case, operator, hints)
     options = [
         *[repairs.rank] * 6 * bool(hints.ranks),

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from msgspec.structs import replace
 
-from opfuzz._generation.breeder import GOING_BACKWARD, NO_MOVE, Breeder, is_cheap
+from opfuzz._generation.breeder import GOING_BACKWARD, NO_MOVE, RETYPING, Breeder, is_cheap
 from opfuzz._generation.dice import Dice
 from opfuzz._generation.pools import MOST_CASE_BYTES
 from opfuzz._native import runtime
@@ -32,13 +32,14 @@ _UNGUARDED_WHEEL = (*(3,) * 125, *(3 + _INSPECTING,) * 3)
 # many are kept regardless.
 _FEWEST_ACCEPTED_PARENTS = 6
 _MOST_ERRORS_PER_OPERATOR = 150
+_MOST_FRUITLESS_DTYPES = 4
 _SLOW_CALL_SECONDS = 0.002
 # One input of the engine stands for this many cases. A turn of libFuzzer's loop costs as much as a
 # call, and mutating and calling are each faster while their own code stays in the CPU's cache.
 _BATCH = 24
 
 # Why a case is run. From _INSPECT on, its result is inspected.
-_EXPLORE, _WATCH_FREED, _INSPECT, _PARENT, _NEW_PARENT = range(5)
+_EXPLORE, _TWIN, _WATCH_FREED, _INSPECT, _PARENT, _NEW_PARENT = range(6)
 # A case, packed too, the first and last move that made it, and why it is run.
 _Planned: TypeAlias = tuple[Case, bytes, int, int, int]
 
@@ -100,12 +101,14 @@ class SliceRun:
                 found |= self._run(self._follow_ups.pop(0))
             if found:
                 found_new, self._offers[self._input] = True, planned[0]
+                if self._breeder.accepted and self._breeder.accepted[-1] is planned[0]:
+                    self._try_other_dtypes(planned[0])
         return found_new
 
     def _run(self, planned: _Planned) -> bool:
         executor, counters = self._executor, self._counters
         case, packed, counters[FIRST_MOVE], counters[LAST_MOVE], purpose = planned
-        if purpose == _EXPLORE:
+        if purpose <= _TWIN:
             choice = self._dice.pick(self._wheel)
         else:
             choice = _FREED if purpose == _WATCH_FREED else self._wheel[-1]
@@ -130,25 +133,43 @@ class SliceRun:
         if executor.flaw:
             self._report_once(executor.flaw, packed)
         if purpose in (_PARENT, _NEW_PARENT):
-            # The wheel comes to this too rarely to rely on for an operator's main path.
-            if len(self._breeder.accepted) < 2 and self._wheel is _GUARDED_WHEEL:
-                self._follow_ups.append((*planned[:4], _WATCH_FREED))
-            self._breeder.accepted.append(case)
-            self._keep(Kept(packed, None, purpose == _NEW_PARENT))
+            self._adopt(planned)
             return True
-        if purpose != _EXPLORE or case.backward:
-            return False
-        # A second run, with the end of each block guarded, comes before it may have offspring:
-        # under another placement a call that overruns can look valid.
+        if purpose == _EXPLORE and not case.backward:
+            self._plan_follow_ups(planned, new_blocks, slow)
+        return False
+
+    def _adopt(self, planned: _Planned) -> None:
+        case, packed, _, _, purpose = planned
+        # The wheel comes to this too rarely to rely on for an operator's main path.
+        if len(self._breeder.accepted) < 2 and self._wheel is _GUARDED_WHEEL:
+            self._follow_ups.append((*planned[:4], _WATCH_FREED))
+        self._breeder.accepted.append(case)
+        self._keep(Kept(packed, None, purpose == _NEW_PARENT))
+
+    def _plan_follow_ups(self, accepted: _Planned, new_blocks: bool, slow: bool) -> None:
+        """A second run, with the end of each block guarded, comes before a case may have offspring.
+
+        Under another placement a call that overruns can look valid.
+        """
+        case = accepted[0]
         if new_blocks:
-            self._follow_ups.append((*planned[:4], _NEW_PARENT if is_cheap(case) else _INSPECT))
+            self._follow_ups.append((*accepted[:4], _NEW_PARENT if is_cheap(case) else _INSPECT))
             if backward := self._breeder.with_backward(case):
                 self._follow_ups.append(
                     (backward, pack(backward), GOING_BACKWARD, NO_MOVE, _EXPLORE)
                 )
         elif len(self._breeder.accepted) < _FEWEST_ACCEPTED_PARENTS and not slow:
-            self._follow_ups.append((*planned[:4], _PARENT))
-        return False
+            self._follow_ups.append((*accepted[:4], _PARENT))
+
+    def _try_other_dtypes(self, case: Case) -> None:
+        """They do not become parents, which would crowd out those that differ in more than that."""
+        misses = 0
+        for twin in self._breeder.in_other_dtypes(case):
+            if misses == _MOST_FRUITLESS_DTYPES or self._calls_left <= 0:
+                return
+            self._run((twin, pack(twin), RETYPING, NO_MOVE, _TWIN))
+            misses = 0 if self._executor.events & runtime.SAW_NEW_BLOCKS else misses + 1
 
     def _after_error(self, case: Case, packed: bytes, message: str, new_blocks: bool) -> bool:
         key = error_key(message)

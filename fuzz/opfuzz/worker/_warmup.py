@@ -8,7 +8,10 @@ from pathlib import Path
 import torch
 
 from opfuzz._generation.pools import patterns
+from opfuzz._generation.repair import read_hints
+from opfuzz._generation.roles import role_of
 from optriage._dtypes import DTYPES
+from optriage._schema import Parameter, Type
 
 _MADV_COLLAPSE = 25
 _HUGE_PAGE = 2 << 20
@@ -33,6 +36,10 @@ def warm_up() -> None:
     for dtype in DTYPES:
         for flavour in ("plain", "index", "bad index", "extreme"):
             patterns(flavour, dtype)
+    # These compile their patterns.
+    read_hints("must be 2-d")
+    for is_tensor in (False, True):
+        role_of(Parameter("x", Type("tensor" if is_tensor else "int")))
     # The first exception has the unwinder index every library.
     with contextlib.suppress(RuntimeError):
         torch.ops.aten.empty.memory_format([-1])
