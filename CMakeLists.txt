@@ -35,4 +35,8 @@ if(HAVE_GLIBC)
   endif()
 endif()
 
+install(FILES
+  native/ops/lab.cpp native/ops/lab.py
+  native/ops/faults.cu native/ops/faults.metal native/ops/faults.py
+  DESTINATION opfuzz/_ops)
 install(FILES corpus/seeds.jsonl DESTINATION opfuzz/_corpus)

@@ -2,11 +2,12 @@ PYTHON ?= python3
 # The development version of torch. `make fuzz CONSTRAINTS=` takes whichever pip picks.
 CONSTRAINTS ?= constraints.txt
 TIME ?= 1m
+GPU_PYTHON ?= 3.12
 
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: fuzz test lint install
+.PHONY: fuzz test lint install gpu-check gpu-wheels
 
 fuzz: $(INSTALLED)
 	$(BIN)/opfuzz run --time $(TIME)
@@ -23,7 +24,30 @@ lint: $(INSTALLED)
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml CMakeLists.txt $(CONSTRAINTS) $(wildcard native/runtime/* native/tensors/* corpus/*)
+# Beside the torch that $(PYTHON) has, and from build/wheels alone where there are any.
+WHEEL := $(wildcard build/wheels/opfuzz-*.whl)
+PIP_TO_SITE := $(PYTHON) -m pip install --quiet --target build/gpu-site \
+	$(if $(WHEEL),--no-index --find-links build/wheels)
+
+gpu-check: build/without-torch.txt
+	rm -rf build/gpu-site
+	$(PIP_TO_SITE) --requirement $<
+	$(PIP_TO_SITE) --upgrade --no-deps $(or $(WHEEL),.)
+	PYTHONPATH=$(CURDIR)/build/gpu-site $(PYTHON) benchmarks/gpu_check.py $(GPU_CHECK_FLAGS)
+
+# For a Linux GPU machine with no network. Run it on one that has, and copy build/wheels along.
+gpu-wheels: build/without-torch.txt
+	rm -rf build/wheels
+	$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir build/wheels .
+	$(PYTHON) -m pip download --quiet --only-binary=:all: --dest build/wheels --requirement $< \
+		--python-version $(GPU_PYTHON) $(foreach tag,1 2014 _2_28,--platform manylinux$(tag)_x86_64)
+
+build/without-torch.txt: pyproject.toml
+	mkdir -p build
+	$(PYTHON) -c 'import sys, tomllib; print(*tomllib.load(sys.stdin.buffer)["project"]["dependencies"], sep="\n")' \
+		< $< | grep -v '^torch' > $@
+
+$(INSTALLED): pyproject.toml CMakeLists.txt $(CONSTRAINTS) $(wildcard native/runtime/* native/tensors/* native/ops/lab.* native/ops/faults.* corpus/*)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet $(if $(CONSTRAINTS),--constraint $(CONSTRAINTS)) --editable '.[dev]'
 	touch $@

@@ -20,6 +20,7 @@ settings.load_profile("quick")
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 os.environ["OPFUZZ_CACHE"] = str(ROOT / "build" / "cache")
 os.environ["OPFUZZ_PLANTED_DEFECTS"] = "all"
+os.environ["OPFUZZ_LAB_DEFECTS"] = "all"
 os.environ.pop("OPFUZZ_DB", None)
 
 

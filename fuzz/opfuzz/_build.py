@@ -1,12 +1,14 @@
 """Learns what the installed torch offers, without importing it."""
 
 import contextlib
+import importlib.resources
 import importlib.util
 import os
 import re
 import sys
 import tempfile
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import msgspec
@@ -17,6 +19,8 @@ from opfuzz._protocol import Build, Describe
 from optriage._codec import digest, pack
 from optriage._errors import CannotFuzz, InputError
 from optriage._script import is_library
+
+_SLOW_LOAD_SECONDS = 10
 
 
 def resolve_loads(loads: Sequence[str]) -> tuple[str, ...]:
@@ -34,28 +38,48 @@ def resolve_loads(loads: Sequence[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(resolved))
 
 
+def shipped_file(name: str) -> str:
+    """A file of native/ops that is installed with the package."""
+    return str(importlib.resources.files("opfuzz") / "_ops" / name)
+
+
+def with_device(loads: tuple[str, ...], device: str) -> tuple[str, ...]:
+    """lab is a PrivateUse1 device like any other, but for being loaded unasked."""
+    if device.partition(":")[0] != "lab" or any(Path(load).name == "lab.py" for load in loads):
+        return loads
+    return (shipped_file("lab.py"), *loads)
+
+
 def _fingerprint() -> str:
     """Changes when torch is replaced or rebuilt, or the code that describes it changes."""
     spec = importlib.util.find_spec("torch")
     if spec is None or spec.origin is None:
         raise CannotFuzz("torch is not installed in this environment")
     torch, ours = Path(spec.origin).parent, Path(__file__).parent
-    files = [torch / "version.py", *torch.glob("lib/libtorch_cpu.*"), *ours.glob("worker/*.py")]
+    files = [torch / "version.py", *torch.glob("lib/libtorch_cpu.*"), *ours.glob("worker/**/*.py")]
     stamps = sorted((str(file), file.stat().st_mtime_ns) for file in files if file.exists())
     return digest(f"{stamps} {sys.version} {os.uname()} {os.environ.get('ATEN_CPU_CAPABILITY')}")
 
 
 def describe_build(
-    loads: tuple[str, ...] = (), device: str = "cpu", harness: Path | None = None
+    loads: tuple[str, ...] = (),
+    device: str = "cpu",
+    harness: Path | None = None,
+    on_slow_step: Callable[[str], None] = lambda step: None,
 ) -> Build:
     if harness and not harness.is_file():
         raise InputError(f"no harness at {harness}; to pick operators, use --ops")
+    loads = with_device(loads, device)
     request = Describe(loads, device, str(harness.resolve()) if harness else None)
 
     def ask() -> Build:
+        hint = "Still loading" + " (lab is compiled on first use)" * device.startswith("lab")
+        timer = threading.Timer(_SLOW_LOAD_SECONDS, on_slow_step, [hint])
         with tempfile.TemporaryDirectory(prefix="opfuzz-") as scratch:
             worker = WorkerProcess(Path(scratch), request, preload=False)
-            with contextlib.closing(worker):
+            with contextlib.closing(worker), contextlib.ExitStack() as cleanup:
+                timer.start()
+                cleanup.callback(timer.cancel)
                 build: Build = worker.started()
         return build
 

@@ -1,5 +1,6 @@
-"""`python _capped.py COMMAND...` becomes COMMAND: capped, dumping no core, and never orphaned.
+"""`python _capped.py [--roomy] COMMAND...` becomes COMMAND: capped, with no core, never orphaned.
 
+--roomy lifts the cap on memory, for a GPU's driver or a large case.
 It runs as a bare script, since a process with threads cannot safely do this between fork and exec.
 """
 
@@ -15,12 +16,16 @@ _MOST_DATA_BYTES = 6 << 30
 _MOST_FILE_BYTES = 64 << 20
 
 if __name__ == "__main__":
+    roomy = sys.argv[1] == "--roomy"
+    command = sys.argv[1 + roomy :]
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if sys.platform == "linux":
-        caps = {resource.RLIMIT_FSIZE: _MOST_FILE_BYTES, resource.RLIMIT_DATA: _MOST_DATA_BYTES}
+        caps = {resource.RLIMIT_FSIZE: _MOST_FILE_BYTES}
+        if not roomy:
+            caps[resource.RLIMIT_DATA] = _MOST_DATA_BYTES
         for limit, most in caps.items():
             if resource.getrlimit(limit)[1] == resource.RLIM_INFINITY:
                 resource.setrlimit(limit, (most, most))
         ctypes.CDLL(None).prctl(1, signal.SIGKILL, 0, 0, 0)  # PR_SET_PDEATHSIG
     signal.alarm(_MOST_SECONDS)
-    os.execv(sys.argv[1], sys.argv[1:])
+    os.execv(command[0], command)

@@ -43,6 +43,23 @@ class Catalog:
         self.build = build
         self.operators = {operator.name: operator for operator in build.operators}
 
+    def why_not_called(self, operator: Operator) -> str | None:
+        return why_not_called(operator, self.build.traits.type)
+
+    @functools.cached_property
+    def favoured_names(self) -> frozenset[str]:
+        """On a device, those with a kernel of its own: the rest is mostly the CPU's code."""
+        traits = self.build.traits
+        own = set(() if traits.is_cpu else traits.own_keys)
+        return frozenset(
+            name for name, op in self.operators.items() if own.intersection(op.kernels)
+        )
+
+    def is_borrowed(self, name: str) -> bool:
+        """Whether an out-of-tree device runs torch's code for this operator, and none of its own."""
+        torchs = name not in self.favoured_names and name not in self.build.loaded_operators
+        return self.build.traits.out_of_tree and torchs
+
     @functools.cached_property
     def callable_names(self) -> frozenset[str]:
         return frozenset(name for name, op in self.operators.items() if not why_not_called(op))
@@ -76,7 +93,9 @@ class Catalog:
         """With no pattern: the operators that were loaded, or else torch's own."""
         if patterns:
             picked = self.matching(patterns)
-        elif self.build.environment.loads:
+        elif self.build.environment.loads and (
+            self.build.traits.is_cpu or self.build.loaded_operators
+        ):
             picked = [self.operators[name] for name in self.build.loaded_operators]
         else:
             picked = [op for op in self.operators.values() if not _NOT_BY_DEFAULT.match(op.name)]
@@ -85,5 +104,5 @@ class Catalog:
         callable_ones = [operator for operator in picked if operator.name in self.callable_names]
         if not callable_ones:
             first = picked[0]
-            raise InputError(f"{first.name} is never called: it {why_not_called(first)}")
+            raise InputError(f"{first.name} is never called: it {self.why_not_called(first)}")
         return callable_ones

@@ -26,8 +26,6 @@ _BY_TEXT_PARAMETER = (
     (r"cmd|command", "runs other programs"),
 )
 
-_KERNELS_ON_CPU = ("CPU", "Composite", "CatchAll")
-
 
 def side_effect(operator: Operator) -> str | None:
     for pattern, reason in _BY_NAME:
@@ -43,11 +41,11 @@ def side_effect(operator: Operator) -> str | None:
     return None
 
 
-def why_not_called(operator: Operator) -> str | None:
+def why_not_called(operator: Operator, device_type: str = "cpu") -> str | None:
     if reason := side_effect(operator):
         return reason
-    if not any(part in key for key in operator.kernels for part in _KERNELS_ON_CPU):
-        return "has no kernel for the CPU"
+    if not operator.kernels:
+        return f"has no kernel for {'the CPU' if device_type == 'cpu' else device_type}"
     for parameter in operator.parameters:
         if not parameter.has_default and parameter.type.kind == "other":
             return f"needs a value of type {parameter.type.name} for `{parameter.name}`"

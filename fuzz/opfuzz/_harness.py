@@ -36,24 +36,35 @@ class Harness:
         )
         self.seeds = seeds
 
-    def target(self) -> FuzzTarget:
+    def target(self, device: str | None = None) -> FuzzTarget:
         """The two functions that atheris.Setup needs.
+
+        `device` defaults to the script's `--device=NAME`, which libFuzzer ignores, or else the CPU.
 
         The native runtime has to be in place before anything allocates, so the first call starts
         the script again, in the same process, with it preloaded.
         """
+        from opfuzz._build import describe_build, resolve_loads
         from opfuzz._native import runtime
         from opfuzz._processes import child_environment
         from optriage._errors import CannotFuzz, InputError
 
-        if runtime.loaded() is None and _RESTARTED not in os.environ:
-            environment = {**child_environment(preload=True), _RESTARTED: "1"}
-            sys.stdout.flush()
-            os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environment)
-        from opfuzz.worker._standalone import Target
-
+        flags = [
+            flag.removeprefix("--device=") for flag in sys.argv if flag.startswith("--device=")
+        ]
+        device = device or (flags[-1] if flags else "cpu")
         try:
-            return Target(self)
+            if "--device" in sys.argv:  # libFuzzer would take the name for a corpus folder
+                raise InputError("write it as one word: --device=NAME")
+            if runtime.loaded() is None and _RESTARTED not in os.environ:
+                loads = resolve_loads(self.load)
+                traits = None if device == "cpu" else describe_build(loads, device).traits
+                environment = {**child_environment(True, traits), _RESTARTED: "1"}
+                sys.stdout.flush()
+                os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environment)
+            from opfuzz.worker._standalone import Target
+
+            return Target(self, device)
         except (InputError, CannotFuzz) as error:
             print(f"Error: {error}", file=sys.stderr)
             sys.exit(error.exit_status)

@@ -10,8 +10,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from opfuzz._cache import cache_folder
+from opfuzz._device import Checker, DeviceTraits
 from opfuzz._native import runtime
-from opfuzz._protocol import Channel, Message, Refusal
+from opfuzz._protocol import Channel, Message, Refusal, Setup
 from optriage._errors import CannotFuzz, InputError
 from optriage._text import printable
 
@@ -19,14 +21,26 @@ from optriage._text import printable
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 
-def child_environment(preload: bool) -> dict[str, str]:
+def child_environment(preload: bool, traits: DeviceTraits | None = None) -> dict[str, str]:
     environment = {**os.environ, **_ONE_THREAD, "PYTHONHASHSEED": "0"}
     for noisy in ("TORCH_SHOW_CPP_STACKTRACES", "PYTHONFAULTHANDLER"):
         environment.pop(noisy, None)
+    for name, value in traits.environment.items() if traits else ():
+        environment.pop(name, None)
+        if value is not None:
+            environment[name] = value
+    environment["OPFUZZ_CACHE"] = str(cache_folder())
     # Children run in a scratch folder, so relative entries would point elsewhere.
     if entries := environment.get("PYTHONPATH"):
         environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, entries.split(os.pathsep)))
     return runtime.preloading(environment) if preload else environment
+
+
+def checked_environment(environment: dict[str, str], checker: Checker) -> dict[str, str]:
+    """A checker that wraps the process brings allocator hooks of its own."""
+    if checker.command:
+        environment = runtime.not_preloading(environment)
+    return environment | checker.environment
 
 
 def kill_group(process: subprocess.Popen[Any]) -> None:
@@ -44,12 +58,13 @@ class WorkerProcess:
     def __init__(self, scratch: Path, first_message: Message, preload: bool) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="worker-", dir=scratch))
         ours, theirs = socket.socketpair()
+        traits = first_message.traits if isinstance(first_message, Setup) else None
         with theirs, (self.folder / "log").open("wb") as log:
             self._process = subprocess.Popen(
                 [sys.executable, "-m", "opfuzz.worker", str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
                 cwd=self.folder,
-                env={**child_environment(preload), "TMPDIR": str(self.folder)},
+                env={**child_environment(preload, traits), "TMPDIR": str(self.folder)},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

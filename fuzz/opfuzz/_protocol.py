@@ -6,9 +6,11 @@ from typing import Any, Literal, TypeAlias
 
 import msgspec
 
+from opfuzz._device import DeviceTraits
 from opfuzz._native.blocks import CoveragePlan
 from optriage._case import Case
 from optriage._codec import pack
+from optriage._cryptic import Rules
 from optriage._finding import Environment
 from optriage._outcome import Detectors, Outcome
 from optriage._schema import Operator
@@ -36,6 +38,7 @@ class Build(_Message):
     loaded_operators: tuple[str, ...]  # those that the loads added
     dtypes: tuple[str, ...]
     libraries: tuple[str, ...]  # the native code that holds the operators
+    traits: DeviceTraits
     harness_patterns: tuple[str, ...] = ()
     harness_seeds: tuple[Case, ...] = ()
 
@@ -43,12 +46,25 @@ class Build(_Message):
 class Setup(_Message):
     loads: tuple[str, ...]
     device: str
+    traits: DeviceTraits
     dtypes: tuple[str, ...]
     engine: Engine
     guards: bool
     coverage: CoveragePlan | None
     memory_bytes: int
     seed: int
+    rules: Rules
+    checker: str  # that fuzzing runs under
+    large_elements: int  # what `--large` has tensors cross; 0 without it
+
+
+class Spawned(_Message):
+    """Makes a new process the child of a worker, as a fork would be."""
+
+    setup: Setup
+    fuzzes: bool  # or else it reruns
+    journal: int  # inherited files
+    crash_report: int
 
 
 class Ready(_Message):
@@ -81,6 +97,7 @@ class Rerun(_Message):
     detectors: Detectors
     fresh: bool
     seconds: float
+    on_cpu: bool
 
 
 class Kept(_Message):
@@ -104,6 +121,12 @@ class SlowMoves(_Message):
     moves: tuple[int, ...]
 
 
+class Gap(_Message):
+    """The device refused a call that the CPU accepts, and named what it does not support."""
+
+    message: str
+
+
 class OwnError(_Message):
     """An exception in opfuzz's own code."""
 
@@ -111,7 +134,7 @@ class OwnError(_Message):
     detail: str
 
 
-Note: TypeAlias = Kept | Incident | SlowMoves | OwnError
+Note: TypeAlias = Kept | Incident | SlowMoves | Gap | OwnError
 
 
 class Report(_Message):
@@ -122,7 +145,7 @@ class Report(_Message):
     notes: list[Note]
 
 
-Message: TypeAlias = Describe | Build | Setup | Ready | Refusal | Slice | Rerun | Report
+Message: TypeAlias = Describe | Build | Setup | Spawned | Ready | Refusal | Slice | Rerun | Report
 
 _LENGTH = struct.Struct("<I")
 _decode = msgspec.msgpack.Decoder(Message).decode

@@ -9,13 +9,14 @@ from typing import Any
 
 import msgspec
 
+from opfuzz._device import Checker, DeviceTraits
 from opfuzz._native.report import signal_name
 from opfuzz._processes import child_environment, kill_group
 from optriage._outcome import Detectors
 from optriage._runner import ScriptRun
 
 _PACKAGE = Path(__file__).parent
-_CAPPED_PYTHON = [sys.executable, "-I", "-S", str(_PACKAGE / "_capped.py"), sys.executable]
+_CAPPED = [sys.executable, "-I", "-S", str(_PACKAGE / "_capped.py")]
 
 
 def replay_arguments(script: Path, detectors: Detectors) -> list[str]:
@@ -23,8 +24,11 @@ def replay_arguments(script: Path, detectors: Detectors) -> list[str]:
 
 
 class ScriptRunner:
-    def __init__(self, scratch: Path) -> None:
-        self._scratch = scratch
+    def __init__(
+        self, scratch: Path, traits: DeviceTraits | None = None, large: bool = False
+    ) -> None:
+        self._scratch, self._traits = scratch, traits or DeviceTraits()
+        self._roomy = large or not self._traits.caps_host
         self._killed = False
         self._host: subprocess.Popen[str] | None = None
         self._latest: subprocess.Popen[str] | None = None
@@ -36,7 +40,8 @@ class ScriptRunner:
             outputs = [folder / "out", folder / "err"]
             for output in outputs:
                 output.touch()
-            status = None if new_interpreter or under else self._run_in_fork(folder)
+            forks = not (new_interpreter or under or self._traits.start == "spawn")
+            status = self._run_in_fork(folder) if forks else None
             if status is None and not self._killed:
                 status = self._run_in_new_interpreter(folder, under)
             out, err = (output.read_text(errors="replace") for output in outputs)
@@ -46,10 +51,14 @@ class ScriptRunner:
             return ScriptRun(signal_name(-status), None, out, err)
         return ScriptRun(None, status, out, err)
 
-    def _start(self, arguments: list[str], preload: bool, **options: Any) -> subprocess.Popen[str]:
+    def _start(
+        self, arguments: list[str], under: Detectors | None, **options: Any
+    ) -> subprocess.Popen[str]:
+        checker = self._traits.checkers[under.checker] if under and under.checker else Checker()
+        environment = child_environment(bool(under and not under.checker), self._traits)
         return subprocess.Popen(
-            [*_CAPPED_PYTHON, *arguments],
-            env=child_environment(preload),
+            [*_CAPPED, *["--roomy"] * self._roomy, *checker.command, sys.executable, *arguments],
+            env=environment | checker.environment,
             start_new_session=True,
             text=True,
             **options,
@@ -57,11 +66,13 @@ class ScriptRunner:
 
     def _run_in_new_interpreter(self, folder: Path, under: Detectors | None) -> int:
         script = Path("repro.py")
-        arguments = ["-X", "faulthandler", *(replay_arguments(script, under) if under else [])]
+        arguments = (
+            replay_arguments(script, under) if under and not under.checker else [str(script)]
+        )
         with (folder / "out").open("w") as out, (folder / "err").open("w") as err:
             self._latest = self._start(
-                arguments if under else [*arguments, str(script)],
-                preload=under is not None,
+                ["-X", "faulthandler", *arguments],
+                under,
                 cwd=folder,
                 stdin=subprocess.DEVNULL,
                 stdout=out,
@@ -76,7 +87,7 @@ class ScriptRunner:
         if self._host is None:
             self._host = self._start(
                 ["-P", str(_PACKAGE / "worker" / "_script_host.py")],
-                preload=False,
+                None,
                 cwd=self._scratch,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,

@@ -2,19 +2,19 @@
 
 import contextlib
 import importlib.resources
-import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
-from opfuzz._campaign.equipment import equip
-from opfuzz._campaign.job import Job
+from opfuzz._campaign.job import Job, lone_job
 from opfuzz._catalog import Catalog
 from opfuzz._generation.pools import MOST_CASE_BYTES, is_too_large
 from optriage._case import Case
 from optriage._codec import case_from_json, pack, to_json
 from optriage._errors import InputError
+from optriage._expected import why_expected
+from optriage._finding import Finding
 from optriage._outcome import Detectors
 from optriage._runner import Trial
 from optriage._simplicity import complexity
@@ -99,9 +99,14 @@ def _most_varied_first(calls: list[list[Case]]) -> Iterator[list[Case]]:
             yield best[2]
 
 
+def _is_bug(finding: Finding | None) -> bool:
+    """Updating running statistics is the one expected finding that a valid call can give."""
+    return finding is not None and not (finding.kind == "wrong-result" and why_expected(finding))
+
+
 def _is_valid(job: Job, case: Case) -> bool:
     verdicts = (job.run(Trial((case,), check, False, _SECONDS_PER_CHECK)) for check in _CHECKS)
-    return all(v.outcome.ending == "returned" and not v.finding for v in verdicts)
+    return all(v.outcome.ending == "returned" and not _is_bug(v.finding) for v in verdicts)
 
 
 def pick_seeds(
@@ -112,15 +117,11 @@ def pick_seeds(
     for forms in _recorded_calls(folder):
         by_operator[forms[0].operator].append(forms)
     seeds: list[Case] = []
-    with tempfile.TemporaryDirectory(prefix="opfuzz-") as scratch:
-        equipment = equip(catalog.build, "cpu", Path(scratch), ("coverage", "atheris"))
-        job = Job(catalog, equipment, Path(scratch), lambda e: say(f"opfuzz failed: {e.summary}"))
-        with contextlib.closing(job):
-            job.wait_until_ready()
-            for name in sorted(by_operator.keys() & catalog.callable_names):
-                valid = (
-                    next((f for f in forms if suits(f, catalog) and _is_valid(job, f)), None)
-                    for forms in _most_varied_first(by_operator[name])
-                )
-                seeds += islice(filter(None, valid), most_per_overload)
+    with lone_job(catalog, "cpu", lambda e: say(f"opfuzz failed: {e.summary}")) as (job, _):
+        for name in sorted(by_operator.keys() & catalog.callable_names):
+            valid = (
+                next((f for f in forms if suits(f, catalog) and _is_valid(job, f)), None)
+                for forms in _most_varied_first(by_operator[name])
+            )
+            seeds += islice(filter(None, valid), most_per_overload)
     return seeds, by_operator.keys() - catalog.operators.keys()

@@ -129,6 +129,10 @@ def contiguous_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(reversed(strides))
 
 
+def is_plainly_laid_out(tensor: Tensor) -> bool:
+    return tensor.strides is None and not (tensor.offset or tensor.conj or tensor.neg)
+
+
 def elements_as(values: tuple[Element, ...], dtype: str) -> tuple[Element, ...]:
     """The nearest values that a tensor of `dtype` can be made from."""
     category, _, lowest, highest = DTYPES[dtype]

@@ -6,14 +6,14 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from optriage._case import Case
-from optriage._finding import Finding
+from optriage._finding import MILD_KINDS, Finding
 from optriage._outcome import NO_DETECTORS, Detectors
 from optriage._runner import HANG_SECONDS, Runner, Trial
 from optriage._signature import signature
 
-# Confirmed means 5 of 10 reruns; each rerun of a hang takes seconds, so there 2 of 3.
+# Confirmed means 5 of 10 reruns; 2 of 3 for a mild kind, and for a hang, whose reruns take seconds.
 _NEEDED, _MOST_TRIES = 5, 10
-_NEEDED_FOR_HANG, _MOST_TRIES_FOR_HANG = 2, 3
+_FEW_NEEDED, _FEW_TRIES = 2, 3
 
 
 class Reruns(NamedTuple):
@@ -32,6 +32,7 @@ class Replayer:
         self._signature = signature(finding)
         self._detectors = finding.detectors
         self._on_other = on_other
+        self.on_cpu = finding.device == "cpu"
 
     def fails(
         self,
@@ -41,14 +42,14 @@ class Replayer:
         fresh: bool = True,
         seconds: float = HANG_SECONDS,
     ) -> Finding | None:
-        trial = Trial(cases, detectors or self._detectors, fresh, seconds)
+        trial = Trial(cases, detectors or self._detectors, fresh, seconds, self.on_cpu)
         found = self.runner.run(trial).finding
         if found is None:
             return None
         if signature(found) == self._signature and found.case.operator == cases[-1].operator:
             return replace(found, cases=found.cases[-len(cases) :])
         # Without guards, a fault can surface in innocent code that trips over the damage.
-        if trial.detectors != NO_DETECTORS:
+        if trial.detectors != NO_DETECTORS or found.outcome.ending != "died":
             self._on_other(found)
         return None
 
@@ -74,8 +75,8 @@ def isolate(finding: Finding, replayer: Replayer) -> Finding:
 
 def rerun(finding: Finding, replayer: Replayer) -> Reruns:
     """Reruns until the answer is settled."""
-    hang = finding.kind == "hang"
-    needed, most = (_NEEDED_FOR_HANG, _MOST_TRIES_FOR_HANG) if hang else (_NEEDED, _MOST_TRIES)
+    few = finding.kind in ("hang", *MILD_KINDS)
+    needed, most = (_FEW_NEEDED, _FEW_TRIES) if few else (_NEEDED, _MOST_TRIES)
     tries = reproduced = 0
     while reproduced < needed and tries - reproduced <= most - needed:
         tries += 1

@@ -2,14 +2,30 @@
 
 from optriage._assertion import read_assertion
 from optriage._case import Tensor
+from optriage._facts import conflict_in
 from optriage._finding import Finding
-from optriage._outcome import Overrun
+from optriage._messages import gist
+from optriage._outcome import DeviceReport, Difference, Flaw, Overrun, Product
 from optriage._signature import faulting_function
 from optriage._text import count, shorten
-from optriage._tree import value_at
+from optriage._tree import path_text, value_at
 
 _VERBS = {"read": "Reads", "write": "Writes", "free": "Frees", "call": "Calls", None: "Accesses"}
 _MESSAGE_WIDTH = 160
+_FLAWS = {
+    "uninitialized": "uninitialized result",
+    "outside-storage": "outside-storage result",
+    "stray-read": "stray read",
+    "stray-write": "stray write",
+    "changed-input": "changed input",
+}
+_DEVICE_FAULTS = {
+    "bad-access": "bad device access",
+    "uninitialized": "uninitialized read",
+    "race": "race",
+    "assert": "device assert",
+    "failure": "device failure",
+}
 
 
 def detail(finding: Finding) -> str | None:
@@ -17,8 +33,10 @@ def detail(finding: Finding) -> str | None:
     outcome = finding.outcome
     if finding.kind != "memory":
         return None
+    if report := outcome.report:
+        return report.access if report.fault == "bad-access" else report.fault
     if outcome.flaw:
-        return outcome.flaw.what
+        return outcome.flaw.what.removeprefix("stray-")
     if outcome.overrun and outcome.overrun.place == "freed":
         return "freed"
     return outcome.access if outcome.access in ("read", "write") else None
@@ -29,7 +47,14 @@ def title(finding: Finding) -> str:
     outcome = finding.outcome
     if finding.kind == "internal-assert" and (assertion := read_assertion(outcome.message)):
         return shorten(f"{assertion.file}: {assertion.check}".rstrip(": "), 90)
-    place = faulting_function(finding) or finding.case.operator
+    if finding.kind == "cryptic-error":
+        return shorten(f'"{gist(outcome.message)}"', 90)
+    if finding.mismatch in ("rejects", "accepts") and outcome.reference:
+        side = finding.device_type if finding.mismatch == "rejects" else "cpu"
+        check = gist(outcome.message or outcome.reference.error or "")
+        return shorten(f'only {side} says "{check}"', 90)
+    site = outcome.report.site if outcome.report else faulting_function(finding)
+    place = site or finding.case.operator
     return f"{_fault_name(finding)} in {place.removeprefix('at::native').removeprefix('::')}"
 
 
@@ -37,8 +62,16 @@ def _fault_name(finding: Finding) -> str:
     outcome = finding.outcome
     if finding.kind in ("hang", "internal-assert"):
         return finding.kind
+    if outcome.report:
+        return _DEVICE_FAULTS[outcome.report.fault]
     if outcome.flaw:
-        return f"{outcome.flaw.what} result"
+        return _FLAWS[outcome.flaw.what]
+    if outcome.poisoned:
+        return "lost device"
+    if difference := outcome.difference:
+        return f"wrong {'gradient' if difference.product.of == 'gradient' else difference.what}"
+    if finding.mismatch:
+        return "misleading error"
     if outcome.access == "free":
         return "bad free"
     if outcome.overrun:
@@ -53,17 +86,35 @@ def _fault_name(finding: Finding) -> str:
 
 
 def sentence(finding: Finding) -> str:
+    if finding.threshold is None:
+        return _fault_sentence(finding)
+    limit = f"It fails from size {finding.threshold:,}, and passes at {finding.threshold - 1:,}."
+    return f"{_fault_sentence(finding)} {limit}"
+
+
+def _quoted(message: str | None) -> str:
+    return f'"{shorten(gist(message or ""), _MESSAGE_WIDTH)}"'
+
+
+def _fault_sentence(finding: Finding) -> str:
     outcome = finding.outcome
     verb = _VERBS[outcome.access]
     if finding.kind == "hang":
         return "Does not return, though no size or finite value is large."
     if finding.kind == "internal-assert":
         return _assertion_sentence(outcome.message)
-    if flaw := outcome.flaw:
-        result = f"Result {flaw.result}" if flaw.results > 1 else "The result"
-        if flaw.what == "uninitialized":
-            return f"{result} depends on uninitialized memory."
-        return f"{result} has sizes and strides that reach outside its storage."
+    if finding.kind == "cryptic-error":
+        return f"Raises {_quoted(outcome.message)}: {finding.why}."
+    if outcome.report:
+        return _report_sentence(outcome.report)
+    if outcome.poisoned:
+        return f"Leaves the device unusable, with {_quoted(outcome.message)}."
+    if outcome.flaw:
+        return _flaw_sentence(outcome.flaw)
+    if outcome.difference:
+        return _difference_sentence(finding, outcome.difference)
+    if finding.mismatch:
+        return _mismatch_sentence(finding)
     if outcome.overrun:
         return _overrun_sentence(finding, outcome.overrun)
     if outcome.access == "free":
@@ -81,6 +132,56 @@ def sentence(finding: Finding) -> str:
     last_words = shorten(outcome.message.strip().rpartition("\n")[2].strip(), _MESSAGE_WIDTH)
     ending = "Aborts" if outcome.signal == "SIGABRT" else f"Dies with {outcome.signal}"
     return f"{ending}: {last_words}" if last_words else f"{ending}."
+
+
+def _report_sentence(report: DeviceReport) -> str:
+    fault, text = _DEVICE_FAULTS[report.fault].capitalize(), shorten(report.text, _MESSAGE_WIDTH)
+    return f'{fault}. {report.tool[0].upper()}{report.tool[1:]} reports "{text}".'
+
+
+def _flaw_sentence(flaw: Flaw) -> str:
+    if flaw.what == "changed-input":
+        return (
+            f"Changes `{path_text(flaw.argument)}`, which its schema does not say that it writes."
+        )
+    if flaw.what == "stray-write":
+        return f"Writes outside the storage of `{path_text(flaw.argument)}`."
+    result = f"Result {flaw.result}" if flaw.results > 1 else "The result"
+    if flaw.what == "outside-storage":
+        return f"{result} has sizes and strides that reach outside its storage."
+    source = (
+        "the memory around the arguments" if flaw.what == "stray-read" else "uninitialized memory"
+    )
+    return f"{result} depends on {source}."
+
+
+def _product_name(product: Product) -> str:
+    if product.of == "result":
+        return f"Result {product.path[0]}" if product.path else "The result"
+    name = f"`{path_text(product.path)}`"
+    return f"The gradient of {name}" if product.of == "gradient" else f"Afterwards {name}"
+
+
+def _difference_sentence(finding: Finding, difference: Difference) -> str:
+    reference = finding.outcome.reference
+    strided = reference is not None and reference.against == "contiguous"
+    other = "contiguous copies of the arguments give" if strided else "the CPU gives"
+    actual, expected = difference.actual, difference.expected
+    if difference.what == "count":
+        return f"Gives {actual} results where {other} {expected}."
+    noun = f"{difference.what} " * (difference.what in ("shape", "dtype"))
+    return f"{_product_name(difference.product)} has {noun}{actual} where {other} {expected}."
+
+
+def _mismatch_sentence(finding: Finding) -> str:
+    outcome = finding.outcome
+    if finding.mismatch == "rejects":
+        return f"Rejects a call that the CPU accepts, with {_quoted(outcome.message)}."
+    if found := conflict_in(finding):
+        stated, true = (f'"{found.words} {number}"' for number in (found.stated, found.true))
+        return f"Its error says {stated} where the CPU rightly says {true}."
+    cpu_error = outcome.reference.error if outcome.reference else None
+    return f"Accepts a call that the CPU rejects with {_quoted(cpu_error)}."
 
 
 def _assertion_sentence(message: str) -> str:

@@ -5,24 +5,25 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from optriage._case import Case, Complex, Element, Sparse
+from optriage._case import Complex, Element, Sparse
 from optriage._finding import Finding
+from optriage._frames import leaves_torch
 from optriage._sparse import is_well_formed
 from optriage._tree import tensors, walk
 
 
 class Rule(NamedTuple):
     name: str
-    applies: Callable[[Case], bool]
+    applies: Callable[[Finding], bool]
     reason: str
 
 
-def _named(pattern: str) -> Callable[[Case], bool]:
-    return lambda case: re.search(pattern, case.operator) is not None
+def _named(pattern: str) -> Callable[[Finding], bool]:
+    return lambda finding: re.search(pattern, finding.case.operator) is not None
 
 
-def _has_broken_sparse(case: Case) -> bool:
-    return any(isinstance(value, Sparse) and not is_well_formed(value) for _, value in walk(case))
+def _has_broken_sparse(finding: Finding) -> bool:
+    return any(isinstance(v, Sparse) and not is_well_formed(v) for _, v in walk(finding.case))
 
 
 def _is_finite(value: Element) -> bool:
@@ -30,10 +31,28 @@ def _is_finite(value: Element) -> bool:
     return all(map(math.isfinite, parts))
 
 
-def _is_linalg_of_non_finite(case: Case) -> bool:
-    return _named(r"::_?linalg_")(case) and not all(
-        _is_finite(value) for _, t in tensors(case) for value in t.values[: t.storage_elements]
+def _is_linalg_of_non_finite(finding: Finding) -> bool:
+    return _named(r"::_?linalg_")(finding) and not all(
+        _is_finite(value)
+        for _, tensor in tensors(finding.case)
+        for value in tensor.values[: tensor.storage_elements]
     )
+
+
+def _is_intended_assert(finding: Finding) -> bool:
+    report, reference = finding.outcome.report, finding.outcome.reference
+    return bool(report and report.fault == "assert" and reference and reference.error is not None)
+
+
+def _is_outside_the_backend(finding: Finding) -> bool:
+    outcome = finding.outcome
+    return outcome.borrowed and bool(outcome.frames) and not leaves_torch(outcome.frames)
+
+
+def _updates_state(finding: Finding) -> bool:
+    flaw = finding.outcome.flaw
+    name = str(flaw.argument[0]) if flaw and flaw.what == "changed-input" else ""
+    return re.search(r"running_|workspace|reserve", name) is not None
 
 
 RULES = (
@@ -54,11 +73,30 @@ RULES = (
         "The libraries behind torch.linalg may do anything, even crash, on NaN or infinity "
         "(PyTorch's note 'Numerical accuracy').",
     ),
+    Rule(
+        "device-assert",
+        _is_intended_assert,
+        "The CPU rejects the call too. A device asserts on values, because checking them first "
+        "would make the host wait (pytorch/pytorch#66076).",
+    ),
+    Rule(
+        "outside-the-backend",
+        _is_outside_the_backend,
+        "The fault is in torch's code for any device but the CPU, and none of this backend's is on "
+        "the stack. It is for torch to mend.",
+    ),
+    Rule(
+        "state",
+        _updates_state,
+        "Running statistics and workspaces are there to be updated, though the schema omits it.",
+    ),
 )
 
 
 def matching_rule(finding: Finding) -> Rule | None:
-    return next((rule for rule in RULES if rule.applies(finding.case)), None)
+    if finding.kind == "cryptic-error":  # it is as cryptic on any other input that gets there
+        return None
+    return next((rule for rule in RULES if rule.applies(finding)), None)
 
 
 def why_expected(finding: Finding) -> str | None:

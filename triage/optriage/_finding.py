@@ -9,8 +9,12 @@ from optriage._outcome import Detectors, Outcome
 from optriage._tree import path_text
 
 # Worst first.
-Kind: TypeAlias = Literal["memory", "crash", "hang", "internal-assert"]
+Kind: TypeAlias = Literal[
+    "memory", "crash", "wrong-result", "hang", "internal-assert", "mismatch", "cryptic-error"
+]
 KINDS: tuple[Kind, ...] = get_args(Kind)
+# These are many and never depend on luck, so they are triaged last and with less effort.
+MILD_KINDS: tuple[Kind, ...] = ("mismatch", "cryptic-error")
 
 # How a script shows a finding.
 # plain: fails as it is. guarded: protects the overrun argument itself. opfuzz: needs `replay`.
@@ -23,6 +27,24 @@ class Finding(msgspec.Struct, frozen=True, omit_defaults=True):
     device: str
     detectors: Detectors
     outcome: Outcome
+    why: str = ""  # for a cryptic error, what makes it so
+    threshold: int | None = None  # the lowest value of its largest size at which the case fails
+
+    @property
+    def device_type(self) -> str:
+        return self.device.partition(":")[0]
+
+    @property
+    def mismatch(self) -> Literal["rejects", "accepts", "facts", "form"] | None:
+        """How a mismatch differs from its reference."""
+        outcome = self.outcome
+        if self.kind != "mismatch" or outcome.reference is None:
+            return None
+        if outcome.difference:
+            return "form"
+        if outcome.reference.error is None:
+            return "rejects"
+        return "facts" if outcome.ending == "raised" else "accepts"
 
     @property
     def case(self) -> Case:
@@ -45,3 +67,4 @@ class Environment(msgspec.Struct, frozen=True, omit_defaults=True):
     cpu_capability: str
     opfuzz: str
     loads: tuple[str, ...] = ()
+    hardware: str = ""  # the name of the device under test, unless that is the CPU

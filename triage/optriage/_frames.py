@@ -54,6 +54,13 @@ def meaningful_functions(frames: tuple[Frame, ...]) -> list[str]:
     return list(dict.fromkeys(filter(None, map(_meaningful_name, frames))))
 
 
+def leaves_torch(frames: tuple[Frame, ...]) -> bool:
+    """Whether any frame is in a library that was loaded into torch."""
+    return not all(
+        _GENERIC_LIBRARY.match(f.library) or _TORCH_LIBRARY.match(f.library) for f in frames
+    )
+
+
 def recursing_functions(frames: tuple[Frame, ...]) -> list[str]:
     """Sorted, since the stack can run out at any point of the cycle."""
     repeats = Counter(filter(None, map(_meaningful_name, frames)))

@@ -1,7 +1,8 @@
 """Minimizes a finding: strictly simpler at each step, the same signature, in bounded time."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
+from itertools import repeat
 
 from msgspec.structs import replace
 
@@ -11,12 +12,15 @@ from optriage._confirm import Replayer
 from optriage._dtypes import DTYPES
 from optriage._finding import KINDS, Finding
 from optriage._outcome import NO_DETECTORS
-from optriage._passes import PASSES
+from optriage._passes import PASSES, Pass
 from optriage._simplicity import complexity
-from optriage._tree import walk, with_value
+from optriage._threshold import with_threshold
+from optriage._tree import total_elements, walk, with_value
 from optriage._validity import problem_with
 
 MOST_SECONDS = 20.0
+# One try at billions of elements takes seconds.
+_ELEMENTS_PER_EXTRA_SECOND = 10**7
 # Enough for any small call. Reruns and the script check the result against the full hang limit.
 _SECONDS_PER_TRY = 0.25
 # Far enough to leave any mapping, near enough for no multiplication to wrap around.
@@ -39,7 +43,11 @@ def minimize(finding: Finding, replayer: Replayer, *, fresh: bool = False) -> Fi
         )
     minimizer = _Minimizer(finding, replayer, fresh or len(finding.cases) > 1)
     minimizer.shrink()
-    return minimizer.best
+    return with_threshold(minimizer.best, replayer, time.monotonic() + _budget(finding))
+
+
+def _budget(finding: Finding) -> float:
+    return MOST_SECONDS + total_elements(finding.case) / _ELEMENTS_PER_EXTRA_SECOND
 
 
 class _Minimizer:
@@ -48,29 +56,36 @@ class _Minimizer:
         self._replayer = replayer
         self._fresh = fresh
         self._tried: set[bytes] = set()
-        self._deadline = time.monotonic() + MOST_SECONDS
+        self._deadline = time.monotonic() + _budget(finding)
 
     def shrink(self) -> None:
         improved = True
         while improved:
             improved = False
-            for index in reversed(range(len(self.best.cases))):
-                operator = self._replayer.runner.operator(self.best.cases[index].operator)
+            count = len(self.best.cases)
+            # Calls that share a cache key can only shrink together.
+            for chosen in [range(count)] * (count > 1) + [[n] for n in reversed(range(count))]:
                 for shrink_pass in PASSES:
-                    while self._adopt_first(index, shrink_pass(self.best.cases[index], operator)):
+                    while self._adopt_first(self._candidates(shrink_pass, chosen)):
                         improved = True
 
-    def _adopt_first(self, index: int, candidates: Iterator[Case]) -> bool:
-        before = self.best.cases
-        to_beat = complexity(before)
-        for candidate in candidates:
+    def _candidates(self, shrink_pass: Pass, chosen: Container[int]) -> Iterator[tuple[Case, ...]]:
+        operator = self._replayer.runner.operator
+        streams = (
+            shrink_pass(case, operator(case.operator)) if index in chosen else repeat(case)
+            for index, case in enumerate(self.best.cases)
+        )
+        return zip(*streams, strict=False)
+
+    def _adopt_first(self, candidates: Iterator[tuple[Case, ...]]) -> bool:
+        to_beat = complexity(self.best.cases)
+        for cases in candidates:
             if time.monotonic() > self._deadline:
                 break
-            cases = (*before[:index], candidate, *before[index + 1 :])
             if (key := pack(cases)) in self._tried:
                 continue
             self._tried.add(key)
-            if problem_with(candidate) or complexity(cases) >= to_beat:
+            if any(map(problem_with, cases)) or complexity(cases) >= to_beat:
                 continue
             found = self._replayer.fails(
                 cases, self.best.detectors, fresh=self._fresh, seconds=_SECONDS_PER_TRY

@@ -5,9 +5,14 @@ from typing import Literal, TypeAlias
 import msgspec
 
 Placement: TypeAlias = Literal["off", "end", "start", "freed"]
+DeviceFault: TypeAlias = Literal["bad-access", "uninitialized", "race", "assert", "failure"]
 
 # Fields and small indices are reached at small offsets from a null pointer.
 _NULL_PAGE_BYTES = 1 << 16
+# On each side of a device's tensor. A multiple of any alignment that a kernel may count on.
+MARGIN_BYTES = 512
+# As a float the first is ordinary, and the second is NaN.
+MARGIN_POISONS = (0x3F, 0xFF)
 
 
 class _Record(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -19,7 +24,10 @@ class Detectors(_Record, frozen=True):
     heap: bool = True  # guard malloc blocks made during the call, not only tensors
     aligned: bool = False  # keep torch's 64-byte alignment, and watch the padding
     poison: int = 0xBE  # the byte that new guarded memory is filled with
-    inspect: bool = False  # look at the results, which takes a second call with another poison
+    # Look closer, which takes more calls: with another poison, with contiguous copies of strided
+    # arguments, or on a device with the arguments inside poisoned margins.
+    inspect: bool = False
+    checker: str = ""  # the device's own, such as memcheck, that the process runs under
 
 
 NO_DETECTORS = Detectors(guard="off", heap=False)
@@ -44,17 +52,57 @@ class Overrun(_Record, frozen=True):
 
 
 class Flaw(_Record, frozen=True):
-    """Something wrong with what a call returned."""
+    """Something wrong with what a call returned, or left behind."""
 
-    what: Literal["uninitialized", "outside-storage"]
-    result: int  # which of the returned tensors, counting through lists
-    results: int  # how many there are; 0 for a plain number
+    what: Literal["uninitialized", "outside-storage", "stray-read", "stray-write", "changed-input"]
+    result: int = 0  # which of the returned tensors, counting through lists
+    results: int = 0  # how many there are; 0 for a plain number
+    argument: tuple[str | int, ...] = ()  # the path of the tensor that was changed or overrun
+
+
+class Product(_Record, frozen=True):
+    """One thing that a call gives: a result, an argument that it writes, or a gradient."""
+
+    of: Literal["result", "argument", "gradient"]
+    # An argument's path. For a result, its place among all leaves, or nothing if it is alone.
+    path: tuple[str | int, ...]
+
+
+class Difference(_Record, frozen=True):
+    what: Literal["count", "shape", "dtype", "value", "nan"]
+    product: Product
+    actual: str
+    expected: str
+    tolerance: float = 0.0  # absolute
+
+
+class Reference(_Record, frozen=True):
+    """What the same call did on the CPU, or with contiguous copies of its arguments."""
+
+    against: Literal["cpu", "contiguous"]
+    error: str | None = None
+    # False where the two need not agree: the arguments are on two devices, or overlap, or the
+    # CPU's error depends on values that the device does not have.
+    binding: bool = True
+    difference: Difference | None = None
+
+
+class DeviceReport(_Record, frozen=True):
+    """What a driver, kernel or checker said about a fault on the device."""
+
+    tool: str
+    fault: DeviceFault
+    site: str  # the kernel or check, with nothing that varies; empty where it names none
+    text: str
+    access: Literal["read", "write"] | None = None
 
 
 class Outcome(_Record, frozen=True):
     ending: Literal["returned", "raised", "died", "timed-out"]
     # Where the worker was. Only "call" and "backward" are the operator's doing.
     phase: Literal["idle", "build", "call", "backward"] = "call"
+    # Whose call it was. A variant has changed arguments, so it says nothing about the case.
+    side: Literal["subject", "reference", "variant"] = "subject"
     message: str = ""  # the exception, or the last output of a worker that died
     signal: str | None = None
     exit_status: int | None = None
@@ -70,6 +118,20 @@ class Outcome(_Record, frozen=True):
     damaged_padding: bool = False
     digests: tuple[str, ...] = ()  # of the results, when they were inspected
     flaw: Flaw | None = None
+    reference: Reference | None = None
+    report: DeviceReport | None = None
+    late: bool = False  # the error came when the device was waited for
+    poisoned: bool = False  # the device refuses all further work in that process
+    # On an out-of-tree device: the operator is torch's code, with no kernel of the device's.
+    borrowed: bool = False
+
+    @property
+    def difference(self) -> Difference | None:
+        return self.reference.difference if self.reference else None
+
+    @property
+    def ends_the_process(self) -> bool:
+        return self.ending in ("died", "timed-out") or self.poisoned or self.report is not None
 
     @property
     def null_access(self) -> bool:

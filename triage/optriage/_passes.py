@@ -32,6 +32,7 @@ from optriage._sparse import is_well_formed, sparse_like
 from optriage._tree import Path, map_leaves, swap_dtype, tensors, value_at, walk, with_value
 
 Candidates: TypeAlias = Iterator[Case]
+Pass: TypeAlias = Callable[[Case, Operator], Candidates]
 
 _PLAIN_DTYPES = ("float32", "int64", "float64", "int32", "complex64")
 # A wild index crashes plain Python reliably. Halved until it barely does, it would not.
@@ -129,6 +130,10 @@ def plain_strides(case: Case, operator: Operator) -> Candidates:
     for path, tensor in tensors(case):
         yield with_value(case, path, replace(tensor, offset=0, conj=False, neg=False))
         yield with_value(case, path, replace(tensor, strides=None))
+
+
+def one_device(case: Case, operator: Operator) -> Candidates:
+    yield from _all_then_each(case, lambda tensor: replace(tensor, device=None))
 
 
 def plain_dtypes(case: Case, operator: Operator) -> Candidates:
@@ -254,9 +259,10 @@ def lower_elements(case: Case, operator: Operator) -> Candidates:
                 yield with_values(path, (*values[:index], simpler, *values[index + 1 :]))
 
 
-PASSES = (
+PASSES: tuple[Pass, ...] = (
     drop_arguments,
     make_dense,
+    one_device,
     plain_strides,
     plain_values,
     shorten_lists,

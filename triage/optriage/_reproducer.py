@@ -6,11 +6,15 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from optriage._assertion import MARKER
+from optriage._checking_scripts import COMPLAINTS
 from optriage._confirm import Replayer
+from optriage._device_reports import read_device_report
 from optriage._finding import Finding, Form
+from optriage._messages import gist
 from optriage._outcome import NO_DETECTORS
 from optriage._runner import ScriptRun, Trial
-from optriage._script import COMPLAINTS, RETURNED, write_script
+from optriage._script import RETURNED, is_asserted, write_script
+from optriage._text import mask
 
 # Whether a stray access hits mapped memory is luck, so a plain script has to show that it lasts.
 _LUCKY_REPEATS = 3
@@ -27,12 +31,19 @@ def fails_as_stated(finding: Finding, run: ScriptRun) -> bool:
         return run.exit_status == 1 and "Timeout (" in run.stderr
     if finding.kind == "internal-assert":
         return run.exit_status == 1 and MARKER in run.stderr
-    if flaw := finding.outcome.flaw:
-        return run.exit_status == 1 and f"AssertionError: {COMPLAINTS[flaw.what]}" in run.stderr
+    outcome = finding.outcome
+    if outcome.report:
+        printed = read_device_report(run.stdout + run.stderr)
+        return printed is not None and printed.fault == outcome.report.fault
+    if is_asserted(finding):
+        complaint = f": {COMPLAINTS[outcome.flaw.what]}" if outcome.flaw else ""
+        return run.exit_status == 1 and f"\nAssertionError{complaint}" in run.stderr
+    if outcome.ending == "raised":
+        return run.exit_status == 1 and mask(gist(outcome.message))[:60] in mask(run.stderr)
     if finding.outcome.signal is None:
         return run.exit_status == finding.outcome.exit_status and RETURNED not in run.stdout
     # Inside the call: neither in the guard helper nor later, when the interpreter shuts down.
-    in_call = "in __call__" in run.stderr or "in backward" in run.stderr
+    in_call = "in __call__" in run.stderr or "in backward" in run.stderr or finding.outcome.late
     return run.signal == finding.outcome.signal and in_call
 
 
@@ -55,9 +66,10 @@ def _tried(finding: Finding, form: Form, replayer: Replayer) -> Reproducer:
 
 
 def _standalone_forms(finding: Finding, replayer: Replayer) -> Iterator[Form]:
-    if not finding.outcome.in_guard_pool or crashes_without_guards(finding, replayer):
+    watched = finding.outcome.in_guard_pool or finding.detectors.checker
+    if not watched or crashes_without_guards(finding, replayer):
         yield "plain"
-    if finding.argument:
+    if finding.argument and finding.device == "cpu":
         yield "guarded"
 
 
@@ -68,9 +80,9 @@ def standalone_reproducer(finding: Finding, replayer: Replayer) -> Reproducer | 
 
 
 def make_reproducer(finding: Finding, replayer: Replayer) -> Reproducer:
-    last_resort: Form = (
-        "plain" if finding.detectors.guard == "off" or finding.outcome.flaw else "opfuzz"
-    )
+    detectors = finding.detectors
+    guards_help = detectors.guard != "off" and finding.outcome.ending in ("died", "timed-out")
+    last_resort: Form = "opfuzz" if guards_help or detectors.checker else "plain"
     return standalone_reproducer(finding, replayer) or _tried(finding, last_resort, replayer)
 
 
@@ -80,12 +92,12 @@ def shows_when_aligned(finding: Finding, replayer: Replayer) -> bool | None:
     It has if it still faults, writes to the padding, or makes the result depend on it.
     """
     overrun = finding.outcome.overrun
-    if not overrun or overrun.place != "after" or overrun.owner == "heap":
+    if not overrun or overrun.place != "after" or overrun.owner == "heap" or not replayer.on_cpu:
         return None
     digests = set()
     for poison in (0x00, 0x3F):
         detectors = replace(finding.detectors, aligned=True, poison=poison, inspect=True)
-        outcome = replayer.runner.run(Trial(finding.cases, detectors)).outcome
+        outcome = replayer.runner.run(Trial(finding.cases, detectors, on_cpu=True)).outcome
         if outcome.ending == "died" or outcome.damaged_padding:
             return True
         digests.add((outcome.digests, outcome.message))

@@ -17,6 +17,7 @@ class Trial(NamedTuple):
     # False allows a process that has run earlier trials, which saves a fork when this one passes.
     fresh: bool = True
     seconds: float = HANG_SECONDS
+    on_cpu: bool = False  # and not on the device under test
 
 
 class Verdict(NamedTuple):
@@ -34,6 +35,10 @@ class ScriptRun(NamedTuple):
 class Runner(Protocol):
     @property
     def environment(self) -> Environment: ...
+
+    @property
+    def confirming_checker(self) -> str:
+        """The device's checker for a second look at a fault, if it has one that is at hand."""
 
     def operator(self, name: str) -> Operator: ...
 

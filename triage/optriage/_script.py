@@ -4,19 +4,15 @@ import os
 import textwrap
 from collections.abc import Callable
 
+from optriage._checking_scripts import checking_statements, waiting_statements
 from optriage._describe import sentence
 from optriage._finding import Finding, Form
-from optriage._outcome import Detectors, Flaw
 from optriage._runner import HANG_SECONDS
 from optriage._schema import Operator
 from optriage._source import LINE_WIDTH, CallWriter
 from optriage._text import printable
 
 RETURNED = "the call returned"
-COMPLAINTS = {
-    "uninitialized": "the result depends on what was in memory before",
-    "outside-storage": "the result reaches outside its storage",
-}
 
 _GUARD_HELPER = '''\
 import ctypes, mmap
@@ -40,18 +36,32 @@ def guard_helper(at_start: bool) -> str:
     return _GUARD_HELPER.format(where="right up to", start="gap + span - size")
 
 
-def replay_command(detectors: Detectors) -> str:
+def replay_command(finding: Finding) -> str:
+    detectors = finding.detectors
+    if detectors.checker:
+        return (
+            f"opfuzz replay --device {finding.device_type} --checker {detectors.checker} repro.py"
+        )
     flags = f" --guard {detectors.guard}" if detectors.guard != "end" else ""
     return f"opfuzz replay{flags}{' --aligned' * detectors.aligned} repro.py"
+
+
+def is_asserted(finding: Finding) -> bool:
+    """Whether the script has to check for the fault, as the call itself shows nothing amiss."""
+    outcome = finding.outcome
+    quiet = outcome.ending == "returned" and not outcome.report
+    return quiet or finding.mismatch == "facts"
 
 
 def stated_failure(finding: Finding) -> str:
     if finding.kind == "hang":
         return f"stopped after {HANG_SECONDS:g} s"
-    if finding.outcome.flaw:
+    if is_asserted(finding):
         return "AssertionError"
-    if finding.kind == "internal-assert":
+    if finding.outcome.ending == "raised":
         return "that error"
+    if finding.outcome.ending == "returned":
+        return "that report"
     return finding.outcome.signal or "no output"
 
 
@@ -77,10 +87,11 @@ def write_script(
     comment = f"{sentence(finding).removesuffix('.')}. Expected: {stated_failure(finding)}."
     lines = _comment(comment)
     if form == "opfuzz":
-        lines += _comment(f"Plain Python may not notice. Run: {replay_command(finding.detectors)}")
+        lines += _comment(f"Plain Python may not notice. Run: {replay_command(finding)}")
     flaw = finding.outcome.flaw
     needs = ["faulthandler"] * (finding.kind == "hang")
     needs += ["ctypes"] * bool(flaw and flaw.what == "uninitialized")
+    needs += ["re"] * (finding.mismatch == "facts")
     lines.append(f"import {', '.join([*needs, 'torch'])}")
     overrun, guarded = finding.outcome.overrun, []
     if form == "guarded" and overrun:
@@ -88,39 +99,17 @@ def write_script(
         guarded = [overrun.argument]
     lines += load_statements(loads)
     for case in finding.cases[:-1]:
-        earlier = CallWriter(case, operator(case.operator), finding.device).statements()
+        earlier = CallWriter(case, operator(case.operator), finding.device_type).statements()
         lines += ["try:", *(f"    {line}" for line in earlier), "except Exception:", "    pass"]
     if finding.kind == "hang":
         lines.append(f"faulthandler.dump_traceback_later({HANG_SECONDS:g}, exit=True)")
     case = finding.case
-    writer = CallWriter(case, operator(case.operator), finding.device, guarded)
-    lines += _checking_the_result(writer, flaw) if flaw else writer.statements()
+    writer = CallWriter(case, operator(case.operator), finding.device_type, guarded)
+    checking = checking_statements(finding, operator(case.operator))
+    lines += checking or writer.statements() + waiting_statements(finding)
     if finding.outcome.exit_status is not None:
         lines.append(f"print({RETURNED!r})")
     return "\n".join(lines) + "\n"
-
-
-def _checking_the_result(writer: CallWriter, flaw: Flaw) -> list[str]:
-    statements, complaint = writer.statements("result = "), COMPLAINTS[flaw.what]
-    leaves = "torch.utils._pytree.tree_leaves(result)"
-    picked = f"[t for t in {leaves} if torch.is_tensor(t)][{flaw.result}]"
-    if flaw.what == "outside-storage":
-        return [
-            *statements,
-            f"t = {picked}",
-            "ends = [t.storage_offset() + sum(pick(0, (n - 1) * step) for n, step in"
-            " zip(t.shape, t.stride())) for pick in (min, max)]",
-            "assert 0 <= ends[0] and ends[1] < t.untyped_storage().nbytes() // t.element_size(), "
-            f"{complaint!r}",
-        ]
-    as_bytes = f"{picked}.flatten().clone().view(torch.uint8).tolist()"
-    return [
-        "def run(fill):",
-        "    ctypes.CDLL(None).mallopt(-6, fill)  # M_PERTURB: glibc fills new memory from this",
-        *(f"    {line}" for line in statements),
-        f"    return {as_bytes if flaw.results else 'repr(result)'}",
-        f"assert run(255) == run(65), {complaint!r}",
-    ]
 
 
 def _comment(text: str) -> list[str]:

@@ -3,8 +3,10 @@
 from optriage._assertion import read_assertion
 from optriage._codec import digest
 from optriage._expected import matching_rule
+from optriage._facts import conflict_in
 from optriage._finding import Finding
 from optriage._frames import meaningful_functions, recursing_functions, without_wrapper_suffixes
+from optriage._messages import check_behind
 from optriage._schema import base_name, family
 from optriage._text import mask
 
@@ -18,11 +20,10 @@ _MESSAGE_CHARACTERS = 60
 def signature(finding: Finding) -> str:
     # Guard pages turn one of these into the other.
     fault_class = "crash" if finding.kind == "memory" else finding.kind
-    device_type = finding.device.partition(":")[0]
     # Unchecked input must not hide a real bug in the same function, so it has buckets of its own.
     rule = matching_rule(finding)
     excuse = f" [{rule.name}]" if rule else ""
-    return f"v{SIGNATURE_VERSION} {fault_class} {device_type} {_site(finding)}{excuse}"
+    return f"v{SIGNATURE_VERSION} {fault_class} {finding.device_type} {_site(finding)}{excuse}"
 
 
 def bucket_id(first_signature: str) -> str:
@@ -40,8 +41,27 @@ def faulting_function(finding: Finding) -> str | None:
     return functions[-1 if finding.kind == "hang" else 0]
 
 
+def _mismatch_site(finding: Finding) -> str:
+    """By the check that one side has and the other lacks."""
+    case, outcome = finding.case, finding.outcome
+    cpu_error = (outcome.reference and outcome.reference.error) or ""
+    if finding.mismatch == "facts" and (found := conflict_in(finding)):
+        return f"{family(case.operator)}: states another {mask(found.words)}"
+    return f"{finding.mismatch}: {check_behind(outcome.message or cpu_error, case.operator)}"
+
+
 def _site(finding: Finding) -> str:
-    message = finding.outcome.message
+    outcome, message = finding.outcome, finding.outcome.message
+    if finding.kind == "cryptic-error":
+        return check_behind(message, finding.case.operator)
+    if finding.kind in ("wrong-result", "mismatch") and (difference := outcome.difference):
+        # A wrong kernel gives a wrong NaN or gradient too.
+        what = "value" if finding.kind == "wrong-result" else difference.what
+        return f"{family(finding.case.operator)}: another {what}"
+    if finding.kind == "mismatch":
+        return _mismatch_site(finding)
+    if report := outcome.report:
+        return report.site or f"{family(finding.case.operator)}: {report.fault}"
     if finding.kind == "internal-assert" and (assertion := read_assertion(message)):
         check = assertion.check if assertion.check == assertion.condition else mask(assertion.check)
         return f"{assertion.file}: {check[:_MESSAGE_CHARACTERS]}"
@@ -50,5 +70,5 @@ def _site(finding: Finding) -> str:
     if function := faulting_function(finding):
         return without_wrapper_suffixes(function)
     operator = base_name(finding.case.operator).removesuffix("_")
-    last_line = message.strip().rpartition("\n")[2]
-    return f"{operator}: {mask(last_line)[:_MESSAGE_CHARACTERS]}"
+    line = message.strip().split("\n")[0 if outcome.ending == "raised" else -1]
+    return f"{operator}: {mask(line)[:_MESSAGE_CHARACTERS]}"

@@ -46,6 +46,7 @@ def complexity(cases: tuple[Case, ...]) -> Complexity:
                     dimensions += len(value.shape) or 1  # a vector is plainer than a 0-d tensor
                     quirks += _DTYPE_RANK[value.dtype] + (value.strides is not None)
                     quirks += bool(value.offset) + value.conj + value.neg + (not value.shape)
+                    quirks += value.device is not None
                     numbers += sum(1 + _number_cost(element) for element in value.values)
                 case Sparse():
                     elements += sum(value.shape)

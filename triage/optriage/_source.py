@@ -2,7 +2,7 @@
 
 import keyword
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from itertools import cycle, islice
 from typing import Any
 
@@ -86,26 +86,41 @@ def _filled(tensor: Tensor, shape: tuple[int, ...]) -> str:
 
 
 class CallWriter:
-    """Writes the statements of one case. Tensors at `guarded` paths go through the guard helper."""
+    """Writes the statements of one case.
+
+    With no `device`, the script's variable of that name holds it. Tensors at `guarded` paths go
+    through the guard helper, `named` arguments get a variable, and `finish` wraps each dense one.
+    """
 
     def __init__(
-        self, case: Case, operator: Operator, device: str, guarded: Collection[Path] = ()
+        self,
+        case: Case,
+        operator: Operator,
+        device: str | None,
+        guarded: Collection[Path] = (),
+        *,
+        named: Collection[str | int] = (),
+        finish: Callable[[str, Tensor], str] = lambda source, tensor: source,
     ) -> None:
         self._case, self._operator, self._device, self._guarded = case, operator, device, guarded
-        aliased = {value.of for _, value in walk(case) if isinstance(value, Alias)}
-        self._variables = {name: f"{name}_" for name in case.args if name in aliased}
+        self._finish = finish
+        named = {*named, *(value.of for _, value in walk(case) if isinstance(value, Alias))}
+        self._variables = {name: f"{name}_" for name in case.args if name in named}
 
     def statements(self, prefix: str = "") -> list[str]:
+        return self.preparations() + self.call(prefix)
+
+    def preparations(self) -> list[str]:
         lines = [
             f"{variable} = {self._argument(name, named=False)}"
             for name, variable in self._variables.items()
         ]
-        if self._operator.random:
-            lines.append("torch.manual_seed(0)")
+        return lines + ["torch.manual_seed(0)"] * self._operator.random
+
+    def call(self, prefix: str = "") -> list[str]:
         if not self._case.backward:
-            return lines + self._wrapped_call(prefix)
+            return self._wrapped_call(prefix)
         return [
-            *lines,
             *self._wrapped_call("result = "),
             "outputs = [t for t in torch.utils._pytree.tree_leaves(result)"
             ' if getattr(t, "requires_grad", False)]',
@@ -156,7 +171,7 @@ class CallWriter:
             case Tensor():
                 differentiable = DTYPES[value.dtype].category in ("float", "complex")
                 wanted = self._case.backward and differentiable
-                return self._dense(value, path) + ".requires_grad_()" * wanted
+                return self._finish(self._dense(value, path), value) + ".requires_grad_()" * wanted
             case Sparse():
                 return self._sparse(value, path)
             case Quantized():
@@ -177,7 +192,7 @@ class CallWriter:
             case Constant(name):
                 return f"torch.{name}"
             case Device(device):
-                return f"torch.device({device or self._device!r})"
+                return f"torch.device({self._device_source(device)})"
             case Generator(seed):
                 return f"torch.Generator().manual_seed({seed})"
             case None | str():
@@ -191,14 +206,17 @@ class CallWriter:
             return variable
         return f"{variable}[1:]" if view == "tail" else f"{variable}.transpose(0, -1)"
 
+    def _device_source(self, name: str | None) -> str:
+        return repr(name or self._device) if name or self._device else "device"
+
     def _guard(self, source: str, path: Path) -> str:
         return f"guarded({source})" if path in self._guarded else source
 
     def _dense(self, tensor: Tensor, path: Path) -> str:
         viewed = tensor.strides is not None or tensor.offset
         source = _filled(tensor, (tensor.storage_elements,) if viewed else tensor.shape)
-        if (device := tensor.device or self._device) != "cpu":
-            source += f".to({device!r})"
+        if (tensor.device or self._device) != "cpu":
+            source += f".to({self._device_source(tensor.device)})"
         source = self._guard(source, path)
         if viewed:
             strides = contiguous_strides(tensor.shape) if tensor.strides is None else tensor.strides

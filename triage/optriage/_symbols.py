@@ -36,3 +36,12 @@ def simplify(demangled: str) -> tuple[str, tuple[str, ...]]:
 
 def _before_lambda(name: str) -> str:
     return name.partition("::{")[0].removesuffix("::")
+
+
+def leading_name(mangled: str) -> str:
+    """A mangled symbol's own name, which comes first and is simple to read."""
+    position, parts = len(mangled) - len(mangled.lstrip("_ZNK")), []
+    while length := re.compile(r"L?(\d+)").match(mangled, position):
+        position = length.end() + int(length[1])
+        parts.append(mangled[length.end() : position])
+    return "::".join(part for part in parts if not part.startswith("_GLOBAL__N"))

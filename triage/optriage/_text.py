@@ -19,6 +19,10 @@ def mask(message: str) -> str:
     return " ".join(_NUMBER_LIST.sub(r"\1N\2", text).split())
 
 
+def names_a_dtype(message: str) -> bool:
+    return _DTYPE.search(message) is not None
+
+
 def printable(text: str) -> str:
     """One line with control characters spelled out, safe for a terminal or a script comment."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

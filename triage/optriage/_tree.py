@@ -16,6 +16,7 @@ from optriage._case import (
     Tensor,
     Value,
     with_dtype,
+    with_shape,
 )
 from optriage._dtypes import MKLDNN_DTYPES
 
@@ -115,6 +116,21 @@ def swap_dtype(case: Case, old: str, new: str) -> Case:
         return Constant(new) if kind is Constant and value.name == old else value
 
     return Case(case.operator, {k: swap(v) for k, v in case.args.items()}, case.backward)
+
+
+def with_size(case: Case, old: int, new: int) -> Case:
+    """Changes every use of one size, so that arguments that agreed still do."""
+
+    def swap(value: Any) -> Any:
+        if type(value) is Tensor:
+            return with_shape(value, tuple(new if size == old else size for size in value.shape))
+        return new if type(value) is int and value == old else value
+
+    return map_leaves(case, swap)
+
+
+def total_elements(case: Case) -> int:
+    return sum(tensor.storage_elements for _, tensor in tensors(case))
 
 
 def path_text(path: Path) -> str:

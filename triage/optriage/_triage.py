@@ -15,7 +15,7 @@ from optriage._reproducer import (
     shows_when_aligned,
     standalone_reproducer,
 )
-from optriage._runner import Runner
+from optriage._runner import Runner, Trial
 from optriage._signature import signature
 from optriage._simplicity import complexity
 from optriage._store.records import StoredFinding, StoredReproducer
@@ -84,6 +84,18 @@ class Triage:
         needs_opfuzz = reproducer.form == "opfuzz"
         return not reproducer.verified, needs_opfuzz, KINDS.index(finding.kind), _plainness(finding)
 
+    def _ask_checker(self, stored: StoredFinding, smallest: Finding) -> None:
+        """A checker names the kernel and the access behind a fault that only showed its effect."""
+        checker = self._runner.confirming_checker
+        if not checker or smallest.detectors.checker or smallest.device == "cpu":
+            return
+        if smallest.kind in ("memory", "crash", "wrong-result"):
+            trial = Trial(smallest.cases, replace(smallest.detectors, checker=checker))
+            found = self._runner.run(trial).finding
+            if found and found.kind == "memory" and signature(found) != signature(smallest):
+                self._store.add_signature(stored.id, signature(found))
+                self._on_other(found)
+
     def minimize(self, stored: StoredFinding) -> bool:
         """Gives the bucket a reproducer from this case, unless it has a better one.
 
@@ -105,9 +117,11 @@ class Triage:
                 return False
         for twin in dtype_twins(smallest, runner):
             self._store.add_signature(stored.id, signature(twin))
+        self._ask_checker(stored, smallest)
         aligned = shows_when_aligned(smallest, replayer)
         if aligned is False:  # zeros can hide a stray read that the original values show
-            aligned = shows_when_aligned(stored.finding, replayer) or False
+            self._ask_checker(stored, smallest)
+        aligned = shows_when_aligned(stored.finding, replayer) or False
         written = None
         if not is_scriptable(smallest) and not crashes_without_guards(smallest, replayer):
             for louder in islice(louder_forms(smallest, replayer), _MOST_LOUDER_FORMS):

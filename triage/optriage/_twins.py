@@ -25,7 +25,7 @@ def dtype_twins(minimized: Finding, runner: Runner) -> Iterator[Finding]:
     if (
         minimized.kind not in ("memory", "crash")
         or len(minimized.cases) > 1
-        or minimized.outcome.flaw
+        or minimized.outcome.ending != "died"
     ):
         return
     present = {tensor.dtype for _, tensor in tensors(minimized.case)} & set(_FLOATING)
@@ -34,9 +34,13 @@ def dtype_twins(minimized: Finding, runner: Runner) -> Iterator[Finding]:
     (old,) = present
     for new in (dtype for dtype in _FLOATING if dtype != old):
         case = swap_dtype(minimized.case, old, new)
-        twin = runner.run(Trial((case,), minimized.detectors, seconds=_SECONDS_PER_TRY)).finding
+        trial = Trial(
+            (case,), minimized.detectors, True, _SECONDS_PER_TRY, minimized.device == "cpu"
+        )
+        twin = runner.run(trial).finding
         if (
             twin
+            and twin.device == minimized.device
             and _symptom(twin) == _symptom(minimized)
             and signature(twin) != signature(minimized)
         ):

@@ -72,6 +72,8 @@ def _problem_with_tensor(tensor: Tensor) -> str | None:
         return "needs one stride for each dimension"
     if min((*tensor.shape, *(tensor.strides or ()), tensor.offset)) < 0:
         return "has a negative size, stride or offset"
+    if tensor.device not in (None, "cpu"):
+        return "can only be on the device under test or on the cpu"
     if not tensor.values:
         return "needs at least one value"
     for given, fitted in zip(tensor.values, elements_as(tensor.values, tensor.dtype), strict=True):

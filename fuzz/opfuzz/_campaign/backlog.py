@@ -16,7 +16,7 @@ from opfuzz._protocol import OwnError
 from optriage._describe import title
 from optriage._errors import CannotFuzz
 from optriage._expected import matching_rule
-from optriage._finding import Finding
+from optriage._finding import MILD_KINDS, Finding, Kind
 from optriage._runner import Trial
 from optriage._schema import base_name
 from optriage._signature import signature
@@ -37,6 +37,12 @@ class NewBucket(NamedTuple):
     operator: str
 
 
+class _Queue:
+    def __init__(self) -> None:
+        self.to_confirm: deque[str] = deque()
+        self.to_minimize: dict[str, None] = {}
+
+
 class Backlog:
     """Safe to use from every job's thread."""
 
@@ -45,9 +51,9 @@ class Backlog:
     ) -> None:
         self._store, self._catalog, self._on_own_error = store, catalog, on_own_error
         self._lock = threading.RLock()
-        self._to_confirm: deque[str] = deque()
+        # Those of the graver kinds, and those of the mild ones.
+        self._queues = _Queue(), _Queue()
         self._suspects: deque[Finding] = deque()
-        self._to_minimize: dict[str, None] = {}
         self._minimizing: set[str] = set()
         self._suspicions: Counter[str] = Counter()
         self._hangs: set[tuple[str, str]] = set()
@@ -56,29 +62,39 @@ class Backlog:
         self.new_buckets: list[NewBucket] = []
         self.crashing_operators: set[str] = set()
 
+    def _queue(self, kind: Kind) -> _Queue:
+        return self._queues[kind in MILD_KINDS]
+
     def resume(self, operators: Container[str], has_runtime: bool) -> None:
         """Takes up what earlier runs left undone, where this one is able to see the same fault."""
+        devices = "cpu", self._catalog.build.traits.type
 
         def comparable(stored: StoredFinding) -> bool:
             torch = self._store.environment(stored.environment).torch
             return (
                 stored.finding.case.operator in operators
+                and stored.finding.device_type in devices
                 and torch == self._catalog.build.environment.torch
                 and has_runtime >= (stored.finding.detectors.guard != "off")
             )
 
         for finding_id in self._store.unconfirmed_findings():
-            if comparable(self._store.finding(finding_id)):
-                self._to_confirm.append(finding_id)
-        self._suspects += [s for s in self._store.suspects() if s.case.operator in operators]
+            if comparable(stored := self._store.finding(finding_id)):
+                self._queue(stored.finding.kind).to_confirm.append(finding_id)
+        self._suspects += [
+            suspect
+            for suspect in self._store.suspects()
+            if suspect.case.operator in operators and suspect.device_type in devices
+        ]
         for bucket in self._store.buckets():
             wanted = bucket.status == "confirmed" and not bucket.minimized and not bucket.expected
             if wanted and comparable(self._store.lead(bucket.id)):
-                self._to_minimize[bucket.id] = None
+                self._queue(bucket.kind).to_minimize[bucket.id] = None
 
     @property
     def remaining(self) -> int:
-        return len(self._to_confirm) + len(self._suspects) + len(self._to_minimize) + self._running
+        queued = sum(len(queue.to_confirm) + len(queue.to_minimize) for queue in self._queues)
+        return queued + len(self._suspects) + self._running
 
     def add(self, finding: Finding) -> Recorded | None:
         """A timeout is only a suspect, and is not recorded until a rerun shows a hang."""
@@ -101,7 +117,7 @@ class Backlog:
             environment = catalog.build.environment
             recorded = self._store.record(finding, environment, catalog.operators.__getitem__)
             if recorded.finding:
-                self._to_confirm.append(recorded.finding)
+                self._queue(finding.kind).to_confirm.append(recorded.finding)
             if recorded.finding and not matching_rule(finding):
                 operator = finding.case.operator
                 if recorded.new_bucket:
@@ -114,20 +130,20 @@ class Backlog:
     def take(self) -> Task | None:
         """The most urgent task, which the caller has to run."""
         with self._lock:
-            task: Task
-            bucket = next((b for b in self._to_minimize if b not in self._minimizing), None)
-            if self._to_confirm:
-                task = partial(self._confirm, self._to_confirm.popleft())
-            elif bucket:
-                del self._to_minimize[bucket]
-                self._minimizing.add(bucket)
-                task = partial(self._minimize, bucket)
-            elif self._suspects:
+            task = self._take_from(self._queues[0]) or self._take_from(self._queues[1])
+            if task is None and self._suspects:
                 task = partial(self._examine, self._suspects.popleft())
-            else:
-                return None
-            self._running += 1
-            return partial(self._run, task)
+            self._running += task is not None
+            return task and partial(self._run, task)
+
+    def _take_from(self, queue: _Queue) -> Task | None:
+        if queue.to_confirm:
+            return partial(self._confirm, queue.to_confirm.popleft())
+        if bucket := next((b for b in queue.to_minimize if b not in self._minimizing), None):
+            del queue.to_minimize[bucket]
+            self._minimizing.add(bucket)
+            return partial(self._minimize, bucket)
+        return None
 
     def _run(self, task: Task, job: Job) -> None:
         try:
@@ -153,7 +169,7 @@ class Backlog:
         # Nobody has to fix an expected fault, so it is minimized only on request.
         if self.triage(job).confirm(stored) and not matching_rule(stored.finding):
             with self._lock:
-                self._to_minimize[stored.bucket] = None
+                self._queue(stored.finding.kind).to_minimize[stored.bucket] = None
 
     def _minimize(self, bucket: str, job: Job) -> None:
         triage = self.triage(job)
@@ -167,7 +183,9 @@ class Backlog:
     def _examine(self, suspect: Finding, job: Job) -> None:
         if (signature(suspect), suspect.case.operator) in self._hangs:
             self._record(suspect)
-        elif found := job.run(Trial(suspect.cases, suspect.detectors)).finding:
+        elif found := job.run(
+            Trial(suspect.cases, suspect.detectors, on_cpu=suspect.device == "cpu")
+        ).finding:
             self._record(found)
             if found.kind == "hang":
                 with self._lock:

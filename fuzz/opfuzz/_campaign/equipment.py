@@ -1,15 +1,22 @@
 """Works out which engine and detectors a run can have, and what is missing."""
 
 import importlib.util
+import os
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from opfuzz._device import Checker, DeviceTraits
 from opfuzz._native import runtime
 from opfuzz._native.blocks import plan_coverage, why_no_coverage
 from opfuzz._protocol import Build, Setup
+from optriage._cryptic import Rules
+from optriage._errors import CannotFuzz, InputError
 
-PARTS = ("seeds", "atheris", "coverage", "guards", "runtime")
+PARTS = ("seeds", "atheris", "coverage", "guards", "runtime", "fork")
+LARGE_ELEMENTS = 2**31
 DEFAULT_MEMORY_BYTES = 2 << 30
 
 
@@ -17,6 +24,22 @@ class Equipment(NamedTuple):
     setup: Setup
     preload: bool
     missing: list[str]
+
+    def on(self, device: str) -> "Equipment":
+        return self._replace(setup=replace(self.setup, device=device))
+
+
+def memory_for_large() -> int:
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") * 3 // 4
+
+
+def find_checker(traits: DeviceTraits, name: str) -> Checker:
+    if name not in traits.checkers:
+        offered = f"it has {', '.join(traits.checkers)}" if traits.checkers else "it has none"
+        raise InputError(f"{traits.type} has no checker {name!r}; {offered}")
+    if missing := traits.checkers[name].missing:
+        raise CannotFuzz(f"cannot run under {name}: {missing}")
+    return traits.checkers[name]
 
 
 def equip(
@@ -27,11 +50,21 @@ def equip(
     on_slow_step: Callable[[str], None] = lambda step: None,
     seed: int = 0,
     memory_bytes: int = DEFAULT_MEMORY_BYTES,
+    *,
+    rules: Rules | None = None,
+    checker: str = "",
+    large: bool = False,
 ) -> Equipment:
     """`without` names PARTS to leave out."""
     missing, plan, off = [], None, "switched off"
     has_atheris = "atheris" not in without and importlib.util.find_spec("atheris") is not None
-    if not has_atheris:
+    traits = replace(build.traits, start="spawn") if "fork" in without else build.traits
+    if checker:
+        find_checker(traits, checker)
+    if has_atheris and (checker or traits.start == "spawn"):
+        has_atheris = False
+        missing.append("Atheris: spawned processes use the built-in loop, with the same mutator")
+    elif not has_atheris:
         reason = off if "atheris" in without else "not installed"
         missing.append(f"Atheris: {reason}; the built-in loop drives the same mutator")
     preload = "runtime" not in without and runtime.library_path() is not None
@@ -48,11 +81,15 @@ def equip(
     setup = Setup(
         loads=build.environment.loads,
         device=device,
+        traits=traits,
         dtypes=build.dtypes,
         engine="atheris" if has_atheris else "builtin",
         guards=preload and "guards" not in without,
         coverage=plan,
         memory_bytes=memory_bytes,
         seed=seed,
+        rules=rules or Rules(),
+        checker=checker,
+        large_elements=LARGE_ELEMENTS * large,
     )
     return Equipment(setup, preload, missing)

@@ -1,30 +1,35 @@
 """One of the --jobs: a worker that is replaced when it is lost, serving as triage's runner."""
 
 import contextlib
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
-from opfuzz._campaign.equipment import Equipment
+from opfuzz._campaign.equipment import DEFAULT_MEMORY_BYTES, Equipment, equip, memory_for_large
 from opfuzz._catalog import Catalog
+from opfuzz._device import Checker
 from opfuzz._oracles import judge
 from opfuzz._processes import WorkerGone, WorkerProcess
-from opfuzz._protocol import Incident, OwnError, Report, Rerun, Slice
+from opfuzz._protocol import Incident, OwnError, Report, Rerun, Setup, Slice
 from opfuzz._scripts import ScriptRunner
 from optriage._case import Case
 from optriage._codec import pack, unpack_case
+from optriage._cryptic import Rules
 from optriage._errors import CannotFuzz, InputError
 from optriage._finding import Environment
-from optriage._outcome import Detectors, Outcome
+from optriage._outcome import Detectors, DeviceReport, Outcome
 from optriage._runner import ScriptRun, Trial, Verdict
 from optriage._schema import Operator
 from optriage._validity import problem_with
 
 # A worker's parent enforces time limits itself; this is for when the parent is stuck or stopped.
 _PATIENCE_SECONDS = 30
+_PATIENCE_WITH_SLOW_WORK_SECONDS = 1200  # starting a device, or a large case
 _MOST_LOSSES_IN_A_ROW = 3
+_NO_SUCH_CHECKER = Checker(missing="the device has none of that name")
 
 
 class Aborted(Exception):
@@ -51,7 +56,7 @@ class Job:
         self._catalog, self._equipment, self._scratch = catalog, equipment, scratch
         self._on_own_error = on_own_error
         self._aborted = False
-        self._scripts = ScriptRunner(scratch)
+        self._scripts = ScriptRunner(scratch, self.setup.traits, bool(self.setup.large_elements))
         self._worker = self._launch()
 
     def _launch(self) -> WorkerProcess:
@@ -73,9 +78,12 @@ class Job:
 
     def ask(self, order: Slice | Rerun) -> Report:
         seconds = order.seconds * (len(order.cases) if isinstance(order, Rerun) else 1)
+        setup = self._equipment.setup
+        quick = setup.traits.is_cpu and setup.traits.start == "fork" and not setup.large_elements
+        patience = _PATIENCE_SECONDS if quick else _PATIENCE_WITH_SLOW_WORK_SECONDS
         for _ in range(_MOST_LOSSES_IN_A_ROW):
             try:
-                report: Report = self._worker.ask(order, min(seconds, 600) + _PATIENCE_SECONDS)
+                report: Report = self._worker.ask(order, min(seconds, 600) + patience)
             except WorkerGone as gone:
                 reason = str(gone)
                 self._replace_worker(reason)
@@ -102,6 +110,16 @@ class Job:
     def environment(self) -> Environment:
         return self._catalog.build.environment
 
+    @property
+    def setup(self) -> Setup:
+        return self._equipment.setup
+
+    @property
+    def confirming_checker(self) -> str:
+        traits = self.setup.traits
+        name = traits.confirming_checker
+        return name if name and not traits.checkers[name].missing else ""
+
     def operator(self, name: str) -> Operator:
         if name not in self._catalog.operators:
             raise InputError(f"this torch has no operator {name} (is a --load missing?)")
@@ -111,22 +129,65 @@ class Job:
         return problem_with(case, self._catalog.callable_names) is None
 
     def run(self, trial: Trial) -> Verdict:
-        if not all(map(self.can_run, trial.cases)):
-            return Verdict(Outcome("raised", "build"), None)
         detectors = trial.detectors
-        order = Rerun([pack(case) for case in trial.cases], detectors, trial.fresh, trial.seconds)
+        checker = self.setup.traits.checkers.get(detectors.checker, _NO_SUCH_CHECKER)
+        if not all(map(self.can_run, trial.cases)) or (detectors.checker and checker.missing):
+            return Verdict(Outcome("raised", "build"), None)
+        packed = [pack(case) for case in trial.cases]
+        order = Rerun(packed, detectors, trial.fresh, trial.seconds, trial.on_cpu)
         incident = next((n for n in self.ask(order).notes if isinstance(n, Incident)), None)
         if incident is None:  # our own code failed, which is on record
             return Verdict(Outcome("raised", "build"), None)
-        outcome = incident.outcome
-        if outcome.needs_alignment and detectors.guard != "off" and not detectors.aligned:
+        return self.verdict_on(incident, trial.on_cpu)
+
+    def verdict_on(self, incident: Incident, on_cpu: bool = False) -> Verdict:
+        cases, outcome, detectors = cases_of(incident), incident.outcome, incident.detectors
+        if cases and outcome.needs_alignment and detectors.guard != "off" and not detectors.aligned:
             # Our placement broke an alignment that torch's allocator promises.
-            return self.run(trial._replace(detectors=replace(detectors, aligned=True)))
-        device = self._equipment.setup.device
-        return Verdict(outcome, judge(cases_of(incident), device, detectors, outcome))
+            return self.run(Trial(cases[-1:], replace(detectors, aligned=True), on_cpu=on_cpu))
+        checker = self.setup.traits.checkers.get(detectors.checker, _NO_SUCH_CHECKER)
+        if cases and checker.guards_heap and outcome.signal in ("SIGSEGV", "SIGBUS"):
+            plain = self.run(Trial(cases[-1:], replace(detectors, checker=""), on_cpu=on_cpu))
+            if plain.outcome.ending != "died":
+                text = f"{outcome.signal} at one of its guard pages"
+                report = DeviceReport(detectors.checker, "bad-access", "", text)
+                outcome = replace(outcome, report=report)
+        if cases and not on_cpu and outcome.side == "subject":
+            outcome = replace(outcome, borrowed=self._catalog.is_borrowed(cases[-1].operator))
+        device = "cpu" if on_cpu else self.setup.device
+        return Verdict(outcome, judge(cases, device, detectors, outcome, self.setup.rules))
 
     def run_script(self, script: str, under: Detectors | None, new_interpreter: bool) -> ScriptRun:
         run = None if self._aborted else self._scripts.run(script, under, new_interpreter)
         if run is None or self._aborted:  # a killed script says nothing about the fault
             raise Aborted
         return run
+
+
+@contextlib.contextmanager
+def lone_job(
+    catalog: Catalog,
+    device: str,
+    on_own_error: Callable[[OwnError], None],
+    without: Collection[str] = ("coverage", "atheris"),
+    on_slow_step: Callable[[str], None] = lambda step: None,
+    *,
+    rules: Rules | None = None,
+    large: bool = False,
+) -> Iterator[tuple[Job, list[str]]]:
+    """A started job outside any campaign, and what it has to do without."""
+    with tempfile.TemporaryDirectory(prefix="opfuzz-") as folder:
+        scratch, memory = Path(folder), memory_for_large() if large else DEFAULT_MEMORY_BYTES
+        equipment = equip(
+            catalog.build,
+            device,
+            scratch,
+            without,
+            on_slow_step,
+            0,
+            memory,
+            rules=rules,
+            large=large,
+        )
+        with contextlib.closing(Job(catalog, equipment, scratch, on_own_error)) as job:
+            yield job, equipment.missing + job.wait_until_ready()

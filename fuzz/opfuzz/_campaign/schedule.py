@@ -4,10 +4,10 @@ import heapq
 import math
 import random
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from opfuzz._generation.kinship import made_type, object_types, relatives
-from opfuzz._protocol import Kept, Report, Slice, SlowMoves
+from opfuzz._protocol import Gap, Kept, Report, Slice, SlowMoves
 from optriage._schema import Operator
 
 # Long enough to outweigh the round trip. An operator's first are short, so that a short run visits
@@ -20,10 +20,13 @@ _FIRST_PARENTS = 4
 _UNTRIED_PER_SLICE = 100
 _RELATIVES_PER_SLICE = 4
 _MOST_PARENTS = 400
+_CALLS_PER_ARGUMENT = 250
 
 # What a slice earns. Its operator's share of time follows the recent earnings.
 _REWARD_NEW_BUCKET, _REWARD_NEW_CASE, _REWARD_FAILING_RELATIVE = 12.0, 4.0, 1.0
 _REWARD_MEMORY = 0.7
+# On a device: for an operator with a kernel of its own, and for one that it has only ever refused.
+_FAVOUR, _DISFAVOUR = 8.0, 0.05
 
 
 class OperatorState:
@@ -41,12 +44,21 @@ class OperatorState:
         self.wasted = 0.0  # the recent share of slices that a known death or a timeout cut short
         self.virtual_time = 0.0
         self.queued = True
-        # More arguments have more ways to disagree.
-        self.breadth = min(len(operator.parameters), 10) ** 1.5 or 0.1
+        self.refused = False
+        self.favour = 1.0
+        self._arguments = min(len(operator.parameters), 10)
+
+    @property
+    def breadth(self) -> float:
+        """More arguments have more ways to disagree, until each has had a fair try."""
+        tried = self.calls > _CALLS_PER_ARGUMENT * self._arguments
+        return self.favour * (self._arguments ** (0.75 if tried else 1.5) or 0.1)
 
     @property
     def weight(self) -> float:
-        return self.breadth * (1 + self.reward) * (1.05 - self.wasted)
+        unsupported = self.refused and not self.accepted_calls
+        breadth = self.breadth * (_DISFAVOUR if unsupported else 1)
+        return breadth * (1 + self.reward) * (1.05 - self.wasted)
 
     def add_parent(self, packed: bytes, accepted: bool, source: random.Random) -> None:
         parents = self.accepted if accepted else self.rejected
@@ -62,12 +74,18 @@ class Schedule:
     """
 
     def __init__(
-        self, operators: Iterable[Operator], others: Iterable[Operator], seed: int
+        self,
+        operators: Iterable[Operator],
+        others: Iterable[Operator],
+        seed: int,
+        favoured: Container[str] = (),
     ) -> None:
         """`others` get no slices, but may lend their seeds."""
         self._random = random.Random(seed)
         self.states = {operator.name: OperatorState(operator) for operator in operators}
         self._all = {other.name: OperatorState(other) for other in others} | self.states
+        for name, state in self.states.items():
+            state.favour = _FAVOUR if name in favoured else 1
         self._relatives = relatives(state.operator for state in self._all.values())
         self._makers: dict[str | None, list[OperatorState]] = defaultdict(list)
         for state in self._all.values():
@@ -163,6 +181,8 @@ class Schedule:
                     state.errors.add(note.error)
             elif isinstance(note, SlowMoves):
                 state.avoid.update(note.moves)
+            elif isinstance(note, Gap):
+                state.refused = True
         state.avoid.update(fatal_moves or ())
         earned = math.sqrt(discoveries) + new_buckets * _REWARD_NEW_BUCKET
         earned += new_cases * _REWARD_NEW_CASE

@@ -8,24 +8,27 @@ import tempfile
 import threading
 import time
 from collections.abc import Sequence
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
-from msgspec.structs import replace
+import msgspec
 
 from opfuzz._campaign.backlog import Backlog, NewBucket
 from opfuzz._campaign.equipment import DEFAULT_MEMORY_BYTES, Equipment, equip
 from opfuzz._campaign.job import Aborted, Job, cases_of
 from opfuzz._campaign.schedule import Schedule
 from opfuzz._catalog import Catalog
-from opfuzz._oracles import is_ours, judge
+from opfuzz._oracles import is_ours
 from opfuzz._oracles.hang import may_be_honest_work, with_modest_numbers
 from opfuzz._processes import stop_signals
-from opfuzz._protocol import Incident, Kept, OwnError, Slice
+from opfuzz._protocol import Gap, Incident, Kept, OwnError, Slice
 from opfuzz._seeds import suits
 from optriage._case import Case, Result
 from optriage._codec import case_from_json, pack, unpack_case
+from optriage._cryptic import Rules
 from optriage._errors import CannotFuzz, InputError
+from optriage._finding import MILD_KINDS
 from optriage._outcome import Detectors
 from optriage._runner import Trial
 from optriage._schema import Operator
@@ -34,7 +37,7 @@ from optriage._tree import walk
 
 # While fuzzing, triage gets this share of the jobs' time. The rest of it waits until the end.
 _TRIAGE_SHARE = 0.05
-_MOST_EMPTY_SLICES = 50
+_MOST_EMPTY_SLICES, _MOST_FAILED_STARTS = 50, 5
 _TICK_SECONDS = 0.25
 _SAVE_SECONDS = 2.0
 
@@ -42,7 +45,7 @@ _SAVE_SECONDS = 2.0
 @dataclasses.dataclass(frozen=True)
 class Settings:
     patterns: tuple[str, ...]
-    device: str
+    devices: tuple[str, ...]  # of one type
     seconds: float | None
     calls: int | None
     jobs: int
@@ -50,6 +53,9 @@ class Settings:
     triage_seconds: float
     without: tuple[str, ...] = ()
     memory_bytes: int = DEFAULT_MEMORY_BYTES
+    rules: Rules = dataclasses.field(default_factory=Rules)
+    checker: str = ""
+    large: bool = False
 
 
 class Status(NamedTuple):
@@ -86,7 +92,9 @@ class Campaign:
         settings: Settings,
     ) -> None:
         self._store, self._catalog, self._settings = store, catalog, settings
-        self._schedule = Schedule(operators, catalog.operators.values(), settings.seed)
+        self._schedule = Schedule(
+            operators, catalog.operators.values(), settings.seed, catalog.favoured_names
+        )
         self._seeds = seeds
         self._backlog = Backlog(store, catalog, self._record_own_error)
         self._lock = threading.Lock()
@@ -99,6 +107,8 @@ class Campaign:
         self._fuzzing_jobs, self._empty_slices = settings.jobs, 0
         self._unsaved_corpus: list[Kept] = []
         self._unsaved_operators: set[str] = set()
+        self._unsaved_gaps: set[tuple[str, str]] = set()
+        self._last_own_error = ""
         self.interrupted = False
 
     def interrupt(self) -> None:
@@ -112,22 +122,25 @@ class Campaign:
             scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="opfuzz-")))
             equipment = equip(
                 self._catalog.build,
-                settings.device,
+                settings.devices[0],
                 scratch,
                 settings.without,
                 observer.note,
                 settings.seed,
                 settings.memory_bytes,
+                rules=settings.rules,
+                checker=settings.checker,
+                large=settings.large,
             )
-            for _ in range(settings.jobs):
-                job = Job(self._catalog, equipment, scratch, self._record_own_error)
+            for device in islice(cycle(settings.devices), settings.jobs):
+                job = Job(self._catalog, equipment.on(device), scratch, self._record_own_error)
                 self._jobs.append(cleanup.enter_context(contextlib.closing(job)))
             self._load_earlier_work(equipment.preload)
             missing = [note for job in self._jobs for note in job.wait_until_ready()]
             missing = list(dict.fromkeys(equipment.missing + missing))
             for note in missing:
                 observer.note(f"Running without {note}")
-            recorded = dataclasses.asdict(settings) | {"missing": missing}
+            recorded = msgspec.to_builtins(settings) | {"missing": missing}
             campaign = self._store.begin_campaign(self._catalog.build.environment, recorded)
             return self._supervise(campaign, equipment, observer)
 
@@ -236,7 +249,7 @@ class Campaign:
         report = job.ask(order)
         incidents = [note for note in report.notes if isinstance(note, Incident)]
         recorded = [entry for incident in incidents if (entry := self._judge(job, incident))]
-        death = next((i for i in incidents if i.outcome.ending in ("died", "timed-out")), None)
+        death = next((i for i in incidents if i.outcome.ends_the_process), None)
         seconds = time.monotonic() - started
         with self._lock:
             new_buckets = sum(entry.new_bucket for entry in recorded)
@@ -250,27 +263,31 @@ class Campaign:
             self._restarts += death is not None
             self._unsaved_corpus += [note for note in report.notes if isinstance(note, Kept)]
             self._unsaved_operators.add(order.operator.name)
+            self._unsaved_gaps |= {
+                (order.operator.name, n.message) for n in report.notes if isinstance(n, Gap)
+            }
             self._empty_slices = 0 if report.calls else self._empty_slices + 1
-        if self._empty_slices > _MOST_EMPTY_SLICES:
-            raise CannotFuzz("workers make no calls; `opfuzz stats` says why")
+        if self._empty_slices > (_MOST_EMPTY_SLICES if self._calls else _MOST_FAILED_STARTS):
+            raise CannotFuzz(
+                f"workers make no calls: {self._last_own_error or 'no reason is known'}"
+            )
 
     def _judge(self, job: Job, incident: Incident) -> Recorded | None:
-        cases, outcome, detectors = cases_of(incident), incident.outcome, incident.detectors
+        """What the schedule should hear of."""
+        cases, outcome = cases_of(incident), incident.outcome
         if is_ours(outcome):
             return self._judge_death_outside_a_call(job, incident)
-        finding = judge(cases, self._settings.device, detectors, outcome)
+        finding = job.verdict_on(incident).finding
         if outcome.ending == "timed-out" and cases and not finding:
             smaller = with_modest_numbers(cases[-1])
             if may_be_honest_work(cases[-1]) and not may_be_honest_work(smaller):
                 self._try_later(smaller)
-        if finding and outcome.needs_alignment and detectors.guard != "off":
-            # Our placement broke an alignment that torch's allocator promises.
-            finding = job.run(Trial(cases[-1:], replace(detectors, aligned=True))).finding
         recorded = self._backlog.add(finding) if finding else None
         if finding and recorded and recorded.finding and finding.kind in ("memory", "crash"):
             with self._lock:
                 self._schedule.add_failing(finding.case.operator, pack(finding.case))
-        return recorded
+        # Time would otherwise go to whichever operators have the most messages.
+        return None if finding and finding.kind in MILD_KINDS else recorded
 
     def _judge_death_outside_a_call(self, job: Job, incident: Incident) -> Recorded | None:
         """It is ours, unless an operator turns out to have done the damage."""
@@ -301,6 +318,7 @@ class Campaign:
 
     def _record_own_error(self, error: OwnError) -> None:
         self._own_faults += 1
+        self._last_own_error = error.summary
         self._store.record_own_fault(error.summary, error.detail)
 
     def _status(self, equipment: Equipment) -> Status:
@@ -333,6 +351,7 @@ class Campaign:
             kept, self._unsaved_corpus = self._unsaved_corpus, []
             states = [self._schedule.states[name] for name in self._unsaved_operators]
             self._unsaved_operators.clear()
+            gaps, self._unsaved_gaps = self._unsaved_gaps, set()
             calls = [(state.operator.name, state.calls, state.accepted_calls) for state in states]
         totals = {
             "ending": ending,
@@ -342,4 +361,5 @@ class Campaign:
             "restarts": status.restarts,
         }
         self._store.add_to_corpus((unpack_case(entry.case), entry.error is None) for entry in kept)
+        self._store.add_support_gaps((self._catalog.build.traits.type, *gap) for gap in gaps)
         self._store.save_progress(campaign, totals, calls)

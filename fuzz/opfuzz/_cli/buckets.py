@@ -10,6 +10,7 @@ from opfuzz._cli.listing import kind_text
 from opfuzz._cli.options import bucket_argument, db_option, json_option, print_json, say
 from optriage._describe import sentence
 from optriage._finding import Form
+from optriage._messages import gist
 from optriage._minimize import is_scriptable
 from optriage._script import write_script
 from optriage._source import CallWriter
@@ -31,6 +32,8 @@ def script_for(store: Reader, bucket: str) -> tuple[str, str]:
     lead, reproducer = store.lead(bucket), store.reproducer(bucket)
     finding, loads = lead.finding, store.environment(lead.environment).loads
     form: Form = "guarded" if finding.argument else "plain" if is_scriptable(finding) else "opfuzz"
+    if finding.detectors.checker:
+        form = "opfuzz"
     state = f"not minimized or run yet; `opfuzz minimize {bucket}` does both"
     if reproducer:
         form = reproducer.form
@@ -65,6 +68,10 @@ def _bucket_lines(store: Reader, bucket: Bucket) -> list[str]:
             "Seen only unaligned: at torch's 64-byte alignment this case reads padding, "
             "and its result does not change."
         )
+    reference = finding.outcome.reference
+    if reference and finding.kind != "mismatch" and finding.outcome.ending == "raised":
+        said = f'rejects it with "{gist(reference.error)}"' if reference.error else "accepts it"
+        lines.append(f"With every argument on the CPU, torch {said}.")
     if bucket.expected_because:
         lines.append(f"Expected: {bucket.expected_because}")
     script, state = script_for(store, bucket.id)
@@ -79,13 +86,14 @@ def _bucket_lines(store: Reader, bucket: Bucket) -> list[str]:
         lines += ["", "Other cases:"]
     for stored in others[:_SHOWN_CASES]:
         other = stored.finding
-        call = CallWriter(other.case, store.operator(other.case.operator), other.device).one_line()
+        call = CallWriter(
+            other.case, store.operator(other.case.operator), other.device_type
+        ).one_line()
         lines += [f"    {sentence(other)}", f"        {shorten(call, 300)}"]
     if len(others) > _SHOWN_CASES:
         lines.append(f"    and {len(others) - _SHOWN_CASES} more; --json has them all")
-    found = (
-        f"{count(bucket.hits, 'hit')} on torch {environment.torch} ({environment.cpu_capability})"
-    )
+    hardware = environment.hardware or environment.cpu_capability
+    found = f"{count(bucket.hits, 'hit')} on torch {environment.torch} ({hardware})"
     return [*lines, "", f"{found}, Python {environment.python}, {environment.platform}"]
 
 

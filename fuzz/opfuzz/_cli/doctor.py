@@ -2,7 +2,7 @@
 
 import click
 
-from opfuzz._build import describe_build, resolve_loads
+from opfuzz._build import resolve_loads
 from opfuzz._cli.options import device_option, json_option, load_option, print_json, say, table
 from opfuzz._doctor import examine
 
@@ -14,16 +14,15 @@ from opfuzz._doctor import examine
 def doctor_command(device: str, loads: tuple[str, ...], as_json: bool) -> None:
     """Try the engine and each detector on this machine, and say what is missing.
 
-    Example: opfuzz doctor
+    On a device it also runs kernels with planted faults. Example: opfuzz doctor --device cuda
     """
-    build = describe_build(resolve_loads(loads), device)
-    checks = examine(build, device, say)
+    environment, checks = examine(resolve_loads(loads), device, say)
     if as_json:
-        print_json({"environment": build.environment, "checks": [c._asdict() for c in checks]})
+        print_json({"environment": environment, "checks": [c._asdict() for c in checks]})
         return
-    environment = build.environment
     click.echo(
         f"opfuzz {environment.opfuzz}, torch {environment.torch}, Python {environment.python}"
+        + f", {environment.hardware}" * bool(environment.hardware)
     )
     rows = [("ok" if check.ok else "missing", check.name, check.detail) for check in checks]
     click.echo("\n".join(table(rows)))

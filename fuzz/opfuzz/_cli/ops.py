@@ -1,13 +1,13 @@
 """ops."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
 from opfuzz._build import describe_build, resolve_loads
 from opfuzz._catalog import Catalog
-from opfuzz._cli.options import db_option, json_option, load_option, print_json, say
-from opfuzz._exclusions import why_not_called
+from opfuzz._cli.options import db_option, device_option, json_option, load_option, print_json, say
 from optriage._store.file import check_file
 from optriage._store.reader import Reader
 from optriage._text import count, printable
@@ -18,6 +18,8 @@ from optriage._text import count, printable
 @click.option("--ops", "patterns", multiple=True, metavar="GLOB", help="The same as a GLOB.")
 @click.option("--excluded", is_flag=True, help="Only those that are never called.")
 @click.option("--unaccepted", is_flag=True, help="Only those that were called, and always raised.")
+@click.option("--gaps", is_flag=True, help="Only those that a device said it does not support.")
+@device_option
 @load_option
 @db_option
 @json_option
@@ -26,28 +28,38 @@ def ops_command(
     patterns: tuple[str, ...],
     excluded: bool,
     unaccepted: bool,
+    gaps: bool,
+    device: str,
     loads: tuple[str, ...],
     db: Path,
     as_json: bool,
 ) -> None:
     """List the operators of the installed torch, and why some are never called.
 
-    Where there is a database, each comes with its count of calls.
+    Where there is a database, each comes with its count of calls and its support gaps.
 
     Example: opfuzz ops '*pad*'
     """
-    counts = {}
-    if check_file(db) or unaccepted:
+    counts, refusals = {}, {}
+    if check_file(db) or unaccepted or gaps:
         with Reader.open(db) as store:
-            counts = store.calls_by_operator()
-    catalog = Catalog(describe_build(resolve_loads(loads)))
-    entries = []
+            counts, refusals = store.calls_by_operator(), store.support_gaps()
+    catalog = Catalog(describe_build(resolve_loads(loads), device, on_slow_step=say))
+    entries: list[dict[str, Any]] = []
     for operator in catalog.matching((*globs, *patterns) or ("*",)):
-        reason, (calls, accepted) = why_not_called(operator), counts.get(operator.name, (0, 0))
+        reason, (calls, accepted) = (
+            catalog.why_not_called(operator),
+            counts.get(operator.name, (0, 0)),
+        )
         if (excluded and not reason) or (unaccepted and (accepted or not calls)):
             continue
+        refused = [
+            g for g in refusals.get(operator.name, ()) if device.split(":")[0] in ("cpu", g.device)
+        ]
+        if gaps and not refused:
+            continue
         entry = {"name": operator.name, "schema": operator.schema, "excluded": reason}
-        entries.append(entry | {"calls": calls, "accepted": accepted})
+        entries.append(entry | {"calls": calls, "accepted": accepted, "support_gaps": refused})
     if as_json:
         print_json(entries)
         return
@@ -57,5 +69,7 @@ def ops_command(
         else:
             tally = f"  # {row['calls']:,} calls, {row['accepted']:,} accepted" * bool(row["calls"])
             click.echo(printable(f"{row['schema']}{tally}"))
+        for gap in row["support_gaps"]:
+            click.echo(printable(f"    not supported on {gap.device}: {gap.message}"))
     never = sum(bool(row["excluded"]) for row in entries)
     say(f"{count(len(entries), 'overload')}, {never:,} of them never called.")

@@ -38,6 +38,19 @@ def _device(ctx: click.Context, param: click.Parameter, value: str) -> str:
     return "cpu" if value.lower().partition(":")[0] == "cpu" else value.lower()
 
 
+def _devices(ctx: click.Context, param: click.Parameter, value: str) -> tuple[str, ...]:
+    devices = tuple(dict.fromkeys(_device(ctx, param, name.strip()) for name in value.split(",")))
+    if len({device.partition(":")[0] for device in devices}) > 1:
+        raise click.BadParameter("devices have to be of one type, such as cuda:0,cuda:1")
+    return devices
+
+
+def _rules(ctx: click.Context, param: click.Parameter, path: Path | None) -> object:
+    from opfuzz._rules_file import read_rules
+
+    return path and read_rules(path)
+
+
 db_option = click.option(
     "--db",
     type=click.Path(path_type=Path, readable=False),
@@ -51,6 +64,29 @@ db_option = click.option(
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 device_option = click.option(
     "--device", default="cpu", show_default=True, callback=_device, help="The device to test."
+)
+devices_option = click.option(
+    "--device",
+    "devices",
+    default="cpu",
+    show_default=True,
+    callback=_devices,
+    metavar="DEV",
+    help="cpu, meta, cuda, mps, lab, or one that --load registers. cuda:0,cuda:1 spreads workers.",
+)
+rules_option = click.option(
+    "--rules",
+    type=click.Path(path_type=Path),
+    callback=_rules,
+    metavar="FILE",
+    help="A TOML file that adds and mutes rules for cryptic errors.",
+)
+checker_option = click.option(
+    "--checker",
+    default="",
+    metavar="NAME",
+    help="Run under the device's own checker. cuda: memcheck, initcheck, racecheck, synccheck. "
+    "mps: validation, gmalloc.",
 )
 load_option = click.option(
     "--load",

@@ -6,6 +6,9 @@ from pathlib import Path
 
 import click
 
+from opfuzz._build import describe_build, resolve_loads
+from opfuzz._campaign.equipment import find_checker
+from opfuzz._cli.options import checker_option, device_option, load_option
 from opfuzz._native import runtime
 from opfuzz._processes import child_environment
 from opfuzz._scripts import replay_arguments
@@ -23,13 +26,24 @@ from optriage._outcome import Detectors, Placement
     help="Protect each block's end, its start, or its end and the block itself once freed.",
 )
 @click.option("--aligned", is_flag=True, help="Keep tensors 64-byte aligned.")
-def replay_command(script: Path, guard: Placement, aligned: bool) -> None:
+@checker_option
+@device_option
+@load_option
+def replay_command(
+    script: Path, guard: Placement, aligned: bool, checker: str, device: str, loads: tuple[str, ...]
+) -> None:
     """Run a Python script with guard pages around its memory, and describe a crash.
 
+    With --checker, that checker of the --device takes their place.
     This runs the script's code, and ends as the script does.
 
     Example: opfuzz replay repro.py
     """
+    if checker:
+        traits = describe_build(resolve_loads(loads), device).traits
+        found = find_checker(traits, checker)
+        command = [*found.command, sys.executable, str(script)]
+        os.execve(command[0], command, child_environment(False, traits) | found.environment)
     if runtime.library_path() is None:
         raise CannotFuzz("replay needs the native runtime, which is built only on Linux with glibc")
     command = [sys.executable, *replay_arguments(script, Detectors(guard=guard, aligned=aligned))]

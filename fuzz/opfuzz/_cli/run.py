@@ -9,13 +9,23 @@ from pathlib import Path
 import click
 
 from opfuzz._build import describe_build, resolve_loads
-from opfuzz._campaign.equipment import DEFAULT_MEMORY_BYTES, PARTS
+from opfuzz._campaign.equipment import DEFAULT_MEMORY_BYTES, PARTS, find_checker, memory_for_large
 from opfuzz._campaign.supervisor import Campaign, Settings, Status
 from opfuzz._catalog import Catalog
 from opfuzz._cli.display import Display, kinds_text
-from opfuzz._cli.options import Duration, db_option, device_option, load_option, say
+from opfuzz._cli.options import (
+    Duration,
+    checker_option,
+    db_option,
+    devices_option,
+    load_option,
+    rules_option,
+    say,
+)
+from opfuzz._device import DeviceTraits
 from opfuzz._seeds import read_seeds, shipped_seeds
-from optriage._errors import CannotFuzz
+from optriage._cryptic import Rules
+from optriage._errors import CannotFuzz, InputError
 from optriage._schema import base_name
 from optriage._store.file import check_writable
 from optriage._store.writer import Writer
@@ -26,9 +36,11 @@ _DEFAULT_SECONDS = 600
 _MOST_DEFAULT_JOBS = 4
 
 
-def _default_jobs() -> int:
+def _default_jobs(traits: DeviceTraits, devices: int) -> int:
+    if traits.default_jobs:
+        return traits.default_jobs * devices
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _MOST_DEFAULT_JOBS)
+    return max(min(cores or 1, _MOST_DEFAULT_JOBS), devices)
 
 
 @click.command("run")
@@ -43,12 +55,15 @@ def _default_jobs() -> int:
     help="Operators to fuzz: var, aten::var.correction, '*pad*', F.linear. Repeatable. "
     "[default: the harness's, those that --load adds, or all]",
 )
-@device_option
+@devices_option
 @load_option
 @click.option("--time", "seconds", type=Duration(), help="How long to fuzz. [default: 10m]")
 @click.option("--calls", type=click.IntRange(1), metavar="N", help="Stop fuzzing after N calls.")
 @click.option(
-    "--jobs", type=click.IntRange(1), metavar="N", help="Workers. [default: one per core, up to 4]"
+    "--jobs",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Workers. [default: one per core, up to 4; two for each CUDA device; one on MPS]",
 )
 @click.option("--seed", type=int, metavar="N", help="Seed for every choice. [default: random]")
 @click.option(
@@ -69,11 +84,13 @@ def _default_jobs() -> int:
 @click.option(
     "--memory",
     type=click.IntRange(256, 1 << 30),
-    default=DEFAULT_MEMORY_BYTES >> 20,
-    show_default=True,
     metavar="MIB",
-    help="What a worker may allocate on top of torch itself.",
+    help="What a worker may allocate on top of torch itself, and on its device. "
+    f"[default: {DEFAULT_MEMORY_BYTES >> 20}; with --large, most of the machine's]",
 )
+@checker_option
+@click.option("--large", is_flag=True, help="Grow tensors past 2^31 elements, with one worker.")
+@rules_option
 @click.option(
     "--without", type=click.Choice(PARTS), multiple=True, help="Switch a part off. Repeatable."
 )
@@ -81,7 +98,7 @@ def _default_jobs() -> int:
 def run_command(
     harness_path: Path | None,
     patterns: tuple[str, ...],
-    device: str,
+    devices: tuple[str, ...],
     loads: tuple[str, ...],
     seconds: float | None,
     calls: int | None,
@@ -89,7 +106,10 @@ def run_command(
     seed: int | None,
     seed_paths: tuple[Path, ...],
     triage_time: float,
-    memory: int,
+    memory: int | None,
+    checker: str,
+    large: bool,
+    rules: Rules | None,
     without: tuple[str, ...],
     db: Path,
 ) -> None:
@@ -101,23 +121,37 @@ def run_command(
     """
     check_writable(db)
     seeds = [case for path in seed_paths for case in read_seeds(path)]
-    catalog = Catalog(describe_build(resolve_loads(loads), device, harness_path))
+    if large and (jobs or len(devices)) > 1:
+        raise InputError("--large needs all the memory for one worker on one device")
+    if jobs and jobs < len(devices):
+        raise InputError(f"--jobs {jobs} leaves some of the {len(devices)} devices idle")
+    builds = [describe_build(resolve_loads(loads), name, harness_path, say) for name in devices]
+    catalog = Catalog(builds[0])
+    if checker:
+        find_checker(catalog.build.traits, checker)
     seeds += [*catalog.build.harness_seeds, *(() if "seeds" in without else shipped_seeds())]
     settings = Settings(
         patterns=patterns or catalog.build.harness_patterns,
-        device=device,
+        devices=devices,
         seconds=seconds or (None if calls else _DEFAULT_SECONDS),
         calls=calls,
-        jobs=jobs or _default_jobs(),
+        jobs=1 if large else jobs or _default_jobs(catalog.build.traits, len(devices)),
         seed=random.randrange(10**6) if seed is None else seed % 2**63,
         triage_seconds=triage_time,
         without=without,
-        memory_bytes=memory << 20,
+        memory_bytes=memory << 20
+        if memory
+        else memory_for_large()
+        if large
+        else DEFAULT_MEMORY_BYTES,
+        rules=rules or Rules(),
+        checker=checker,
+        large=large,
     )
     operators = catalog.to_fuzz(settings.patterns)
     say(
         f"Fuzzing {count(len(operators), 'overload')} of torch {catalog.build.environment.torch} "
-        f"on {device}, with {count(settings.jobs, 'job')} and seed {settings.seed}"
+        f"on {', '.join(devices)}, with {count(settings.jobs, 'job')} and seed {settings.seed}"
     )
     with Writer.open(db, create=True) as store:
         campaign = Campaign(store, catalog, operators, seeds, settings)
@@ -149,6 +183,8 @@ def _summarize(store: Writer, status: Status, interrupted: bool, db: Path) -> No
             f"{count(len(operators), 'operator')}: {kinds}. {verified} with a verified script."
         )
         say(f"Next: opfuzz list{flag}, then opfuzz show {buckets[0].id}{flag}")
+    if gaps := store.support_gaps():
+        say(f"{count(len(gaps), 'overload')} with support gaps, not bugs: opfuzz ops --gaps{flag}")
     if status.triage_left or (interrupted and any(not b.minimized for b in buckets)):
         say(f"Triage is unfinished. The next run takes it up, as does opfuzz minimize ID{flag}")
     if status.own_faults:

@@ -55,7 +55,8 @@ def stats_command(db: Path, as_json: bool) -> None:
         started = time.strftime("%Y-%m-%d %H:%M", time.localtime(campaign["started"]))
         settings = campaign["settings"]
         lines.append(
-            f"  {started}  {campaign['seconds']:.0f} s, {count(settings['jobs'], 'job')}, seed "
+            f"  {started}  {','.join(settings['devices'])}, {campaign['seconds']:.0f} s, "
+            f"{count(settings['jobs'], 'job')}, seed "
             f"{settings['seed']}, torch {campaign['environment']['torch']}, {campaign['ending']}"
         )
         lines += [f"    without {note}" for note in settings["missing"]]

@@ -32,7 +32,7 @@ COMMON_DTYPES = (
     *("float32",) * 10, *("float64", "int64") * 2, "int32", "bool", "float16", "bfloat16",
     "uint8", "int8", "complex64",
 )  # fmt: skip
-KERNEL_DTYPES = (*dict.fromkeys(COMMON_DTYPES), "int16", "complex128")
+KERNEL_DTYPES = (*dict.fromkeys(COMMON_DTYPES), "int16", "complex128", "uint16", "uint32", "uint64")
 LAYOUTS = ("strided", *SPARSE_LAYOUTS, "_mkldnn", "jagged")
 MEMORY_FORMATS = ("contiguous_format", "preserve_format", "channels_last", "channels_last_3d")
 QSCHEMES = ("per_tensor_affine", "per_channel_affine", "per_tensor_symmetric")

@@ -46,6 +46,11 @@ def preloading(environment: Mapping[str, str]) -> dict[str, str]:
     return changed
 
 
+def not_preloading(environment: Mapping[str, str]) -> dict[str, str]:
+    others = [n for n in environment.get("LD_PRELOAD", "").split(os.pathsep) if n != _FILE_NAME]
+    return {**environment, "LD_PRELOAD": os.pathsep.join(others)}
+
+
 @functools.cache
 def loaded() -> ctypes.PyDLL | None:
     """The runtime, if this process started with it. A PyDLL keeps the GIL, which costs less."""
@@ -63,6 +68,14 @@ def with_other_poison(mode: int) -> int:
     return (
         mode & ~(0xFF << _POISON_SHIFT) if mode >> _POISON_SHIFT else mode | 0x3F << _POISON_SHIFT
     )
+
+
+def guarding_the_end(mode: int) -> int:
+    return mode & ~(_GUARD_START | _GUARD_FREED)
+
+
+def guarding_the_start(mode: int) -> int:
+    return mode and mode | _GUARD_START
 
 
 def mode_bits(detectors: Detectors) -> int:

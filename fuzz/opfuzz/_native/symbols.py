@@ -16,6 +16,7 @@ from elftools.elf.elffile import ELFFile
 
 from opfuzz._cache import cached
 from optriage._codec import digest
+from optriage._symbols import leading_name
 
 # pyelftools takes minutes over torch's half a million symbols, so it only finds the tables.
 _SYMBOL = struct.Struct("<IBBHQQ")
@@ -126,13 +127,4 @@ def demangle(mangled: bytes) -> str:
         text = ctypes.string_at(result)
         ctypes.CDLL(None).free(ctypes.c_void_p(result))
         return text.decode(errors="replace")
-    return _leading_name(mangled.decode(errors="replace"))
-
-
-def _leading_name(mangled: str) -> str:
-    """libstdc++ refuses very long symbols. Their own name comes first, and is simple to read."""
-    position, parts = len(mangled) - len(mangled.lstrip("_ZNK")), []
-    while length := re.compile(r"L?(\d+)").match(mangled, position):
-        position = length.end() + int(length[1])
-        parts.append(mangled[length.end() : position])
-    return "::".join(part for part in parts if not part.startswith("_GLOBAL__N"))
+    return leading_name(mangled.decode(errors="replace"))  # libstdc++ refuses very long symbols

@@ -2,23 +2,41 @@
 
 from collections.abc import Callable
 
-from opfuzz._oracles import bad_result, crash, hang, internal_assert
+from msgspec.structs import replace
+
+from opfuzz._oracles import (
+    bad_result,
+    crash,
+    cryptic_error,
+    device_fault,
+    hang,
+    internal_assert,
+    mismatch,
+    wrong_result,
+)
+from opfuzz._oracles.evidence import Evidence
 from optriage._case import Case
+from optriage._cryptic import Rules
 from optriage._finding import KINDS, Finding, Kind
 from optriage._frames import RUNTIME_LIBRARY
 from optriage._outcome import Detectors, Outcome
 
-ORACLES: tuple[Callable[[Case, Outcome], Kind | None], ...] = (
+ORACLES: tuple[Callable[[Evidence], Kind | None], ...] = (
     crash.judge,
+    device_fault.judge,
     bad_result.judge,
+    wrong_result.judge,
     hang.judge,
     internal_assert.judge,
+    mismatch.judge,
+    cryptic_error.judge,
 )
+_NO_RULES = Rules()
 
 
 def is_ours(outcome: Outcome) -> bool:
     """Whether a worker died in opfuzz's code rather than in an operator's."""
-    if outcome.ending != "died" or crash.ran_out_of_resources(outcome):
+    if outcome.ending != "died" or crash.ran_out_of_resources(outcome) or outcome.side == "variant":
         return False
     if outcome.phase not in ("call", "backward"):
         return True
@@ -28,12 +46,25 @@ def is_ours(outcome: Outcome) -> bool:
 
 
 def judge(
-    cases: tuple[Case, ...], device: str, detectors: Detectors, outcome: Outcome
+    cases: tuple[Case, ...],
+    device: str,
+    detectors: Detectors,
+    outcome: Outcome,
+    rules: Rules = _NO_RULES,
 ) -> Finding | None:
     """The worst finding that the last case's outcome amounts to."""
     if not cases or outcome.phase not in ("call", "backward") or is_ours(outcome):
         return None
-    kinds = [kind for oracle in ORACLES if (kind := oracle(cases[-1], outcome))]
+    if outcome.side == "variant":
+        return None
+    if outcome.side == "reference":  # the CPU goes first, so that its faults stay its own
+        guard = "off" if detectors.guard == "off" else "end"
+        device, outcome = "cpu", replace(outcome, side="subject")
+        detectors = replace(detectors, guard=guard, inspect=False, checker="")
+    evidence = Evidence(cases[-1], outcome, rules)
+    kinds = [kind for oracle in ORACLES if (kind := oracle(evidence))]
     if not kinds:
         return None
-    return Finding(min(kinds, key=KINDS.index), cases, device, detectors, outcome)
+    kind = min(kinds, key=KINDS.index)
+    why = evidence.why_cryptic if kind == "cryptic-error" else None
+    return Finding(kind, cases, device, detectors, outcome, why or "")

@@ -2,11 +2,11 @@
 
 import re
 
-from optriage._case import Case
+from opfuzz._oracles.evidence import Evidence
 from optriage._finding import Kind
+from optriage._messages import is_out_of_memory
 from optriage._outcome import Outcome
 
-_OUT_OF_MEMORY = re.compile(r"bad_alloc|[Cc]an(?:not|'t) allocate memory|[Oo]ut of memory")
 _DAMAGED_MEMORY = re.compile(
     r"(?:free|malloc|realloc|munmap_chunk|malloc_consolidate)\(\): |double free|corrupted "
     r"|stack smashing detected|buffer overflow detected|Fatal glibc error: malloc"
@@ -19,11 +19,12 @@ def ran_out_of_resources(outcome: Outcome) -> bool:
     return (
         outcome.signal in _FROM_OUTSIDE
         or (outcome.allocation_failed and not outcome.overrun)
-        or _OUT_OF_MEMORY.search(outcome.message) is not None
+        or is_out_of_memory(outcome.message)
     )
 
 
-def judge(case: Case, outcome: Outcome) -> Kind | None:
+def judge(evidence: Evidence) -> Kind | None:
+    outcome = evidence.outcome
     if outcome.ending != "died" or ran_out_of_resources(outcome):
         return None
     if outcome.overrun or outcome.access == "free" or _DAMAGED_MEMORY.search(outcome.message):

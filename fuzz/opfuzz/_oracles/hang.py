@@ -5,9 +5,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from opfuzz._oracles.evidence import Evidence
 from optriage._case import Case, Complex, Result, Sparse, Tensor, Value, with_shape
 from optriage._finding import Kind
-from optriage._outcome import Outcome
 from optriage._tree import map_leaves, walk
 
 # Any number may be a size or a repeat count, and several multiply: 16 is about the most for which
@@ -56,5 +56,6 @@ def with_modest_numbers(case: Case) -> Case:
     return map_leaves(case, modest)
 
 
-def judge(case: Case, outcome: Outcome) -> Kind | None:
+def judge(evidence: Evidence) -> Kind | None:
+    case, outcome, _ = evidence
     return "hang" if outcome.ending == "timed-out" and not may_be_honest_work(case) else None

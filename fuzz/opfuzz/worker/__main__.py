@@ -1,10 +1,10 @@
-"""`python -m opfuzz.worker FD` serves the supervisor at the other end of socket FD."""
+"""`python -m opfuzz.worker FD` serves the supervisor or worker at the other end of socket FD."""
 
 import os
 import socket
 import sys
 
-from opfuzz._protocol import Channel, Describe, Refusal
+from opfuzz._protocol import Channel, Describe, Refusal, Spawned
 from opfuzz.worker._limits import die_with_parent
 from optriage._errors import CannotFuzz, InputError
 
@@ -15,10 +15,12 @@ def main() -> None:
     request = channel.receive()
     try:
         from opfuzz.worker._describe import describe
-        from opfuzz.worker._server import serve
+        from opfuzz.worker._server import serve, serve_as_child
 
         if isinstance(request, Describe):
             channel.send(describe(request.loads, request.device, request.harness))
+        elif isinstance(request, Spawned):
+            serve_as_child(channel, request)
         else:
             serve(channel, request)
     except (InputError, CannotFuzz) as error:

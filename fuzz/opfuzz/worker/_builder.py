@@ -8,7 +8,7 @@ import ctypes
 import functools
 import importlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
@@ -33,8 +33,12 @@ from optriage._case import (
     contiguous_strides,
 )
 from optriage._dtypes import DTYPES
+from optriage._tree import walk
 
 _MOST_CACHED_PATTERNS = 4096
+_LAYOUTS = {
+    kind.__name__.lower(): kind for kind in (Sparse, Quantized, Nested, Mkldnn, Storage, Result)
+}
 _TORCH_DTYPES = {name: getattr(torch, name) for name in DTYPES if hasattr(torch, name)}
 _ITEM_BYTES = {name: info.item_bytes for name, info in DTYPES.items()}
 
@@ -72,8 +76,13 @@ def _shortcut() -> Callable[[str, tuple[int, ...], tuple[Element, ...], int], An
 
 
 class Builder:
-    def __init__(self, device: str) -> None:
-        self._device = device
+    def __init__(
+        self, device: str, finish: Callable[[Any], Any] | None = None, layouts: Collection[str] = ()
+    ) -> None:
+        """`finish` gets each dense argument, and returns what to pass in its place."""
+        self._device, self._finish = device, finish
+        self._elsewhere = device != "cpu"
+        self._foreign = {kind for name, kind in _LAYOUTS.items() if name not in layouts}
         native = runtime.loaded()
         self._fill = native.opfuzz_fill_argument if native else _fill_in_python
         self._shortcut = _shortcut()
@@ -98,9 +107,15 @@ class Builder:
             Generator: lambda value: torch.Generator().manual_seed(value.seed),
         }
 
+    def can_build(self, case: Case) -> bool:
+        """Whether the case keeps to dense tensors and `layouts`."""
+        return not any(type(value) in self._foreign for _, value in walk(case))
+
     def arguments(self, case: Case) -> dict[str, Any]:
         self._count, self._needs_grad = 0, case.backward
-        self._makers[Tensor] = self._argument_tensor if case.backward else self._dense
+        self._makers[Tensor] = (
+            self._argument_tensor if case.backward or self._finish else self._dense
+        )
         built, makers, aliased = {}, self._makers, False
         for name, value in case.args.items():
             kind = type(value)
@@ -118,6 +133,8 @@ class Builder:
 
     def _argument_tensor(self, spec: Tensor) -> Any:
         tensor = self._dense(spec)
+        if self._finish:
+            tensor = _by_torch(self._finish, tensor)
         if self._needs_grad and DTYPES[spec.dtype].category in ("float", "complex"):
             tensor.requires_grad_()
         return tensor
@@ -130,8 +147,8 @@ class Builder:
         if tensor is None:
             tensor = self._contiguous(dtype, stored, spec.values)
         self._count += 1
-        if spec.device:
-            tensor = tensor.to(spec.device)
+        if self._elsewhere and not spec.device:
+            tensor = _by_torch(tensor.to, self._device)
         if viewed:
             strides = contiguous_strides(shape) if spec.strides is None else spec.strides
             tensor = tensor.as_strided(shape, strides, spec.offset)
@@ -172,13 +189,13 @@ class Builder:
         return tensor
 
     def _result(self, spec: Result) -> Any:
-        outer = self._count, self._needs_grad
-        self._count, self._needs_grad = runtime.UNNAMED_ARGUMENTS, False
+        outer = self._count, self._needs_grad, self._finish
+        self._count, self._needs_grad, self._finish = runtime.UNNAMED_ARGUMENTS, False, None
         try:
             arguments = {name: self._value(value) for name, value in spec.case.args.items()}
             return _by_torch(overload(spec.case.operator), **arguments)
         finally:
-            self._count, self._needs_grad = outer
+            self._count, self._needs_grad, self._finish = outer
 
 
 def _view(tensor: Any, view: str) -> Any:

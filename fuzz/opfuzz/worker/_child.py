@@ -1,11 +1,13 @@
-"""A forked process that runs cases, as its parent sees it."""
+"""A process that runs cases, as its parent sees it."""
 
 import contextlib
 import os
 import select
 import signal
 import socket
+import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -13,29 +15,40 @@ import msgspec
 from opfuzz._native import runtime
 from opfuzz._native.report import read_report, signal_name
 from opfuzz._oracles.hang import may_be_honest_work
-from opfuzz._protocol import Channel, Incident, OwnError, Report, Rerun, Slice
+from opfuzz._processes import checked_environment
+from opfuzz._protocol import Channel, Incident, OwnError, Report, Rerun, Setup, Slice, Spawned
 from opfuzz.worker._detectors import report_crashes
-from opfuzz.worker._journal import ACCEPTED, CALLS, DETECTORS, PHASE, PHASES, Journal
+from opfuzz.worker._journal import ACCEPTED, CALLS, DETECTORS, PHASE, PHASES, SIDE, SIDES, Journal
 from opfuzz.worker._limits import die_with_parent
-from opfuzz.worker._slice import DETECTOR_CHOICES
+from opfuzz.worker._roles import DONE, RETIRING, STARTED
+from opfuzz.worker._wheel import Wheel
 from optriage._case import Case
 from optriage._codec import unpack_case
+from optriage._device_reports import read_device_report
 from optriage._outcome import Outcome
+from optriage._tree import total_elements
 
-DONE, RETIRING = b"d", b"r"
+# Where a spawned child finds its files: above any that a worker has open.
+_ORDERS, _JOURNAL, _CRASH_REPORT = range(200, 203)
 
 _POLL_SECONDS = 0.02
 # While fuzzing. A call on large arguments is dropped early, as it may be honest work. One on small
 # arguments becomes a suspect, which triage reruns under a far longer limit.
 _LARGE_CALL_SECONDS, _SMALL_CALL_SECONDS = 0.06, 0.5
 _REPORTING_SECONDS = 2.0
-_OUTPUT_TAIL_BYTES = 2000
+_STARTING_SECONDS = 180
+_ELEMENTS_PER_SECOND = 5e7  # what --large allows for
+_OUTPUT_TAIL_BYTES, _REPORT_BYTES = 2000, 1 << 16
 
 
 class Child:
-    def __init__(self, name: str, supervisor: Channel) -> None:
-        self.journal = Journal()
-        self._supervisor = supervisor
+    def __init__(self, name: str, supervisor: Channel, setup: Setup, checker: str) -> None:
+        self._supervisor, self._setup, self._choices = supervisor, setup, Wheel(setup).choices
+        self._checker = setup.traits.checkers[checker] if checker else None
+        spawned = self._checker or setup.traits.start == "spawn"
+        self._journal_file = os.open(f"{name}.journal", os.O_RDWR | os.O_CREAT) if spawned else -1
+        self.journal = Journal(self._journal_file)
+        self.used = False  # it has had an order
         flags = os.O_RDWR | os.O_CREAT | os.O_APPEND
         self._output, self._crash = (os.open(f"{name}.{k}", flags) for k in ("out", "crash"))
         self._pid = 0
@@ -47,16 +60,22 @@ class Child:
             self._forget()
         return bool(self._pid)
 
-    def fork(self) -> Channel | None:
-        """Returns in both processes: in the child, with the channel that its orders come from."""
+    def start(self, fuzzes: bool) -> Channel | None:
+        """After a fork it returns in the child too, with the channel that its orders come from."""
         self.journal.clear()
+        self.used = False
+        os.ftruncate(self._output, 0)
         if native := runtime.loaded():
             native.opfuzz_remove_seen_breakpoints()
         ours, theirs = socket.socketpair()
-        self._pid = os.fork()
+        spawned = self._journal_file >= 0
+        self._pid = self._spawn(theirs.fileno()) if spawned else os.fork()
         if self._pid:
             theirs.close()
             self._channel = Channel(ours)
+            if spawned:
+                with contextlib.suppress(EOFError):
+                    self._channel.send(Spawned(self._setup, fuzzes, _JOURNAL, _CRASH_REPORT))
             return None
         die_with_parent()
         ours.close()
@@ -65,6 +84,17 @@ class Child:
         os.dup2(self._output, 2)
         report_crashes(self._crash)
         return Channel(theirs)
+
+    def _spawn(self, orders: int) -> int:
+        command = [sys.executable, "-m", "opfuzz.worker", str(_ORDERS)]
+        environment = dict(os.environ)
+        if self._checker:
+            command = [*self._checker.command, *command]
+            environment = checked_environment(environment, self._checker)
+        files = {1: self._output, 2: self._output, _ORDERS: orders}
+        files |= {_JOURNAL: self._journal_file, _CRASH_REPORT: self._crash}
+        actions = [(os.POSIX_SPAWN_DUP2, ours, theirs) for theirs, ours in files.items()]
+        return os.posix_spawn(command[0], command, environment, file_actions=actions)
 
     def stop(self) -> None:
         if self._pid:
@@ -83,21 +113,28 @@ class Child:
 
     def carry_out(self, order: Slice | Rerun) -> Report:
         """Raises EOFError if the supervisor goes away meanwhile."""
-        counters = self.journal.counters
+        if not self.used and self._wait(lambda: _STARTING_SECONDS) != STARTED:
+            self.stop()
+            output = self._tail(self._output).strip()
+            reason = output.rpartition("\n")[2] or "it gave no sign"
+            return Report(
+                0, 0, [OwnError(f"{self._setup.device} would not start: {reason}", output)]
+            )
+        counters, self.used = self.journal.counters, True
         calls, accepted = counters[CALLS], counters[ACCEPTED]
         os.ftruncate(self._output, 0)
         os.ftruncate(self._crash, 0)
         assert self._channel
         with contextlib.suppress(EOFError):
             self._channel.send(order)
-        answer = self._wait(order)
+        answer = self._wait(lambda: self._time_limit(order))
         death = None if answer in (DONE, RETIRING) else self._death(order, timed_out=answer is None)
         if answer == RETIRING:
             self.stop()
         notes = [*self.journal.take_notes(), *filter(None, [death])]
         return Report(counters[CALLS] - calls, counters[ACCEPTED] - accepted, notes)
 
-    def _wait(self, order: Slice | Rerun) -> bytes | None:
+    def _wait(self, time_limit: Callable[[], float]) -> bytes | None:
         """The child's answer; empty if it died, and None if a call ran out of time."""
         assert self._channel
         call, since = -1, 0.0
@@ -112,16 +149,21 @@ class Child:
             now = time.monotonic()
             if self.journal.counters[CALLS] != call:
                 call, since = self.journal.counters[CALLS], now
-            elif now - since > self._time_limit(order):
+            elif now - since > time_limit():
                 return None
 
     def _time_limit(self, order: Slice | Rerun) -> float:
         if os.fstat(self._crash).st_size:  # it is dying, not working
             return _REPORTING_SECONDS + (order.seconds if isinstance(order, Rerun) else 0)
+        case, extra = self._running_case(), 0.0
+        if not (isinstance(order, Rerun) and order.on_cpu):
+            extra = self._setup.traits.grace_seconds * (4 if self._checker else 1)
+        if case and self._setup.large_elements:
+            extra += total_elements(case) / _ELEMENTS_PER_SECOND
         if isinstance(order, Rerun):
-            return order.seconds
-        case = self._running_case()
-        return _LARGE_CALL_SECONDS if case and may_be_honest_work(case) else _SMALL_CALL_SECONDS
+            return order.seconds + extra
+        large = case and may_be_honest_work(case)
+        return (_LARGE_CALL_SECONDS if large else _SMALL_CALL_SECONDS) + extra
 
     def _running_case(self) -> Case | None:
         with contextlib.suppress(msgspec.DecodeError, IndexError):
@@ -149,7 +191,12 @@ class Child:
             fields["signal"] = None
         # Before a bad access a process prints nothing, so any output is from earlier calls.
         silent = timed_out or fields.get("signal") in ("SIGSEGV", "SIGBUS", "SIGFPE")
+        side = SIDES[counters[SIDE] % len(SIDES)]
+        on_cpu = self._setup.traits.is_cpu or (isinstance(order, Rerun) and order.on_cpu)
+        if side == "subject" and not on_cpu:  # its child has read, and acted on, any earlier report
+            fields["report"] = read_device_report(self._tail(self._output, _REPORT_BYTES))
         outcome = Outcome(
+            side=side,  # type: ignore[arg-type]
             ending="timed-out" if timed_out else "died",
             phase=PHASES[counters[PHASE] % len(PHASES)],  # type: ignore[arg-type]
             message="" if silent else self._tail(self._output).strip(),
@@ -157,7 +204,7 @@ class Child:
         )
         if isinstance(order, Rerun):
             return Incident(self.journal.recent_cases(), order.detectors, outcome)
-        detectors = DETECTOR_CHOICES[counters[DETECTORS] % len(DETECTOR_CHOICES)]
+        detectors = self._choices[counters[DETECTORS] % len(self._choices)]
         return Incident(self.journal.recent_cases(), detectors, outcome, self.journal.moves())
 
     @staticmethod

@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import platform
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,8 @@ from msgspec.structs import replace
 
 from opfuzz._build import resolve_loads
 from opfuzz._protocol import Build
-from opfuzz.worker._loading import check_device, load
+from opfuzz.worker._backends import backend_for
+from opfuzz.worker._loading import load
 from optriage._case import Value
 from optriage._dtypes import DTYPES
 from optriage._finding import Environment
@@ -35,11 +37,6 @@ _KINDS: dict[str, TypeKind] = {
     "GeneratorType": "generator",
     "StorageType": "storage",
 }
-_DISPATCH_KEYS = (
-    "CPU", "SparseCPU", "SparseCsrCPU", "QuantizedCPU", "NestedTensorCPU", "MkldnnCPU",
-    "CompositeImplicitAutograd", "CompositeImplicitAutogradNestedTensor",
-    "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional",
-)  # fmt: skip
 
 
 def _type(type_: Any) -> Type:
@@ -80,7 +77,7 @@ def overload(name: str) -> Any:
     return getattr(getattr(getattr(torch.ops, namespace), base), variant or "default")
 
 
-def _kernels(name: str, callable_: Any) -> tuple[str, ...]:
+def _kernels(name: str, callable_: Any, keys: Sequence[str]) -> tuple[str, ...]:
     """A generated variant only calls the hand-written one, so it runs wherever that does."""
     names = [name]
     if torch.Tag.generated in callable_.tags:
@@ -95,10 +92,11 @@ def _kernels(name: str, callable_: Any) -> tuple[str, ...]:
         ]
         names = [other for other in written if torch._C._dispatch_has_kernel(other)] or names
     has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
-    return tuple(key for key in _DISPATCH_KEYS if any(has_kernel(other, key) for other in names))
+    return tuple(key for key in keys if any(has_kernel(other, key) for other in names))
 
 
-def describe_operator(name: str) -> Operator | None:
+def describe_operator(name: str, keys: Sequence[str] = ()) -> Operator | None:
+    """`keys` are the dispatch keys to look for kernels under."""
     try:
         callable_ = overload(name)
     except (AttributeError, RuntimeError):  # a kernel that was registered without a schema
@@ -109,7 +107,7 @@ def describe_operator(name: str) -> Operator | None:
         schema=str(schema),
         parameters=tuple(map(_parameter, schema.arguments)),
         returns=tuple(_type(result.real_type) for result in schema.returns),
-        kernels=_kernels(name, callable_),
+        kernels=_kernels(name, callable_, keys),
         random=torch.Tag.nondeterministic_seeded in callable_.tags,
     )
 
@@ -134,8 +132,7 @@ def describe(loads: tuple[str, ...], device: str, harness_path: str | None = Non
     own_names, own_libraries = set(torch._C._dispatch_get_all_op_names()), _mapped_libraries()
     load(loads)
     if harness_path is None:
-        check_device(device)
-        return describe_loaded(loads, own_names, own_libraries)
+        return describe_loaded(loads, own_names, own_libraries, device)
     from opfuzz.worker._harness_file import read_harness, seeds_from
 
     before = len(torch._C._dispatch_get_all_op_names())
@@ -144,16 +141,24 @@ def describe(loads: tuple[str, ...], device: str, harness_path: str | None = Non
         loads += (harness_path,)
     more_loads = tuple(name for name in resolve_loads(harness.load) if name not in loads)
     load(more_loads)
-    check_device(device)
-    build = describe_loaded(loads + more_loads, own_names, own_libraries)
+    build = describe_loaded(loads + more_loads, own_names, own_libraries, device)
     return replace(build, harness_patterns=harness.operators, harness_seeds=seeds_from(harness))
 
 
-def describe_loaded(loads: tuple[str, ...], own_names: set[str], own_libraries: set[str]) -> Build:
+def describe_loaded(
+    loads: tuple[str, ...], own_names: set[str], own_libraries: set[str], device: str = "cpu"
+) -> Build:
     """This process's torch. `own_names` and `own_libraries` were there before the loads."""
-    names = sorted(torch._C._dispatch_get_all_op_names())
-    operators = tuple(operator for name in names if (operator := describe_operator(name)))
-    libraries = [path for path in own_libraries if Path(path).name == "libtorch_cpu.so"]
+    backend = backend_for(device)
+    backend.check()
+    traits = backend.traits()
+    names, keys = (
+        sorted(torch._C._dispatch_get_all_op_names()),
+        traits.own_keys + traits.borrowed_keys,
+    )
+    operators = tuple(operator for name in names if (operator := describe_operator(name, keys)))
+    wanted = ("libtorch_cpu.so", f"libtorch_{traits.type}.so")
+    libraries = sorted(path for path in own_libraries if Path(path).name in wanted)
     if loads:
         libraries += sorted(filter(_registers_operators, _mapped_libraries() - own_libraries))
     environment = Environment(
@@ -164,6 +169,7 @@ def describe_loaded(loads: tuple[str, ...], own_names: set[str], own_libraries: 
         cpu_capability=torch.backends.cpu.get_cpu_capability(),
         opfuzz=importlib.metadata.version("opfuzz"),
         loads=loads,
+        hardware=backend.hardware(),
     )
     return Build(
         environment,
@@ -171,4 +177,5 @@ def describe_loaded(loads: tuple[str, ...], own_names: set[str], own_libraries: 
         loaded_operators=tuple(op.name for op in operators if op.name not in own_names),
         dtypes=tuple(name for name in DTYPES if hasattr(torch, name)),
         libraries=tuple(libraries),
+        traits=traits,
     )

@@ -1,130 +1,116 @@
-"""Runs one case: journal it, build its arguments, call the operator under the detectors."""
+"""Runs one case on the CPU: journals it, makes the call, and on request looks closer."""
 
+from functools import partial
 from itertools import zip_longest
 from typing import Any
 
 import torch
 
 from opfuzz._native import runtime
-from opfuzz.worker._builder import Builder, Unbuildable
-from opfuzz.worker._describe import overload
-from opfuzz.worker._journal import ACCEPTED, BACKWARD, BUILD, CALL, IDLE, PHASE, Journal
-from opfuzz.worker._results import digests, first_outside_storage, tensors_in
-from optriage._case import Case
-from optriage._outcome import Flaw, Outcome
+from opfuzz.worker._builder import Builder
+from opfuzz.worker._caller import Attempt, Caller
+from opfuzz.worker._comparison import Comparison, is_comparable
+from opfuzz.worker._journal import ACCEPTED, IDLE, PHASE, VARIANT, Journal
+from opfuzz.worker._results import (
+    changed_input,
+    digests,
+    first_outside_storage,
+    read_only_inputs,
+    tensors_in,
+)
+from optriage._case import Case, is_plainly_laid_out
+from optriage._outcome import Flaw, Outcome, Reference
+from optriage._tree import tensors
 
-_MOST_MESSAGE_CHARACTERS = 1000
 
-
-def _nothing(*arguments: object) -> int:
-    return 0
+def _contiguous_copy(tensor: Any) -> Any:
+    return torch.empty(tensor.shape, dtype=tensor.dtype).copy_(tensor)
 
 
 class Executor:
-    """After `run`, the attributes describe that call."""
+    """After `run`, the attributes describe that case."""
 
-    def __init__(self, journal: Journal, device: str) -> None:
+    def __init__(self, journal: Journal) -> None:
         self._journal, self._counters = journal, journal.counters
-        self._builder = Builder(device)
-        self._callables: dict[str, Any] = {}
-        self._reseed = torch.default_generator.manual_seed
-        native = runtime.loaded()
-        self._begin_case = native.opfuzz_begin_case if native else _nothing
-        self._begin_call = native.opfuzz_begin_call if native else _nothing
-        self._end_call = native.opfuzz_end_call if native else _nothing
+        self._caller, self._cpu = Caller(journal), Builder("cpu")
+        self._copying = Builder("cpu", _contiguous_copy)
+        self._attempt = Attempt()
+        self._evidence: dict[str, Any] = {}  # further fields of the Outcome
         self.error: str | None = None
-        self.error_type = ""
-        self.phase = CALL
         self.events = 0  # the runtime's SAW_ bits
-        self.digests: tuple[str, ...] = ()
-        self.flaw: Flaw | None = None
-        self._result_count = 0
+        self.suspicious = False  # the oracles should see it, whatever its error
+        self.worn_out = False  # the process should give way to a fresh one
 
     def run(self, case: Case, packed: bytes, mode: int, inspect: bool = False) -> None:
         """An exception from here is a fault of opfuzz's own."""
         self._journal.begin(packed)
-        self.flaw = None
-        self._call(case, mode, inspect)
-        if self.error is None:
+        self._evidence, self.suspicious = {}, False
+        self._attempt = attempt = self._attempted(case, mode, inspect)
+        attempt.result, attempt.arguments = None, {}
+        self.error, self.events, self._counters[PHASE] = attempt.error, attempt.events, IDLE
+        if attempt.error is None:
             self._counters[ACCEPTED] += 1
-            if inspect and mode and self.flaw is None:
-                self._vary_poison(case, mode)
-
-    def _vary_poison(self, case: Case, mode: int) -> None:
-        events, first = self.events, self.digests
-        self._call(case, runtime.with_other_poison(mode), True)
-        if self.error is None and (second := self.digests) != first:
-            # A result can also differ by itself: an address, a clock, an unseeded generator.
-            self._call(case, mode, True)
-            differing = [
-                n for n, pair in enumerate(zip_longest(first, second)) if len(set(pair)) > 1
-            ]
-            if self.digests == first:
-                self.flaw = Flaw("uninitialized", differing[0], self._result_count)
-        self.error, self.digests, self.events = None, first, self.events | events
-
-    def _call(self, case: Case, mode: int, inspect: bool) -> None:
-        call, counters = self._callables.get(case.operator), self._counters
-        if call is None:
-            call = self._callables[case.operator] = overload(case.operator)._op
-        self.error, self.digests, counters[PHASE] = None, (), BUILD
-        self._begin_case(mode)
-        try:
-            arguments = self._builder.arguments(case)
-        except BaseException as error:
-            self.events, counters[PHASE] = self._end_call(), IDLE
-            if not isinstance(error, Unbuildable | MemoryError) and not self._starved:
-                raise
-            self.error, self.error_type = "", "Unbuildable"
-            return
-        self._reseed(0)
-        result = None
-        counters[PHASE] = CALL
-        self._begin_call()
-        try:
-            result = call(**arguments)
-            if case.backward:
-                counters[PHASE] = BACKWARD
-                _backward(result)
-        except (Exception, SystemExit) as error:
-            self.error, self.error_type = _message(error), type(error).__name__
-        self.events, self.phase = self._end_call(), counters[PHASE]
-        if inspect and self.error is None:
-            self._result_count = len(tensors_in(result))
-            if (number := first_outside_storage(result)) is not None:
-                self.flaw = Flaw("outside-storage", number, self._result_count)
-            self.digests = digests(result)
-        # Damage that the call did can surface as its tensors are released.
-        del result, arguments
-        counters[PHASE] = IDLE
-
-    @property
-    def _starved(self) -> bool:
-        return bool(self.events & runtime.SAW_FAILED_ALLOCATION)
+        if attempt.events & runtime.SAW_FULL_POOL:
+            self.worn_out = True
 
     def outcome(self) -> Outcome:
-        message = f"{self.error_type}: {self.error}"[:_MOST_MESSAGE_CHARACTERS]
+        attempt = self._attempt
         return Outcome(
-            ending="returned" if self.error is None else "raised",
-            phase="backward" if self.phase == BACKWARD else "call",
-            message="" if self.error is None else message,
-            allocation_failed=self._starved,
-            damaged_padding=bool(self.events & runtime.SAW_DAMAGED_PADDING),
-            digests=self.digests,
-            flaw=self.flaw,
+            ending="returned" if attempt.error is None else "raised",
+            phase="build" if attempt.unbuilt else "backward" if attempt.backward else "call",
+            message=attempt.message,
+            allocation_failed=attempt.starved,
+            damaged_padding=bool(attempt.events & runtime.SAW_DAMAGED_PADDING),
+            late=attempt.late,
+            **self._evidence,
         )
 
+    def forget_output(self) -> None:
+        """Call when an order begins, for which the parent has emptied the process's output file."""
 
-def _backward(result: Any) -> None:
-    """As torch.autograd.backward, which imports sympy: 45 MB more for every fork to copy."""
-    if outputs := tuple(tensor for tensor in tensors_in(result) if tensor.requires_grad):
-        gradients = tuple(map(torch.ones_like, outputs))
-        torch.autograd.Variable._execution_engine.run_backward(
-            outputs, gradients, False, False, (), allow_unreachable=True, accumulate_grad=True
+    def _suspect(self, **evidence: object) -> None:
+        self._evidence |= evidence
+        self.suspicious = True
+
+    def _attempted(self, case: Case, mode: int, inspect: bool) -> Attempt:
+        if not inspect:
+            return self._caller.call(case, self._cpu, mode)
+        attempt = self._caller.call(
+            case, self._cpu, mode, look_before=partial(read_only_inputs, case)
         )
+        if attempt.error is not None:
+            return attempt
+        count = len(tensors_in(attempt.result))
+        if (number := first_outside_storage(attempt.result)) is not None:
+            self._suspect(flaw=Flaw("outside-storage", number, count))
+            return attempt
+        self._evidence["digests"] = first = digests(attempt.result)
+        if mode and (number := self._first_uninitialized(case, mode, attempt, first)) is not None:
+            self._suspect(flaw=Flaw("uninitialized", number, count))
+        elif flaw := changed_input(case, attempt.before, attempt.arguments):
+            self._suspect(flaw=flaw)
+        elif not all(is_plainly_laid_out(t) for _, t in tensors(case)) and is_comparable(case):
+            self._compare_with_contiguous(case, mode, attempt)
+        return attempt
 
+    def _first_uninitialized(
+        self, case: Case, mode: int, attempt: Attempt, first: tuple[str, ...]
+    ) -> int | None:
+        def digests_under(other_mode: int) -> tuple[str, ...]:
+            again = self._caller.call(case, self._cpu, other_mode)
+            attempt.events |= again.events
+            return first if again.error is not None else digests(again.result)
 
-def _message(error: BaseException) -> str:
-    """Text that any encoder takes: torch may quote bytes that are no text at all."""
-    text = str(error)
-    return text if text.isascii() else text.encode(errors="replace").decode()
+        second = digests_under(runtime.with_other_poison(mode))
+        # A result can also differ by itself: an address, a clock, an unseeded generator.
+        if second == first or digests_under(mode) != first:
+            return None
+        return next(n for n, (a, b) in enumerate(zip_longest(first, second)) if a != b)
+
+    def _compare_with_contiguous(self, case: Case, mode: int, attempt: Attempt) -> None:
+        """Only where both are accepted: an operator may ask for contiguous arguments."""
+        copied = self._caller.call(case, self._copying, mode, VARIANT)
+        if copied.error is None:
+            comparison = Comparison(case, self._caller, mode, _contiguous_copy)
+            if difference := comparison.difference(attempt, copied):
+                self._suspect(reference=Reference("contiguous", difference=difference))

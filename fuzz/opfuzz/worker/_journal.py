@@ -1,6 +1,7 @@
 """Shared memory in which a child process says what it is about to do, for when it dies doing it."""
 
 import mmap
+import os
 from collections.abc import Iterator
 
 import msgspec
@@ -14,20 +15,29 @@ HISTORY = 64
 # A case is kept well under this, which leaves room for minimizing to spell an alias out.
 _SLOT_BYTES = 32 << 10
 _NOTE_BYTES = 4 << 20
+_COUNTER_BYTES = 64 << 10  # a whole page on any system
 
 # Indices into Journal.counters.
-CALLS, ACCEPTED, PHASE, DETECTORS, FIRST_MOVE, LAST_MOVE, _NOTES_END, _LENGTHS = range(8)
+CALLS, ACCEPTED, PHASE, SIDE, DETECTORS, FIRST_MOVE, LAST_MOVE, _NOTES_END, _LENGTHS = range(9)
 PHASES = ("idle", "build", "call", "backward")
 IDLE, BUILD, CALL, BACKWARD = range(4)
+SIDES = ("subject", "reference", "variant")
+SUBJECT, REFERENCE, VARIANT = range(3)
 
 _decode_note = msgspec.msgpack.Decoder(Note).decode
 
 
 class Journal:
-    def __init__(self) -> None:
-        self.counters = memoryview(mmap.mmap(-1, 8 * (_LENGTHS + HISTORY))).cast("q")
-        self._cases = mmap.mmap(-1, HISTORY * _SLOT_BYTES)
-        self._notes = mmap.mmap(-1, _NOTE_BYTES)
+    def __init__(self, file: int = -1) -> None:
+        """Without a `file`, only forks share it."""
+        case_bytes = HISTORY * _SLOT_BYTES
+        if file >= 0:
+            os.ftruncate(file, _COUNTER_BYTES + case_bytes + _NOTE_BYTES)
+        self.counters = memoryview(mmap.mmap(file, 8 * (_LENGTHS + HISTORY))).cast("q")
+        self._cases = mmap.mmap(file, case_bytes, offset=_COUNTER_BYTES * (file >= 0))
+        self._notes = mmap.mmap(
+            file, _NOTE_BYTES, offset=(_COUNTER_BYTES + case_bytes) * (file >= 0)
+        )
 
     def clear(self) -> None:
         for index in range(len(self.counters)):

@@ -38,11 +38,12 @@ def mapped_bytes() -> int | None:
         return None
 
 
-def cap_resources(extra_memory_bytes: int) -> bool:
-    """False where memory cannot be capped. The cap is relative: torch alone maps gigabytes."""
+def cap_resources(extra_memory_bytes: int | None) -> bool:
+    """False where memory is not capped. The cap is relative: torch alone maps gigabytes."""
     _lower(resource.RLIMIT_FSIZE, _MOST_FILE_BYTES)
     _lower(resource.RLIMIT_STACK, _MOST_STACK_BYTES)
     mapped = mapped_bytes()
-    if mapped is not None:
-        _lower(resource.RLIMIT_AS, mapped + extra_memory_bytes)
-    return mapped is not None
+    if mapped is None or extra_memory_bytes is None:
+        return False
+    _lower(resource.RLIMIT_AS, mapped + extra_memory_bytes)
+    return True

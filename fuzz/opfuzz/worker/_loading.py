@@ -1,4 +1,4 @@
-"""Brings up torch, the user's libraries and the device."""
+"""Brings up torch and the user's libraries."""
 
 import functools
 import importlib
@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from optriage._errors import CannotFuzz, InputError
+from optriage._errors import InputError
 from optriage._script import is_library
 from optriage._text import printable
 
@@ -38,13 +38,3 @@ def run_file(path: str) -> dict[str, Any]:
     """As Python would run it, with its neighbours importable, but not as __main__."""
     sys.path.append(os.path.dirname(path))
     return runpy.run_path(path)
-
-
-def check_device(device: str) -> None:
-    kind = device.partition(":")[0]
-    if kind == "cpu":
-        return
-    module = getattr(torch, kind, None)
-    if kind != "meta" and not (hasattr(module, "is_available") and module.is_available()):  # type: ignore[union-attr]
-        raise CannotFuzz(f"device {device} is not available to torch {torch.__version__}")
-    raise CannotFuzz(f"this version of opfuzz fuzzes only the cpu device, not {device}")

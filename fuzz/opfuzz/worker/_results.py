@@ -1,10 +1,16 @@
-"""Looks at what a call returned, for faults that crash nothing."""
+"""Looks at what a call returned or changed, for faults that crash nothing."""
 
 import ctypes
 import hashlib
+from collections.abc import Iterator
 from typing import Any
 
 import torch
+
+from opfuzz.worker._tags import tags_of
+from optriage._case import Alias, Case
+from optriage._outcome import Flaw
+from optriage._tree import Path
 
 
 def tensors_in(result: Any) -> list[Any]:
@@ -13,10 +19,10 @@ def tensors_in(result: Any) -> list[Any]:
     return [result] if isinstance(result, torch.Tensor) else []
 
 
-def _is_dense(tensor: Any) -> bool:
+def is_dense(tensor: Any) -> bool:
     return bool(
         tensor.layout is torch.strided
-        and tensor.is_cpu
+        and not tensor.is_meta
         and not tensor.is_nested
         and not tensor.is_quantized
         and torch._C._has_storage(tensor)
@@ -25,7 +31,7 @@ def _is_dense(tensor: Any) -> bool:
 
 
 def _is_outside_storage(tensor: Any) -> bool:
-    if not _is_dense(tensor) or 0 in tensor.shape:
+    if not is_dense(tensor) or 0 in tensor.shape:
         return False
     first = last = tensor.storage_offset()
     for size, stride in zip(tensor.shape, tensor.stride(), strict=True):
@@ -54,9 +60,9 @@ def _hashed(data: bytes) -> str:
 def _digest(tensor: Any) -> str:
     """Of the elements alone: the gaps of a strided result are nobody's business."""
     try:
-        if not _is_dense(tensor) or _is_outside_storage(tensor) or tensor.numel() > 1 << 20:
+        if not is_dense(tensor) or _is_outside_storage(tensor) or tensor.numel() > 1 << 20:
             return ""
-        plain = tensor.detach().resolve_conj().resolve_neg().contiguous()
+        plain = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
         return _hashed(ctypes.string_at(plain.data_ptr(), plain.nbytes) if plain.nbytes else b"")
     except RuntimeError:
         return ""
@@ -67,3 +73,29 @@ def digests(result: Any) -> tuple[str, ...]:
     if isinstance(result, bool | int | float | complex):
         return (_hashed(repr(result).encode()),)
     return tuple(map(_digest, tensors_in(result)))
+
+
+def tensors_by_path(arguments: dict[str, Any]) -> Iterator[tuple[Path, Any]]:
+    for name, value in arguments.items():
+        if isinstance(value, torch.Tensor):
+            yield (name,), value
+        elif type(value) is list:
+            yield from (((name, n), t) for n, t in enumerate(value) if isinstance(t, torch.Tensor))
+
+
+def read_only_inputs(case: Case, arguments: dict[str, Any]) -> dict[Path, object]:
+    """The state of each dense tensor that the schema says the call does not write."""
+    written = tags_of(case.operator).written
+    return {
+        path: (tensor.shape, _digest(tensor))
+        for path, tensor in tensors_by_path(arguments)
+        if path[0] not in written and is_dense(tensor)
+    }
+
+
+def changed_input(case: Case, before: dict[Path, object], arguments: dict[str, Any]) -> Flaw | None:
+    if any(type(value) is Alias for value in case.args.values()):
+        return None
+    after = read_only_inputs(case, arguments)
+    path = next((path for path in before if after.get(path) != before[path]), None)
+    return Flaw("changed-input", argument=path) if path else None

@@ -1,4 +1,4 @@
-"""A worker: a parent that has imported torch and runs no case, and the children that it forks.
+"""A worker: a parent that has imported torch and runs no case, and the children that it starts.
 
 With Atheris the parent lives inside libFuzzer's first callback. A child that returns from there
 carries on as a started libFuzzer, so a restart costs one fork.
@@ -9,24 +9,27 @@ import os
 import shutil
 import signal
 import sys
-import traceback
-from collections.abc import Callable
+from collections import deque
+from itertools import chain
 from typing import NoReturn
 
-from opfuzz._generation.dice import Dice
 from opfuzz._generation.pools import MOST_CASE_BYTES
 from opfuzz._native import runtime
-from opfuzz._protocol import Channel, Incident, OwnError, Ready, Rerun, Setup, Slice
-from opfuzz.worker._child import DONE, RETIRING, Child
-from opfuzz.worker._detectors import start_coverage, start_guards
-from opfuzz.worker._executor import Executor
+from opfuzz._protocol import Channel, Ready, Rerun, Setup, Slice, Spawned
+from opfuzz.worker._backends import backend_for
+from opfuzz.worker._child import Child
+from opfuzz.worker._detectors import (
+    ALLOCATION_LIMIT_BYTES,
+    report_crashes,
+    start_coverage,
+    start_guards,
+)
 from opfuzz.worker._feedback import NoveltyCounters
-from opfuzz.worker._journal import IDLE, PHASE, Journal
+from opfuzz.worker._journal import Journal
 from opfuzz.worker._limits import cap_resources, die_with_parent, forbid_core_dumps, mapped_bytes
-from opfuzz.worker._loading import check_device, load
-from opfuzz.worker._slice import SliceRun
+from opfuzz.worker._loading import load
+from opfuzz.worker._roles import Fuzzer, Rerunner
 from opfuzz.worker._warmup import use_huge_pages, warm_up
-from optriage._codec import unpack_case
 
 # The parent watches time and memory, and the runtime handles signals.
 _LIBFUZZER_FLAGS = (
@@ -39,26 +42,35 @@ _LIBFUZZER_FLAGS = (
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
-def serve(supervisor: Channel, setup: Setup) -> None:
+def _bring_up(setup: Setup) -> list[str]:
+    """Everything short of starting the device. Returns the detectors that do not work."""
     forbid_core_dumps()
     load(setup.loads)
-    check_device(setup.device)
+    backend_for(setup.device).prepare()
     warm_up()
-    missing = start_guards() + start_coverage(setup.coverage)
-    worker = _Worker(supervisor, setup, missing)
+    limit = setup.memory_bytes if setup.large_elements else ALLOCATION_LIMIT_BYTES
+    return start_guards(limit) + start_coverage(setup.coverage)
+
+
+def serve(supervisor: Channel, setup: Setup) -> None:
+    worker = _Worker(supervisor, setup, _bring_up(setup))
     if setup.engine == "atheris":
         _drive_with_atheris(worker, setup.seed)
     else:
-        fuzzer, last = worker.serve_until_forked(), b""
-        while True:
-            last = fuzzer.next_input(last)
-            fuzzer.execute()
+        worker.serve_until_forked().serve()
+
+
+def serve_as_child(parent: Channel, request: Spawned) -> NoReturn:
+    _bring_up(request.setup)
+    report_crashes(request.crash_report)
+    role = Fuzzer if request.fuzzes else Rerunner
+    role(parent, Journal(request.journal), request.setup, _limit_memory(request.setup)).serve()
 
 
 def _drive_with_atheris(worker: "_Worker", seed: int) -> None:
     import atheris
 
-    fuzzer: _Fuzzer | None = None
+    fuzzer: Fuzzer | None = None
     novelty: NoveltyCounters | None = None
 
     def test_one_input(data: bytes) -> None:
@@ -83,17 +95,15 @@ def _drive_with_atheris(worker: "_Worker", seed: int) -> None:
 class _Worker:
     def __init__(self, supervisor: Channel, setup: Setup, missing: list[str]) -> None:
         self._supervisor, self._setup, self._missing = supervisor, setup, missing
-        self._fuzzing, self._rerunning = Child("fuzz", supervisor), Child("rerun", supervisor)
+        # For each kind of order and checker: the child at work, and then any spare.
+        self._children: dict[tuple[bool, str], deque[Child]] = {}
+        self._memory_limit: int | None = None
 
-    def serve_until_forked(self) -> "_Fuzzer":
+    def serve_until_forked(self) -> Fuzzer:
         """Returns only in a child that is to fuzz."""
-        setup = self._setup
-        if not cap_resources(setup.memory_bytes):
+        self._memory_limit = _limit_memory(self._setup)
+        if self._memory_limit is None and self._setup.traits.caps_host:
             self._missing.append("the memory cap: this system does not enforce one")
-        if native := runtime.loaded():
-            native.opfuzz_find_stack_end()
-        limit = (mapped_bytes() or 0) + setup.memory_bytes // 2
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         gc.freeze()  # or each child's collector copies the pages of every object
         use_huge_pages()
         try:
@@ -101,85 +111,45 @@ class _Worker:
             self._supervisor.send(Ready(self._missing))
             while True:
                 order = self._supervisor.receive()
-                child = self._fuzzing if isinstance(order, Slice) else self._rerunning
-                if isinstance(order, Rerun) and order.fresh:
-                    child.stop()
-                if not child.alive and (orders := child.fork()):
-                    if child is self._fuzzing:
-                        return _Fuzzer(orders, child.journal, setup, limit)
-                    _rerun(orders, child.journal, setup, limit)
-                self._supervisor.send(child.carry_out(order))
+                children = self._children_for(order)
+                for child in children:
+                    if fuzzer := self._start(child, fuzzes=isinstance(order, Slice)):
+                        return fuzzer
+                self._supervisor.send(children[0].carry_out(order))
         except EOFError:
-            self._fuzzing.stop()
-            self._rerunning.stop()
+            for child in chain.from_iterable(self._children.values()):
+                child.stop()
             shutil.rmtree(os.getcwd(), ignore_errors=True)
             os._exit(0)
 
+    def _children_for(self, order: Slice | Rerun) -> deque[Child]:
+        setup = self._setup
+        checker = setup.checker if isinstance(order, Slice) else order.detectors.checker
+        key = isinstance(order, Slice), checker
+        if key not in self._children:
+            # A checker that is only asked now and then is not worth the memory of a spare.
+            count = 1 + (setup.traits.keeps_spare and checker == setup.checker)
+            names = (f"child-{len(self._children)}-{number}" for number in range(count))
+            self._children[key] = deque(Child(n, self._supervisor, setup, checker) for n in names)
+        children = self._children[key]
+        if isinstance(order, Rerun) and order.fresh and children[0].used:
+            children[0].stop()
+        if not children[0].alive:
+            children.rotate(-1)
+        return children
 
-def _end_with_own_error(journal: Journal, orders: Channel) -> NoReturn:
-    """Call while handling an exception of opfuzz's own code in a child."""
-    error = sys.exception()
-    if not isinstance(error, EOFError | MemoryError):
-        journal.note(OwnError(f"{type(error).__name__}: {error}", traceback.format_exc()))
-    journal.counters[PHASE] = IDLE
-    try:
-        orders.socket.sendall(RETIRING)
-    finally:
-        os._exit(0)
-
-
-def _answer(orders: Channel, memory_limit: int, worn_out: bool) -> None:
-    retiring = worn_out or (mapped_bytes() or 0) > memory_limit
-    orders.socket.sendall(RETIRING if retiring else DONE)
-
-
-def _rerun(orders: Channel, journal: Journal, setup: Setup, memory_limit: int) -> NoReturn:
-    try:
-        executor = Executor(journal, setup.device)
-        while True:
-            order: Rerun = orders.receive()
-            *earlier, last = order.cases
-            mode = runtime.mode_bits(order.detectors)
-            for packed in earlier:
-                executor.run(unpack_case(packed), packed, mode)
-            executor.run(unpack_case(last), last, mode, order.detectors.inspect)
-            journal.note(Incident(order.cases, order.detectors, executor.outcome()))
-            _answer(orders, memory_limit, bool(executor.events & runtime.SAW_FULL_POOL))
-    except BaseException:
-        _end_with_own_error(journal, orders)
+    def _start(self, child: Child, fuzzes: bool) -> Fuzzer | None:
+        if child.alive or (orders := child.start(fuzzes)) is None:
+            return None
+        if not fuzzes:
+            Rerunner(orders, child.journal, self._setup, self._memory_limit).serve()
+        return Fuzzer(orders, child.journal, self._setup, self._memory_limit)
 
 
-class _Fuzzer:
-    """Runs slice after slice behind the two functions that an engine calls."""
-
-    def __init__(self, orders: Channel, journal: Journal, setup: Setup, memory_limit: int) -> None:
-        self._orders, self._journal, self._memory_limit = orders, journal, memory_limit
-        dice, executor = Dice(0, setup.dtypes), Executor(journal, setup.device)
-        self._start: Callable[[Slice], SliceRun] = lambda order: SliceRun(
-            order, dice, executor, journal, setup.guards
-        )
-        self._run: SliceRun | None = None
-        self._has_input = False
-        if native := runtime.loaded():
-            native.opfuzz_record_coverage(True)
-
-    def next_input(self, offered: bytes) -> bytes:
-        try:
-            if self._run is None or self._run.finished:
-                if self._run:
-                    _answer(self._orders, self._memory_limit, self._run.worn_out)
-                self._run = self._start(self._orders.receive())
-            self._has_input = True
-            return self._run.next_input(offered)
-        except BaseException:
-            _end_with_own_error(self._journal, self._orders)
-
-    def execute(self) -> bool:
-        """libFuzzer starts with inputs of its own, and needs one of them to look new."""
-        if not self._has_input or self._run is None:
-            return self._run is None
-        self._has_input = False
-        try:
-            return self._run.execute()
-        except BaseException:
-            _end_with_own_error(self._journal, self._orders)
+def _limit_memory(setup: Setup) -> int | None:
+    """Returns the size at which a child should retire, or None where memory is not capped."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    capped = cap_resources(setup.memory_bytes if setup.traits.caps_host else None)
+    if native := runtime.loaded():
+        native.opfuzz_find_stack_end()
+    return (mapped_bytes() or 0) + setup.memory_bytes // 2 if capped else None

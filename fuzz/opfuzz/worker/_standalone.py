@@ -9,9 +9,10 @@ from pathlib import Path
 
 import msgspec
 
-from opfuzz._build import resolve_loads
+from opfuzz._build import resolve_loads, with_device
 from opfuzz._campaign.equipment import DEFAULT_MEMORY_BYTES, equip
 from opfuzz._catalog import Catalog
+from opfuzz._generation.device_moves import misplace
 from opfuzz._generation.dice import Dice
 from opfuzz._generation.generator import generate
 from opfuzz._generation.mutator import Mutator
@@ -21,6 +22,7 @@ from opfuzz._native import runtime
 from opfuzz._oracles import judge
 from opfuzz._oracles.hang import may_be_honest_work
 from opfuzz._seeds import shipped_seeds, suits
+from opfuzz.worker._backends import backend_for
 from opfuzz.worker._crash_reader import note_running_case, print_crashes
 from opfuzz.worker._describe import describe
 from opfuzz.worker._detectors import start_coverage, start_guards
@@ -29,28 +31,32 @@ from opfuzz.worker._feedback import NoveltyCounters, error_key
 from opfuzz.worker._harness_file import seeds_from
 from opfuzz.worker._journal import Journal
 from opfuzz.worker._limits import cap_resources, forbid_core_dumps
+from opfuzz.worker._roles import executor_for
 from opfuzz.worker._warmup import warm_up
 from optriage._case import Case
 from optriage._codec import FORMAT_VERSION, pack, to_json, unpack_case
+from optriage._describe import sentence
+from optriage._expected import why_expected
 from optriage._outcome import Detectors
 from optriage._validity import problem_with
 
 # Users keep libFuzzer's corpus and crash files, so these say which format they hold.
 _HEADER = f"opfuzz case {FORMAT_VERSION}\n".encode()
 _NEW_OPERATOR_SHARE = 0.1
+_MISPLACED_SHARE = 0.05
 # A case with large numbers first runs in a fork, which costs as much as a hundred calls.
 _LARGE_CASE_SHARE = 0.1
 _LARGE_CALL_SECONDS = 0.2
 
 
-class InternalAssertFailed(Exception):
+class FaultFound(Exception):
     pass
 
 
 class Target:
-    def __init__(self, harness: Harness) -> None:
+    def __init__(self, harness: Harness, device: str) -> None:
         forbid_core_dumps()
-        build = describe(resolve_loads(harness.load), "cpu")
+        build = describe(with_device(resolve_loads(harness.load), device), device)
         catalog = Catalog(build)
         self._operators = {
             operator.name: operator for operator in catalog.to_fuzz(harness.operators)
@@ -65,12 +71,13 @@ class Target:
         self._dice = Dice(0, build.dtypes)
         warm_up()
         scratch = Path(tempfile.mkdtemp(prefix="opfuzz-"))
-        setup, _, missing = equip(build, "cpu", scratch, (), _say)
+        setup, _, missing = equip(build, device, scratch, (), _say)
         missing += start_guards() + start_coverage(setup.coverage)
         shutil.rmtree(scratch)  # its files stay mapped
         for note in missing:
             _say(f"Running without {note}")
-        self._executor = Executor(Journal(), "cpu")
+        backend_for(device).prepare()
+        self._setup, self._executor = setup, executor_for(setup, Journal(), None)
         self._errors: set[tuple[str, int]] = set()
         self._novelty: NoveltyCounters | None = None
         self._case_file = -1
@@ -103,11 +110,17 @@ class Target:
             return generate(self._dice, self._operators[self._dice.pick(self._names)])
         if parent.operator not in self._mutators:
             self._mutators[parent.operator] = Mutator(self._operators[parent.operator])
+        if (
+            self._setup.traits.has_values
+            and not self._setup.traits.is_cpu
+            and self._dice.random() < _MISPLACED_SHARE
+        ):
+            return misplace(self._dice, parent, self._operators[parent.operator]) or parent
         mutated = self._mutators[parent.operator].mutate(self._dice, parent, {})
         return mutated[0] if mutated else parent
 
     def test_one_input(self, data: bytes) -> None:
-        """For atheris.Setup. A crash ends the process, and an internal assert raises."""
+        """For atheris.Setup. A crash ends the process, and any other finding raises."""
         if self._novelty is None:
             self._novelty = self._start()
         if not self._errors:  # libFuzzer gives up unless something in its first inputs is new
@@ -122,19 +135,29 @@ class Target:
         if executor.events & runtime.SAW_NEW_BLOCKS or site not in self._errors:
             self._errors.add(site)
             self._novelty.raise_next()
-        if executor.error and judge((case,), "cpu", Detectors(), executor.outcome()):
-            raise InternalAssertFailed(f"{executor.error}\ncase: {to_json(case)}")
+        if executor.error or executor.suspicious:
+            self._raise_any_finding(case)
+
+    def _raise_any_finding(self, case: Case) -> None:
+        """The CPU's cryptic errors are so many that a run would never get past them."""
+        finding = judge((case,), self._setup.device, Detectors(), self._executor.outcome())
+        if finding is None or (finding.kind == "cryptic-error" and self._setup.traits.is_cpu):
+            return
+        if finding.outcome.poisoned or not why_expected(finding):  # then nothing else could run
+            raise FaultFound(f"{finding.kind}. {sentence(finding)}\ncase: {to_json(case)}")
 
     def _start(self) -> NoveltyCounters:
         """Runs inside atheris.Fuzz(), so that our signal handlers come before libFuzzer's."""
         self._case_file = print_crashes()
-        cap_resources(DEFAULT_MEMORY_BYTES)
+        cap_resources(DEFAULT_MEMORY_BYTES if self._setup.traits.caps_host else None)
         if native := runtime.loaded():
             native.opfuzz_record_coverage(True)
         return NoveltyCounters()
 
     def _is_affordable(self, case: Case) -> bool:
         """False for honest work on a huge size, which libFuzzer would report as a timeout."""
+        if not self._setup.traits.caps_host:  # a started GPU does not survive a fork
+            return False
         pid = os.fork()
         if pid == 0:
             try:
@@ -155,7 +178,7 @@ class Target:
         if native := runtime.loaded():
             native.opfuzz_record_coverage(False)
         signal.setitimer(signal.ITIMER_REAL, _LARGE_CALL_SECONDS)
-        Executor(Journal(), "cpu").run(case, pack(case), runtime.mode_bits(Detectors()))
+        Executor(Journal()).run(case, pack(case), runtime.mode_bits(Detectors()))
 
 
 def _say(text: str) -> None:

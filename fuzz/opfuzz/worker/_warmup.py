@@ -10,6 +10,8 @@ import torch
 from opfuzz._generation.pools import patterns
 from opfuzz._generation.repair import read_hints
 from opfuzz._generation.roles import role_of
+from optriage._cryptic import why_cryptic
+from optriage._device_reports import read_device_report
 from optriage._dtypes import DTYPES
 from optriage._schema import Parameter, Type
 
@@ -38,6 +40,8 @@ def warm_up() -> None:
             patterns(flavour, dtype)
     # These compile their patterns.
     read_hints("must be 2-d")
+    why_cryptic("must be 2-d")
+    read_device_report("must be 2-d")
     for is_tensor in (False, True):
         role_of(Parameter("x", Type("tensor" if is_tensor else "int")))
     # The first exception has the unwinder index every library.

@@ -98,6 +98,9 @@ def create_format_1(db: Database) -> None:
         pk="bucket",
         foreign_keys=[("bucket", "buckets", "id"), *of_finding],
     )
+    db.table("support_gaps").create(
+        {"device": str, "operator": str, "message": str}, pk=("device", "operator", "message")
+    )
     db.table("suspects").create({"id": str, "body": str}, pk="id")
     db.table("own_faults").create(
         {"id": str, "summary": str, "detail": str, "hits": int, "last_seen": float}, pk="id"

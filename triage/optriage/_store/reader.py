@@ -13,7 +13,14 @@ from optriage._errors import InputError
 from optriage._finding import KINDS, Environment, Finding
 from optriage._schema import Operator, base_name
 from optriage._store.file import connect
-from optriage._store.records import Bucket, OwnFault, Stats, StoredFinding, StoredReproducer
+from optriage._store.records import (
+    Bucket,
+    OwnFault,
+    Stats,
+    StoredFinding,
+    StoredReproducer,
+    SupportGap,
+)
 from optriage._validity import problem_with
 
 _STATUS_ORDER = {"confirmed": 0, "new": 1, "flaky": 2}
@@ -130,6 +137,13 @@ class Reader:
     def calls_by_operator(self) -> dict[str, tuple[int, int]]:
         sql = "select operator, sum(calls), sum(accepted) from operator_calls group by operator"
         return {operator: (calls, accepted) for operator, calls, accepted in self._rows(sql)}
+
+    def support_gaps(self) -> dict[str, list[SupportGap]]:
+        """By operator."""
+        gaps = defaultdict(list)
+        for operator, *rest in self._rows("select operator, device, message from support_gaps"):
+            gaps[operator].append(SupportGap(*rest))
+        return dict(gaps)
 
     def stats(self) -> Stats:
         calls = self.calls_by_operator().values()

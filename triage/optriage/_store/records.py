@@ -64,6 +64,13 @@ class Bucket(msgspec.Struct):
         return not self.expected and not (self.status == "flaky" and not self.reproduced)
 
 
+class SupportGap(msgspec.Struct):
+    """A device's refusal of a call that the CPU accepts, naming what it does not support."""
+
+    device: str
+    message: str
+
+
 class OwnFault(msgspec.Struct):
     """A failure of opfuzz itself."""
 

@@ -18,7 +18,7 @@ from optriage._codec import digest, pack, to_json
 from optriage._confirm import Reruns
 from optriage._describe import detail, title
 from optriage._expected import why_expected
-from optriage._finding import KINDS, Environment, Finding
+from optriage._finding import KINDS, MILD_KINDS, Environment, Finding
 from optriage._frames import meaningful_functions
 from optriage._schema import Operator
 from optriage._signature import bucket_id, signature
@@ -30,6 +30,8 @@ from optriage._text import mask
 
 # A case that does not reproduce gives way to a later one of its operator, this many times.
 _MOST_FLAKY_CASES = 3
+# One message can be raised by a thousand overloads, and each case that is kept has to be rerun.
+_MOST_MILD_CASES = 12
 _LISTED_FRAMES = 5
 
 
@@ -113,6 +115,13 @@ class Writer(Reader):
                 ((digest(row[2]), *row) for row in bodies),
             )
 
+    def add_support_gaps(self, gaps: Iterable[tuple[str, str, str]]) -> None:
+        """Each is a device type, an operator and a refusal."""
+        with self._transaction():
+            self._connection.executemany(
+                "insert or ignore into support_gaps values (?, ?, ?)", gaps
+            )
+
     def record(
         self, finding: Finding, environment: Environment, schema: Callable[[str], Operator]
     ) -> Recorded:
@@ -139,6 +148,10 @@ class Writer(Reader):
         return Recorded(bucket, not known, finding_id)
 
     def _wants(self, bucket: str, finding: Finding) -> bool:
+        if finding.kind in MILD_KINDS:
+            sql = "select count(*) from findings where bucket = ? and step = 'observed'"
+            if self._rows(sql, bucket)[0][0] >= _MOST_MILD_CASES:
+                return False
         alike = self._rows(
             """select confirmed from findings left join reruns on reruns.finding = id
                where bucket = ? and operator = ? and argument = ? and kind = ?""",

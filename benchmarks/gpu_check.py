@@ -1,0 +1,106 @@
+"""Runs the conformance suite, the planted faults and a short campaign on a GPU, in under 8 minutes.
+
+    python benchmarks/gpu_check.py [--device cuda] [--out build/gpu-check]
+
+It writes summary.md, and exits 1 if opfuzz itself does not work there, and 3 if there is no GPU.
+Bugs in torch, and detectors that the machine lacks, are reported and fail nothing.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+_MOST_SECONDS = 460
+_DOCTOR_SECONDS = 200
+# What the campaign takes besides: starting, the blocks of a new build, and its last triage step.
+_OVERHEAD_SECONDS = 70
+_SHOWN_BUCKETS = 40
+
+
+class Checkup:
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._deadline = folder, time.monotonic() + _MOST_SECONDS
+        self.lines: list[str] = []
+        self.failed = False
+
+    def _opfuzz(self, *arguments: str, seconds: float = 20) -> tuple[int, str]:
+        command = [sys.executable, "-m", "opfuzz", *arguments]
+        with (self._folder / "log.txt").open("a") as log:
+            process = subprocess.Popen(
+                command, cwd=self._folder, stdout=subprocess.PIPE, stderr=log, text=True
+            )
+            try:
+                printed = process.communicate(timeout=seconds)[0]
+            except subprocess.TimeoutExpired:
+                process.terminate()  # a campaign then saves what it has
+                printed = process.communicate()[0]
+        return process.returncode, printed
+
+    def _fail(self, what: str) -> None:
+        self.failed = True
+        self.lines += ["", f"**Failed: {what}.** See log.txt."]
+
+    def doctor(self, device: str) -> bool:
+        """False if there is no such device."""
+        status, printed = self._opfuzz(
+            "doctor", f"--device={device}", "--json", seconds=_DOCTOR_SECONDS
+        )
+        if status == 3:
+            return False
+        self.lines.append(f"# opfuzz on {device}")
+        if status:
+            self._fail("`opfuzz doctor` did not finish")
+            return True
+        report = json.loads(printed)
+        facts = (report["environment"].get(key, "") for key in ("hardware", "torch", "python"))
+        self.lines += ["", "{}, torch {}, Python {}".format(*facts), "", "## Checks", ""]
+        for check in report["checks"]:
+            self.lines.append(
+                f"    {'ok' if check['ok'] else 'missing':8}{check['name']}: {check['detail']!r}"
+            )
+        if not all(
+            c["ok"] for c in report["checks"] if c["name"] in ("worker", "backend", "comparison")
+        ):
+            self._fail("the backend does not conform")
+        return True
+
+    def campaign(self, device: str) -> None:
+        left = self._deadline - time.monotonic()
+        share = int((left - _OVERHEAD_SECONDS) / 2)
+        flags = (f"--device={device}", f"--time={share}", f"--triage-time={share}", "--seed=1")
+        self.lines += ["", f"## A campaign of {share} s", ""]
+        if self._opfuzz("run", *flags, seconds=left - 10)[0]:
+            self._fail("the campaign did not run")
+            return
+        buckets = self._opfuzz("list")[1].splitlines()[: _SHOWN_BUCKETS + 1]
+        self.lines += [
+            f"    {line}" for line in (*self._opfuzz("stats")[1].splitlines(), "", *buckets)
+        ]
+        if not json.loads(self._opfuzz("stats", "--json")[1])["accepted"]:
+            self._fail("no call was accepted")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="mps" if sys.platform == "darwin" else "cuda")
+    parser.add_argument("--out", type=Path, default=Path("build/gpu-check"))
+    options = parser.parse_args()
+    options.out.mkdir(parents=True, exist_ok=True)
+    for stale in (*options.out.glob("opfuzz.db*"), *options.out.glob("log.txt")):
+        stale.unlink()
+    checkup = Checkup(options.out)
+    if not checkup.doctor(options.device):
+        print((options.out / "log.txt").read_text().strip(), file=sys.stderr)
+        return 3
+    checkup.campaign(options.device)
+    summary = "\n".join(checkup.lines) + "\n"
+    (options.out / "summary.md").write_text(summary)
+    print(summary)
+    return int(checkup.failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,62 @@
+"""Runs the planted faults of native/ops/faults.py, to learn which of a device's detectors work."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from opfuzz._campaign.job import Job
+from opfuzz._conformance import Check
+from optriage._case import Case, Tensor
+from optriage._describe import sentence
+from optriage._outcome import Detectors
+from optriage._runner import Trial
+from optriage._text import shorten
+
+_DATA = Tensor("float32", (4,), (1.0, 2.0, 3.0, 4.0))
+_SECONDS = 60  # the first call compiles the kernels
+
+
+class _Probe(NamedTuple):
+    detector: str
+    operator: str
+    position: int
+    evidence: str  # a flaw, a difference, or the fault of a report
+    devices: tuple[str, ...] = ()  # or any
+    checker: str = ""
+
+
+_PROBES = (
+    _Probe("comparison", "read_at", 1, "value"),
+    _Probe("margins (read)", "read_at", 4, "stray-read"),
+    _Probe("margins (write)", "write_at", 4, "stray-write"),
+    _Probe("illegal address", "write_at", 1 << 40, "bad-access", ("cuda",)),
+    _Probe("device assert", "assert_on", 1, "assert", ("cuda",)),
+    _Probe("memcheck", "write_at", 4, "bad-access", ("cuda",), "memcheck"),
+    _Probe("initcheck", "read_unset", 0, "uninitialized", ("cuda",), "initcheck"),
+    _Probe("racecheck", "race", 0, "race", ("cuda",), "racecheck"),
+    _Probe("shader validation", "write_at", 1 << 24, "bad-access", ("mps",), "validation"),
+    _Probe("libgmalloc", "overrun_host", 1, "bad-access", ("mps",), "gmalloc"),
+)
+
+
+def _tried(job: Job, probe: _Probe) -> Check:
+    if probe.checker and (missing := job.setup.traits.checkers[probe.checker].missing):
+        return Check(probe.detector, False, missing)
+    case = Case(f"faults::{probe.operator}", {"data": _DATA, "index": probe.position})
+    detectors = Detectors(inspect=probe.evidence.startswith("stray"), checker=probe.checker)
+    outcome, finding = job.run(Trial((case,), detectors, seconds=_SECONDS))
+    seen = {
+        outcome.flaw and outcome.flaw.what,
+        outcome.difference and outcome.difference.what,
+        outcome.report and outcome.report.fault,
+    }
+    if finding and probe.evidence in seen:
+        return Check(probe.detector, True, shorten(sentence(finding), 110))
+    instead = sentence(finding) if finding else outcome.message or "nothing was seen"
+    return Check(probe.detector, False, f"missed a planted fault: {shorten(instead, 110)}")
+
+
+def planted_faults(job: Job) -> Iterator[Check]:
+    traits = job.setup.traits
+    for probe in _PROBES if traits.has_values and not traits.is_cpu else ():
+        if traits.type in (probe.devices or (traits.type,)):
+            yield _tried(job, probe)

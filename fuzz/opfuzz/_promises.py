@@ -1,0 +1,72 @@
+"""What operators promise about their results, by family. An oracle asks for no more than this."""
+
+import functools
+import re
+from collections.abc import Callable
+
+from optriage._schema import family
+
+
+def _named(pattern: str) -> Callable[[str], bool]:
+    return functools.cache(lambda operator: re.search(pattern, operator) is not None)
+
+
+def _of_family(pattern: str) -> Callable[[str], bool]:
+    return functools.cache(lambda operator: re.fullmatch(pattern, family(operator)) is not None)
+
+
+# These promise memory, not contents. Packed weights are opaque, with padding that nobody reads.
+leaves_memory_unset = _named(
+    r"empty|resize|::set(_|\.|$)|_with_dims|_token|data_ptr|prepack|int4pack|_pack_(gemm|4bit|quant)"
+)
+
+_returns_workspace = _named(
+    r"(ctc_loss|embedding_bag(_forward_only)?|_forward|rnn_layer|batch_norm(?!.*backward).*)(\.|$)"
+)
+_workspace_varies = _named(r"attention(?!.*backward)|dropout|_cell|cudnn|miopen")
+
+
+def is_workspace(operator: str, result_number: int) -> bool:
+    """A later result that is only for the backward pass, and is filled as far as that needs."""
+    return result_number > 0 and _returns_workspace(operator)
+
+
+def is_device_workspace(operator: str, result_number: int) -> bool:
+    """Each backend lays such a result out as it likes."""
+    return result_number > 0 and (_returns_workspace(operator) or _workspace_varies(operator))
+
+
+# Their answer is about where and how a tensor is stored, or reaches into its storage.
+depends_on_storage = _named(
+    r"as_strided|stride|storage|contiguous|resize|::_?set_?(\.|$|data)|_reshape_alias|is_set_to"
+    r"|is_(conj|neg|pinned|leaf|inference)|_version|overlap|data_ptr|_has_|_nested_|device|_choice"
+    r"|_use_|_debug_|view\.dtype|view_copy\.dtype|view_as_(real|complex)|_dual|_fw_primal"
+    r"|_batch_dim|_feature_meta|reinterpret|_alloc_from_pool|mkldnn|_lazy_clone|autocast"
+)
+
+# They move or pick values and compute none, so any difference is a fault.
+is_exact = _of_family(
+    r"copy|clone|to|cat|concat\w*|[hvd]?stack|(constant_|reflection_|replication_)?pad(_nd|[123]d)?"
+    r"|index(_select|_fill|_copy)?|gather|take\w*|embedding|masked_(fill|select|scatter)|where|fill"
+    r"|clamp(_min|_max)?|clip|f?(max|min)(imum)?|a(max|min)|aminmax|relu|flip\w*|roll|rot90|tri[lu]"
+    r"|repeat\w*|tile|diag\w*|(select|slice|diagonal)(_scatter)?|narrow|permute|transpose|t|reshape"
+    r"|view|expand|unfold|(un)?squeeze|flatten|(\w+_)?split\w*|chunk|unbind|pixel_(un)?shuffle"
+    r"|channel_shuffle|neg|sort|im2col|zeros?(_like)?|ones(_like)?|full(_like)?|eye"
+)
+
+# NaN in, NaN out is part of their definition, as it is for elementwise operators.
+propagates_nan = _of_family(r"f?(max|min)(imum)?|a(max|min)|aminmax|cum(max|min)")
+
+# Which of several equal elements their indices point at is left open.
+breaks_ties_freely = _named(
+    r"sort|topk|max(?!imum)|min(?!imum)|median|mode|kthvalue|unique|embedding_bag|pool"
+)
+
+# With a repeated index, the last write wins, and the order of writes is left open.
+scatters = _named(r"index_put|index_copy|::put|::scatter|unpool")
+
+# Signs, pivots and the order of eigenvalues are left open; so is a hash.
+has_many_answers = _named(
+    r"svd|eig|qr|::_?(linalg_)?lu(_factor|_with|\.|$)|ldl_factor|geqrf|lstsq|det\.|::_linalg_"
+    r"|_ex(\.|$)|hash|::_unique"
+)

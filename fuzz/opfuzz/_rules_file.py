@@ -1,0 +1,36 @@
+"""Reads the file in which a user adds and mutes rules for cryptic errors."""
+
+import difflib
+import re
+import tomllib
+from pathlib import Path
+
+import msgspec
+
+from optriage._cryptic import BUILT_IN, Rules
+from optriage._errors import InputError
+
+
+def read_rules(path: Path) -> Rules:
+    def refusal(reason: object) -> InputError:
+        return InputError(f"cannot read rules from {path}: {reason}")
+
+    try:
+        rules = msgspec.convert(tomllib.loads(path.read_text(encoding="utf-8-sig")), Rules)
+    except OSError as error:
+        raise refusal(error.strerror) from None
+    except UnicodeDecodeError:
+        raise refusal("it is not UTF-8 text") from None
+    except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
+        raise refusal(error) from None
+    for pattern in (*(rule.pattern for rule in rules.cryptic), *rules.mute_messages):
+        try:
+            re.compile(pattern)
+        except re.error as error:
+            raise refusal(f"{pattern!r} is no regular expression ({error})") from None
+    names = [rule.name for rule in (*BUILT_IN, *rules.cryptic)]
+    for name in rules.mute_rules:
+        if name not in names:
+            near = difflib.get_close_matches(name, names, 1) or names
+            raise refusal(f"there is no rule {name!r}; did you mean {', '.join(near)}?")
+    return rules

@@ -1,0 +1,31 @@
+"""Backends. Each is one file and one line of _BACKENDS."""
+
+import torch
+
+from opfuzz.worker._backends.base import Backend
+from opfuzz.worker._backends.cpu import Cpu
+from opfuzz.worker._backends.cuda import Cuda
+from opfuzz.worker._backends.meta import Meta
+from opfuzz.worker._backends.mps import Mps
+from opfuzz.worker._backends.private_use import PrivateUse
+from optriage._errors import CannotFuzz
+
+_BACKENDS: dict[str, type[Backend]] = {
+    "cpu": Cpu,
+    "meta": Meta,
+    "cuda": Cuda,
+    "mps": Mps,
+}
+
+
+def backend_for(device: str) -> Backend:
+    """Call after the loads, one of which may register the device. It is not started yet."""
+    kind = device.partition(":")[0]
+    if kind in _BACKENDS:
+        return _BACKENDS[kind](device)
+    if kind == torch._C._get_privateuse1_backend_name():
+        return PrivateUse(device)
+    raise CannotFuzz(
+        f"device {device} is not available: opfuzz knows {', '.join(_BACKENDS)} and lab, "
+        "and any PrivateUse1 device that a --load registers"
+    )

@@ -1,0 +1,34 @@
+"""The meta device: shapes and dtypes without values, as torch.compile and export rely on."""
+
+import contextlib
+import importlib
+
+import torch
+
+from opfuzz._device import DeviceTraits
+from opfuzz.worker._backends.base import COMPOSITE_KEYS, Backend
+
+
+class Meta(Backend):
+    def traits(self) -> DeviceTraits:
+        return DeviceTraits(
+            type="meta",
+            own_keys=("Meta",),
+            borrowed_keys=COMPOSITE_KEYS,
+            has_values=False,
+            # Most of its kernels are Python, whose allocations would fill the guarded slots.
+            guards_host=False,
+            grace_seconds=0.3,
+        )
+
+    def prepare(self) -> None:
+        # Its kernels import these on first use, which takes seconds.
+        for module in ("torch._dynamo", "torch.fx.experimental.symbolic_shapes"):
+            with contextlib.suppress(ImportError):
+                importlib.import_module(module)
+
+    def is_poisoned(self) -> bool:
+        return False
+
+    def _try_it(self) -> None:
+        torch.empty(1, device="meta")

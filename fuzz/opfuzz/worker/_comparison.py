@@ -1,0 +1,186 @@
+"""Compares all that a call gave with what its reference gave."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
+
+import torch
+
+from opfuzz import _promises
+from opfuzz._native import runtime
+from opfuzz.worker import _numerics
+from opfuzz.worker._builder import Builder
+from opfuzz.worker._caller import Attempt, Caller
+from opfuzz.worker._journal import VARIANT
+from opfuzz.worker._results import first_outside_storage, is_dense, tensors_by_path
+from opfuzz.worker._standard import Standard, standard_for
+from opfuzz.worker._tags import tags_of
+from optriage._case import Alias, Case, Constant, Tensor
+from optriage._outcome import Difference, Product
+from optriage._tree import map_leaves, tensors, total_elements
+
+_Products: TypeAlias = dict[Product, Any]
+
+# Past this, only slices of a tensor are compared, and nothing is run again in higher precision.
+_MOST_ELEMENTS = 1 << 22
+_SLICE = 1 << 12
+_WIDER = {
+    **dict.fromkeys(("float16", "bfloat16", "float32"), "float64"),
+    **dict.fromkeys(("complex32", "complex64"), "complex128"),
+}
+
+
+def has_aliases(case: Case) -> bool:
+    return any(type(value) is Alias for value in case.args.values())
+
+
+def _overlaps_itself(tensor: Tensor) -> bool:
+    steps = zip(tensor.shape, tensor.strides or (), strict=False)
+    return any(size > 1 and not step for size, step in steps)
+
+
+def is_comparable(case: Case) -> bool:
+    """What is written to overlapping memory is left open."""
+    written = tags_of(case.operator).written
+    return not (
+        _promises.depends_on_storage(case.operator)
+        or has_aliases(case)
+        or any(path[0] in written and _overlaps_itself(t) for path, t in tensors(case))
+    )
+
+
+def _leaves(result: Any) -> list[Any]:
+    if isinstance(result, tuple | list):
+        return [leaf for item in result for leaf in _leaves(item)]
+    return [result]
+
+
+def _products(case: Case, attempt: Attempt) -> _Products:
+    several = isinstance(attempt.result, tuple | list)
+    products = {
+        Product("result", (number,) * several): leaf
+        for number, leaf in enumerate(_leaves(attempt.result))
+    }
+    # Otherwise they are among the results.
+    written = tags_of(case.operator).written if attempt.result is None else ()
+    for path, tensor in tensors_by_path(attempt.arguments):
+        if path[0] in written:
+            products[Product("argument", path)] = tensor
+        if case.backward and tensor.is_leaf:
+            products[Product("gradient", path)] = tensor.grad
+    return products
+
+
+def _on_host(value: Any) -> Any:
+    """None for what has no values to compare."""
+    if isinstance(value, bool | float | complex) or (type(value) is int and abs(value) < 2**63):
+        wide = {float: torch.float64, complex: torch.complex128}.get(type(value))
+        return torch.tensor(value, dtype=wide)
+    if not isinstance(value, torch.Tensor) or not is_dense(value):
+        return None
+    value = value.detach()
+    if (count := value.numel()) > _MOST_ELEMENTS:
+        flat, starts = value.reshape(-1), (0, count // 2, 2**31 - _SLICE // 2, count - _SLICE)
+        return torch.cat([flat[start : start + _SLICE].cpu() for start in starts if start < count])
+    return value.cpu().resolve_conj().resolve_neg()
+
+
+def _dtype_name(tensor: Any) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
+def _form_difference(product: Product, actual: Any, expected: Any) -> Difference | None:
+    if not (isinstance(actual, torch.Tensor) and isinstance(expected, torch.Tensor)):
+        return None  # an undefined tensor stands for one that was not asked for, or for zeros
+    if not (actual.is_nested or expected.is_nested) and actual.shape != expected.shape:
+        return Difference("shape", product, str([*actual.shape]), str([*expected.shape]))
+    if actual.dtype != expected.dtype:
+        return Difference("dtype", product, _dtype_name(actual), _dtype_name(expected))
+    return None
+
+
+class Comparison:
+    def __init__(
+        self, case: Case, caller: Caller, mode: int, finish: Callable[[Any], Any] | None = None
+    ) -> None:
+        """`finish` is what the reference did to each dense argument."""
+        self._case, self._caller, self._mode, self._finish = case, caller, mode, finish
+
+    def difference(
+        self, actual: Attempt, expected: Attempt, values: bool = True
+    ) -> Difference | None:
+        case = self._case
+        if first_outside_storage(expected.result) is not None:
+            return None
+        counts = [len(_leaves(attempt.result)) for attempt in (actual, expected)]
+        if counts[0] != counts[1]:
+            return Difference("count", Product("result", ()), str(counts[0]), str(counts[1]))
+        ours, theirs = _products(case, actual), _products(case, expected)
+        promised = [product for product in ours if product in theirs and self._is_promised(product)]
+        for product in promised:
+            if difference := _form_difference(product, ours[product], theirs[product]):
+                return difference if self._repeats(product, theirs[product]) else None
+        try:
+            return next(self._value_differences(promised, ours, theirs), None) if values else None
+        except (RuntimeError, TypeError):  # a dtype that cannot be copied or computed with
+            return None
+
+    def _is_promised(self, product: Product) -> bool:
+        number = product.path[0] if product.of == "result" and product.path else 0
+        return not _promises.is_device_workspace(self._case.operator, int(number))
+
+    def _value_differences(
+        self, promised: list[Product], ours: _Products, theirs: _Products
+    ) -> Iterator[Difference]:
+        for product in promised:
+            actual, plain = _on_host(ours[product]), _on_host(theirs[product])
+            if actual is None or plain is None or _numerics.identical(actual, plain):
+                continue
+            standard = standard_for(self._case, product, _dtype_name(plain))
+            difference = standard and self._judged(product, standard, actual, plain)
+            if difference and self._repeats(product, theirs[product]):
+                yield difference
+
+    def _judged(
+        self, product: Product, standard: Standard, actual: Any, plain: Any
+    ) -> Difference | None:
+        if standard.exact:
+            return _numerics.exact_difference(product, actual, plain)
+        if total_elements(self._case) > _MOST_ELEMENTS:
+            precise = [plain] * 3 if standard.elementwise else []
+        else:
+            runs = (self._precise(sign * standard.noise) for sign in (0, 1, -1))
+            precise = [_on_host(run.get(product)) for run in runs]
+        if not precise or any(t is None or t.shape != plain.shape for t in precise):
+            return None
+        return _numerics.rough_difference(product, standard, actual, plain, *precise)
+
+    def _rerun(
+        self, case: Case, finish: Callable[[Any], Any] | None, mode: int, seed: int
+    ) -> _Products:
+        attempt = self._caller.call(case, Builder("cpu", finish), mode, VARIANT, seed=seed)
+        failed = attempt.error is not None or first_outside_storage(attempt.result) is not None
+        return {} if failed else _products(case, attempt)
+
+    def _precise(self, noise: float) -> _Products:
+        """In double precision, with each input moved by about `noise` of its size."""
+
+        def widen(value: Any) -> Any:
+            return (
+                Constant(_WIDER.get(value.name, value.name)) if type(value) is Constant else value
+            )
+
+        source = torch.Generator().manual_seed(0)
+        finish = functools.partial(_numerics.widened, noise=noise, source=source)
+        return self._rerun(map_leaves(self._case, widen), finish, self._mode, 0)
+
+    def _repeats(self, product: Product, expected: Any) -> bool:
+        """False where the reference itself depends on luck, or on memory that is not its own."""
+        mode = self._mode and runtime.with_other_poison(runtime.guarding_the_start(self._mode))
+        again = self._rerun(self._case, self._finish, mode, 1).get(product)
+        if again is None or _form_difference(product, again, expected):
+            return False
+        if _promises.leaves_memory_unset(self._case.operator):
+            return True  # only its form is compared
+        first, second = _on_host(expected), _on_host(again)
+        return first is None or second is None or _numerics.identical(first, second)

@@ -1,0 +1,131 @@
+"""Runs one case on a device, after running it on the CPU for reference."""
+
+import os
+import re
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+
+from opfuzz._native import runtime
+from opfuzz.worker._backends.base import Backend
+from opfuzz.worker._builder import Builder
+from opfuzz.worker._caller import Attempt
+from opfuzz.worker._comparison import Comparison, has_aliases, is_comparable
+from opfuzz.worker._executor import Executor
+from opfuzz.worker._journal import REFERENCE, VARIANT, Journal
+from opfuzz.worker._margins import flaw_in_margins
+from opfuzz.worker._results import changed_input, first_outside_storage, read_only_inputs
+from optriage._case import Case, Tensor, elements_as
+from optriage._device_reports import read_device_report
+from optriage._dtypes import DTYPES
+from optriage._messages import gist
+from optriage._outcome import Reference
+from optriage._tree import map_leaves, tensors
+
+_MOST_OUTPUT_BYTES = 1 << 16
+_OTHER_CONTENTS = ((0,), (1,), (0, 1, 2, 3, 4, 5, 6, 7), (9, 1, 2, 1, 7, 1, 3))
+_ABOUT_FORM = re.compile(r"(?i)size|shape|dim|type|rank|\d-?d\b|length|empty|layout|contiguous")
+_ABOUT_VALUES = re.compile(r"(?i)LinAlgError|out of bounds|sum of|offsets|_lengths|batch_sizes")
+
+
+def _filled_with(values: tuple[int, ...], value: Any) -> Any:
+    if type(value) is not Tensor:
+        return value
+    return replace(value, values=elements_as(values, value.dtype))
+
+
+class DeviceExecutor(Executor):
+    def __init__(self, journal: Journal, backend: Backend, output: int | None) -> None:
+        """`output` is the file that this process, and any checker around it, prints to."""
+        super().__init__(journal)
+        self._backend, self._traits, self._output = backend, backend.traits(), output
+        self._builder = Builder(backend.device, layouts=self._traits.layouts)
+        self._output_read = 0
+
+    def _attempted(self, case: Case, mode: int, inspect: bool) -> Attempt:
+        cpu_mode = runtime.guarding_the_end(mode)
+        look = partial(read_only_inputs, case) if inspect and self._traits.has_values else None
+        if not self._builder.can_build(case):
+            return _skipped(Attempt())
+        on_cpu = self._caller.call(case, self._cpu, cpu_mode, REFERENCE, look)
+        # Neither a size that the CPU had no room for nor a broken result is anything to go by.
+        if on_cpu.starved or on_cpu.unbuilt or first_outside_storage(on_cpu.result) is not None:
+            return _skipped(on_cpu)
+        attempt = self._on_device(case, self._builder, mode, look_before=look)
+        attempt.events |= on_cpu.events & runtime.SAW_FULL_POOL
+        mixed = any(tensor.device for _, tensor in tensors(case))
+        reference = Reference("cpu", on_cpu.message or None, not mixed and not has_aliases(case))
+        self._evidence["reference"] = reference
+        if self._met_device_fault(attempt):
+            return attempt
+        if attempt.error is not None or on_cpu.error is not None:
+            self.suspicious = not attempt.unbuilt and attempt.error != on_cpu.error
+            blind = attempt.error is None and not self._traits.has_values
+            if blind and self._depends_on_values(case, cpu_mode, on_cpu):
+                self._evidence["reference"] = replace(reference, binding=False)
+        elif reference.binding and is_comparable(case):
+            self._look_at_results(case, mode, attempt, on_cpu)
+        return attempt
+
+    def _on_device(self, case: Case, builder: Builder, mode: int, **options: Any) -> Attempt:
+        guarded = mode if self._traits.guards_host else None
+        return self._caller.call(case, builder, guarded, wait=self._backend.synchronize, **options)
+
+    def _met_device_fault(self, attempt: Attempt) -> bool:
+        poisoned = attempt.error is not None and self._backend.is_poisoned()
+        text = self._new_output() + (f"\n{gist(attempt.error)}" if attempt.error else "")
+        report = read_device_report(text) if text else None
+        if poisoned or report:
+            self._suspect(poisoned=poisoned, report=report)
+        # After a report, what the device holds can no longer be trusted.
+        self.worn_out |= bool(poisoned or report) or self._backend.has_grown()
+        return bool(poisoned or report)
+
+    def _new_output(self) -> str:
+        if self._output is None:
+            return ""
+        start, self._output_read = self._output_read, os.fstat(self._output).st_size
+        if self._output_read == start:
+            return ""
+        return os.pread(self._output, _MOST_OUTPUT_BYTES, start).decode(errors="replace")
+
+    def forget_output(self) -> None:
+        self._output_read = 0
+
+    def _depends_on_values(self, case: Case, mode: int, on_cpu: Attempt) -> bool:
+        filled = [tensor for _, tensor in tensors(case) if tensor.numel]
+        has_indices = any(DTYPES[tensor.dtype].category in ("int", "bool") for tensor in filled)
+        if not filled:
+            return False
+        if _ABOUT_VALUES.search(on_cpu.message):
+            return True
+        if has_indices and not _ABOUT_FORM.search(on_cpu.error or ""):
+            return True
+        variants = (map_leaves(case, partial(_filled_with, values)) for values in _OTHER_CONTENTS)
+        return any(
+            self._caller.call(variant, self._cpu, mode, VARIANT).error != on_cpu.error
+            for variant in variants
+        )
+
+    def _look_at_results(self, case: Case, mode: int, attempt: Attempt, on_cpu: Attempt) -> None:
+        if attempt.before is not None:
+            flaw = flaw_in_margins(
+                case, self._backend, lambda b: self._on_device(case, b, mode, side=VARIANT)
+            )
+            if self._backend.is_poisoned() or read_device_report(self._new_output()):
+                self.worn_out = True  # the margins did that, so the case itself is not to blame
+                return
+            if not flaw and not changed_input(case, on_cpu.before, on_cpu.arguments):
+                flaw = changed_input(case, attempt.before, attempt.arguments)
+            if flaw:
+                self._suspect(flaw=flaw)
+                return
+        comparison = Comparison(case, self._caller, runtime.guarding_the_end(mode))
+        if difference := comparison.difference(attempt, on_cpu, self._traits.has_values):
+            self._suspect(reference=Reference("cpu", difference=difference))
+
+
+def _skipped(attempt: Attempt) -> Attempt:
+    attempt.error, attempt.error_type = "", "Unbuildable"
+    return attempt

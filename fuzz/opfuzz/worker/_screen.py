@@ -1,0 +1,41 @@
+"""Passes the supervisor each kind of outcome of a slice that the oracles object to, once."""
+
+from opfuzz._oracles import judge
+from opfuzz._protocol import Gap, Incident, Setup
+from opfuzz.worker._executor import Executor
+from opfuzz.worker._journal import DETECTORS, Journal
+from opfuzz.worker._wheel import Wheel
+from optriage._case import Case
+from optriage._messages import is_support_gap, refusal_text
+from optriage._signature import signature
+
+
+class Screen:
+    def __init__(self, setup: Setup, wheel: Wheel, executor: Executor, journal: Journal) -> None:
+        self._setup, self._wheel, self._executor, self._journal = setup, wheel, executor, journal
+        self._seen: set[object] = set()
+
+    def _is_new(self, key: object) -> bool:
+        known = key in self._seen
+        self._seen.add(key)
+        return not known
+
+    def look_once_at(self, case: Case, key: int) -> None:
+        if self._is_new(key):
+            self.look_at(case)
+
+    def look_at(self, case: Case) -> None:
+        """`case` is the one that has just run."""
+        journal, outcome = self._journal, self._executor.outcome()
+        detectors = self._wheel.choices[journal.counters[DETECTORS]]
+        finding = judge((case,), self._setup.device, detectors, outcome, self._setup.rules)
+        if finding and self._is_new(signature(finding)):
+            # A device keeps state between calls, such as a cache of compiled graphs.
+            cases = journal.recent_cases(1) if self._setup.traits.is_cpu else journal.recent_cases()
+            journal.note(Incident(cases, detectors, outcome, journal.moves()))
+        reference = outcome.reference
+        refused = outcome.ending == "raised" and reference and reference.error is None
+        if refused and not finding and is_support_gap(outcome.message, case.operator):
+            gap = Gap(refusal_text(outcome.message))
+            if self._is_new(gap.message):
+                journal.note(gap)

@@ -1,0 +1,27 @@
+"""What an overload's schema and tags say about how its calls can be checked."""
+
+import functools
+from typing import NamedTuple
+
+import torch
+
+from opfuzz.worker._describe import overload
+
+
+class Tags(NamedTuple):
+    written: frozenset[str]
+    has_out: bool
+    random: bool
+    elementwise: bool
+
+
+@functools.cache
+def tags_of(operator: str) -> Tags:
+    callable_ = overload(operator)
+    written = [a for a in callable_._schema.arguments if a.alias_info and a.alias_info.is_write]
+    return Tags(
+        written=frozenset(argument.name for argument in written),
+        has_out=any(argument.kwarg_only for argument in written),
+        random=torch.Tag.nondeterministic_seeded in callable_.tags,
+        elementwise=torch.Tag.pointwise in callable_.tags,
+    )

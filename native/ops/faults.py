@@ -1,0 +1,92 @@
+"""Operators that are sound on the CPU and faulty on a device, for `opfuzz doctor`.
+
+Each takes a float32 vector and an index that the CPU ignores and the device trusts.
+"""
+
+import ctypes
+import functools
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import torch
+
+_HERE = Path(__file__).resolve().parent
+_KERNELS = ("read_at", "write_at", "assert_on", "read_unset", "race")
+
+
+def compile_cuda(folder: Path, architecture: str = "native") -> Path:
+    nvcc = shutil.which("nvcc", path=f"{os.environ.get('PATH', '')}:/usr/local/cuda/bin")
+    if nvcc is None:
+        raise NotImplementedError("faults::all are not supported without nvcc to compile them")
+    library = folder / "libopfuzz_faults.so"
+    if not library.exists():
+        partial = folder / f"faults.{os.getpid()}.so"
+        command = [nvcc, f"-arch={architecture}", "-shared", "-Xcompiler", "-fPIC"]
+        subprocess.run([*command, str(_HERE / "faults.cu"), "-o", str(partial)], check=True)
+        partial.replace(library)
+    return library
+
+
+@functools.cache
+def _cuda_kernels() -> ctypes.CDLL:
+    # A worker's children share its temporary folder, so only the first of them compiles.
+    return ctypes.CDLL(str(compile_cuda(Path(tempfile.gettempdir()))))
+
+
+def _on_cuda(name: str, data: Any, index: int) -> Any:
+    result = data.new_empty(1) if name == "read_unset" else data.new_zeros(1)
+    pointers = (ctypes.c_void_p(tensor.data_ptr()) for tensor in (result, data))
+    torch.cuda.synchronize()
+    getattr(_cuda_kernels(), f"launch_{name}")(*pointers, ctypes.c_longlong(index))
+    return result
+
+
+@functools.cache
+def _metal_kernels() -> Any:
+    return torch.mps.compile_shader((_HERE / "faults.metal").read_text())
+
+
+def _on_mps(name: str, data: Any, index: int) -> Any:
+    result = data.new_zeros(1)
+    getattr(_metal_kernels(), name)(result, data, index)
+    return result
+
+
+def _overrun_host(data: Any, index: int) -> Any:
+    """Writes one word past a heap block, as the `var` of #85571 did."""
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype = ctypes.c_void_p
+    ctypes.c_int64.from_address(libc.malloc(24) + 16 + 8 * index).value = 0
+    return data[:1].clone()
+
+
+def _on_any_device(name: str, data: Any, index: int) -> Any:
+    """Through a view, so it strays only as far as the storage goes."""
+    last = data.untyped_storage().nbytes() // data.element_size() - 1
+    element = data.as_strided([1], [1], min(data.storage_offset() + index, last))
+    if name == "read_at":
+        return element.clone()
+    if data.storage_offset() + index <= last:
+        element.zero_()
+    return data.new_zeros(1)
+
+
+def _on_cpu(name: str, data: Any, index: int) -> Any:
+    return data.new_zeros(1) if name == "write_at" else data[:1].clone()
+
+
+library = torch.library.Library("faults", "DEF")
+for _name in _KERNELS:
+    library.define(f"{_name}(Tensor data, int index) -> Tensor")
+    library.impl(_name, functools.partial(_on_cpu, _name), "CPU")
+    library.impl(_name, functools.partial(_on_cuda, _name), "CUDA")
+for _name in _KERNELS[:2]:
+    library.impl(_name, functools.partial(_on_mps, _name), "MPS")
+    library.impl(_name, functools.partial(_on_any_device, _name), "PrivateUse1")
+library.define("overrun_host(Tensor data, int index) -> Tensor")
+library.impl("overrun_host", functools.partial(_on_cpu, "overrun_host"), "CPU")
+library.impl("overrun_host", _overrun_host, "MPS")

@@ -1,0 +1,31 @@
+"""The native shortcut has to make exactly what the Python builder makes."""
+
+import subprocess
+import sys
+
+from opfuzz._processes import child_environment
+
+COMPARE = """
+import ctypes, itertools
+from opfuzz._generation.pools import patterns
+from opfuzz.worker._builder import Builder, _shortcut
+from optriage._dtypes import DTYPES
+
+def facts(t):
+    data = ctypes.string_at(t.data_ptr(), t.nbytes) if t.nbytes else b""
+    return t.dtype, t.shape, t.stride(), t.untyped_storage().nbytes(), data
+
+made = set()
+for dtype, flavour in itertools.product(DTYPES, ("plain", "index", "bad index", "extreme")):
+    for values, shape in itertools.product(patterns(flavour, dtype), ((), (2, 0, 3), (3, 1, 5))):
+        if (tensor := _shortcut()(dtype, shape, values, 0)) is not None:
+            assert facts(tensor) == facts(Builder("cpu")._contiguous(dtype, shape, values)), values
+            made.add(dtype)
+print(*made)
+"""
+
+
+def test_the_shortcut_makes_the_same_bytes():
+    command, environment = [sys.executable, "-c", COMPARE], child_environment(preload=True)
+    made = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=True)
+    assert {"float32", "bfloat16", "complex64", "int8", "bool"} <= set(made.stdout.split())

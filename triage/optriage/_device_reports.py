@@ -1,0 +1,86 @@
+"""Reads what GPU drivers, kernels and checkers print about a fault. Each format is a row."""
+
+import re
+from typing import NamedTuple
+
+from optriage._outcome import DeviceFault, DeviceReport
+from optriage._symbols import leading_name, simplify
+from optriage._text import mask
+
+_SANITIZER = r"========= +"
+_AT_KERNEL = rf"[^\n]*\n{_SANITIZER}at (?:0x\w+ in )?(?P<kernel>[^\n]+)"
+_FILE = r"(?<![\w.+-])(?P<file>[\w.+-]+\.\w+):\d+: "
+_CHECK_CHARACTERS = 70
+_TEXT_CHARACTERS = 300
+
+
+class _Format(NamedTuple):
+    tool: str
+    fault: DeviceFault
+    pattern: str  # may name a `kernel`, `file`, `check` and `access`
+
+
+# The most telling first: one fault often prints several of these.
+_FORMATS = (
+    _Format(
+        "memcheck",
+        "bad-access",
+        rf"Invalid __\w+__ (?P<access>read|write|atomic) of size{_AT_KERNEL}",
+    ),
+    _Format(
+        "initcheck",
+        "uninitialized",
+        rf"Uninitialized __\w+__ memory (?P<access>read) of size{_AT_KERNEL}",
+    ),
+    _Format("racecheck", "race", r"Race reported between \w+ access at (?P<kernel>[^\n]+)"),
+    _Format("synccheck", "race", rf"Barrier error detected{_AT_KERNEL}"),
+    _Format(
+        "Metal shader validation",
+        "bad-access",
+        r"Invalid \w+ (?P<access>load|store)[^\n]*?executing \w+ function: \"(?P<kernel>[^\"]+)\"",
+    ),
+    _Format(
+        "kernel",
+        "assert",
+        rf"{_FILE}[^\n]*?block: \[[\d, ]+\], thread: \[[\d, ]+\]:? Assertion (?:failed: )?"
+        r"`(?P<check>[^\n]*?)`",
+    ),
+    _Format("ROCm", "bad-access", r"Memory access fault by GPU[^\n]*"),
+    _Format(
+        "driver",
+        "bad-access",
+        r"an illegal memory access was encountered|error: misaligned address"
+        r"|operation not supported on global/shared address space",
+    ),
+    _Format("driver", "assert", r"device-side assert triggered"),
+    _Format("MLIR", "failure", r"(?:\)\)|:\d+:\d+): error: (?P<check>[^\n]+)"),
+    _Format("Metal", "failure", rf"{_FILE}failed assertion `(?P<check>[^\n]*)"),
+    _Format("Metal", "failure", r"\b\w+:\d+: failed assertion `(?P<check>[^\n]*)"),
+    _Format("MLIR", "failure", r"LLVM ERROR: (?P<check>[^\n]+)"),
+    _Format("Objective-C", "failure", r"uncaught exception '\w+', reason: '(?P<check>[^\n]*)"),
+    _Format("Metal", "failure", r"(?P<check>command buffer exited with error status)"),
+)
+_ACCESSES = {"read": "read", "load": "read", "write": "write", "store": "write", "atomic": "write"}
+# MLIR's shaped types, and the dtype at the end of a Metal function's name.
+_VARYING = re.compile(r"(?:tensor|memref)<[^>]*>|(?<=_)(?:[iuf]|bf)\d+\b")
+
+
+def _kernel_name(text: str) -> str:
+    text = re.sub(r"\+0x\w+.*| in \S+:\d+$", "", text.strip())
+    if text.startswith("_Z"):
+        return leading_name(text)
+    text = re.sub(r"<unnamed>::|_GLOBAL__N_\w+::", "", text)
+    return simplify(text)[0] or text
+
+
+def read_device_report(text: str) -> DeviceReport | None:
+    for tool, fault, pattern in _FORMATS:
+        if found := re.search(pattern, text):
+            parts = found.groupdict()
+            check = mask(_VARYING.sub("T", parts.get("check", ""))).rstrip("'")
+            names = (parts.get("file"), _kernel_name(parts.get("kernel", "")), check)
+            site = ": ".join(name[:_CHECK_CHARACTERS] for name in names if name)
+            quoted = " ".join(re.sub(_SANITIZER, "", found[0]).split())[:_TEXT_CHARACTERS]
+            access = _ACCESSES.get(parts.get("access", ""))
+            return DeviceReport(tool, fault, site, quoted, access)  # type: ignore[arg-type]
+    return None
