@@ -56,9 +56,9 @@ class Catalog:
         )
 
     def is_borrowed(self, name: str) -> bool:
-        """Whether an out-of-tree device runs torch's code for this operator, and none of its own."""
+        """Whether the device runs torch's code for this operator, and none of its own."""
         torchs = name not in self.favoured_names and name not in self.build.loaded_operators
-        return self.build.traits.out_of_tree and torchs
+        return torchs and not self.build.traits.owns_composites
 
     @functools.cached_property
     def callable_names(self) -> frozenset[str]:

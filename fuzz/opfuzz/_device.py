@@ -20,8 +20,10 @@ class DeviceTraits(msgspec.Struct, frozen=True):
     own_keys: tuple[str, ...] = ()
     borrowed_keys: tuple[str, ...] = ()
     layouts: tuple[str, ...] = ()  # beside dense
+    dtypes: tuple[str, ...] = ()  # to draw from; all, if none
     has_values: bool = True
-    out_of_tree: bool = False  # its authors do not answer for torch's composite operators
+    # False where torch's composite operators hold no code for it, and only pass its faults on.
+    owns_composites: bool = True
     start: Literal["fork", "spawn"] = "fork"  # a fork is made before the device starts
     keeps_spare: bool = False  # starting the device is slow
     environment: dict[str, str | None] = {}  # for its processes; None takes a variable away

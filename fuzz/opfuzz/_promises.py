@@ -23,7 +23,9 @@ leaves_memory_unset = _named(
 _returns_workspace = _named(
     r"(ctc_loss|embedding_bag(_forward_only)?|_forward|rnn_layer|batch_norm(?!.*backward).*)(\.|$)"
 )
-_workspace_varies = _named(r"attention(?!.*backward)|dropout|_cell|cudnn|miopen")
+_workspace_varies = _named(
+    r"attention(?!.*backward)|dropout|(layer|group|rms)_norm(?!.*backward)|_cell|cudnn|miopen"
+)
 
 
 def is_workspace(operator: str, result_number: int) -> bool:

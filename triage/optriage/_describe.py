@@ -49,10 +49,8 @@ def title(finding: Finding) -> str:
         return shorten(f"{assertion.file}: {assertion.check}".rstrip(": "), 90)
     if finding.kind == "cryptic-error":
         return shorten(f'"{gist(outcome.message)}"', 90)
-    if finding.mismatch in ("rejects", "accepts") and outcome.reference:
-        side = finding.device_type if finding.mismatch == "rejects" else "cpu"
-        check = gist(outcome.message or outcome.reference.error or "")
-        return shorten(f'only {side} says "{check}"', 90)
+    if finding.mismatch == "rejects":
+        return shorten(f'only {finding.device_type} says "{gist(outcome.message)}"', 90)
     site = outcome.report.site if outcome.report else faulting_function(finding)
     place = site or finding.case.operator
     return f"{_fault_name(finding)} in {place.removeprefix('at::native').removeprefix('::')}"
@@ -71,7 +69,7 @@ def _fault_name(finding: Finding) -> str:
     if difference := outcome.difference:
         return f"wrong {'gradient' if difference.product.of == 'gradient' else difference.what}"
     if finding.mismatch:
-        return "misleading error"
+        return "missing check" if finding.mismatch == "accepts" else "misleading error"
     if outcome.access == "free":
         return "bad free"
     if outcome.overrun:

@@ -46,7 +46,8 @@ def _is_intended_assert(finding: Finding) -> bool:
 
 def _is_outside_the_backend(finding: Finding) -> bool:
     outcome = finding.outcome
-    return outcome.borrowed and bool(outcome.frames) and not leaves_torch(outcome.frames)
+    out_of_tree = outcome.borrowed and finding.device_type != "meta"
+    return out_of_tree and bool(outcome.frames) and not leaves_torch(outcome.frames)
 
 
 def _updates_state(finding: Finding) -> bool:

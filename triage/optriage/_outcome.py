@@ -122,7 +122,7 @@ class Outcome(_Record, frozen=True):
     report: DeviceReport | None = None
     late: bool = False  # the error came when the device was waited for
     poisoned: bool = False  # the device refuses all further work in that process
-    # On an out-of-tree device: the operator is torch's code, with no kernel of the device's.
+    # The operator is a composite of torch's, with no code for this device.
     borrowed: bool = False
 
     @property

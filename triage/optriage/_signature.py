@@ -1,12 +1,14 @@
 """A finding's signature: equal for the same bug, whatever the overload, dtype or address."""
 
+import re
+
 from optriage._assertion import read_assertion
 from optriage._codec import digest
 from optriage._expected import matching_rule
 from optriage._facts import conflict_in
 from optriage._finding import Finding
 from optriage._frames import meaningful_functions, recursing_functions, without_wrapper_suffixes
-from optriage._messages import check_behind
+from optriage._messages import check_behind, gist
 from optriage._schema import base_name, family
 from optriage._text import mask
 
@@ -15,6 +17,7 @@ SIGNATURE_VERSION = 1
 _BUCKET_ID_DIGITS = 10
 # Enough of a message to tell checks apart; its tail tends to quote the arguments.
 _MESSAGE_CHARACTERS = 60
+_ABOUT_OUT_DTYPE = re.compile(r"(?i)(?=.*\b(?:out|output|result)s?\b)(?=.*(?:type|cast))")
 
 
 def signature(finding: Finding) -> str:
@@ -42,12 +45,15 @@ def faulting_function(finding: Finding) -> str | None:
 
 
 def _mismatch_site(finding: Finding) -> str:
-    """By the check that one side has and the other lacks."""
     case, outcome = finding.case, finding.outcome
     cpu_error = (outcome.reference and outcome.reference.error) or ""
+    if finding.mismatch == "accepts":
+        # Two missing checks in one kernel are one bug. So is one that all `out=` kernels share.
+        shared = "." in case.operator and _ABOUT_OUT_DTYPE.search(gist(cpu_error))
+        return "accepts: out= of another dtype" if shared else f"{family(case.operator)}: accepts"
     if finding.mismatch == "facts" and (found := conflict_in(finding)):
         return f"{family(case.operator)}: states another {mask(found.words)}"
-    return f"{finding.mismatch}: {check_behind(outcome.message or cpu_error, case.operator)}"
+    return f"rejects: {check_behind(outcome.message, case.operator)}"
 
 
 def _site(finding: Finding) -> str:

@@ -91,7 +91,8 @@ class Breeder:
         """A kernel is compiled once for each dtype, so a new path in one is new in the others."""
         old, count = scene_of(case).dtype, len(KERNEL_DTYPES)
         for index in self._dice.sample(count, count) if self._wants(RETYPING, 1) else ():
-            if (twin := swap_dtype(case, old, KERNEL_DTYPES[index])) != case:
+            new = KERNEL_DTYPES[index]
+            if new in self._dice.dtypes and (twin := swap_dtype(case, old, new)) != case:
                 yield twin
 
     def _wants(self, move: int, chance: float) -> bool:

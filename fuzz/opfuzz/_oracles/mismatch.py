@@ -14,12 +14,13 @@ _ABOUT_PLACEMENT = re.compile(r"(?i)\bcpu\b|same device|device type")
 
 
 def _is_verdict_on_the_call(cpu_error: str, operator: str) -> bool:
-    """The CPU has gaps and accidents of its own, which no device has to copy."""
+    """The CPU has gaps, limits and accidents of its own, which no device has to copy."""
     return not (
         MARKER in cpu_error
         or is_out_of_memory(cpu_error)
         or is_support_gap(cpu_error, operator)
         or why_cryptic(cpu_error)
+        or _ABOUT_PLACEMENT.search(cpu_error)
     )
 
 

@@ -175,7 +175,7 @@ def describe_loaded(
         environment,
         operators,
         loaded_operators=tuple(op.name for op in operators if op.name not in own_names),
-        dtypes=tuple(name for name in DTYPES if hasattr(torch, name)),
+        dtypes=tuple(name for name in traits.dtypes or DTYPES if hasattr(torch, name)),
         libraries=tuple(libraries),
         traits=traits,
     )

@@ -25,7 +25,7 @@ from optriage._tree import map_leaves, tensors
 
 _MOST_OUTPUT_BYTES = 1 << 16
 _OTHER_CONTENTS = ((0,), (1,), (0, 1, 2, 3, 4, 5, 6, 7), (9, 1, 2, 1, 7, 1, 3))
-_ABOUT_FORM = re.compile(r"(?i)size|shape|dim|type|rank|\d-?d\b|length|empty|layout|contiguous")
+_ABOUT_FORM = re.compile(r"(?i)size|shape|dim|type|rank|\d-?d\b|vector|matri|length|empty|layout")
 _ABOUT_VALUES = re.compile(r"(?i)LinAlgError|out of bounds|sum of|offsets|_lengths|batch_sizes")
 
 
@@ -61,8 +61,8 @@ class DeviceExecutor(Executor):
             return attempt
         if attempt.error is not None or on_cpu.error is not None:
             self.suspicious = not attempt.unbuilt and attempt.error != on_cpu.error
-            blind = attempt.error is None and not self._traits.has_values
-            if blind and self._depends_on_values(case, cpu_mode, on_cpu):
+            blind = self.suspicious and not self._traits.has_values
+            if blind and self._is_decided_by_values(case, cpu_mode, on_cpu, attempt):
                 self._evidence["reference"] = replace(reference, binding=False)
         elif reference.binding and is_comparable(case):
             self._look_at_results(case, mode, attempt, on_cpu)
@@ -93,8 +93,10 @@ class DeviceExecutor(Executor):
     def forget_output(self) -> None:
         self._output_read = 0
 
-    def _depends_on_values(self, case: Case, mode: int, on_cpu: Attempt) -> bool:
+    def _is_decided_by_values(self, case: Case, mode: int, on_cpu: Attempt, blind: Attempt) -> bool:
         filled = [tensor for _, tensor in tensors(case) if tensor.numel]
+        if blind.error is not None:  # with nothing to compute, the CPU often skips its checks
+            return on_cpu.error is None and len(filled) < len(tensors(case))
         has_indices = any(DTYPES[tensor.dtype].category in ("int", "bool") for tensor in filled)
         if not filled:
             return False

@@ -6,6 +6,7 @@ import importlib
 import torch
 
 from opfuzz._device import DeviceTraits
+from opfuzz._generation.pools import COMMON_DTYPES
 from opfuzz.worker._backends.base import COMPOSITE_KEYS, Backend
 
 
@@ -15,7 +16,10 @@ class Meta(Backend):
             type="meta",
             own_keys=("Meta",),
             borrowed_keys=COMPOSITE_KEYS,
+            # It stands for every device, and they differ on the rarer dtypes.
+            dtypes=tuple(dict.fromkeys((*COMMON_DTYPES, "int16", "complex128"))),
             has_values=False,
+            owns_composites=False,
             # Most of its kernels are Python, whose allocations would fill the guarded slots.
             guards_host=False,
             grace_seconds=0.3,

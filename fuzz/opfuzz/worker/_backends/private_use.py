@@ -27,7 +27,7 @@ class PrivateUse(Backend):
             type=self._type,
             own_keys=("PrivateUse1",),
             borrowed_keys=(*COMPOSITE_KEYS, *["CPU"] * falls_back),
-            out_of_tree=True,
+            owns_composites=False,
             keeps_spare=True,
             checkers=checkers,
             confirming_checker=next(iter(checkers), ""),
