@@ -7,13 +7,16 @@ GPU_PYTHON ?= 3.12
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: fuzz test lint install gpu-check gpu-wheels
+.PHONY: fuzz planted test lint install gpu-check gpu-wheels
 
 fuzz: $(INSTALLED)
 	$(BIN)/opfuzz run --time $(TIME)
 
-test: $(INSTALLED)
+planted: $(INSTALLED)
 	$(BIN)/python native/ops/build.py
+	OPFUZZ_CACHE=build/cache $(BIN)/python native/ops/lab.py
+
+test: planted
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(INSTALLED)
@@ -49,5 +52,5 @@ build/without-torch.txt: pyproject.toml
 
 $(INSTALLED): pyproject.toml CMakeLists.txt $(CONSTRAINTS) $(wildcard native/runtime/* native/tensors/* native/ops/lab.* native/ops/faults.* corpus/*)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet $(if $(CONSTRAINTS),--constraint $(CONSTRAINTS)) --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile $(if $(CONSTRAINTS),--constraint $(CONSTRAINTS)) --editable '.[dev]'
 	touch $@

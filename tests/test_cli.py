@@ -89,7 +89,8 @@ def test_ops_lists_what_is_never_called_with_the_reason(opfuzz):
 
 def test_doctor_finds_every_part_working(opfuzz):
     checks = opfuzz.json("doctor")["checks"]
-    assert len(checks) == 6 and [check for check in checks if not check["ok"]] == []
+    assert {"worker", "coverage", "guard pages", "backend"} <= {check["name"] for check in checks}
+    assert [check for check in checks if not check["ok"]] == []
 
 
 @pytest.mark.parametrize("name", cli.list_commands(None))

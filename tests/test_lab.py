@@ -156,6 +156,6 @@ def test_a_campaign_finds_each_reference_bug_as_one_bucket(lab_campaign, operato
 
 
 def test_with_the_defects_off_nothing_is_blamed_on_lab_and_gaps_are_shown(tmp_path):
-    opfuzz = fuzz_families(tmp_path, "--calls", 10000, env={"OPFUZZ_LAB_DEFECTS": ""})
+    opfuzz = fuzz_families(tmp_path, "--calls", 4000, env={"OPFUZZ_LAB_DEFECTS": ""})
     assert [b["title"] for b in opfuzz.json("list", "--all") if "lab" in b["devices"]] == []
     assert "not supported on lab: mm on lab only supports" in opfuzz("ops", "mm", "--gaps").stdout

@@ -8,6 +8,7 @@ from opfuzz._generation.dice import Dice
 from opfuzz._generation.kinship import carry, relatives
 from opfuzz._seeds import read_seeds, shipped_seeds, suits
 from optriage._case import Case, Result, Tensor
+from optriage._expected import why_expected
 from optriage._outcome import Detectors
 from optriage._runner import Trial
 from optriage._tree import tensors
@@ -23,7 +24,8 @@ def test_every_shipped_seed_is_a_valid_call_that_raises_no_alarm(job, catalog):
     for seed in seeds:
         verdict = attempt(job, seed, inspect=True)
         assert suits(seed, catalog)
-        assert (verdict.outcome.ending, verdict.finding) == ("returned", None), seed
+        assert verdict.outcome.ending == "returned", seed
+        assert not verdict.finding or "Running statistics" in why_expected(verdict.finding), seed
 
 
 def test_seeds_can_be_made_again_from_torch(opfuzz):

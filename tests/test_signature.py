@@ -4,13 +4,12 @@ import pytest
 from msgspec.structs import replace
 
 from helpers import crash, floats
-from opfuzz._native.symbols import _leading_name
 from optriage._case import Case, Tensor
 from optriage._expected import why_expected
 from optriage._outcome import Frame
 from optriage._signature import signature
 from optriage._sparse import sparse_like
-from optriage._symbols import simplify
+from optriage._symbols import leading_name, simplify
 
 
 @pytest.mark.parametrize(
@@ -46,7 +45,7 @@ def test_symbols_lose_what_varies_with_dtype_and_build(symbol, function, owners)
 
 def test_a_symbol_too_long_to_demangle_keeps_its_name():
     assert (
-        _leading_name("_ZZN2at6native12_GLOBAL__N_1L4poolIfEEvRKNS_6TensorE") == "at::native::pool"
+        leading_name("_ZZN2at6native12_GLOBAL__N_1L4poolIfEEvRKNS_6TensorE") == "at::native::pool"
     )
 
 

@@ -86,7 +86,7 @@ def test_workers_are_capped_and_kept_in_a_scratch_folder(opfuzz, running):
     worker = fuzzing_parents(running.pid)[0]
     limits = {line[:25].strip(): line[25:].split()[0] for line in open(f"/proc/{worker}/limits")}  # noqa: SIM115
     assert limits["Max core file size"] == "0" and limits["Max address space"] != "unlimited"
-    assert list((opfuzz.folder / "tmp").glob("opfuzz-*/worker-*/fuzz.out"))
+    assert list((opfuzz.folder / "tmp").glob("opfuzz-*/worker-*/child-*.out"))
 
 
 def test_a_killed_worker_is_replaced_and_no_case_is_blamed(opfuzz, running):

@@ -70,6 +70,8 @@ class Catalog:
         for pattern in patterns:
             wanted = _normalized(pattern)
             found = [name for name in self.operators if _matches(name, wanted)]
+            if "::" not in wanted and not any(character in wanted for character in "*?["):
+                found = [name for name in found if not _NOT_BY_DEFAULT.match(name)] or found
             if not found:
                 raise InputError(f"no operator matches {pattern!r}{self._suggestion(wanted)}")
             names.update(found)

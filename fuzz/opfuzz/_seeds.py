@@ -18,7 +18,7 @@ from optriage._finding import Finding
 from optriage._outcome import Detectors
 from optriage._runner import Trial
 from optriage._simplicity import complexity
-from optriage._tree import tensors
+from optriage._tree import keeps_to, tensors
 from optriage._validity import problem_with
 
 _CHECKS = (Detectors(inspect=True), Detectors(guard="start"), Detectors(guard="freed"))
@@ -56,6 +56,8 @@ def write_seeds(path: Path, cases: Iterable[Case]) -> None:
 def suits(case: Case, catalog: Catalog) -> bool:
     """Whether a stored case can be fuzzed from. It may be from a torch with another schema."""
     if problem_with(case, catalog.callable_names):
+        return False
+    if not keeps_to(catalog.build.traits.layouts, case):
         return False
     operator = catalog.operators[case.operator]
     required = {p.name for p in operator.parameters if not p.has_default}

@@ -257,6 +257,7 @@ struct Halve : torch::autograd::Function<Halve> {
 
 Tensor halve(const Tensor& self, int64_t parts) {
   check_small(parts);
+  TORCH_CHECK(!self.is_nested(), "expected a dense tensor");
   return Halve::apply(self, parts);
 }
 

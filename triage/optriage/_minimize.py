@@ -35,6 +35,11 @@ def is_scriptable(finding: Finding) -> bool:
     return not outcome.in_guard_pool or bool(finding.argument and outcome.access != "free")
 
 
+def is_valid_on_cpu(finding: Finding) -> bool:
+    reference = finding.outcome.reference
+    return reference is not None and reference.error is None
+
+
 def minimize(finding: Finding, replayer: Replayer, *, fresh: bool = False) -> Finding:
     if finding.outcome.overrun and finding.outcome.overrun.place == "freed":
         # Only large blocks are protected once freed, unless this is asked for.
@@ -98,6 +103,8 @@ class _Minimizer:
     def _tells_as_much(self, found: Finding) -> bool:
         """A smaller case is a poor trade for vaguer evidence, or for a script that needs opfuzz."""
         as_bad = KINDS.index(found.kind) <= KINDS.index(self.best.kind)
+        if is_valid_on_cpu(self.best) and not is_valid_on_cpu(found):
+            return False  # a second mistake in the call would blur the first
         return as_bad and (is_scriptable(found) or not is_scriptable(self.best))
 
 

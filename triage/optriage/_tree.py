@@ -1,6 +1,6 @@
 """Walks and rebuilds the values inside a case."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import Any, TypeAlias
 
 from msgspec.structs import replace
@@ -11,6 +11,7 @@ from optriage._case import (
     Mkldnn,
     Nested,
     Quantized,
+    Result,
     Sparse,
     Storage,
     Tensor,
@@ -29,6 +30,7 @@ _FIELDS_WITH_TENSORS: dict[type, tuple[str, ...]] = {
     Mkldnn: ("data",),
     Storage: ("data",),
 }
+_LAYOUTS = {kind: kind.__name__.lower() for kind in (*_FIELDS_WITH_TENSORS, Result)}
 
 
 def walk(case: Case) -> Iterator[tuple[Path, Value]]:
@@ -127,6 +129,11 @@ def with_size(case: Case, old: int, new: int) -> Case:
         return new if type(value) is int and value == old else value
 
     return map_leaves(case, swap)
+
+
+def keeps_to(layouts: Container[str], case: Case) -> bool:
+    """Whether it has only dense tensors and those of `layouts`, named as in the case format."""
+    return all(type(v) not in _LAYOUTS or _LAYOUTS[type(v)] in layouts for _, v in walk(case))
 
 
 def total_elements(case: Case) -> int:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from optriage._confirm import Replayer, isolate, rerun
 from optriage._finding import KINDS, Finding
-from optriage._minimize import is_scriptable, louder_forms, minimize
+from optriage._minimize import is_scriptable, is_valid_on_cpu, louder_forms, minimize
 from optriage._reproducer import (
     crashes_without_guards,
     make_reproducer,
@@ -33,7 +33,12 @@ def _promise(finding: Finding) -> tuple[bool, int]:
 
 
 def _plainness(finding: Finding) -> tuple[object, ...]:
-    return finding.case.backward, "." in finding.case.operator, complexity(finding.cases)
+    return (
+        not is_valid_on_cpu(finding),
+        finding.case.backward,
+        "." in finding.case.operator,
+        complexity(finding.cases),
+    )
 
 
 class Triage:
@@ -120,8 +125,7 @@ class Triage:
         self._ask_checker(stored, smallest)
         aligned = shows_when_aligned(smallest, replayer)
         if aligned is False:  # zeros can hide a stray read that the original values show
-            self._ask_checker(stored, smallest)
-        aligned = shows_when_aligned(stored.finding, replayer) or False
+            aligned = shows_when_aligned(stored.finding, replayer) or False
         written = None
         if not is_scriptable(smallest) and not crashes_without_guards(smallest, replayer):
             for louder in islice(louder_forms(smallest, replayer), _MOST_LOUDER_FORMS):

@@ -1,4 +1,4 @@
-"""Cases that matter only on a device: a misplaced tensor, a pair of calls, a huge size."""
+"""Cases that matter only on a device: a misplaced tensor, a pair of calls, a larger size."""
 
 import math
 
@@ -48,6 +48,13 @@ def neighbour(dice: Dice, case: Case, operator: Operator) -> Case | None:
     else:
         changed = with_size(case, nearby_size(dice, case), dice.pick(pools.SMALL_SIZES))
     return changed if changed != case else None
+
+
+def regrow(dice: Dice, case: Case) -> Case | None:
+    """A valid call at a size where a kernel changes its path. Only a valid call is compared."""
+    sizes = pools.VECTOR_SIZES if dice.random() < 0.9 else pools.STRETCHED_SIZES
+    grown = with_size(case, nearby_size(dice, case), dice.pick(sizes))
+    return None if any(pools.is_too_large(tensor) for _, tensor in tensors(grown)) else grown
 
 
 def enlarge(dice: Dice, case: Case, elements: int, most_bytes: int) -> Case | None:

@@ -8,7 +8,7 @@ import ctypes
 import functools
 import importlib
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -33,12 +33,8 @@ from optriage._case import (
     contiguous_strides,
 )
 from optriage._dtypes import DTYPES
-from optriage._tree import walk
 
 _MOST_CACHED_PATTERNS = 4096
-_LAYOUTS = {
-    kind.__name__.lower(): kind for kind in (Sparse, Quantized, Nested, Mkldnn, Storage, Result)
-}
 _TORCH_DTYPES = {name: getattr(torch, name) for name in DTYPES if hasattr(torch, name)}
 _ITEM_BYTES = {name: info.item_bytes for name, info in DTYPES.items()}
 
@@ -76,13 +72,10 @@ def _shortcut() -> Callable[[str, tuple[int, ...], tuple[Element, ...], int], An
 
 
 class Builder:
-    def __init__(
-        self, device: str, finish: Callable[[Any], Any] | None = None, layouts: Collection[str] = ()
-    ) -> None:
+    def __init__(self, device: str, finish: Callable[[Any], Any] | None = None) -> None:
         """`finish` gets each dense argument, and returns what to pass in its place."""
         self._device, self._finish = device, finish
         self._elsewhere = device != "cpu"
-        self._foreign = {kind for name, kind in _LAYOUTS.items() if name not in layouts}
         native = runtime.loaded()
         self._fill = native.opfuzz_fill_argument if native else _fill_in_python
         self._shortcut = _shortcut()
@@ -106,10 +99,6 @@ class Builder:
             Device: lambda value: torch.device(value.name or device),
             Generator: lambda value: torch.Generator().manual_seed(value.seed),
         }
-
-    def can_build(self, case: Case) -> bool:
-        """Whether the case keeps to dense tensors and `layouts`."""
-        return not any(type(value) in self._foreign for _, value in walk(case))
 
     def arguments(self, case: Case) -> dict[str, Any]:
         self._count, self._needs_grad = 0, case.backward

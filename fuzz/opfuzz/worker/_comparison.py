@@ -138,7 +138,11 @@ class Comparison:
                 continue
             standard = standard_for(self._case, product, _dtype_name(plain))
             difference = standard and self._judged(product, standard, actual, plain)
-            if difference and self._repeats(product, theirs[product]):
+            if (
+                standard
+                and difference
+                and self._repeats(product, theirs[product], standard.tolerance)
+            ):
                 yield difference
 
     def _judged(
@@ -174,13 +178,14 @@ class Comparison:
         finish = functools.partial(_numerics.widened, noise=noise, source=source)
         return self._rerun(map_leaves(self._case, widen), finish, self._mode, 0)
 
-    def _repeats(self, product: Product, expected: Any) -> bool:
+    def _repeats(self, product: Product, expected: Any, tolerance: float | None = None) -> bool:
         """False where the reference itself depends on luck, or on memory that is not its own."""
         mode = self._mode and runtime.with_other_poison(runtime.guarding_the_start(self._mode))
         again = self._rerun(self._case, self._finish, mode, 1).get(product)
         if again is None or _form_difference(product, again, expected):
             return False
-        if _promises.leaves_memory_unset(self._case.operator):
-            return True  # only its form is compared
+        if tolerance is None:  # only its form is in question
+            return True
         first, second = _on_host(expected), _on_host(again)
-        return first is None or second is None or _numerics.identical(first, second)
+        # Not to the bit: a BLAS rounds differently at another alignment.
+        return first is None or second is None or _numerics.near(first, second, tolerance)

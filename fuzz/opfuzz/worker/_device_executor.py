@@ -21,7 +21,7 @@ from optriage._device_reports import read_device_report
 from optriage._dtypes import DTYPES
 from optriage._messages import gist
 from optriage._outcome import Reference
-from optriage._tree import map_leaves, tensors
+from optriage._tree import keeps_to, map_leaves, tensors
 
 _MOST_OUTPUT_BYTES = 1 << 16
 _OTHER_CONTENTS = ((0,), (1,), (0, 1, 2, 3, 4, 5, 6, 7), (9, 1, 2, 1, 7, 1, 3))
@@ -40,13 +40,13 @@ class DeviceExecutor(Executor):
         """`output` is the file that this process, and any checker around it, prints to."""
         super().__init__(journal)
         self._backend, self._traits, self._output = backend, backend.traits(), output
-        self._builder = Builder(backend.device, layouts=self._traits.layouts)
+        self._builder = Builder(backend.device)
         self._output_read = 0
 
     def _attempted(self, case: Case, mode: int, inspect: bool) -> Attempt:
         cpu_mode = runtime.guarding_the_end(mode)
         look = partial(read_only_inputs, case) if inspect and self._traits.has_values else None
-        if not self._builder.can_build(case):
+        if not keeps_to(self._traits.layouts, case):
             return _skipped(Attempt())
         on_cpu = self._caller.call(case, self._cpu, cpu_mode, REFERENCE, look)
         # Neither a size that the CPU had no room for nor a broken result is anything to go by.

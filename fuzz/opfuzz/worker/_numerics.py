@@ -26,6 +26,11 @@ def identical(first: Any, second: Any) -> bool:
     return first.shape == second.shape and bool(_same(first, second).all())
 
 
+def near(first: Any, second: Any, tolerance: float) -> bool:
+    close = (_wide(first) - _wide(second)).abs() <= tolerance * (_wide(first).abs() + 1)
+    return bool((_same(first, second) | close).all())
+
+
 def widened(tensor: Any, noise: float, source: Any) -> Any:
     if not (tensor.is_floating_point() or tensor.is_complex()):
         return tensor

@@ -3,7 +3,7 @@
 from typing import TypeAlias
 
 from opfuzz._generation.breeder import NO_MOVE, Breeder
-from opfuzz._generation.device_moves import enlarge, misplace, neighbour
+from opfuzz._generation.device_moves import enlarge, misplace, neighbour, regrow
 from opfuzz._generation.dice import Dice
 from opfuzz._generation.pools import MOST_CASE_BYTES
 from opfuzz._protocol import Setup, Slice
@@ -19,7 +19,7 @@ Planned: TypeAlias = tuple[Case, bytes, int, int, int]
 # One input of the engine stands for this many cases. A turn of libFuzzer's loop costs as much as a
 # call, and mutating and calling are each faster while their own code stays in the CPU's cache.
 _BATCH = 24
-_MISPLACED_SHARE, _PAIRED_SHARE = 0.08, 0.15
+_MISPLACED_SHARE, _REGROWN_SHARE, _PAIRED_SHARE = 0.08, 0.08, 0.15
 # A call needs room for its arguments and results on both sides, and for a copy to take slices of.
 _LARGE_CASE_SHARE_OF_MEMORY = 1 / 5
 _TRIES_TO_ENLARGE = 20
@@ -59,6 +59,8 @@ class Planner:
         dice, valid, luck = self._dice, self._breeder.accepted, self._dice.random()
         if luck < _MISPLACED_SHARE:
             return misplace(dice, dice.pick(valid) if valid else case, self._operator)
+        if valid and luck < _MISPLACED_SHARE + _REGROWN_SHARE:
+            return regrow(dice, dice.pick(valid))
         return neighbour(dice, case, self._operator) if luck > 1 - _PAIRED_SHARE else None
 
     def _large_case(self) -> Case | None:
