@@ -38,5 +38,5 @@ endif()
 install(FILES
   native/ops/lab.cpp native/ops/lab.py
   native/ops/faults.cu native/ops/faults.metal native/ops/faults.py
-  DESTINATION opfuzz/_ops)
+  DESTINATION opfuzz/worker/_ops)
 install(FILES corpus/seeds.jsonl DESTINATION opfuzz/_corpus)

@@ -40,7 +40,7 @@ def resolve_loads(loads: Sequence[str]) -> tuple[str, ...]:
 
 def shipped_file(name: str) -> str:
     """A file of native/ops that is installed with the package."""
-    return str(importlib.resources.files("opfuzz") / "_ops" / name)
+    return str(importlib.resources.files("opfuzz") / "worker" / "_ops" / name)
 
 
 def with_device(loads: tuple[str, ...], device: str) -> tuple[str, ...]:

@@ -167,6 +167,7 @@ def _difference_sentence(finding: Finding, difference: Difference) -> str:
     actual, expected = difference.actual, difference.expected
     if difference.what == "count":
         return f"Gives {actual} results where {other} {expected}."
+    actual += f" at {list(difference.index)}" * bool(difference.index)
     noun = f"{difference.what} " * (difference.what in ("shape", "dtype"))
     return f"{_product_name(difference.product)} has {noun}{actual} where {other} {expected}."
 

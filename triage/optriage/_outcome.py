@@ -74,6 +74,7 @@ class Difference(_Record, frozen=True):
     actual: str
     expected: str
     tolerance: float = 0.0  # absolute
+    index: tuple[int, ...] = ()  # of the first element that differs
 
 
 class Reference(_Record, frozen=True):

@@ -17,7 +17,11 @@ SIGNATURE_VERSION = 1
 _BUCKET_ID_DIGITS = 10
 # Enough of a message to tell checks apart; its tail tends to quote the arguments.
 _MESSAGE_CHARACTERS = 60
-_ABOUT_OUT_DTYPE = re.compile(r"(?i)(?=.*\b(?:out|output|result)s?\b)(?=.*(?:type|cast))")
+_SHARED_CHECKS = {
+    "an output that is not of the broadcast shape": r"^output with shape",
+    "an output of another dtype": r"(?i)^(?=.*\b(?:out|output|result)s?\b)(?=.*(?:type|\bcast))",
+    "a size that overflows": r"size calculation overflowed",
+}
 
 
 def signature(finding: Finding) -> str:
@@ -48,9 +52,9 @@ def _mismatch_site(finding: Finding) -> str:
     case, outcome = finding.case, finding.outcome
     cpu_error = (outcome.reference and outcome.reference.error) or ""
     if finding.mismatch == "accepts":
-        # Two missing checks in one kernel are one bug. So is one that all `out=` kernels share.
-        shared = "." in case.operator and _ABOUT_OUT_DTYPE.search(gist(cpu_error))
-        return "accepts: out= of another dtype" if shared else f"{family(case.operator)}: accepts"
+        # Two missing checks in one kernel are one bug. So is one that many kernels share.
+        shared = (name for name, text in _SHARED_CHECKS.items() if re.search(text, gist(cpu_error)))
+        return f"accepts: {next(shared, None) or family(case.operator)}"
     if finding.mismatch == "facts" and (found := conflict_in(finding)):
         return f"{family(case.operator)}: states another {mask(found.words)}"
     return f"rejects: {check_behind(outcome.message, case.operator)}"

@@ -59,6 +59,9 @@ def equip(
     missing, plan, off = [], None, "switched off"
     has_atheris = "atheris" not in without and importlib.util.find_spec("atheris") is not None
     traits = replace(build.traits, start="spawn") if "fork" in without else build.traits
+    if large:  # or most of a call goes on page faults
+        huge_pages = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+        traits = replace(traits, environment=traits.environment | huge_pages)
     if checker:
         find_checker(traits, checker)
     if has_atheris and (checker or traits.start == "spawn"):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import torch
+from msgspec.structs import replace
 
 from opfuzz import _promises
 from opfuzz._native import runtime
@@ -15,7 +16,7 @@ from opfuzz.worker._journal import VARIANT
 from opfuzz.worker._results import first_outside_storage, is_dense, tensors_by_path
 from opfuzz.worker._standard import Standard, standard_for
 from opfuzz.worker._tags import tags_of
-from optriage._case import Alias, Case, Constant, Tensor
+from optriage._case import Alias, Case, Constant, Tensor, contiguous_strides
 from optriage._outcome import Difference, Product
 from optriage._tree import map_leaves, tensors, total_elements
 
@@ -30,23 +31,21 @@ _WIDER = {
 }
 
 
-def has_aliases(case: Case) -> bool:
-    return any(type(value) is Alias for value in case.args.values())
-
-
 def _overlaps_itself(tensor: Tensor) -> bool:
     steps = zip(tensor.shape, tensor.strides or (), strict=False)
     return any(size > 1 and not step for size, step in steps)
 
 
-def is_comparable(case: Case) -> bool:
-    """What is written to overlapping memory is left open."""
+def has_overlap(case: Case) -> bool:
+    """What is written to overlapping memory is left open, and so is whether that is noticed."""
     written = tags_of(case.operator).written
-    return not (
-        _promises.depends_on_storage(case.operator)
-        or has_aliases(case)
-        or any(path[0] in written and _overlaps_itself(t) for path, t in tensors(case))
+    return any(type(value) is Alias for value in case.args.values()) or any(
+        path[0] in written and _overlaps_itself(tensor) for path, tensor in tensors(case)
     )
+
+
+def is_comparable(case: Case) -> bool:
+    return not (_promises.depends_on_storage(case.operator) or has_overlap(case))
 
 
 def _leaves(result: Any) -> list[Any]:
@@ -71,6 +70,21 @@ def _products(case: Case, attempt: Attempt) -> _Products:
     return products
 
 
+def _slice_starts(tensor: Any) -> list[int]:
+    last = tensor.numel() - _SLICE
+    return [min(start, last) for start in (0, last // 2, 2**31 - _SLICE // 2, last)]
+
+
+def _located(difference: Difference, whole: Any) -> Difference:
+    """With its index in the whole tensor, where that was one among the slices."""
+    if not isinstance(whole, torch.Tensor) or whole.numel() <= _MOST_ELEMENTS:
+        return difference
+    number, within = divmod(difference.index[0], _SLICE)
+    position, shape = _slice_starts(whole)[number] + within, tuple(whole.shape)
+    steps = zip(contiguous_strides(shape), shape, strict=True)
+    return replace(difference, index=tuple(position // step % size for step, size in steps))
+
+
 def _on_host(value: Any) -> Any:
     """None for what has no values to compare."""
     if isinstance(value, bool | float | complex) or (type(value) is int and abs(value) < 2**63):
@@ -79,9 +93,9 @@ def _on_host(value: Any) -> Any:
     if not isinstance(value, torch.Tensor) or not is_dense(value):
         return None
     value = value.detach()
-    if (count := value.numel()) > _MOST_ELEMENTS:
-        flat, starts = value.reshape(-1), (0, count // 2, 2**31 - _SLICE // 2, count - _SLICE)
-        return torch.cat([flat[start : start + _SLICE].cpu() for start in starts if start < count])
+    if value.numel() > _MOST_ELEMENTS:
+        flat = value.reshape(-1)
+        return torch.cat([flat[start : start + _SLICE].cpu() for start in _slice_starts(value)])
     return value.cpu().resolve_conj().resolve_neg()
 
 
@@ -143,7 +157,7 @@ class Comparison:
                 and difference
                 and self._repeats(product, theirs[product], standard.tolerance)
             ):
-                yield difference
+                yield _located(difference, theirs[product])
 
     def _judged(
         self, product: Product, standard: Standard, actual: Any, plain: Any

@@ -11,7 +11,7 @@ from opfuzz._native import runtime
 from opfuzz.worker._backends.base import Backend
 from opfuzz.worker._builder import Builder
 from opfuzz.worker._caller import Attempt
-from opfuzz.worker._comparison import Comparison, has_aliases, is_comparable
+from opfuzz.worker._comparison import Comparison, has_overlap, is_comparable
 from opfuzz.worker._executor import Executor
 from opfuzz.worker._journal import REFERENCE, VARIANT, Journal
 from opfuzz.worker._margins import flaw_in_margins
@@ -55,7 +55,7 @@ class DeviceExecutor(Executor):
         attempt = self._on_device(case, self._builder, mode, look_before=look)
         attempt.events |= on_cpu.events & runtime.SAW_FULL_POOL
         mixed = any(tensor.device for _, tensor in tensors(case))
-        reference = Reference("cpu", on_cpu.message or None, not mixed and not has_aliases(case))
+        reference = Reference("cpu", on_cpu.message or None, not mixed and not has_overlap(case))
         self._evidence["reference"] = reference
         if self._met_device_fault(attempt):
             return attempt

@@ -54,9 +54,8 @@ def _at_first(
         value = tensor[index].item()
         return f"{value:.7g}" if isinstance(value, float | complex) else str(value)
 
-    place = f" at {list(index)}" if index else ""
     tolerance = 0.0 if allowed is None else float(allowed[index]) / 2
-    return Difference(what, product, text(actual) + place, text(plain), tolerance)
+    return Difference(what, product, text(actual), text(plain), tolerance, index)
 
 
 def exact_difference(product: Product, actual: Any, plain: Any) -> Difference | None:
