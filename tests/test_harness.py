@@ -1,6 +1,11 @@
 import re
+import runpy
 import subprocess
 import sys
+
+import pytest
+import torch
+from hypothesis import given, settings
 
 from helpers import ROOT
 
@@ -61,3 +66,15 @@ def test_a_harness_may_import_its_neighbour_that_defines_the_operators(opfuzz):
     )
     opfuzz("run", "harness.py", "--calls", 100, "--jobs", 1, "--triage-time", 0)
     assert opfuzz.json("stats")["accepted"] > 0
+
+
+@pytest.mark.parametrize("family", ["linear", "var", "pad", "cat", "blas"])
+def test_a_family_harness_draws_valid_calls(family):
+    harness = runpy.run_path(str(ROOT / "harnesses" / f"{family}.py"))["harness"]
+
+    @settings(max_examples=20)
+    @given(harness.seeds)
+    def call_is_accepted(call):
+        assert torch.is_tensor(call())
+
+    call_is_accepted()

@@ -1,10 +1,13 @@
 """The device oracles, on the real device lab with every defect on."""
 
 import math
+import os
+import subprocess
+import sys
 
 import pytest
 
-from helpers import Opfuzz, floats, found_by
+from helpers import ROOT, Opfuzz, floats, found_by
 from opfuzz._build import describe_build
 from opfuzz._campaign.job import lone_job
 from opfuzz._catalog import Catalog
@@ -159,3 +162,17 @@ def test_with_the_defects_off_nothing_is_blamed_on_lab_and_gaps_are_shown(tmp_pa
     opfuzz = fuzz_families(tmp_path, "--calls", 4000, env={"OPFUZZ_LAB_DEFECTS": ""})
     assert [b["title"] for b in opfuzz.json("list", "--all") if "lab" in b["devices"]] == []
     assert "not supported on lab: mm on lab only supports" in opfuzz("ops", "mm", "--gaps").stdout
+
+
+def test_a_family_harness_runs_alone_on_a_device(opfuzz):
+    command = [
+        sys.executable,
+        ROOT / "harnesses" / "pad.py",
+        "--device=lab",
+        "-seed=1",
+        "-runs=20000",
+    ]
+    environment = os.environ | {"OPFUZZ_LAB_DEFECTS": "pad_empty"}
+    result = subprocess.run(command, cwd=opfuzz.folder, env=environment, capture_output=True)
+    assert b"mismatch. Rejects a call that the CPU accepts" in result.stdout + result.stderr
+    assert list(opfuzz.folder.glob("crash-*"))

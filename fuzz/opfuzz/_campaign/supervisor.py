@@ -15,6 +15,7 @@ from typing import Literal, NamedTuple, Protocol
 import msgspec
 
 from opfuzz._campaign.backlog import Backlog, NewBucket
+from opfuzz._campaign.blame import culprit_behind, own_death
 from opfuzz._campaign.equipment import DEFAULT_MEMORY_BYTES, Equipment, equip
 from opfuzz._campaign.job import Aborted, Job, cases_of
 from opfuzz._campaign.schedule import Schedule
@@ -24,16 +25,13 @@ from opfuzz._oracles.hang import may_be_honest_work, with_modest_numbers
 from opfuzz._processes import stop_signals
 from opfuzz._protocol import Gap, Incident, Kept, OwnError, Slice
 from opfuzz._seeds import suits
-from optriage._case import Case, Result
+from optriage._case import Case
 from optriage._codec import case_from_json, pack, unpack_case
 from optriage._cryptic import Rules
 from optriage._errors import CannotFuzz, InputError
 from optriage._finding import MILD_KINDS
-from optriage._outcome import Detectors
-from optriage._runner import Trial
 from optriage._schema import Operator
 from optriage._store.writer import Recorded, Writer
-from optriage._tree import walk
 
 # While fuzzing, triage gets this share of the jobs' time. The rest of it waits until the end.
 _TRIAGE_SHARE = 0.05
@@ -276,7 +274,10 @@ class Campaign:
         """What the schedule should hear of."""
         cases, outcome = cases_of(incident), incident.outcome
         if is_ours(outcome):
-            return self._judge_death_outside_a_call(job, incident)
+            if culprit := culprit_behind(job, incident):
+                return self._backlog.add(culprit)
+            self._record_own_error(own_death(incident))
+            return None
         finding = job.verdict_on(incident).finding
         if outcome.ending == "timed-out" and cases and not finding:
             smaller = with_modest_numbers(cases[-1])
@@ -289,32 +290,9 @@ class Campaign:
         # Time would otherwise go to whichever operators have the most messages.
         return None if finding and finding.kind in MILD_KINDS else recorded
 
-    def _judge_death_outside_a_call(self, job: Job, incident: Incident) -> Recorded | None:
-        """It is ours, unless an operator turns out to have done the damage."""
-        cases = cases_of(incident)
-        makers = [v.case for case in cases[-1:] for _, v in walk(case) if isinstance(v, Result)]
-        suspects = makers if incident.outcome.phase == "build" and makers else reversed(cases)
-        for case in suspects:
-            for guard in ("end", "start"):
-                trial = Trial((case,), Detectors(guard=guard), fresh=False, seconds=0.1)
-                finding = job.run(trial).finding
-                if finding and finding.kind in ("memory", "crash"):
-                    return self._backlog.add(finding)
-        self._record_own_death(incident)
-        return None
-
     def _try_later(self, case: Case) -> None:
         with self._lock:
             self._schedule.add_untried(case.operator, pack(case))
-
-    def _record_own_death(self, incident: Incident) -> None:
-        outcome = incident.outcome
-        places = {"idle": "between calls", "build": "while building arguments"}
-        place = places.get(outcome.phase, "inside opfuzz's runtime")
-        how = outcome.signal or f"exit status {outcome.exit_status}"
-        lines = [f"{frame.function} ({frame.library})" for frame in outcome.frames[:8]]
-        lines += [outcome.message, *map(str, cases_of(incident)[-1:])]
-        self._record_own_error(OwnError(f"a worker died {place} ({how})", "\n".join(lines)))
 
     def _record_own_error(self, error: OwnError) -> None:
         self._own_faults += 1
