@@ -48,9 +48,13 @@ class Checkup:
         status, printed = self._opfuzz(
             "doctor", f"--device={device}", "--json", seconds=_DOCTOR_SECONDS
         )
-        if status == 3:
-            return False
         self.lines.append(f"# opfuzz on {device}")
+        if (
+            status == 3
+            and f"device {device} is not available" in (self._folder / "log.txt").read_text()
+        ):
+            self._fail("there is no such device")
+            return False
         if status:
             self._fail("`opfuzz doctor` did not finish")
             return True
@@ -92,14 +96,12 @@ def main() -> int:
     for stale in (*options.out.glob("opfuzz.db*"), *options.out.glob("log.txt")):
         stale.unlink()
     checkup = Checkup(options.out)
-    if not checkup.doctor(options.device):
-        print((options.out / "log.txt").read_text().strip(), file=sys.stderr)
-        return 3
-    checkup.campaign(options.device)
+    if present := checkup.doctor(options.device):
+        checkup.campaign(options.device)
     summary = "\n".join(checkup.lines) + "\n"
     (options.out / "summary.md").write_text(summary)
     print(summary)
-    return int(checkup.failed)
+    return int(checkup.failed) if present else 3
 
 
 if __name__ == "__main__":

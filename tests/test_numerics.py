@@ -33,6 +33,13 @@ def difference(operator, alter, backward=False, **args):
         ("exp", {"self": floats(5, values=MIXED)}, lambda t: t * 1.01, "value"),
         ("exp", {"self": floats(5, values=MIXED)}, lambda t: t * 1.00001, None),
         ("exp", {"self": Tensor("bfloat16", (5,), MIXED)}, lambda t: t * 1.02, None),
+        ("sqrt", {"self": floats(2, values=(2.0,))}, lambda t: t * 1.01, "value"),
+        (
+            "topk",
+            {"self": floats(5, values=MIXED), "k": 2, "sorted": False},
+            lambda pair: tuple(t.flip(0) for t in pair),
+            None,
+        ),
         ("exp", {"self": floats(2)}, lambda t: t[:1], "shape"),
         ("exp", {"self": floats(2)}, lambda t: t.double(), "dtype"),
         # Copies and clamps are exact.

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from helpers import crash, floats
 from optriage._case import Case, Tensor
 from optriage._expected import why_expected
-from optriage._outcome import Frame
+from optriage._outcome import DeviceReport, Frame
 from optriage._signature import signature
 from optriage._sparse import sparse_like
 from optriage._symbols import leading_name, simplify
@@ -129,3 +129,12 @@ def test_only_documented_misuse_is_expected(operator, value, reason):
     finding = replace(real, cases=(Case(operator, {"self": value}),))
     assert reason in why_expected(finding) if reason else why_expected(finding) is None
     assert (signature(finding) == signature(real)) == (reason is None)
+
+
+def test_a_generic_device_loop_does_not_join_operators():
+    def in_kernel(kernel, operator):
+        report = DeviceReport("memcheck", "bad-access", f"at::native::{kernel}", "")
+        return signature(crash(operator=operator, kind="memory", report=report))
+
+    assert in_kernel("renorm_kernel", "aten::a") == in_kernel("renorm_kernel", "aten::b")
+    assert in_kernel("elementwise_kernel", "aten::a") != in_kernel("elementwise_kernel", "aten::b")

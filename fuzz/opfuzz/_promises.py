@@ -69,6 +69,6 @@ scatters = _named(r"index_put|index_copy|::put|::scatter|unpool")
 
 # Signs, pivots and the order of eigenvalues are left open; so is a hash.
 has_many_answers = _named(
-    r"svd|eig|qr|::_?(linalg_)?lu(_factor|_with|\.|$)|ldl_factor|geqrf|lstsq|det\.|::_linalg_"
-    r"|_ex(\.|$)|hash|::_unique"
+    r"svd|(?<![a-z])(eig|qr)|::_?(linalg_)?lu(_factor|_with|\.|$)|ldl_factor|geqrf|lstsq|det\.|::_linalg_"
+    r"|_ex(\.|$)|hash|unique"
 )

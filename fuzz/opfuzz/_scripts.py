@@ -28,6 +28,7 @@ class ScriptRunner:
         self, scratch: Path, traits: DeviceTraits | None = None, large: bool = False
     ) -> None:
         self._scratch, self._traits = scratch, traits or DeviceTraits()
+        self._large = large  # takes longer than a fork is given
         self._roomy = large or not self._traits.caps_host
         self._killed = False
         self._host: subprocess.Popen[str] | None = None
@@ -40,7 +41,7 @@ class ScriptRunner:
             outputs = [folder / "out", folder / "err"]
             for output in outputs:
                 output.touch()
-            forks = not (new_interpreter or under or self._traits.start == "spawn")
+            forks = not (new_interpreter or under or self._large or self._traits.start == "spawn")
             status = self._run_in_fork(folder) if forks else None
             if status is None and not self._killed:
                 status = self._run_in_new_interpreter(folder, under)

@@ -15,17 +15,17 @@ from typing import Any
 import torch
 
 _HERE = Path(__file__).resolve().parent
+_NVCC = shutil.which("nvcc", path=f"{os.environ.get('PATH', '')}:/usr/local/cuda/bin")
 _KERNELS = ("read_at", "write_at", "assert_on", "read_unset", "race")
 
 
 def compile_cuda(folder: Path, architecture: str = "native") -> Path:
-    nvcc = shutil.which("nvcc", path=f"{os.environ.get('PATH', '')}:/usr/local/cuda/bin")
-    if nvcc is None:
-        raise NotImplementedError("faults::all are not supported without nvcc to compile them")
+    if _NVCC is None:
+        raise RuntimeError("this kernel needs nvcc, which is not on the PATH")
     library = folder / "libopfuzz_faults.so"
     if not library.exists():
         partial = folder / f"faults.{os.getpid()}.so"
-        command = [nvcc, f"-arch={architecture}", "-shared", "-Xcompiler", "-fPIC"]
+        command = [_NVCC, f"-arch={architecture}", "-shared", "-Xcompiler", "-fPIC"]
         subprocess.run([*command, str(_HERE / "faults.cu"), "-o", str(partial)], check=True)
         partial.replace(library)
     return library
@@ -38,6 +38,8 @@ def _cuda_kernels() -> ctypes.CDLL:
 
 
 def _on_cuda(name: str, data: Any, index: int) -> Any:
+    if _NVCC is None and name in _KERNELS[:2]:
+        return _on_any_device(name, data, index)
     result = data.new_empty(1) if name == "read_unset" else data.new_zeros(1)
     pointers = (ctypes.c_void_p(tensor.data_ptr()) for tensor in (result, data))
     torch.cuda.synchronize()

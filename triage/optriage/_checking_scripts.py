@@ -1,5 +1,6 @@
 """The last part of a reproducer whose fault crashes nothing, and so has to be asserted."""
 
+import re
 from collections.abc import Sequence
 
 from optriage._case import Tensor, is_plainly_laid_out
@@ -161,7 +162,8 @@ def _comparing(finding: Finding, operator: Operator, difference: Difference) -> 
         both = f"actual.{difference.what}, expected.{difference.what}"
         return [*lines, f"assert {both.replace(',', ' ==')}, ({both})"]
     options = f"rtol=0, atol={difference.tolerance:.2g}, equal_nan=True, check_device=False"
-    return [*lines, f"torch.testing.assert_close(actual, expected, {options})"]
+    at = f"[{', '.join(map(str, difference.index))}]" * bool(difference.index)
+    return [*lines, f"torch.testing.assert_close(actual{at}, expected{at}, {options})"]
 
 
 def _comparing_errors(finding: Finding, operator: Operator) -> list[str]:
@@ -175,15 +177,17 @@ def _comparing_errors(finding: Finding, operator: Operator) -> list[str]:
         caught = ["try:", "    run('cpu')", "except Exception as error:"]
         return [*lines, *on_device, *caught, f"    raise AssertionError({complaint!r}) from error"]
     found = conflict_in(finding)
-    wrong = f"{found.words} {found.stated}" if found else gist(finding.outcome.message)
+    words = [*found.words.split(), str(found.stated)] if found else [gist(finding.outcome.message)]
+    wrong = r"[^\w-]+".join(map(re.escape, words)) + r"\b"
     return [
         *lines,
         f"for device in ('cpu', {device!r}):",
         "    try:",
         "        run(device)",
+        *(f"        {line}" for line in waiting_statements(finding)),
         "    except Exception as error:",
         "        print(device, error)",
-        f"        assert {wrong!r} not in ' '.join(re.findall(r'-?\\w+', str(error).lower()))",
+        f"        assert not re.search({wrong!r}, str(error), re.I)",
     ]
 
 

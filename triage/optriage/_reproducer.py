@@ -32,7 +32,8 @@ def fails_as_stated(finding: Finding, run: ScriptRun) -> bool:
     if finding.kind == "internal-assert":
         return run.exit_status == 1 and MARKER in run.stderr
     outcome = finding.outcome
-    if outcome.report:
+    killed_by_checker = finding.detectors.checker and outcome.signal in ("SIGSEGV", "SIGBUS")
+    if outcome.report and not killed_by_checker:
         printed = read_device_report(run.stdout + run.stderr)
         return printed is not None and printed.fault == outcome.report.fault
     if is_asserted(finding):
@@ -43,7 +44,7 @@ def fails_as_stated(finding: Finding, run: ScriptRun) -> bool:
     if finding.outcome.signal is None:
         return run.exit_status == finding.outcome.exit_status and RETURNED not in run.stdout
     # Inside the call: neither in the guard helper nor later, when the interpreter shuts down.
-    in_call = "in __call__" in run.stderr or "in backward" in run.stderr or finding.outcome.late
+    in_call = any(f"in {name}" in run.stderr for name in ("__call__", "backward", "synchronize"))
     return run.signal == finding.outcome.signal and in_call
 
 

@@ -1,6 +1,7 @@
 """Writes a reproducer: a script that needs only torch and the standard library."""
 
 import os
+import shlex
 import textwrap
 from collections.abc import Callable
 
@@ -36,12 +37,13 @@ def guard_helper(at_start: bool) -> str:
     return _GUARD_HELPER.format(where="right up to", start="gap + span - size")
 
 
-def replay_command(finding: Finding) -> str:
-    detectors = finding.detectors
+def replay_command(finding: Finding, loads: tuple[str, ...]) -> str:
+    detectors, device = finding.detectors, finding.device_type
     if detectors.checker:
-        return (
-            f"opfuzz replay --device {finding.device_type} --checker {detectors.checker} repro.py"
-        )
+        # A device of the user's own is known only once it is loaded.
+        needed = () if device in ("cuda", "mps", "lab") else loads
+        flags = "".join(f" --load {shlex.quote(load)}" for load in needed)
+        return f"opfuzz replay --device {device}{flags} --checker {detectors.checker} repro.py"
     flags = f" --guard {detectors.guard}" if detectors.guard != "end" else ""
     return f"opfuzz replay{flags}{' --aligned' * detectors.aligned} repro.py"
 
@@ -87,7 +89,7 @@ def write_script(
     comment = f"{sentence(finding).removesuffix('.')}. Expected: {stated_failure(finding)}."
     lines = _comment(comment)
     if form == "opfuzz":
-        lines += _comment(f"Plain Python may not notice. Run: {replay_command(finding)}")
+        lines += _comment(f"Plain Python may not notice. Run: {replay_command(finding, loads)}")
     flaw = finding.outcome.flaw
     needs = ["faulthandler"] * (finding.kind == "hang")
     needs += ["ctypes"] * bool(flaw and flaw.what == "uninitialized")

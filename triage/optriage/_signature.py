@@ -17,6 +17,10 @@ SIGNATURE_VERSION = 1
 _BUCKET_ID_DIGITS = 10
 # Enough of a message to tell checks apart; its tail tends to quote the arguments.
 _MESSAGE_CHARACTERS = 60
+# Loops that run any operator's code, and a report that any fault can cause.
+_GENERIC_DEVICE_SITE = re.compile(
+    r"(?:elementwise|::reduce|apply)_kernel|kernelPointwise|cub::|thrust::|^command buffer"
+)
 _SHARED_CHECKS = {
     "an output that is not of the broadcast shape": r"^output with shape",
     "an output of another dtype": r"(?i)^(?=.*\b(?:out|output|result)s?\b)(?=.*(?:type|\bcast))",
@@ -71,7 +75,8 @@ def _site(finding: Finding) -> str:
     if finding.kind == "mismatch":
         return _mismatch_site(finding)
     if report := outcome.report:
-        return report.site or f"{family(finding.case.operator)}: {report.fault}"
+        telling = report.site and not _GENERIC_DEVICE_SITE.search(report.site)
+        return report.site if telling else f"{family(finding.case.operator)}: {report.fault}"
     if finding.kind == "internal-assert" and (assertion := read_assertion(message)):
         check = assertion.check if assertion.check == assertion.condition else mask(assertion.check)
         return f"{assertion.file}: {check[:_MESSAGE_CHARACTERS]}"

@@ -31,6 +31,7 @@ from optriage._tree import Path, walk
 LINE_WIDTH = 100
 # Up to here a tensor's elements are written out; a longer one repeats its pattern.
 _MOST_LISTED_ELEMENTS = 32
+_MOST_ELEMENTS_IN_A_LIST = 1 << 22
 
 
 def number_source(value: Element) -> str:
@@ -81,6 +82,9 @@ def _filled(tensor: Tensor, shape: tuple[int, ...]) -> str:
     if len(set(items)) == 1:
         return f"torch.full({_sizes(shape)}, {items[0]}{stated}){view}"
     repeats = -(-count // len(items))
+    if count > _MOST_ELEMENTS_IN_A_LIST:
+        pattern = f"torch.tensor([{', '.join(items)}]{stated})"
+        return f"{pattern}.repeat({repeats})[:{count}].view({_sizes(shape)}){view}"
     repeated = f"([{', '.join(items)}] * {repeats})[:{count}]"
     return f"torch.tensor({repeated}{stated}).view({_sizes(shape)}){view}"
 

@@ -7,12 +7,14 @@ from msgspec.structs import replace
 
 from optriage._confirm import Replayer
 from optriage._finding import Finding
+from optriage._runner import Trial
+from optriage._signature import signature
 from optriage._tree import tensors, with_size
 
 _SMALLEST_LIMIT = 256
 
 
-def largest_size(finding: Finding) -> int:
+def _largest_size(finding: Finding) -> int:
     return max((size for _, t in tensors(finding.case) for size in t.shape), default=0)
 
 
@@ -22,9 +24,13 @@ def _likely_limits(size: int) -> Iterator[int]:
     yield from (power + 1, power, power - 1)
 
 
+def _fault(finding: Finding) -> tuple[str, ...]:
+    return signature(finding), finding.kind, finding.argument
+
+
 def with_threshold(finding: Finding, replayer: Replayer, deadline: float) -> Finding:
     """The finding at a size where it fails, and passes with one less, if there is time to tell."""
-    size = failing = largest_size(finding)
+    size = failing = _largest_size(finding)
     if size < _SMALLEST_LIMIT or len(finding.cases) > 1 or finding.kind == "hang":
         return finding
     best, passing, guesses = finding, 0, _likely_limits(size)
@@ -33,11 +39,12 @@ def with_threshold(finding: Finding, replayer: Replayer, deadline: float) -> Fin
             return best
         tried = next((n for n in guesses if passing < n < failing), (passing + failing) // 2)
         case = with_size(finding.case, size, tried)
-        found = replayer.fails((case,), finding.detectors, fresh=False, seconds=1)
-        if found and found.kind == finding.kind and found.argument == finding.argument:
+        trial = Trial((case,), finding.detectors, fresh=False, on_cpu=replayer.on_cpu)
+        outcome, found = replayer.runner.run(trial)
+        if found and _fault(found) == _fault(finding):
             best, failing = found, tried
-        elif found:  # it still fails, though in a way that tells less
-            return best
-        else:
+        elif outcome.ending == "returned" and not found:
             passing = tried
+        else:  # at this size it neither passes nor fails alike
+            return best
     return replace(best, threshold=failing)

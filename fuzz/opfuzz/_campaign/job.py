@@ -145,6 +145,9 @@ class Job:
         if cases and outcome.needs_alignment and detectors.guard != "off" and not detectors.aligned:
             # Our placement broke an alignment that torch's allocator promises.
             return self.run(Trial(cases[-1:], replace(detectors, aligned=True), on_cpu=on_cpu))
+        if cases and detectors.checker and outcome.side == "reference":
+            # A finding on the CPU is rerun without the device's checker, so it has to show there.
+            return self.run(Trial(cases[-1:], Detectors(), on_cpu=True))
         checker = self.setup.traits.checkers.get(detectors.checker, _NO_SUCH_CHECKER)
         if cases and checker.guards_heap and outcome.signal in ("SIGSEGV", "SIGBUS"):
             plain = self.run(Trial(cases[-1:], replace(detectors, checker=""), on_cpu=on_cpu))

@@ -17,6 +17,7 @@ def _is_verdict_on_the_call(cpu_error: str, operator: str) -> bool:
     """The CPU has gaps, limits and accidents of its own, which no device has to copy."""
     return not (
         MARKER in cpu_error
+        or "ZeroDivisionError" in cpu_error  # torch documents that a GPU may return any value
         or is_out_of_memory(cpu_error)
         or is_support_gap(cpu_error, operator)
         or why_cryptic(cpu_error)

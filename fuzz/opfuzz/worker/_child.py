@@ -18,14 +18,26 @@ from opfuzz._oracles.hang import may_be_honest_work
 from opfuzz._processes import checked_environment
 from opfuzz._protocol import Channel, Incident, OwnError, Report, Rerun, Setup, Slice, Spawned
 from opfuzz.worker._detectors import report_crashes
-from opfuzz.worker._journal import ACCEPTED, CALLS, DETECTORS, PHASE, PHASES, SIDE, SIDES, Journal
+from opfuzz.worker._journal import (
+    ACCEPTED,
+    CALLS,
+    CPU_REJECTED,
+    DETECTORS,
+    PHASE,
+    PHASES,
+    PID,
+    REFERENCE,
+    SIDE,
+    SIDES,
+    Journal,
+)
 from opfuzz.worker._limits import die_with_parent
 from opfuzz.worker._roles import DONE, RETIRING, STARTED
 from opfuzz.worker._wheel import Wheel
 from optriage._case import Case
 from optriage._codec import unpack_case
 from optriage._device_reports import read_device_report
-from optriage._outcome import Outcome
+from optriage._outcome import Outcome, Reference
 from optriage._tree import total_elements
 
 # Where a spawned child finds its files: above any that a worker has open.
@@ -98,8 +110,18 @@ class Child:
 
     def stop(self) -> None:
         if self._pid:
-            os.kill(self._pid, signal.SIGKILL)
+            self._kill()
             self._reap()
+
+    def _kill(self) -> None:
+        """Under a checker that wraps it, our own child is that wrapper."""
+        wrapped = self.journal.counters[PID] if self._checker and self._checker.command else 0
+        if wrapped and self._channel and not select.select([self._channel], [], [], 0)[0]:
+            with contextlib.suppress(
+                ProcessLookupError
+            ):  # its socket is open, so the id is its own
+                os.kill(wrapped, signal.SIGKILL)
+        os.kill(self._pid, signal.SIGKILL)
 
     def _reap(self) -> int:
         status = os.waitpid(self._pid, 0)[1]
@@ -137,7 +159,7 @@ class Child:
     def _wait(self, time_limit: Callable[[], float]) -> bytes | None:
         """The child's answer; empty if it died, and None if a call ran out of time."""
         assert self._channel
-        call, since = -1, 0.0
+        call, since, counters = (-1, -1), 0.0, self.journal.counters
         while True:
             ready = select.select([self._channel, self._supervisor], [], [], _POLL_SECONDS)[0]
             if self._supervisor in ready:  # it sends nothing while it waits, so it is gone
@@ -147,8 +169,8 @@ class Child:
                     return self._channel.socket.recv(1)
                 return b""
             now = time.monotonic()
-            if self.journal.counters[CALLS] != call:
-                call, since = self.journal.counters[CALLS], now
+            if (running := (counters[CALLS], counters[SIDE])) != call:
+                call, since = running, now
             elif now - since > time_limit():
                 return None
 
@@ -156,7 +178,10 @@ class Child:
         if os.fstat(self._crash).st_size:  # it is dying, not working
             return _REPORTING_SECONDS + (order.seconds if isinstance(order, Rerun) else 0)
         case, extra = self._running_case(), 0.0
-        if not (isinstance(order, Rerun) and order.on_cpu):
+        on_cpu = self.journal.counters[SIDE] == REFERENCE or (
+            isinstance(order, Rerun) and order.on_cpu
+        )
+        if not on_cpu or (self._checker and self._checker.guards_heap):
             extra = self._setup.traits.grace_seconds * (4 if self._checker else 1)
         if case and self._setup.large_elements:
             extra += total_elements(case) / _ELEMENTS_PER_SECOND
@@ -171,12 +196,12 @@ class Child:
         return None
 
     def _death(self, order: Slice | Rerun, timed_out: bool) -> Incident | OwnError:
-        if timed_out:
+        if timed_out and not (self._checker and self._checker.command):
             assert self._channel
             os.kill(self._pid, signal.SIGXCPU)  # the runtime answers with the frames
             select.select([self._channel], [], [], _REPORTING_SECONDS)
         # No change for a process that is ending; the end for one that only closed its socket.
-        os.kill(self._pid, signal.SIGKILL)
+        self._kill()
         status = os.waitstatus_to_exitcode(self._reap())
         counters, case = self.journal.counters, self._running_case()
         if case is None and counters[CALLS]:
@@ -195,6 +220,10 @@ class Child:
         on_cpu = self._setup.traits.is_cpu or (isinstance(order, Rerun) and order.on_cpu)
         if side == "subject" and not on_cpu:  # its child has read, and acted on, any earlier report
             fields["report"] = read_device_report(self._tail(self._output, _REPORT_BYTES))
+            cpu_error = (
+                "an error that was lost with the process" if counters[CPU_REJECTED] else None
+            )
+            fields["reference"] = Reference("cpu", cpu_error, binding=False)
         outcome = Outcome(
             side=side,  # type: ignore[arg-type]
             ending="timed-out" if timed_out else "died",

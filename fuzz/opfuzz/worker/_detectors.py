@@ -13,7 +13,10 @@ from optriage._outcome import Detectors
 # A request for more fails at once during a call. Filling it would take longer than 100 calls.
 ALLOCATION_LIMIT_BYTES = 16 << 20
 
-_kept_alive: list[object] = []  # the runtime holds pointers into these
+
+def keep_forever(buffer: object) -> None:
+    """For what native code points into. It still does so after Python has shut down."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(buffer))
 
 
 def start_guards(allocation_limit: int = ALLOCATION_LIMIT_BYTES) -> list[str]:
@@ -29,7 +32,7 @@ def start_guards(allocation_limit: int = ALLOCATION_LIMIT_BYTES) -> list[str]:
 
 
 def _address(mapping: mmap.mmap) -> int:
-    _kept_alive.append(mapping)
+    keep_forever(mapping)
     return ctypes.addressof(ctypes.c_char.from_buffer(mapping))
 
 
@@ -57,5 +60,5 @@ def report_crashes(fd: int, reader_command: list[str] | None = None) -> None:
             command = (ctypes.c_char_p * (len(reader_command) + 1))(
                 *map(os.fsencode, reader_command)
             )
-            _kept_alive.append(command)
+            keep_forever(command)
         native.opfuzz_report_crashes(fd, command)

@@ -13,7 +13,7 @@ from opfuzz.worker._builder import Builder
 from opfuzz.worker._caller import Attempt
 from opfuzz.worker._comparison import Comparison, has_overlap, is_comparable
 from opfuzz.worker._executor import Executor
-from opfuzz.worker._journal import REFERENCE, VARIANT, Journal
+from opfuzz.worker._journal import CPU_REJECTED, REFERENCE, VARIANT, Journal
 from opfuzz.worker._margins import flaw_in_margins
 from opfuzz.worker._results import changed_input, first_outside_storage, read_only_inputs
 from optriage._case import Case, Tensor, elements_as
@@ -52,6 +52,7 @@ class DeviceExecutor(Executor):
         # Neither a size that the CPU had no room for nor a broken result is anything to go by.
         if on_cpu.starved or on_cpu.unbuilt or first_outside_storage(on_cpu.result) is not None:
             return _skipped(on_cpu)
+        self._counters[CPU_REJECTED] = on_cpu.error is not None
         attempt = self._on_device(case, self._builder, mode, look_before=look)
         attempt.events |= on_cpu.events & runtime.SAW_FULL_POOL
         mixed = any(tensor.device for _, tensor in tensors(case))

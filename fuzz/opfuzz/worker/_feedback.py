@@ -4,6 +4,7 @@ import ctypes
 import sys
 import zlib
 
+from opfuzz.worker._detectors import keep_forever
 from optriage._text import mask
 
 # Enough to tell checks apart; what follows tends to quote the arguments.
@@ -43,6 +44,7 @@ class NoveltyCounters:
         # libFuzzer wants an address and flags for each counter.
         self._places = (ctypes.c_size_t * (2 * self._COUNT))(*[0x1000, 0] * self._COUNT)
         for name, table in (("8bit_counters", self._counters), ("pcs", self._places)):
+            keep_forever(table)
             end = ctypes.byref(table, ctypes.sizeof(table))
             core[f"__sanitizer_cov_{name}_init"](table, end)
         self._raised = 0

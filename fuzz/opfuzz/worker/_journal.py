@@ -18,7 +18,8 @@ _NOTE_BYTES = 4 << 20
 _COUNTER_BYTES = 64 << 10  # a whole page on any system
 
 # Indices into Journal.counters.
-CALLS, ACCEPTED, PHASE, SIDE, DETECTORS, FIRST_MOVE, LAST_MOVE, _NOTES_END, _LENGTHS = range(9)
+CALLS, ACCEPTED, PHASE, SIDE, DETECTORS, FIRST_MOVE, LAST_MOVE = range(7)
+CPU_REJECTED, PID, _NOTES_END, _LENGTHS = range(7, 11)
 PHASES = ("idle", "build", "call", "backward")
 IDLE, BUILD, CALL, BACKWARD = range(4)
 SIDES = ("subject", "reference", "variant")

@@ -13,7 +13,7 @@ from opfuzz._protocol import Channel, Incident, OwnError, Rerun, Setup
 from opfuzz.worker._backends import backend_for
 from opfuzz.worker._device_executor import DeviceExecutor
 from opfuzz.worker._executor import Executor
-from opfuzz.worker._journal import IDLE, PHASE, Journal
+from opfuzz.worker._journal import IDLE, PHASE, PID, Journal
 from opfuzz.worker._limits import mapped_bytes
 from opfuzz.worker._slice import SliceRun
 from opfuzz.worker._wheel import Wheel
@@ -40,6 +40,7 @@ class _Role:
     ) -> None:
         self._orders, self._journal, self._setup = orders, journal, setup
         self._memory_limit = memory_limit
+        journal.counters[PID] = os.getpid()
         try:
             self._executor = executor_for(setup, journal, _OUTPUT)
             orders.socket.sendall(STARTED)

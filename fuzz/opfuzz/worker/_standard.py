@@ -76,6 +76,7 @@ def _is_left_open(case: Case, product: Product, dtype: str) -> bool:
     is_index = dtype == "int64" and ("arg" in operator or product.path not in ((), (0,)))
     return (
         tags_of(operator).random
+        or case.args.get("sorted") is False
         or dtype not in DTYPES
         or DTYPES[dtype].category == "bits"
         or _promises.leaves_memory_unset(operator)
