@@ -84,6 +84,15 @@ def test_a_late_error_lands_on_its_own_case(lab):
     assert found_by(lab, aten("neg", self=floats(0)), aten("neg", self=floats(1))) is None
 
 
+def test_a_late_error_behind_another_is_no_lost_device(lab):
+    empty = floats(0)  # lab's neg queues its error, and then the multiplication has no kernel
+    case = aten(
+        "soft_margin_loss_backward", grad_output=empty, self=empty, target=empty, reduction=0
+    )
+    outcome = lab.run(Trial((case,), Detectors())).outcome
+    assert (outcome.ending, outcome.poisoned) == ("raised", False)
+
+
 def test_an_assert_is_expected_where_the_cpu_rejects_too_and_the_process_is_replaced(lab):
     bad = Trial((aten("take", self=floats(2), index=integers(1, values=(2,))),), Detectors(), False)
     outcome, finding = lab.run(bad)

@@ -1,6 +1,7 @@
 """The interface of a backend. opfuzz/_conformance.py checks one against it."""
 
 import abc
+import contextlib
 
 import torch
 
@@ -41,8 +42,9 @@ class Backend(abc.ABC):
 
     def is_poisoned(self) -> bool:
         """Call after an error. A sticky one is raised again by any further work."""
-        try:
+        with contextlib.suppress(RuntimeError):  # the call may have left a late one that passes
             self.synchronize()
+        try:
             torch.ones(1).to(self.device)
             self.synchronize()
         except RuntimeError:
