@@ -116,10 +116,9 @@ class Child:
     def _kill(self) -> None:
         """Under a checker that wraps it, our own child is that wrapper."""
         wrapped = self.journal.counters[PID] if self._checker and self._checker.command else 0
+        # While its socket is open, the id is still its own.
         if wrapped and self._channel and not select.select([self._channel], [], [], 0)[0]:
-            with contextlib.suppress(
-                ProcessLookupError
-            ):  # its socket is open, so the id is its own
+            with contextlib.suppress(ProcessLookupError):
                 os.kill(wrapped, signal.SIGKILL)
         os.kill(self._pid, signal.SIGKILL)
 
