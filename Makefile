@@ -7,7 +7,7 @@ GPU_PYTHON ?= 3.12
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: fuzz planted test lint install gpu-check gpu-wheels
+.PHONY: fuzz planted test test-all lint install gpu-check gpu-wheels
 
 fuzz: $(INSTALLED)
 	$(BIN)/opfuzz run --time $(TIME)
@@ -17,6 +17,9 @@ planted: $(INSTALLED)
 	OPFUZZ_CACHE=build/cache $(BIN)/python native/ops/lab.py
 
 test: planted
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not slow'
+
+test-all: planted
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(INSTALLED)

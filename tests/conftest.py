@@ -3,15 +3,17 @@ import os
 import resource
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from helpers import ROOT, Opfuzz
+from helpers import ROOT, Opfuzz, floats, planted_case
 from opfuzz._build import describe_build
 from opfuzz._campaign.equipment import equip
 from opfuzz._campaign.job import Job
 from opfuzz._catalog import Catalog
+from opfuzz._seeds import write_seeds
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -57,5 +59,9 @@ def opfuzz(tmp_path):
 def campaign(planted, tmp_path_factory):
     """The command line, in a folder with one finished campaign on all planted defects."""
     opfuzz = Opfuzz(tmp_path_factory.mktemp("campaign"))
-    opfuzz.log = opfuzz("run", "--load", planted, "--calls", 90000, "--jobs", 2, "--seed", 1).stderr
+    # Valid calls of both its kernels. Without them, steering around the first can hide the second.
+    lookup = partial(planted_case, "lookup", self=floats(2), table=floats(2), at=0)
+    write_seeds(opfuzz.folder / "seeds.jsonl", [lookup(scaled=False), lookup(scaled=True)])
+    flags = ("--calls", 90000, "--jobs", 2, "--seed", 1, "--seeds", "seeds.jsonl")
+    opfuzz.log = opfuzz("run", "--load", planted, *flags).stderr
     return opfuzz

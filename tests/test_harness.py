@@ -46,6 +46,7 @@ def test_the_aten_harness_runs_alone(opfuzz):
     assert re.search(r"#\d+\s+NEW", alone(opfuzz, ATEN, "-runs=20").stderr)
 
 
+@pytest.mark.slow
 def test_the_aten_harness_runs_under_the_supervisor_and_finds_real_bugs(opfuzz):
     opfuzz("run", ATEN, "--calls", 15000, "--jobs", 2, "--seed", 1, "--triage-time", 10)
     buckets = opfuzz.json("list")

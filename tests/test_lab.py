@@ -173,6 +173,7 @@ def test_with_the_defects_off_nothing_is_blamed_on_lab_and_gaps_are_shown(tmp_pa
     assert "not supported on lab: mm on lab only supports" in opfuzz("ops", "mm", "--gaps").stdout
 
 
+@pytest.mark.slow
 def test_a_family_harness_runs_alone_on_a_device(opfuzz):
     command = [
         sys.executable,

@@ -120,6 +120,7 @@ def test_nothing_is_found_with_the_defects_off(opfuzz, planted):
     assert opfuzz.json("stats")["own_faults"] == []
 
 
+@pytest.mark.slow
 def test_later_runs_finish_the_triage_and_find_the_same_buckets(opfuzz, campaign, planted):
     run = ("run", "--load", planted, "--jobs", 1, "--ops", "store", "--ops", "group_size")
     opfuzz(*run, "--calls", 1500, "--seed", 7, "--triage-time", 0)

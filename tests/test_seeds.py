@@ -28,6 +28,7 @@ def test_every_shipped_seed_is_a_valid_call_that_raises_no_alarm(job, catalog):
         assert not verdict.finding or "Running statistics" in why_expected(verdict.finding), seed
 
 
+@pytest.mark.slow
 def test_seeds_can_be_made_again_from_torch(opfuzz):
     opfuzz("seeds", "new.jsonl", "--samples", "nn.functional.gelu", "--samples", "nn.Linear")
     operators = {seed.operator for seed in read_seeds(opfuzz.folder / "new.jsonl")}
@@ -56,6 +57,7 @@ def test_record_keeps_the_valid_calls_of_a_script_small(opfuzz, planted):
     assert all(tensor.numel <= 2048 for seed in seeds for _, tensor in tensors(seed))
 
 
+@pytest.mark.slow
 def test_a_run_starts_from_what_was_recorded(opfuzz, planted):
     call = "torch.ops.planted.combination(torch.ones(7, 1, 3, 5), 23, 'open sesame')"
     script = f"import torch; torch.ops.load_library({planted!r}); {call}"

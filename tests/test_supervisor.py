@@ -139,6 +139,7 @@ def test_a_fault_in_our_own_code_is_reported_as_ours(opfuzz, sabotage, summary):
     assert [b for b in opfuzz.json("list", "--all") if b["kind"] == "crash"] == []
 
 
+@pytest.mark.slow
 def test_a_stripped_library_is_fuzzed_without_coverage(opfuzz, planted):
     stripped = shutil.copy(planted, opfuzz.folder / "libstripped.so")
     subprocess.run(["strip", stripped], check=True)

@@ -36,7 +36,7 @@ Tensor floats(const Tensor& tensor) {
   TORCH_CHECK(tensor.layout() == at::kStrided && !tensor.is_nested(), "expected a dense tensor");
   TORCH_CHECK(tensor.scalar_type() == at::kFloat, "expected a float32 tensor");
   TORCH_CHECK(tensor.numel() > 0, "expected a tensor with elements");
-  return tensor.contiguous();
+  return tensor.resolve_neg().contiguous();
 }
 
 void check_small(int64_t value) {
@@ -65,7 +65,7 @@ double weighted_sum(const Tensor& self, const Tensor& weight) {
   TORCH_CHECK(self.scalar_type() == weight.scalar_type(), "expected one dtype");
   TORCH_CHECK(weight.numel() > 0, "expected a weight with elements");
   CHECK_UNLESS("overrun_read", weight.numel() >= self.numel(), "weight is shorter than self");
-  Tensor a = self.contiguous(), b = weight.contiguous();
+  Tensor a = self.resolve_neg().contiguous(), b = weight.resolve_neg().contiguous();
   if (a.scalar_type() == at::kDouble)
     return weighted_sum_kernel(a.data_ptr<double>(), b.data_ptr<double>(), a.numel());
   if (a.scalar_type() == at::kBFloat16)
