@@ -4,9 +4,11 @@ import pytest
 
 from helpers import floats, found_by, planted_case
 from opfuzz._oracles import is_ours, judge
-from optriage._case import Case, Tensor
+from optriage._case import Alias, Case, Tensor
+from optriage._confirm import Replayer
 from optriage._describe import sentence
 from optriage._frames import meaningful_functions
+from optriage._minimize import minimize
 from optriage._outcome import Detectors, Frame, Outcome
 from optriage._runner import Trial
 
@@ -144,3 +146,9 @@ def test_infinity_is_no_excuse_for_a_timeout_but_a_large_number_is():
         return judge((case,), "cpu", Detectors(), Outcome("timed-out"))
 
     assert timed_out(float("inf")).kind == "hang" and timed_out(1e30) is None
+
+
+def test_an_alias_is_minimized_to_a_tensor_of_its_views_shape(job):
+    finding = found_by(job, planted_case("store", self=floats(2), target=Alias("self", "tail")))
+    smallest = minimize(finding, Replayer(job, finding, print))
+    assert smallest.case.args == {"self": floats(2), "target": floats(1)}

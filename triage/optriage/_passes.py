@@ -69,11 +69,19 @@ def drop_arguments(case: Case, operator: Operator) -> Candidates:
                 yield with_value(case, (parameter.name, index), None)
 
 
+def _viewed(shape: tuple[int, ...], view: str) -> tuple[int, ...]:
+    if view == "tail":
+        return (max(0, shape[0] - 1), *shape[1:])
+    return (shape[-1], *shape[1:-1], shape[0]) if len(shape) > 1 else shape
+
+
 def make_dense(case: Case, operator: Operator) -> Candidates:
     for path, value in walk(case):
         match value:
-            case Alias(of):
-                yield with_value(case, path, case.args[of])
+            case Alias(of, view):
+                yield with_value(case, path, whole := case.args[of])
+                if view != "same" and isinstance(whole, Tensor) and whole.shape:
+                    yield with_value(case, path, with_shape(whole, _viewed(whole.shape, view)))
             case Mkldnn(data):
                 yield with_value(case, path, data)
             case Nested(parts):
