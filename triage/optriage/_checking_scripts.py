@@ -38,6 +38,9 @@ def in_margins(t, poison):
 def checking_statements(finding: Finding, operator: Operator) -> list[str] | None:
     """None where the plain call shows the fault."""
     outcome = finding.outcome
+    if outcome.phase == "use":
+        call = CallWriter(finding.case, operator, finding.device_type).statements("result = ")
+        return [*call, "result.dequantize() if result.is_quantized else result.to_dense()"]
     if (
         outcome.report
         or outcome.poisoned

@@ -51,6 +51,8 @@ def title(finding: Finding) -> str:
         return shorten(f'"{gist(outcome.message)}"', 90)
     if finding.mismatch == "rejects":
         return shorten(f'only {finding.device_type} says "{gist(outcome.message)}"', 90)
+    if outcome.phase == "use":
+        return f"unusable result of {finding.case.operator}"
     site = outcome.report.site if outcome.report else faulting_function(finding)
     place = site or finding.case.operator
     return f"{_fault_name(finding)} in {place.removeprefix('at::native').removeprefix('::')}"
@@ -84,6 +86,9 @@ def _fault_name(finding: Finding) -> str:
 
 
 def sentence(finding: Finding) -> str:
+    if finding.outcome.phase == "use":
+        fault = _fault_sentence(finding)
+        return f"Returns a broken tensor. Using it {fault[0].lower()}{fault[1:]}"
     if finding.threshold is None:
         return _fault_sentence(finding)
     limit = f"It fails from size {finding.threshold:,}, and passes at {finding.threshold - 1:,}."

@@ -100,8 +100,8 @@ class DeviceReport(_Record, frozen=True):
 
 class Outcome(_Record, frozen=True):
     ending: Literal["returned", "raised", "died", "timed-out"]
-    # Where the worker was. Only "call" and "backward" are the operator's doing.
-    phase: Literal["idle", "build", "call", "backward"] = "call"
+    # Where the worker was. In "use", it read a result whose storage cannot be looked at.
+    phase: Literal["idle", "build", "call", "backward", "use"] = "call"
     # Whose call it was. A variant has changed arguments, so it says nothing about the case.
     side: Literal["subject", "reference", "variant"] = "subject"
     message: str = ""  # the exception, or the last output of a worker that died
@@ -129,6 +129,10 @@ class Outcome(_Record, frozen=True):
     @property
     def difference(self) -> Difference | None:
         return self.reference.difference if self.reference else None
+
+    @property
+    def is_the_operators_doing(self) -> bool:
+        return self.phase not in ("idle", "build")
 
     @property
     def ends_the_process(self) -> bool:

@@ -44,7 +44,7 @@ def fails_as_stated(finding: Finding, run: ScriptRun) -> bool:
     if finding.outcome.signal is None:
         return run.exit_status == finding.outcome.exit_status and RETURNED not in run.stdout
     # Inside the call: neither in the guard helper nor later, when the interpreter shuts down.
-    in_call = any(f"in {name}" in run.stderr for name in ("__call__", "backward", "synchronize"))
+    in_call = 'repro.py", line' in run.stderr and " in guarded\n" not in run.stderr
     return run.signal == finding.outcome.signal and in_call
 
 
@@ -70,7 +70,7 @@ def _standalone_forms(finding: Finding, replayer: Replayer) -> Iterator[Form]:
     watched = finding.outcome.in_guard_pool or finding.detectors.checker
     if not watched or crashes_without_guards(finding, replayer):
         yield "plain"
-    if finding.argument and finding.device == "cpu":
+    if finding.argument and finding.device == "cpu" and finding.outcome.phase != "use":
         yield "guarded"
 
 

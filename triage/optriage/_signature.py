@@ -82,6 +82,8 @@ def _site(finding: Finding) -> str:
         return f"{assertion.file}: {check[:_MESSAGE_CHARACTERS]}"
     if flaw := finding.outcome.flaw:  # no frame is left by the time that a call returns
         return f"{family(finding.case.operator)}: {flaw.what} result"
+    if outcome.phase == "use":  # the frames are those of whoever read it
+        return f"{family(finding.case.operator)}: unusable result"
     if function := faulting_function(finding):
         return without_wrapper_suffixes(function)
     operator = base_name(finding.case.operator).removesuffix("_")

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 from msgspec.structs import replace
 
 from optriage._case import (
+    Alias,
     Case,
     Constant,
     Mkldnn,
@@ -51,6 +52,15 @@ def _walk(path: Path, value: Value) -> Iterator[tuple[Path, Value]]:
 
 def tensors(case: Case) -> list[tuple[Path, Tensor]]:
     return [(path, value) for path, value in walk(case) if isinstance(value, Tensor)]
+
+
+def is_whole_argument(path: Path) -> bool:
+    """Whether it leads to an argument or a list's item, and not inside a wrapper."""
+    return all(type(step) is int for step in path[1:])
+
+
+def has_alias(case: Case) -> bool:
+    return any(type(value) is Alias for value in case.args.values())
 
 
 def value_at(case: Case, path: Path) -> Value:

@@ -138,19 +138,22 @@ class Job:
         incident = next((n for n in self.ask(order).notes if isinstance(n, Incident)), None)
         if incident is None:  # our own code failed, which is on record
             return Verdict(Outcome("raised", "build"), None)
-        return self.verdict_on(incident, trial.on_cpu)
+        return self.verdict_on(incident, trial)
 
-    def verdict_on(self, incident: Incident, on_cpu: bool = False) -> Verdict:
+    def verdict_on(self, incident: Incident, trial: Trial | None = None) -> Verdict:
+        """Without a `trial`, the incident is from fuzzing."""
         cases, outcome, detectors = cases_of(incident), incident.outcome, incident.detectors
+        again = (trial or Trial(cases[-1:], detectors))._replace(fresh=True)
+        on_cpu = again.on_cpu
         if cases and outcome.needs_alignment and detectors.guard != "off" and not detectors.aligned:
             # Our placement broke an alignment that torch's allocator promises.
-            return self.run(Trial(cases[-1:], replace(detectors, aligned=True), on_cpu=on_cpu))
+            return self.run(again._replace(detectors=replace(detectors, aligned=True)))
         if cases and detectors.checker and outcome.side == "reference":
             # A finding on the CPU is rerun without the device's checker, so it has to show there.
             return self.run(Trial(cases[-1:], Detectors(), on_cpu=True))
         checker = self.setup.traits.checkers.get(detectors.checker, _NO_SUCH_CHECKER)
         if cases and checker.guards_heap and outcome.signal in ("SIGSEGV", "SIGBUS"):
-            plain = self.run(Trial(cases[-1:], replace(detectors, checker=""), on_cpu=on_cpu))
+            plain = self.run(again._replace(detectors=replace(detectors, checker="")))
             if plain.outcome.ending != "died":
                 text = f"{outcome.signal} at one of its guard pages"
                 report = DeviceReport(detectors.checker, "bad-access", "", text)

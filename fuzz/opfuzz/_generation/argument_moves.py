@@ -111,7 +111,7 @@ def _on_one_item(change: Move, item_type: Type) -> Move:
             new = change(dice, items[index], parameter, case)
         if new is NO_CHANGE:
             return new
-        if dice.random() < 0.2:
+        if dice.random() < 0.3:
             return (new,) * len(items)
         return (*items[:index], new, *items[index + 1 :])
 

@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Iterator
 
+from opfuzz._generation.case_moves import scale_down
 from opfuzz._generation.dice import Dice
 from opfuzz._generation.generator import generate, scene_of
 from opfuzz._generation.kinship import carry
@@ -17,10 +18,12 @@ from optriage._tree import swap_dtype, tensors
 
 NO_MOVE = -1
 # These count as moves too, so that they are avoided where they keep ending in a known death.
-_GENERATING, _CARRYING, _REPAIRING, GOING_BACKWARD, RETYPING = range(1 << 20, (1 << 20) + 5)
+_GENERATING, _CARRYING, _REPAIRING, _SHRINKING, GOING_BACKWARD, RETYPING = range(2**20, 2**20 + 6)
 
 _MOST_REPAIRS_IN_A_ROW = 12
 _MOST_PARENT_ELEMENTS = 2048
+_TINY_ELEMENTS = 24
+_SHRINKS_PER_SLICE = 4
 # A backward pass costs several calls. Cases with new coverage get one anyway.
 _BACKWARD_SHARE = 0.015
 
@@ -39,6 +42,18 @@ def _cost(case: Case) -> int:
             elif dense_form(item):
                 cost += 300
     return cost
+
+
+def _elements(case: Case) -> float:
+    """Infinite for a call with an empty or 0-d tensor, which takes a shortcut past the kernel."""
+    total = 0.0
+    for value in case.args.values():
+        for item in value if type(value) is tuple else (value,):
+            if type(item) is Tensor:
+                total += (item.shape and item.numel) or math.inf
+            elif dense_form(item):
+                return math.inf
+    return total
 
 
 @functools.cache
@@ -62,6 +77,8 @@ class Breeder:
         # Coverage favours ever larger and odder parents, which are slow, and whose oddity gets in
         # the way of the next broken argument. The plainest third has most of the offspring.
         self._plain = sorted(accepted, key=_cost)[: 1 + len(accepted) // 3]
+        self._fewest_elements = min(map(_elements, accepted), default=math.inf)
+        self._shrinks_left = _SHRINKS_PER_SLICE * self._has_no_tiny_parent
         # Autograd refuses to write into a leaf.
         self._differentiable = any(
             r.innermost.kind == "tensor" for r in operator.returns
@@ -75,6 +92,18 @@ class Breeder:
     def repairing(self) -> bool:
         """Whether the next case should wait for the outcome of the last."""
         return self._repairs > 0
+
+    @property
+    def _has_no_tiny_parent(self) -> bool:
+        return _TINY_ELEMENTS < self._fewest_elements < math.inf
+
+    def is_much_smaller(self, case: Case) -> bool:
+        """Than every parent. At small sizes more checks pass by themselves, and calls are quick."""
+        return self._has_no_tiny_parent and _elements(case) * 2 <= self._fewest_elements
+
+    def adopt(self, case: Case) -> None:
+        self.accepted.append(case)
+        self._fewest_elements = min(self._fewest_elements, _elements(case))
 
     def avoid(self, moves: tuple[int, ...]) -> None:
         for move in moves:
@@ -117,6 +146,9 @@ class Breeder:
             self.first_move = _CARRYING
             source = self._uncarried.pop() if self._uncarried else dice.pick(self._relatives)
             return carry(dice, source, self._operator)
+        if self._shrinks_left and (smaller := self._shrunk()):
+            self.first_move = _SHRINKING
+            return smaller
         luck = dice.random()
         if valid and luck < 0.88:
             parents = self._plain if luck > 0.3 and self._plain else valid
@@ -133,6 +165,12 @@ class Breeder:
             case = self._mutated(case)
         self.first_move = _GENERATING
         return case
+
+    def _shrunk(self) -> Case | None:
+        self._shrinks_left -= 1
+        if not self._wants(_SHRINKING, 1):
+            return None
+        return scale_down(self._dice, min(self.accepted, key=_elements), self._operator)
 
     def _mutated(self, case: Case) -> Case:
         """Most bugs are one broken argument away from a valid call, so mostly by one move."""

@@ -52,6 +52,18 @@ def _coupled_resize(sizes: tuple[int, ...]) -> CaseMove:
     return move
 
 
+def scale_down(dice: Dice, case: Case, operator: Operator) -> Case | None:
+    """Lowers a size along with its multiples, in which gates, groups and heads come."""
+    old, new = nearby_size(dice, case), dice.pick((1, 1, 2))
+    if old <= new:
+        return None
+
+    def lower(shape: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple([size if size % old else size // old * new for size in shape])
+
+    return _reshaped(case, lower, {old: new} if dice.random() < 0.7 else {})
+
+
 def change_ranks(dice: Dice, case: Case, operator: Operator) -> Case | None:
     model = other_tensor(dice, case)
     if model is None:
@@ -94,6 +106,7 @@ CASE_MOVES: tuple[tuple[CaseMove, int], ...] = (
     (_coupled_resize(pools.SMALL_SIZES), 8),
     (_coupled_resize(pools.VECTOR_SIZES), 6),
     (_coupled_resize(pools.STRETCHED_SIZES), 1),
+    (scale_down, 4),
     (change_ranks, 4),
     (change_dtypes, 12),
     (change_layouts, 6),

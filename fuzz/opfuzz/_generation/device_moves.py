@@ -11,7 +11,7 @@ from opfuzz._generation.tensor_moves import nearby_size
 from optriage._case import Case, Tensor
 from optriage._dtypes import DTYPES
 from optriage._schema import Operator
-from optriage._tree import swap_dtype, tensors, with_size, with_value
+from optriage._tree import is_whole_argument, swap_dtype, tensors, with_size, with_value
 
 _SETTINGS = ("int", "float", "bool", "scalar", "str", "dtype")
 _NARROW_DTYPES = ("int8", "uint8", "bool", "float16", "bfloat16", "float32")
@@ -28,7 +28,7 @@ def misplace(dice: Dice, case: Case, operator: Operator) -> Case | None:
         parameter = dice.pick(absent)
         added = draw(dice, parameter, scene_of(case), parameter.type.required)
         case = with_value(case, (parameter.name,), added)
-    whole = [(path, t) for path, t in tensors(case) if all(type(step) is int for step in path[1:])]
+    whole = [(path, t) for path, t in tensors(case) if is_whole_argument(path)]
     if len(whole) < 2:  # alone, it would make this a call on the CPU
         return None
     path, tensor = dice.pick(whole)

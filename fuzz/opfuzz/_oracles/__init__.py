@@ -38,7 +38,7 @@ def is_ours(outcome: Outcome) -> bool:
     """Whether a worker died in opfuzz's code rather than in an operator's."""
     if outcome.ending != "died" or crash.ran_out_of_resources(outcome) or outcome.side == "variant":
         return False
-    if outcome.phase not in ("call", "backward"):
+    if not outcome.is_the_operators_doing:
         return True
     in_runtime = bool(outcome.frames) and outcome.frames[0].library.startswith(RUNTIME_LIBRARY)
     # The runtime is also on top when it reports exit(), or when a full stack ends in malloc.
@@ -53,7 +53,7 @@ def judge(
     rules: Rules = _NO_RULES,
 ) -> Finding | None:
     """The worst finding that the last case's outcome amounts to."""
-    if not cases or outcome.phase not in ("call", "backward") or is_ours(outcome):
+    if not cases or not outcome.is_the_operators_doing or is_ours(outcome):
         return None
     if outcome.side == "variant":
         return None

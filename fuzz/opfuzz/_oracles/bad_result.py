@@ -2,13 +2,14 @@
 
 from opfuzz._oracles.evidence import Evidence
 from opfuzz._promises import is_workspace, leaves_memory_unset
-from optriage._case import Alias, Case
+from optriage._case import Case
 from optriage._finding import Kind
+from optriage._tree import has_alias
 
 
 def _may_be_unset(case: Case, result_number: int) -> bool:
     # An input that is also an output grows with it, by elements that nobody has set.
-    if any(isinstance(value, Alias) for value in case.args.values()):
+    if has_alias(case):
         return True
     return is_workspace(case.operator, result_number) or leaves_memory_unset(case.operator)
 

@@ -8,8 +8,8 @@ import torch
 from opfuzz._native import runtime
 from opfuzz.worker._builder import Builder, Unbuildable
 from opfuzz.worker._describe import overload
-from opfuzz.worker._journal import BACKWARD, BUILD, CALL, IDLE, PHASE, SIDE, SUBJECT, Journal
-from opfuzz.worker._results import tensors_in
+from opfuzz.worker._journal import BACKWARD, BUILD, CALL, IDLE, PHASE, SIDE, SUBJECT, USE, Journal
+from opfuzz.worker._results import is_opaque, read_back, tensors_in
 from optriage._case import Case
 
 _MOST_MESSAGE_CHARACTERS = 1000
@@ -98,6 +98,10 @@ class Caller:
                 attempt.late = True
                 wait()
                 attempt.late = False
+            elif side == SUBJECT and is_opaque(attempt.result):
+                counters[PHASE] = USE
+                read_back(attempt.result)
+                counters[PHASE] = CALL
         except (Exception, SystemExit) as error:
             attempt.error, attempt.error_type = _message(error), type(error).__name__
         attempt.events = self._end_call()

@@ -13,12 +13,12 @@ from opfuzz.worker import _numerics
 from opfuzz.worker._builder import Builder
 from opfuzz.worker._caller import Attempt, Caller
 from opfuzz.worker._journal import VARIANT
-from opfuzz.worker._results import first_outside_storage, is_dense, tensors_by_path
+from opfuzz.worker._results import first_outside_storage, is_dense, leaves, tensors_by_path
 from opfuzz.worker._standard import Standard, standard_for
 from opfuzz.worker._tags import tags_of
-from optriage._case import Alias, Case, Constant, Tensor, contiguous_strides
+from optriage._case import Case, Constant, Tensor, contiguous_strides
 from optriage._outcome import Difference, Product
-from optriage._tree import map_leaves, tensors, total_elements
+from optriage._tree import has_alias, map_leaves, tensors, total_elements
 
 _Products: TypeAlias = dict[Product, Any]
 
@@ -39,7 +39,7 @@ def _overlaps_itself(tensor: Tensor) -> bool:
 def has_overlap(case: Case) -> bool:
     """What is written to overlapping memory is left open, and so is whether that is noticed."""
     written = tags_of(case.operator).written
-    return any(type(value) is Alias for value in case.args.values()) or any(
+    return has_alias(case) or any(
         path[0] in written and _overlaps_itself(tensor) for path, tensor in tensors(case)
     )
 
@@ -48,17 +48,11 @@ def is_comparable(case: Case) -> bool:
     return not (_promises.depends_on_storage(case.operator) or has_overlap(case))
 
 
-def _leaves(result: Any) -> list[Any]:
-    if isinstance(result, tuple | list):
-        return [leaf for item in result for leaf in _leaves(item)]
-    return [result]
-
-
 def _products(case: Case, attempt: Attempt) -> _Products:
     several = isinstance(attempt.result, tuple | list)
     products = {
         Product("result", (number,) * several): leaf
-        for number, leaf in enumerate(_leaves(attempt.result))
+        for number, leaf in enumerate(leaves(attempt.result))
     }
     # Otherwise they are among the results.
     written = tags_of(case.operator).written if attempt.result is None else ()
@@ -126,7 +120,7 @@ class Comparison:
         case = self._case
         if first_outside_storage(expected.result) is not None:
             return None
-        counts = [len(_leaves(attempt.result)) for attempt in (actual, expected)]
+        counts = [len(leaves(attempt.result)) for attempt in (actual, expected)]
         if counts[0] != counts[1]:
             return Difference("count", Product("result", ()), str(counts[0]), str(counts[1]))
         ours, theirs = _products(case, actual), _products(case, expected)

@@ -20,8 +20,8 @@ _COUNTER_BYTES = 64 << 10  # a whole page on any system
 # Indices into Journal.counters.
 CALLS, ACCEPTED, PHASE, SIDE, DETECTORS, FIRST_MOVE, LAST_MOVE = range(7)
 CPU_REJECTED, PID, _NOTES_END, _LENGTHS = range(7, 11)
-PHASES = ("idle", "build", "call", "backward")
-IDLE, BUILD, CALL, BACKWARD = range(4)
+PHASES = ("idle", "build", "call", "backward", "use")
+IDLE, BUILD, CALL, BACKWARD, USE = range(5)
 SIDES = ("subject", "reference", "variant")
 SUBJECT, REFERENCE, VARIANT = range(3)
 

@@ -13,7 +13,7 @@ from opfuzz.worker._results import digests, tensors_in
 from opfuzz.worker._tags import tags_of
 from optriage._case import Case, Tensor
 from optriage._outcome import MARGIN_BYTES, MARGIN_POISONS, Flaw
-from optriage._tree import Path, tensors, total_elements
+from optriage._tree import Path, is_whole_argument, tensors, total_elements
 
 _MOST_ELEMENTS = 1 << 20
 
@@ -32,7 +32,7 @@ def _suits(case: Case) -> bool:
 
 
 def _is_plain(path: Path, tensor: Tensor) -> bool:
-    return not (tensor.conj or tensor.neg) and all(type(step) is int for step in path[1:])
+    return not (tensor.conj or tensor.neg) and is_whole_argument(path)
 
 
 class _Placement:

@@ -1,5 +1,6 @@
 """Looks at what a call returned or changed, for faults that crash nothing."""
 
+import contextlib
 import ctypes
 import hashlib
 from collections.abc import Iterator
@@ -8,15 +9,35 @@ from typing import Any
 import torch
 
 from opfuzz.worker._tags import tags_of
-from optriage._case import Alias, Case
+from optriage._case import Case
 from optriage._outcome import Flaw
-from optriage._tree import Path
+from optriage._tree import Path, has_alias
+
+_MOST_ELEMENTS_READ = 1 << 17
+
+
+def leaves(result: Any) -> list[Any]:
+    if isinstance(result, tuple | list):
+        return [leaf for item in result for leaf in leaves(item)]
+    return [result]
 
 
 def tensors_in(result: Any) -> list[Any]:
-    if isinstance(result, tuple | list):
-        return [tensor for item in result for tensor in tensors_in(item)]
-    return [result] if isinstance(result, torch.Tensor) else []
+    return [leaf for leaf in leaves(result) if isinstance(leaf, torch.Tensor)]
+
+
+def is_opaque(result: Any) -> bool:
+    """Whether it is a tensor that only its own kernels can tell from a broken one.
+
+    A sparse one is too, but torch documents that it does not check those.
+    """
+    return type(result) is torch.Tensor and (result.is_quantized or result.is_mkldnn)
+
+
+def read_back(opaque: Any) -> None:
+    with contextlib.suppress(RuntimeError):
+        if 0 < opaque.numel() <= _MOST_ELEMENTS_READ:
+            opaque.dequantize() if opaque.is_quantized else opaque.to_dense()
 
 
 def is_dense(tensor: Any) -> bool:
@@ -94,7 +115,7 @@ def read_only_inputs(case: Case, arguments: dict[str, Any]) -> dict[Path, object
 
 
 def changed_input(case: Case, before: dict[Path, object], arguments: dict[str, Any]) -> Flaw | None:
-    if any(type(value) is Alias for value in case.args.values()):
+    if has_alias(case):
         return None
     after = read_only_inputs(case, arguments)
     path = next((path for path in before if after.get(path) != before[path]), None)

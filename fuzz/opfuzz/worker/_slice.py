@@ -138,7 +138,7 @@ class SliceRun:
         # The wheel comes to this too rarely to rely on for an operator's main path.
         if len(self._breeder.accepted) < 2 and self._wheel.guarded:
             self._follow_ups.append((*planned[:4], WATCH_FREED))
-        self._breeder.accepted.append(case)
+        self._breeder.adopt(case)
         self._keep(Kept(packed, None, purpose == NEW_PARENT))
 
     def _plan_follow_ups(self, accepted: Planned, new_blocks: bool, slow: bool) -> None:
@@ -153,7 +153,10 @@ class SliceRun:
                 self._follow_ups.append(
                     (backward, pack(backward), GOING_BACKWARD, NO_MOVE, EXPLORE)
                 )
-        elif len(self._breeder.accepted) < _FEWEST_ACCEPTED_PARENTS and not slow and is_cheap(case):
+        elif not slow and (
+            (len(self._breeder.accepted) < _FEWEST_ACCEPTED_PARENTS and is_cheap(case))
+            or self._breeder.is_much_smaller(case)
+        ):
             self._follow_ups.append((*accepted[:4], PARENT))
 
     def _try_other_dtypes(self, case: Case) -> None:
