@@ -57,7 +57,7 @@ def run_opfuzz(db: Path, options: argparse.Namespace, seed: int, without: str | 
     with Reader.open(db) as store:
         stats, buckets = store.stats(), store.buckets()
         calls, started = store.calls_by_operator(), stats.campaigns[0]["started"]
-        confirmed = [bucket for bucket in buckets if bucket.status == "confirmed"]
+        confirmed = [bucket for bucket in buckets if bucket.is_confirmed]
         crashes = [b for b in confirmed if b.kind in ("memory", "crash") and not b.expected]
         total = re.search(r"^Fuzzing ([\d,]+) overloads", log, re.MULTILINE)
         assert total

@@ -70,7 +70,7 @@ def measure(db: Path, jobs: int) -> dict[str, object]:
         crashes = [
             bucket
             for bucket in store.buckets()
-            if bucket.kind in ("memory", "crash") and bucket.status == "confirmed"
+            if bucket.kind in ("memory", "crash") and bucket.is_confirmed
             if not bucket.expected
         ]
         scripts = {b.id: script for b in crashes if (script := store.reproducer(b.id))}

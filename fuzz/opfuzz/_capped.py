@@ -1,6 +1,6 @@
 """`python _capped.py [--roomy] COMMAND...` becomes COMMAND: capped, with no core, never orphaned.
 
---roomy lifts the cap on memory, for a GPU's driver or a large case.
+--roomy lifts the caps on memory and files, for a GPU's driver, a large case or a user's script.
 It runs as a bare script, since a process with threads cannot safely do this between fork and exec.
 """
 
@@ -20,12 +20,10 @@ if __name__ == "__main__":
     command = sys.argv[1 + roomy :]
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if sys.platform == "linux":
-        caps = {resource.RLIMIT_FSIZE: _MOST_FILE_BYTES}
-        if not roomy:
-            caps[resource.RLIMIT_DATA] = _MOST_DATA_BYTES
-        for limit, most in caps.items():
+        caps = {resource.RLIMIT_FSIZE: _MOST_FILE_BYTES, resource.RLIMIT_DATA: _MOST_DATA_BYTES}
+        for limit, most in () if roomy else caps.items():
             if resource.getrlimit(limit)[1] == resource.RLIM_INFINITY:
                 resource.setrlimit(limit, (most, most))
         ctypes.CDLL(None).prctl(1, signal.SIGKILL, 0, 0, 0)  # PR_SET_PDEATHSIG
-    signal.alarm(_MOST_SECONDS)
+    signal.alarm(int(os.environ.pop("OPFUZZ_MOST_SECONDS", _MOST_SECONDS)))
     os.execv(command[0], command)

@@ -9,33 +9,12 @@ from fnmatch import fnmatchcase
 from opfuzz._exclusions import why_not_called
 from opfuzz._protocol import Build
 from optriage._errors import InputError
-from optriage._schema import Operator, base_name
+from optriage._public import PublicApi
+from optriage._schema import Operator, base_name, catalog_spelling, is_named_by
 
 # Left out unless asked for. prims are written in Python on top of aten, whose faults they repeat;
 # the others are torch's test fixtures and the internals of its compilers.
 _NOT_BY_DEFAULT = re.compile(r"(prims|_test|static_runtime|export|_native|inductor)::|aten::_test_")
-
-# How people spell an operator in Python, and what that means in the catalog.
-_SPELLINGS = (
-    (r"torch\.ops\.(\w+)\.", r"\1::"),
-    (r"(?:torch\.)?(linalg|fft|special)\.", r"aten::\1_"),
-    (r"(?:torch\.nn\.functional|nn\.functional|F|torch\.Tensor|Tensor|torch|aten)\.", "aten::"),
-)
-
-
-def _normalized(pattern: str) -> str:
-    pattern = pattern.strip().removesuffix("()")
-    for spelling, meaning in _SPELLINGS:
-        if found := re.match(spelling, pattern):
-            return found.expand(meaning) + pattern[found.end() :]
-    return pattern
-
-
-def _matches(name: str, pattern: str) -> bool:
-    if "::" not in pattern:
-        name = name.partition("::")[2]
-    full = name if "." in name else f"{name}.default"
-    return fnmatchcase(base_name(name), pattern) or ("." in pattern and fnmatchcase(full, pattern))
 
 
 class Catalog:
@@ -64,12 +43,23 @@ class Catalog:
     def callable_names(self) -> frozenset[str]:
         return frozenset(name for name, op in self.operators.items() if not why_not_called(op))
 
+    @functools.cached_property
+    def public(self) -> PublicApi:
+        return PublicApi(
+            self.build.public, map(self.operators.__getitem__, sorted(self.callable_names))
+        )
+
+    @functools.cached_property
+    def runnable_names(self) -> frozenset[str]:
+        """Triage may also call an operator by way of a public function."""
+        return self.callable_names.union(self.public.functions)
+
     def matching(self, patterns: Sequence[str]) -> list[Operator]:
         """Raises InputError for a pattern that matches nothing."""
         names: set[str] = set()
         for pattern in patterns:
-            wanted = _normalized(pattern)
-            found = [name for name in self.operators if _matches(name, wanted)]
+            wanted = catalog_spelling(pattern)
+            found = [name for name in self.operators if is_named_by(wanted, name)]
             if "::" not in wanted and not any(character in wanted for character in "*?["):
                 found = [name for name in found if not _NOT_BY_DEFAULT.match(name)] or found
             if not found:

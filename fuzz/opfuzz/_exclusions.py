@@ -27,6 +27,10 @@ _BY_TEXT_PARAMETER = (
 )
 
 
+def has_side_effect_by_name(name: str) -> bool:
+    return any(re.match(pattern, name) for pattern, _ in _BY_NAME)
+
+
 def side_effect(operator: Operator) -> str | None:
     for pattern, reason in _BY_NAME:
         if re.match(pattern, operator.name):

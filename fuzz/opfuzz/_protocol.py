@@ -13,6 +13,7 @@ from optriage._codec import pack
 from optriage._cryptic import Rules
 from optriage._finding import Environment
 from optriage._outcome import Detectors, Outcome
+from optriage._public import PublicFunction
 from optriage._schema import Operator
 
 Engine: TypeAlias = Literal["atheris", "builtin"]
@@ -39,6 +40,8 @@ class Build(_Message):
     dtypes: tuple[str, ...]
     libraries: tuple[str, ...]  # the native code that holds the operators
     traits: DeviceTraits
+    public: tuple[PublicFunction, ...]
+    gpus: tuple[str, ...]  # the types that this torch was built for
     harness_patterns: tuple[str, ...] = ()
     harness_seeds: tuple[Case, ...] = ()
 
@@ -143,6 +146,21 @@ class Report(_Message):
     calls: int
     accepted: int
     notes: list[Note]
+
+
+class WatchedCall(msgspec.Struct):
+    case: Case
+    device: str
+
+
+class Trace(msgspec.Struct):
+    """How a watched script ended, and its last calls, the latest first."""
+
+    status: int
+    timed_out: bool
+    in_our_code: bool  # it ended while a call was being described
+    dispatched: list[WatchedCall]
+    written: list[WatchedCall]  # as the script made them, before a composite is taken apart
 
 
 Message: TypeAlias = Describe | Build | Setup | Spawned | Ready | Refusal | Slice | Rerun | Report

@@ -16,7 +16,11 @@ from optriage._outcome import Detectors
 from optriage._runner import ScriptRun
 
 _PACKAGE = Path(__file__).parent
-_CAPPED = [sys.executable, "-I", "-S", str(_PACKAGE / "_capped.py")]
+
+
+def capped(roomy: bool) -> list[str]:
+    """Goes before a command."""
+    return [sys.executable, "-I", "-S", str(_PACKAGE / "_capped.py"), *["--roomy"] * roomy]
 
 
 def replay_arguments(script: Path, detectors: Detectors) -> list[str]:
@@ -25,8 +29,16 @@ def replay_arguments(script: Path, detectors: Detectors) -> list[str]:
 
 class ScriptRunner:
     def __init__(
-        self, scratch: Path, traits: DeviceTraits | None = None, large: bool = False
+        self,
+        scratch: Path,
+        traits: DeviceTraits | None = None,
+        large: bool = False,
+        *,
+        python: str = sys.executable,
+        preload: bool = False,
     ) -> None:
+        """With `preload`, the runtime is there for a script to turn on."""
+        self._python, self._preload = python, preload
         self._scratch, self._traits = scratch, traits or DeviceTraits()
         self._large = large  # takes longer than a fork is given
         self._roomy = large or not self._traits.caps_host
@@ -56,9 +68,10 @@ class ScriptRunner:
         self, arguments: list[str], under: Detectors | None, **options: Any
     ) -> subprocess.Popen[str]:
         checker = self._traits.checkers[under.checker] if under and under.checker else Checker()
-        environment = child_environment(bool(under and not under.checker), self._traits)
+        preload = self._preload or bool(under and not under.checker)
+        environment = child_environment(preload, self._traits)
         return subprocess.Popen(
-            [*_CAPPED, *["--roomy"] * self._roomy, *checker.command, sys.executable, *arguments],
+            [*capped(self._roomy), *checker.command, self._python, *arguments],
             env=environment | checker.environment,
             start_new_session=True,
             text=True,
@@ -87,7 +100,7 @@ class ScriptRunner:
         """None if the host is gone."""
         if self._host is None:
             self._host = self._start(
-                ["-P", str(_PACKAGE / "worker" / "_script_host.py")],
+                ["-c", (_PACKAGE / "worker" / "_script_host.py").read_text()],
                 None,
                 cwd=self._scratch,
                 stdin=subprocess.PIPE,

@@ -57,7 +57,7 @@ def suits(case: Case, catalog: Catalog) -> bool:
     """Whether a stored case can be fuzzed from. It may be from a torch with another schema."""
     if problem_with(case, catalog.callable_names):
         return False
-    if not keeps_to(catalog.build.traits.layouts, case):
+    if case.via or not keeps_to(catalog.build.traits.layouts, case):
         return False
     operator = catalog.operators[case.operator]
     required = {p.name for p in operator.parameters if not p.has_default}

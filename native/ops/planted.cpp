@@ -6,6 +6,7 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
+#include <ATen/ops/quantize_per_tensor.h>
 #include <ATen/ops/zeros.h>
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/library.h>
@@ -292,6 +293,54 @@ KERNEL int64_t give_up(int64_t code) {
   return code;
 }
 
+KERNEL double first_value(const Tensor& self) {
+  TORCH_CHECK(self.layout() == at::kStrided && !self.is_nested(), "expected a dense tensor");
+  TORCH_CHECK(self.scalar_type() == at::kFloat, "expected a float32 tensor");
+  CHECK_UNLESS("empty_tensor", self.numel() > 0, "expected a tensor with elements");
+  return *static_cast<const volatile float*>(self.const_data_ptr());
+}
+
+KERNEL int64_t share(int64_t total, int64_t shares) {
+  check_small(total);
+  TORCH_CHECK(shares > 0, "shares must be positive");
+  CHECK_UNLESS("truncation", shares <= INT32_MAX, "shares must fit in 32 bits");
+  return total / static_cast<int32_t>(shares);
+}
+
+KERNEL double last_value(const Tensor& self) {
+  TORCH_CHECK(self.layout() == at::kStrided && !self.is_nested() && !self.is_quantized(),
+              "expected a dense tensor");
+  TORCH_CHECK(self.numel() > 0, "expected a tensor with elements");
+  CHECK_UNLESS("any_dtype", self.scalar_type() == at::kFloat, "expected a float32 tensor");
+  Tensor values = self.contiguous();
+  return static_cast<const volatile float*>(values.const_data_ptr())[values.numel() - 1];
+}
+
+KERNEL double flat_sum(const Tensor& self) {
+  Tensor values = floats(self);
+  const Tensor& read = defect("any_strides") && !self.is_neg() ? self : values;
+  const volatile float* data = read.data_ptr<float>();
+  double total = 0;
+  for (int64_t i = 0; i < values.numel(); i++) total += data[i];
+  return total;
+}
+
+KERNEL int64_t area(at::IntArrayRef size) {
+  TORCH_CHECK(size.size() >= 1 && size.size() <= 2, "size must have 2 items");
+  CHECK_UNLESS("short_list", size.size() == 2, "size must have 2 items");
+  return static_cast<uint64_t>(size.data()[0]) * size.data()[1];
+}
+
+// Its result's storage cannot be looked at, so only reading it shows the defect.
+KERNEL Tensor relabel(const Tensor& self, int64_t count) {
+  check_small(count);
+  TORCH_CHECK(count > 0, "count must be positive");
+  CHECK_UNLESS("opaque_result", count <= floats(self).numel(), "count exceeds the tensor");
+  Tensor result = at::quantize_per_tensor(at::zeros({floats(self).numel()}), 1.0, 0, at::kQUInt8);
+  result.unsafeGetTensorImpl()->set_sizes_contiguous({count});
+  return result;
+}
+
 // The two below have no defect: running out of memory or time on a huge size is no bug.
 KERNEL int64_t hoard(int64_t megabytes) {
   TORCH_CHECK(megabytes >= 0, "megabytes must not be negative");
@@ -335,6 +384,12 @@ TORCH_LIBRARY(planted, m) {
   m.def("combination(Tensor self, int count, str word) -> int", combination);
   m.def("bare_element(Tensor self, int index) -> float", bare_element);
   m.def("give_up(int code) -> int", give_up);
+  m.def("first_value(Tensor self) -> float", first_value);
+  m.def("share(int total, int shares) -> int", share);
+  m.def("last_value(Tensor self) -> float", last_value);
+  m.def("flat_sum(Tensor self) -> float", flat_sum);
+  m.def("area(int[] size) -> int", area);
+  m.def("relabel(Tensor self, int count) -> Tensor", relabel);
   m.def("hoard(int megabytes) -> int", hoard);
   m.def("busy_sum(int count) -> int", busy_sum);
 }

@@ -5,6 +5,7 @@ Cases are never changed in place, so a mutated case shares its untouched parts w
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Literal, TypeAlias
 
@@ -115,10 +116,29 @@ Item: TypeAlias = (
 Value: TypeAlias = Item | tuple[Item | tuple[Item, ...], ...]
 
 
+class Via(_Node, frozen=True):
+    """A documented function that is called in the operator's place, to reach it as users do."""
+
+    function: str
+    names: tuple[tuple[str, str], ...]  # its parameters in order, each with the argument it gets
+    positional: int  # how many go without a keyword
+    # A backward pass starts from the sum of the result, or of the first of several.
+    gradients: tuple[str, ...] = ()  # the arguments that ask for one
+    first_result: bool = False
+
+    def arranged(self, case: Case) -> tuple[list[str], dict[str, str]]:
+        """The names of the positional arguments, and those of the others by their keywords."""
+        leading = (name for _, name in self.names[: self.positional])
+        positional = list(itertools.takewhile(case.args.__contains__, leading))
+        rest = self.names[len(positional) :]
+        return positional, {public: name for public, name in rest if name in case.args}
+
+
 class Case(_Node, frozen=True):
     operator: str
     args: dict[str, Value]  # by parameter name; a missing one takes its default
     backward: bool = False
+    via: Via | None = None
 
 
 def contiguous_strides(shape: tuple[int, ...]) -> tuple[int, ...]:

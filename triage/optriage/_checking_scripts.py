@@ -141,7 +141,7 @@ def _product_source(product: Product) -> str:
     return _variable(product.path) + ".grad" * (product.of == "gradient")
 
 
-def _maybe_copied(source: str, tensor: Tensor) -> str:
+def maybe_copied(source: str, tensor: Tensor) -> str:
     return source if is_plainly_laid_out(tensor) else f"prepare({source})"
 
 
@@ -150,7 +150,7 @@ def _comparing(finding: Finding, operator: Operator, difference: Difference) -> 
     named = () if product.of == "result" else product.path[:1]
     returned = f"len({_LEAVES})" if difference.what == "count" else _product_source(product)
     if reference and reference.against == "contiguous":
-        writer = CallWriter(case, operator, "cpu", named=named, finish=_maybe_copied)
+        writer = CallWriter(case, operator, "cpu", named=named, finish=maybe_copied)
         lines = _function("prepare", writer.statements("result = "), returned)
         lines.append("actual = run(lambda t: t)")
         lines.append("expected = run(lambda t: torch.empty(t.shape, dtype=t.dtype).copy_(t))")

@@ -12,6 +12,7 @@ from optriage._validity import problem_with
 
 FORMAT_VERSION = 1
 _FLOAT_KEY = "$float"  # no parameter can have this name
+_CRASH_FILE_MARK = b"opfuzz case "
 
 T = TypeVar("T")
 
@@ -70,6 +71,30 @@ def from_json(text: str | bytes, kind: type[T]) -> T:
 
 def case_from_json(text: str | bytes) -> Case:
     case = from_json(text, Case)
+    if problem := problem_with(case):
+        raise InputError(f"not a case: {problem}")
+    return case
+
+
+def is_crash_file(data: bytes) -> bool:
+    return data.startswith(_CRASH_FILE_MARK)
+
+
+def to_crash_file(case: Case) -> bytes:
+    """Users keep libFuzzer's corpus and crash files, so these say which format they hold."""
+    return b"%s%d\n%s" % (_CRASH_FILE_MARK, FORMAT_VERSION, pack(case))
+
+
+def case_from_crash_file(data: bytes) -> Case:
+    version, _, packed = data.removeprefix(_CRASH_FILE_MARK).partition(b"\n")
+    if not is_crash_file(data) or not version.isdigit() or len(version) > 9:
+        raise InputError("not a crash file: it has no format version")
+    if int(version) > FORMAT_VERSION:
+        raise InputError(f"this crash file is from a newer opfuzz (format {int(version)}); upgrade")
+    try:
+        case = unpack_case(packed)
+    except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
+        raise InputError(f"the crash file is damaged: {error}") from None
     if problem := problem_with(case):
         raise InputError(f"not a case: {problem}")
     return case

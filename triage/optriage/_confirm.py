@@ -44,13 +44,24 @@ class Replayer:
     ) -> Finding | None:
         trial = Trial(cases, detectors or self._detectors, fresh, seconds, self.on_cpu)
         found = self.runner.run(trial).finding
-        if found is None:
-            return None
-        if signature(found) == self._signature and found.case.operator == cases[-1].operator:
-            return replace(found, cases=found.cases[-len(cases) :])
-        # Without guards, a fault can surface in innocent code that trips over the damage.
-        if trial.detectors != NO_DETECTORS or found.outcome.ending != "died":
+        if found is None or (alike := self.if_alike(found, cases)):
+            return found and alike
+        # Without guards, a fault can surface in innocent code that trips over the damage. And
+        # behind a public function, it is not known which operator another fault is in.
+        if (
+            trial.detectors != NO_DETECTORS or found.outcome.ending != "died"
+        ) and not found.case.via:
             self._on_other(found)
+        return None
+
+    def if_alike(self, found: Finding | None, cases: tuple[Case, ...]) -> Finding | None:
+        """`found`, if it is the same fault, and it is the last of `cases` that met it."""
+        if (
+            found
+            and signature(found) == self._signature
+            and found.case.operator == cases[-1].operator
+        ):
+            return replace(found, cases=found.cases[-len(cases) :])
         return None
 
 

@@ -3,15 +3,16 @@
 from optriage._assertion import read_assertion
 from optriage._case import Tensor
 from optriage._facts import conflict_in
-from optriage._finding import Finding
+from optriage._finding import NO_OPERATOR, Finding
 from optriage._messages import gist
 from optriage._outcome import DeviceReport, Difference, Flaw, Overrun, Product
-from optriage._signature import faulting_function
+from optriage._signature import faulting_function, telling_functions
 from optriage._text import count, shorten
 from optriage._tree import path_text, value_at
 
 _VERBS = {"read": "Reads", "write": "Writes", "free": "Frees", "call": "Calls", None: "Accesses"}
 _MESSAGE_WIDTH = 160
+_LISTED_FRAMES = 5
 _FLAWS = {
     "uninitialized": "uninitialized result",
     "outside-storage": "outside-storage result",
@@ -20,7 +21,8 @@ _FLAWS = {
     "changed-input": "changed input",
 }
 _DEVICE_FAULTS = {
-    "bad-access": "bad device access",
+    "bad-access": "bad access",
+    "freed": "use after free",
     "uninitialized": "uninitialized read",
     "race": "race",
     "assert": "device assert",
@@ -53,9 +55,21 @@ def title(finding: Finding) -> str:
         return shorten(f'only {finding.device_type} says "{gist(outcome.message)}"', 90)
     if outcome.phase == "use":
         return f"unusable result of {finding.case.operator}"
-    site = outcome.report.site if outcome.report else faulting_function(finding)
+    site = (outcome.report and outcome.report.site) or faulting_function(finding)
     place = site or finding.case.operator
+    if place == NO_OPERATOR:
+        said = outcome.report.text if outcome.report else outcome.message.rpartition("\n")[2]
+        return shorten(f"{_fault_name(finding)}: {said}".removesuffix(": "), 90)
     return f"{_fault_name(finding)} in {place.removeprefix('at::native').removeprefix('::')}"
+
+
+def listed_frames(finding: Finding) -> list[str]:
+    """Innermost first, after the device's kernel or check where a report names one."""
+    report = finding.outcome.report
+    on_device = [report.kernel, report.location] if report else []
+    return list(dict.fromkeys(filter(None, on_device + telling_functions(finding))))[
+        :_LISTED_FRAMES
+    ]
 
 
 def _fault_name(finding: Finding) -> str:

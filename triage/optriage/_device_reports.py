@@ -9,7 +9,7 @@ from optriage._text import mask
 
 _SANITIZER = r"========= +"
 _AT_KERNEL = rf"[^\n]*\n{_SANITIZER}at (?:0x\w+ in )?(?P<kernel>[^\n]+)"
-_FILE = r"(?<![\w.+-])(?P<file>[\w.+-]+\.\w+):\d+: "
+_FILE = r"(?<![\w.+-])(?P<file>[\w.+-]+\.\w+):(?P<line>\d+): "
 _CHECK_CHARACTERS = 70
 _TEXT_CHARACTERS = 300
 
@@ -17,7 +17,7 @@ _TEXT_CHARACTERS = 300
 class _Format(NamedTuple):
     tool: str
     fault: DeviceFault
-    pattern: str  # may name a `kernel`, `file`, `check` and `access`
+    pattern: str  # may name a `kernel`, `file`, `check` and `access`, and an assert's `function`
 
 
 # The most telling first: one fault often prints several of these.
@@ -42,8 +42,8 @@ _FORMATS = (
     _Format(
         "kernel",
         "assert",
-        rf"{_FILE}[^\n]*?block: \[[\d, ]+\], thread: \[[\d, ]+\]:? Assertion (?:failed: )?"
-        r"`(?P<check>[^\n]*?)`",
+        rf"{_FILE}(?P<function>[^\n]*?)(?:: )?block: \[[\d, ]+\], thread: \[[\d, ]+\]:? "
+        r"Assertion (?:failed: )?`(?P<check>[^\n]*?)`",
     ),
     _Format("ROCm", "bad-access", r"Memory access fault by GPU[^\n]*"),
     _Format(
@@ -65,6 +65,12 @@ _ACCESSES = {"read": "read", "load": "read", "write": "write", "store": "write",
 _VARYING = re.compile(r"(?:tensor|memref)<[^>]*>|(?<=_)(?:[iuf]|bf)\d+\b")
 
 
+# A graph's operation or a library's function, where a failure's text names one.
+_NAMED = re.compile(
+    r"loc\(\"([\w.]+)\"|'(\w+\.\w+)' op|operation (mps\.\w+)|Function (\w+) was not|key: (\w+)\)"
+)
+
+
 def _kernel_name(text: str) -> str:
     text = re.sub(r"\+0x\w+.*| in \S+:\d+$", "", text.strip())
     if text.startswith("_Z"):
@@ -82,5 +88,11 @@ def read_device_report(text: str) -> DeviceReport | None:
             site = ": ".join(name[:_CHECK_CHARACTERS] for name in names if name)
             quoted = " ".join(re.sub(_SANITIZER, "", found[0]).split())[:_TEXT_CHARACTERS]
             access = _ACCESSES.get(parts.get("access", ""))
-            return DeviceReport(tool, fault, site, quoted, access)  # type: ignore[arg-type]
+            kernel = _kernel_name(
+                parts.get("kernel") or parts.get("function", "").partition(" [with")[0]
+            )
+            if fault == "failure" and (named := _NAMED.search(text)):
+                kernel = "".join(filter(None, named.groups()))
+            location = f"{parts['file']}:{parts['line']}" if "file" in parts else ""
+            return DeviceReport(tool, fault, site, quoted, access, kernel, location)  # type: ignore[arg-type]
     return None

@@ -41,7 +41,9 @@ def _is_linalg_of_non_finite(finding: Finding) -> bool:
 
 def _is_intended_assert(finding: Finding) -> bool:
     report, reference = finding.outcome.report, finding.outcome.reference
-    return bool(report and report.fault == "assert" and reference and reference.error is not None)
+    # A log does not say what the CPU makes of the call, and nearly always it is a bad index.
+    rejected = finding.log or (reference and reference.error is not None)
+    return bool(report and report.fault == "assert" and rejected)
 
 
 def _is_outside_the_backend(finding: Finding) -> bool:

@@ -16,6 +16,9 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 # These are many and never depend on luck, so they are triaged last and with less effort.
 MILD_KINDS: tuple[Kind, ...] = ("mismatch", "cryptic-error")
 
+# Most logs name neither an operator nor a version.
+NO_OPERATOR, UNKNOWN = "unknown::unknown", "unknown"
+
 # How a script shows a finding.
 # plain: fails as it is. guarded: protects the overrun argument itself. opfuzz: needs `replay`.
 Form: TypeAlias = Literal["plain", "guarded", "opfuzz"]
@@ -29,6 +32,7 @@ class Finding(msgspec.Struct, frozen=True, omit_defaults=True):
     outcome: Outcome
     why: str = ""  # for a cryptic error, what makes it so
     threshold: int | None = None  # the lowest value of its largest size at which the case fails
+    log: str = ""  # the lines that it was read from. Its case then only names an operator.
 
     @property
     def device_type(self) -> str:

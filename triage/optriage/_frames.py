@@ -9,8 +9,9 @@ RUNTIME_LIBRARY = "libopfuzz_runtime"
 
 _GENERIC_LIBRARY = re.compile(
     rf"(?:{RUNTIME_LIBRARY}|libc|libm|libstdc\+\+|libgcc_s|libgomp|libpthread|ld-linux|libc10"
-    r"|libtorch_python|libpython|python|libffi|_ctypes|core_with|native\.cpython|linux-vdso)"
-    r"(?![a-z_])|\?$"
+    r"|libtorch_python|libpython|python|libffi|_ctypes|core_with|native\.cpython|linux-vdso"
+    r"|libasan|libclang_rt|libcuda|libcudart|libomp|libiomp5|libsystem_\w+|libobjc|libdispatch"
+    r"|libdyld|dyld|CoreFoundation|Foundation|Python)(?![a-z_])|\?$|Metal$"
 )
 _TORCH_LIBRARY = re.compile(r"libtorch")
 # In torch's own libraries, operators live here. The rest is dispatch, BLAS and other vendored code.
@@ -52,6 +53,12 @@ def _meaningful_name(frame: Frame) -> str | None:
 def meaningful_functions(frames: tuple[Frame, ...]) -> list[str]:
     """Innermost first, each once."""
     return list(dict.fromkeys(filter(None, map(_meaningful_name, frames))))
+
+
+def named_functions(frames: tuple[Frame, ...]) -> list[str]:
+    """All but the system's and the standard library's, innermost first."""
+    named = (f.function for f in frames if f.function and not _GENERIC_LIBRARY.match(f.library))
+    return list(dict.fromkeys(name for name in named if not name.startswith(("std::", "c10::"))))
 
 
 def leaves_torch(frames: tuple[Frame, ...]) -> bool:

@@ -31,6 +31,11 @@ _NO_KERNEL = re.compile(
 )
 _NUMBERS_IN_SHAPES = re.compile(r"\[[-\d, ]*\]")
 _OUT_OF_MEMORY = re.compile(r"bad_alloc|[Cc]an(?:not|'t) allocate memory|[Oo]ut of memory")
+_MISUSE = re.compile(
+    r"^(?:Attribute|Import|ModuleNotFound|Name)Error|unexpected keyword|Unknown keyword argument"
+    r"|invalid combination of arguments|positional argument|Expected a value of type"
+    r"|is missing value for argument|expected at most \d+ argument|failed to match any schema"
+)
 
 
 def gist(message: str) -> str:
@@ -51,6 +56,11 @@ def check_behind(message: str, operator: str) -> str:
 def refusal_text(message: str) -> str:
     """Its first sentence: the dispatcher's goes on for a page."""
     return _NUMBERS_IN_SHAPES.sub("[...]", gist(message).partition(". ")[0])[:160]
+
+
+def is_misuse(message: str) -> bool:
+    """Whether this torch has no such function or signature, so that the call never began."""
+    return _MISUSE.search(message) is not None
 
 
 def is_out_of_memory(message: str) -> bool:

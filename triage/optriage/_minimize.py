@@ -1,7 +1,7 @@
 """Minimizes a finding: strictly simpler at each step, the same signature, in bounded time."""
 
 import time
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from itertools import repeat
 
 from msgspec.structs import replace
@@ -13,6 +13,7 @@ from optriage._dtypes import DTYPES
 from optriage._finding import KINDS, Finding
 from optriage._outcome import NO_DETECTORS
 from optriage._passes import PASSES, Pass
+from optriage._runner import QUICK_SECONDS
 from optriage._simplicity import complexity
 from optriage._threshold import with_threshold
 from optriage._tree import total_elements, walk, with_value
@@ -21,8 +22,6 @@ from optriage._validity import problem_with
 MOST_SECONDS = 20.0
 # One try at billions of elements takes seconds.
 _ELEMENTS_PER_EXTRA_SECOND = 10**7
-# Enough for any small call. Reruns and the script check the result against the full hang limit.
-_SECONDS_PER_TRY = 0.25
 # Far enough to leave any mapping, near enough for no multiplication to wrap around.
 _WILD_INDICES = (2**40, -(2**40), 2**31 - 1)
 # Long enough for an overrun in step with a dimension to run off the heap.
@@ -40,13 +39,20 @@ def is_valid_on_cpu(finding: Finding) -> bool:
     return reference is not None and reference.error is None
 
 
-def minimize(finding: Finding, replayer: Replayer, *, fresh: bool = False) -> Finding:
+def minimize(
+    finding: Finding,
+    replayer: Replayer,
+    *,
+    fresh: bool = False,
+    keeps: Callable[[Finding], bool] = lambda found: True,
+) -> Finding:
+    """`keeps` says whether a simpler finding still has what the caller wants of it."""
     if finding.outcome.overrun and finding.outcome.overrun.place == "freed":
         # Only large blocks are protected once freed, unless this is asked for.
         finding = (
             replayer.fails(finding.cases, replace(finding.detectors, guard="freed")) or finding
         )
-    minimizer = _Minimizer(finding, replayer, fresh or len(finding.cases) > 1)
+    minimizer = _Minimizer(finding, replayer, fresh or len(finding.cases) > 1, keeps)
     minimizer.shrink()
     return with_threshold(minimizer.best, replayer, time.monotonic() + _budget(finding))
 
@@ -56,8 +62,10 @@ def _budget(finding: Finding) -> float:
 
 
 class _Minimizer:
-    def __init__(self, finding: Finding, replayer: Replayer, fresh: bool) -> None:
-        self.best = finding
+    def __init__(
+        self, finding: Finding, replayer: Replayer, fresh: bool, keeps: Callable[[Finding], bool]
+    ) -> None:
+        self.best, self._keeps = finding, keeps
         self._replayer = replayer
         self._fresh = fresh
         self._tried: set[bytes] = set()
@@ -93,9 +101,9 @@ class _Minimizer:
             if any(map(problem_with, cases)) or complexity(cases) >= to_beat:
                 continue
             found = self._replayer.fails(
-                cases, self.best.detectors, fresh=self._fresh, seconds=_SECONDS_PER_TRY
+                cases, self.best.detectors, fresh=self._fresh, seconds=QUICK_SECONDS
             )
-            if found and self._tells_as_much(found):
+            if found and self._tells_as_much(found) and self._keeps(found):
                 self.best = found
                 return True
         return False
@@ -112,9 +120,9 @@ def louder_forms(finding: Finding, replayer: Replayer) -> Iterator[Finding]:
     """Variants of a fault that only guard pages see, changed in one place so that it crashes."""
     for candidate in _louder(finding.case):
         cases = (*finding.cases[:-1], candidate)
-        found = replayer.fails(cases, fresh=len(cases) > 1, seconds=_SECONDS_PER_TRY)
+        found = replayer.fails(cases, fresh=len(cases) > 1, seconds=QUICK_SECONDS)
         if found and (
-            is_scriptable(found) or replayer.fails(cases, NO_DETECTORS, seconds=_SECONDS_PER_TRY)
+            is_scriptable(found) or replayer.fails(cases, NO_DETECTORS, seconds=QUICK_SECONDS)
         ):
             yield found
 

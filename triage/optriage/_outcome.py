@@ -5,7 +5,9 @@ from typing import Literal, TypeAlias
 import msgspec
 
 Placement: TypeAlias = Literal["off", "end", "start", "freed"]
-DeviceFault: TypeAlias = Literal["bad-access", "uninitialized", "race", "assert", "failure"]
+DeviceFault: TypeAlias = Literal[
+    "bad-access", "freed", "uninitialized", "race", "assert", "failure"
+]
 
 # Fields and small indices are reached at small offsets from a null pointer.
 _NULL_PAGE_BYTES = 1 << 16
@@ -89,13 +91,15 @@ class Reference(_Record, frozen=True):
 
 
 class DeviceReport(_Record, frozen=True):
-    """What a driver, kernel or checker said about a fault on the device."""
+    """What a driver, kernel, checker or sanitizer said about a fault."""
 
     tool: str
     fault: DeviceFault
     site: str  # the kernel or check, with nothing that varies; empty where it names none
     text: str
     access: Literal["read", "write"] | None = None
+    kernel: str = ""
+    location: str = ""  # the file and line of an assert
 
 
 class Outcome(_Record, frozen=True):

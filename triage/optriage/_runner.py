@@ -5,10 +5,13 @@ from typing import NamedTuple, Protocol
 from optriage._case import Case
 from optriage._finding import Environment, Finding
 from optriage._outcome import Detectors, Outcome
+from optriage._public import PublicApi
 from optriage._schema import Operator
 
 # A call with small arguments takes microseconds; one still running after this long is hung.
 HANG_SECONDS = 5.0
+# Enough for any small call, where a wrong guess costs only an experiment.
+QUICK_SECONDS = 0.25
 
 
 class Trial(NamedTuple):
@@ -39,6 +42,9 @@ class Runner(Protocol):
     @property
     def confirming_checker(self) -> str:
         """The device's checker for a second look at a fault, if it has one that is at hand."""
+
+    @property
+    def public(self) -> PublicApi: ...
 
     def operator(self, name: str) -> Operator: ...
 

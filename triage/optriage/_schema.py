@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import re
+from fnmatch import fnmatchcase
 from typing import Literal, TypeAlias
 
 import msgspec
@@ -58,6 +60,40 @@ def base_name(operator: str) -> str:
     return operator.partition(".")[0]
 
 
+# How people spell an operator in Python, and what that means in the catalog.
+_SPELLINGS = (
+    (r"torch\.ops\.(\w+)\.", r"\1::"),
+    (r"(?:torch\.)?(linalg|fft|special)\.", r"aten::\1_"),
+    (r"(?:torch\.nn\.functional|nn\.functional|F|torch\.Tensor|Tensor|torch|aten)\.", "aten::"),
+)
+
+
+def catalog_spelling(name: str) -> str:
+    """`F.linear` as `aten::linear`. It may be a glob."""
+    name = name.strip().removesuffix("()")
+    for spelling, meaning in _SPELLINGS:
+        if found := re.match(spelling, name):
+            return found.expand(meaning) + name[found.end() :]
+    return name
+
+
+def is_named_by(pattern: str, operator: str) -> bool:
+    """`pattern` is in the catalog's spelling."""
+    if "::" not in pattern:
+        operator = operator.partition("::")[2]
+    full = operator if "." in operator else f"{operator}.default"
+    return fnmatchcase(base_name(operator), pattern) or (
+        "." in pattern and fnmatchcase(full, pattern)
+    )
+
+
+def operator_of_call(source: str) -> str | None:
+    """A guess at the operator behind the first call of torch in a line of Python."""
+    called = re.search(r"\b(?:torch|F)(?:\.\w+)+(?=\()", source, re.ASCII)
+    name = catalog_spelling(re.sub(r"_C\._\w+\.|\.default$", "", called[0])) if called else ""
+    return name if re.fullmatch(r"[a-z]\w*::[a-z_]\w*(\.[A-Za-z_]\w*)?", name) else None
+
+
 _VARIANT_PREFIX = re.compile(r"_*(?:foreach_|native_|special_|linalg_|slow_|thnn_|mkldnn_)?")
 _VARIANT_SUFFIX = re.compile(
     r"(?:_(?:backward|forward|copy|functional|out|impl|helper|data|ex|with_indices|only|relu"
@@ -70,3 +106,9 @@ def family(operator: str) -> str:
     name = base_name(operator).partition("::")[2]
     prefix = _VARIANT_PREFIX.match(name)
     return _VARIANT_SUFFIX.sub("", name[prefix.end() if prefix else 0 :]) or name
+
+
+@functools.cache
+def kin(operator: str) -> str:
+    """Its family, joined with those for one, two and three spatial dimensions."""
+    return re.sub(r"_?[123]d(?:_aa)?$", "", family(operator))

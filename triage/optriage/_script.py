@@ -3,14 +3,15 @@
 import os
 import shlex
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from optriage._checking_scripts import checking_statements, waiting_statements
 from optriage._describe import sentence
 from optriage._finding import Finding, Form
 from optriage._runner import HANG_SECONDS
 from optriage._schema import Operator
-from optriage._source import LINE_WIDTH, CallWriter
+from optriage._source import FUNCTIONAL, LINE_WIDTH, CallWriter, operator_source
 from optriage._text import printable
 
 RETURNED = "the call returned"
@@ -37,15 +38,19 @@ def guard_helper(at_start: bool) -> str:
     return _GUARD_HELPER.format(where="right up to", start="gap + span - size")
 
 
-def replay_command(finding: Finding, loads: tuple[str, ...]) -> str:
+def replay_flags(finding: Finding, loads: tuple[str, ...]) -> list[str]:
     detectors, device = finding.detectors, finding.device_type
     if detectors.checker:
         # A device of the user's own is known only once it is loaded.
         needed = () if device in ("cuda", "mps", "lab") else loads
-        flags = "".join(f" --load {shlex.quote(load)}" for load in needed)
-        return f"opfuzz replay --device {device}{flags} --checker {detectors.checker} repro.py"
-    flags = f" --guard {detectors.guard}" if detectors.guard != "end" else ""
-    return f"opfuzz replay{flags}{' --aligned' * detectors.aligned} repro.py"
+        loading = [word for load in needed for word in ("--load", load)]
+        return ["--device", device, *loading, "--checker", detectors.checker]
+    guard = ["--guard", detectors.guard] * (detectors.guard != "end")
+    return guard + ["--aligned"] * detectors.aligned
+
+
+def replay_command(finding: Finding, loads: tuple[str, ...]) -> str:
+    return shlex.join(["opfuzz", "replay", *replay_flags(finding, loads), "repro.py"])
 
 
 def is_asserted(finding: Finding) -> bool:
@@ -83,38 +88,78 @@ def is_library(load: str) -> bool:
     return load.endswith((".so", ".dylib")) or ".so." in load
 
 
-def write_script(
+def readiness_statements(finding: Finding) -> list[str]:
+    """They raise where the device or the function is missing, which must not pass for a fix."""
+    case = finding.case
+    function = case.via.function if case.via else operator_source(case.operator)
+    return [f"torch.empty(1, device={finding.device_type!r}), {function}  # both have to be there"]
+
+
+def earlier_statements(finding: Finding, operator: Callable[[str], Operator]) -> list[str]:
+    lines = []
+    for before in finding.cases[:-1]:
+        call = CallWriter(before, operator(before.operator), finding.device_type).statements()
+        lines += ["try:", *indented(call), "except Exception:", "    pass"]
+    return lines
+
+
+class Script(NamedTuple):
+    """Its lines, in the parts that a regression test arranges in its own way."""
+
+    comments: list[str]
+    imports: list[str]
+    loads: list[str]
+    setup: list[str]  # helpers and earlier calls
+    failing: list[str]
+
+    @property
+    def text(self) -> str:
+        return (
+            "\n".join([*self.comments, *self.imports, *self.loads, *self.setup, *self.failing])
+            + "\n"
+        )
+
+
+def script_parts(
     finding: Finding, form: Form, operator: Callable[[str], Operator], loads: tuple[str, ...]
-) -> str:
-    comment = f"{sentence(finding).removesuffix('.')}. Expected: {stated_failure(finding)}."
-    lines = _comment(comment)
+) -> Script:
+    comments = comment(
+        f"{sentence(finding).removesuffix('.')}. Expected: {stated_failure(finding)}."
+    )
     if form == "opfuzz":
-        lines += _comment(f"Plain Python may not notice. Run: {replay_command(finding, loads)}")
-    flaw = finding.outcome.flaw
+        comments += comment(f"Plain Python may not notice. Run: {replay_command(finding, loads)}")
+    case, flaw = finding.case, finding.outcome.flaw
     needs = ["faulthandler"] * (finding.kind == "hang")
     needs += ["ctypes"] * bool(flaw and flaw.what == "uninitialized")
     needs += ["re"] * (finding.mismatch == "facts")
-    lines.append(f"import {', '.join([*needs, 'torch'])}")
-    overrun, guarded = finding.outcome.overrun, []
+    imports = [f"import {', '.join([*needs, 'torch'])}"]
+    if any(one.via and one.via.function.startswith(FUNCTIONAL) for one in finding.cases):
+        imports.append(f"import {FUNCTIONAL} as F")
+    overrun, guarded, setup = finding.outcome.overrun, [], []
     if form == "guarded" and overrun:
-        lines += guard_helper(at_start=overrun.place == "before").split("\n")
+        setup += guard_helper(at_start=overrun.place == "before").split("\n")
         guarded = [overrun.argument]
-    lines += load_statements(loads)
-    for case in finding.cases[:-1]:
-        earlier = CallWriter(case, operator(case.operator), finding.device_type).statements()
-        lines += ["try:", *(f"    {line}" for line in earlier), "except Exception:", "    pass"]
+    setup += earlier_statements(finding, operator)
     if finding.kind == "hang":
-        lines.append(f"faulthandler.dump_traceback_later({HANG_SECONDS:g}, exit=True)")
-    case = finding.case
+        setup.append(f"faulthandler.dump_traceback_later({HANG_SECONDS:g}, exit=True)")
     writer = CallWriter(case, operator(case.operator), finding.device_type, guarded)
     checking = checking_statements(finding, operator(case.operator))
-    lines += checking or writer.statements() + waiting_statements(finding)
-    if finding.outcome.exit_status is not None:
-        lines.append(f"print({RETURNED!r})")
-    return "\n".join(lines) + "\n"
+    failing = checking or writer.statements() + waiting_statements(finding)
+    return Script(comments, imports, load_statements(loads), setup, failing)
 
 
-def _comment(text: str) -> list[str]:
+def write_script(
+    finding: Finding, form: Form, operator: Callable[[str], Operator], loads: tuple[str, ...]
+) -> str:
+    text = script_parts(finding, form, operator, loads).text
+    return text + f"print({RETURNED!r})\n" * (finding.outcome.exit_status is not None)
+
+
+def indented(lines: Iterable[str]) -> list[str]:
+    return [line and f"    {line}" for line in lines]
+
+
+def comment(text: str, width: int = LINE_WIDTH) -> list[str]:
     # A first line that mentions "coding:" would choose the script's encoding.
     safe = printable(text).replace("coding:", "coding :").replace("coding=", "coding =")
-    return [f"# {line}" for line in textwrap.wrap(safe, LINE_WIDTH - 2, break_on_hyphens=False)]
+    return [f"# {line}" for line in textwrap.wrap(safe, width - 2, break_on_hyphens=False)]

@@ -7,7 +7,12 @@ from optriage._codec import digest
 from optriage._expected import matching_rule
 from optriage._facts import conflict_in
 from optriage._finding import Finding
-from optriage._frames import meaningful_functions, recursing_functions, without_wrapper_suffixes
+from optriage._frames import (
+    meaningful_functions,
+    named_functions,
+    recursing_functions,
+    without_wrapper_suffixes,
+)
 from optriage._messages import check_behind, gist
 from optriage._schema import base_name, family
 from optriage._text import mask
@@ -41,9 +46,15 @@ def bucket_id(first_signature: str) -> str:
     return digest(first_signature, _BUCKET_ID_DIGITS)
 
 
+def telling_functions(finding: Finding) -> list[str]:
+    """A log has no operator to fall back on, so there any frame outside the plumbing will do."""
+    frames = finding.outcome.frames
+    return meaningful_functions(frames) or (named_functions(frames) if finding.log else [])
+
+
 def faulting_function(finding: Finding) -> str | None:
     outcome = finding.outcome
-    functions = meaningful_functions(outcome.frames)
+    functions = telling_functions(finding)
     if outcome.stack_overflow:
         functions = recursing_functions(outcome.frames) or functions
     if not functions:
@@ -76,7 +87,8 @@ def _site(finding: Finding) -> str:
         return _mismatch_site(finding)
     if report := outcome.report:
         telling = report.site and not _GENERIC_DEVICE_SITE.search(report.site)
-        return report.site if telling else f"{family(finding.case.operator)}: {report.fault}"
+        if telling or not faulting_function(finding):
+            return report.site if telling else f"{family(finding.case.operator)}: {report.fault}"
     if finding.kind == "internal-assert" and (assertion := read_assertion(message)):
         check = assertion.check if assertion.check == assertion.condition else mask(assertion.check)
         return f"{assertion.file}: {check[:_MESSAGE_CHARACTERS]}"

@@ -29,6 +29,7 @@ from optriage._schema import Operator
 from optriage._tree import Path, walk
 
 LINE_WIDTH = 100
+FUNCTIONAL = "torch.nn.functional"  # which scripts import as F
 # Up to here a tensor's elements are written out; a longer one repeats its pattern.
 _MOST_LISTED_ELEMENTS = 32
 _MOST_ELEMENTS_IN_A_LIST = 1 << 22
@@ -89,6 +90,10 @@ def _filled(tensor: Tensor, shape: tuple[int, ...]) -> str:
     return f"torch.tensor({repeated}{stated}).view({_sizes(shape)}){view}"
 
 
+def _keyword_source(name: str, source: str) -> str:
+    return f"**{{{name!r}: {source}}}" if keyword.iskeyword(name) else f"{name}={source}"
+
+
 class CallWriter:
     """Writes the statements of one case.
 
@@ -124,6 +129,14 @@ class CallWriter:
     def call(self, prefix: str = "") -> list[str]:
         if not self._case.backward:
             return self._wrapped_call(prefix)
+        if via := self._case.via:
+            *lines, last = self._wrapped_call(prefix)
+            summed = f"{last}{'[0]' * via.first_result}.sum()"
+            return (
+                [*lines, summed, "result.backward()"]
+                if prefix
+                else [*lines, f"{summed}.backward()"]
+            )
         return [
             *self._wrapped_call("result = "),
             "outputs = [t for t in torch.utils._pytree.tree_leaves(result)"
@@ -132,13 +145,27 @@ class CallWriter:
         ]
 
     def one_line(self) -> str:
-        return f"{operator_source(self._case.operator)}({', '.join(self._arguments(False))})"
+        callee, arguments = self._spelled(keywords=False)
+        return f"{callee}({', '.join(arguments)})"
+
+    def _spelled(self, keywords: bool) -> tuple[str, list[str]]:
+        via = self._case.via
+        if via is None:
+            return operator_source(self._case.operator), self._arguments(keywords)
+        positional, named = via.arranged(self._case)
+        sources = [*map(self._argument, positional)]
+        sources += [_keyword_source(public, self._argument(name)) for public, name in named.items()]
+        module, _, short = via.function.rpartition(".")
+        if module == "torch.Tensor" and positional:
+            return f"{sources[0]}.{short}", sources[1:]
+        return via.function.replace(FUNCTIONAL, "F"), sources
 
     def _wrapped_call(self, prefix: str) -> list[str]:
         if len(prefix + self.one_line()) <= LINE_WIDTH:
             return [prefix + self.one_line()]
-        lines = [f"{prefix}{operator_source(self._case.operator)}(", "   "]
-        for argument in self._arguments(keywords=True):
+        callee, arguments = self._spelled(keywords=True)
+        lines = [f"{prefix}{callee}(", "   "]
+        for argument in arguments:
             if lines[-1].strip() and len(lines[-1]) + len(argument) + 2 > LINE_WIDTH:
                 lines.append("   ")
             lines[-1] += f" {argument},"
@@ -155,11 +182,7 @@ class CallWriter:
             if name not in self._case.args:
                 continue
             source = self._argument(name)
-            if positional:
-                sources.append(source)
-            else:
-                reserved = keyword.iskeyword(name)
-                sources.append(f"**{{{name!r}: {source}}}" if reserved else f"{name}={source}")
+            sources.append(source if positional else _keyword_source(name, source))
         return sources
 
     def _argument(self, name: str, named: bool = True) -> str:
@@ -174,7 +197,9 @@ class CallWriter:
                 return f"[{', '.join(items)}]"
             case Tensor():
                 differentiable = DTYPES[value.dtype].category in ("float", "complex")
-                wanted = self._case.backward and differentiable
+                via = self._case.via
+                asks = self._case.backward and (via is None or path[0] in via.gradients)
+                wanted = asks and differentiable
                 return self._finish(self._dense(value, path), value) + ".requires_grad_()" * wanted
             case Sparse():
                 return self._sparse(value, path)

@@ -25,6 +25,8 @@ def names_a_dtype(message: str) -> bool:
 
 def printable(text: str) -> str:
     """One line with control characters spelled out, safe for a terminal or a script comment."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
@@ -34,3 +36,7 @@ def shorten(text: str, width: int) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def is_web_address(text: str) -> bool:
+    return text.isprintable() and re.fullmatch(r"(?i)https?://[^\s/]+\S*", text) is not None

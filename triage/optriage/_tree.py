@@ -24,6 +24,7 @@ from optriage._dtypes import MKLDNN_DTYPES
 
 Path: TypeAlias = tuple[str | int, ...]
 
+SMALL_SIZE = 5
 _FIELDS_WITH_TENSORS: dict[type, tuple[str, ...]] = {
     Sparse: ("indices", "values"),
     Quantized: ("data",),
@@ -97,7 +98,7 @@ def map_leaves(case: Case, change: Callable[[Any], Value]) -> Case:
         return change(value)
 
     args = {name: visit(value) for name, value in case.args.items()}
-    return Case(case.operator, args, case.backward)
+    return Case(case.operator, args, case.backward, case.via)
 
 
 def _refitted(wrapper: Value) -> Value:
@@ -127,7 +128,8 @@ def swap_dtype(case: Case, old: str, new: str) -> Case:
             return Mkldnn(swap(value.data))
         return Constant(new) if kind is Constant and value.name == old else value
 
-    return Case(case.operator, {k: swap(v) for k, v in case.args.items()}, case.backward)
+    args = {name: swap(value) for name, value in case.args.items()}
+    return Case(case.operator, args, case.backward, case.via)
 
 
 def with_size(case: Case, old: int, new: int) -> Case:
@@ -139,6 +141,19 @@ def with_size(case: Case, old: int, new: int) -> Case:
         return new if type(value) is int and value == old else value
 
     return map_leaves(case, swap)
+
+
+def scaled_down(case: Case) -> Case:
+    """Maps large sizes to small ones, keeping their order, and which are equal."""
+    large = sorted({s for _, t in tensors(case) for s in t.shape if s > SMALL_SIZE})
+    smaller = {size: min(size, SMALL_SIZE + 1 + rank) for rank, size in enumerate(large)}
+
+    def shrink(value: Any) -> Any:
+        if type(value) is not Tensor:
+            return smaller.get(value, value) if type(value) is int else value
+        return with_shape(value, tuple(smaller.get(size, size) for size in value.shape))
+
+    return map_leaves(case, shrink)
 
 
 def keeps_to(layouts: Container[str], case: Case) -> bool:

@@ -1,14 +1,19 @@
-"""The steps from a stored finding to a reproducer: confirm, minimize, write and verify a script."""
+"""The steps from a stored finding to a reproducer: confirm, minimize, explain, write a script."""
 
 import time
 from collections.abc import Callable
+from functools import partial
 from itertools import islice
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from optriage._confirm import Replayer, isolate, rerun
+from optriage._cause.classes import Cause
+from optriage._cause.search import find_cause, has_change
+from optriage._confirm import Replayer, Reruns, isolate, rerun
 from optriage._finding import KINDS, Finding
 from optriage._minimize import is_scriptable, is_valid_on_cpu, louder_forms, minimize
+from optriage._reach import public_findings
 from optriage._reproducer import (
     crashes_without_guards,
     make_reproducer,
@@ -39,6 +44,17 @@ def _plainness(finding: Finding) -> tuple[object, ...]:
         "." in finding.case.operator,
         complexity(finding.cases),
     )
+
+
+class _Quality(NamedTuple):
+    """Of a reproducer. Lower is better."""
+
+    unverified: bool
+    private: bool
+    needs_opfuzz: bool
+    kind: int
+    unexplained: bool
+    plainness: tuple[object, ...]
 
 
 class Triage:
@@ -79,15 +95,21 @@ class Triage:
         untried = next((s for s in candidates if s.id not in done), None)
         if untried is None or len(done) >= _MOST_CASES_MINIMIZED:
             return None
-        _, *achieved, _ = self._quality(present)
-        better = not present.verified or _promise(untried.finding) < tuple(achieved)
+        quality = self._quality(present)
+        promising = _promise(untried.finding) < (quality.needs_opfuzz, quality.kind)
+        better = quality.unverified or (quality.private and promising)
         return untried if better else None
 
-    def _quality(self, reproducer: StoredReproducer) -> tuple[bool, bool, int, object]:
-        """Lower is better."""
+    def _quality(self, reproducer: StoredReproducer) -> _Quality:
         finding = self._store.finding(reproducer.finding).finding
-        needs_opfuzz = reproducer.form == "opfuzz"
-        return not reproducer.verified, needs_opfuzz, KINDS.index(finding.kind), _plainness(finding)
+        return _Quality(
+            unverified=not reproducer.verified,
+            private=finding.case.via is None,
+            needs_opfuzz=reproducer.form == "opfuzz",
+            kind=KINDS.index(finding.kind),
+            unexplained=(self._store.cause(reproducer.finding) or Cause()).name == "unknown",
+            plainness=_plainness(finding),
+        )
 
     def _ask_checker(self, stored: StoredFinding, smallest: Finding) -> None:
         """A checker names the kernel and the access behind a fault that only showed its effect."""
@@ -98,7 +120,7 @@ class Triage:
             trial = Trial(smallest.cases, replace(smallest.detectors, checker=checker))
             found = self._runner.run(trial).finding
             if found and found.kind == "memory" and signature(found) != signature(smallest):
-                self._store.add_signature(stored.id, signature(found))
+                self._store.add_twin(stored, found)
                 self._on_other(found)
 
     def minimize(self, stored: StoredFinding) -> bool:
@@ -121,23 +143,83 @@ class Triage:
                 self._store.save_reruns(stored, reruns)  # so that the next candidate gets its turn
                 return False
         for twin in dtype_twins(smallest, runner):
-            self._store.add_signature(stored.id, signature(twin))
+            self._store.add_twin(stored, twin)
         self._ask_checker(stored, smallest)
+        self._offer(stored, smallest, reruns, seconds)
+        return True
+
+    def _offer(
+        self,
+        origin: StoredFinding,
+        smallest: Finding,
+        reruns: Reruns,
+        seconds: float,
+        keeps: Callable[[Finding], bool] | None = None,
+    ) -> None:
+        """Makes it the bucket's reproducer, if it is the best. `keeps` is its test of a cause."""
+        replayer, runner, store = self._replayer(smallest), self._runner, self._store
         aligned = shows_when_aligned(smallest, replayer)
         if aligned is False:  # zeros can hide a stray read that the original values show
-            aligned = shows_when_aligned(stored.finding, replayer) or False
+            aligned = shows_when_aligned(origin.finding, self._replayer(origin.finding)) or False
         written = None
         if not is_scriptable(smallest) and not crashes_without_guards(smallest, replayer):
-            for louder in islice(louder_forms(smallest, replayer), _MOST_LOUDER_FORMS):
+            for louder in islice(
+                filter(keeps, louder_forms(smallest, replayer)), _MOST_LOUDER_FORMS
+            ):
                 if written := standalone_reproducer(louder, replayer):
                     smallest, reruns, aligned = louder, rerun(louder, replayer), None
                     break
         script, form, verified = written or make_reproducer(smallest, replayer)
-        finding_id = self._store.save_derived(
-            stored, "minimized", smallest, reruns, runner.environment, runner.operator
+        finding_id = store.save_derived(
+            origin, "minimized", smallest, reruns, runner.environment, runner.operator
         )
+        if keeps:
+            store.save_cause(finding_id, find_cause(smallest, replayer))
         made = StoredReproducer(finding_id, form, script, verified, seconds, aligned)
-        present = self._store.reproducer(self._store.finding(finding_id).bucket)
+        present = store.reproducer(store.finding(finding_id).bucket)
         if present is None or self._quality(made) <= self._quality(present):
-            self._store.save_reproducer(made)
-        return True
+            store.save_reproducer(made)
+
+    def _minimize_and_offer(
+        self, origin: StoredFinding, start: Finding, keeps: Callable[[Finding], bool] | None = None
+    ) -> None:
+        replayer, started = self._replayer(start), time.monotonic()
+        smallest = minimize(start, replayer, keeps=keeps or bool)
+        seconds, reruns = time.monotonic() - started, rerun(smallest, replayer)
+        if reruns.confirmed:
+            self._offer(origin, smallest, reruns, seconds, keeps)
+
+    def explain(self, bucket: str) -> None:
+        """Writes the reproducer as a public call if one meets the fault, and finds its cause."""
+
+        def lead() -> StoredFinding:
+            return self._store.lead(self._store.resolve(bucket))
+
+        first = lead()
+        if not first.confirmed or not all(map(self._runner.can_run, first.finding.cases)):
+            return
+        stored = [first, *self.candidates(first.bucket)]
+        origins = {id(one.finding): one for one in stored}
+        spelled = public_findings([one.finding for one in stored], self._runner)
+        public = ((origins[id(finding)], found) for finding, found in spelled)
+        if not first.finding.case.via and (reached := next(public, None)):
+            self._minimize_and_offer(*reached)
+        if self._find_cause(lead()).name != "unknown":
+            return
+        # Minimizing breaks whatever the fault comes before. A case as it was found is mostly one
+        # move from a valid call, and can be minimized so that it stays so.
+        starts = public if lead().finding.case.via else ((one, one.finding) for one in stored[1:])
+        for origin, start in islice(starts, _MOST_CASES_MINIMIZED):
+            replayer = self._replayer(start)
+            if (cause := find_cause(start, replayer)).name != "unknown":
+                keeps = partial(has_change, cause.changes[0], replayer=replayer)
+                self._minimize_and_offer(origin, start, keeps)
+                if self._find_cause(lead()).name != "unknown":
+                    return
+
+    def _find_cause(self, stored: StoredFinding) -> Cause:
+        cause = self._store.cause(stored.id)
+        if cause is None:
+            cause = find_cause(stored.finding, self._replayer(stored.finding))
+            self._store.save_cause(stored.id, cause)
+        return cause

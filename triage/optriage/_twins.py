@@ -7,12 +7,11 @@ its own. One missing check then faults in different functions.
 from collections.abc import Iterator
 
 from optriage._finding import Finding
-from optriage._runner import Runner, Trial
+from optriage._runner import QUICK_SECONDS, Runner, Trial
 from optriage._signature import signature
 from optriage._tree import swap_dtype, tensors
 
 _FLOATING = ("float32", "float64", "bfloat16", "float16")
-_SECONDS_PER_TRY = 0.25
 
 
 def _symptom(finding: Finding) -> tuple[object, ...]:
@@ -34,9 +33,7 @@ def dtype_twins(minimized: Finding, runner: Runner) -> Iterator[Finding]:
     (old,) = present
     for new in (dtype for dtype in _FLOATING if dtype != old):
         case = swap_dtype(minimized.case, old, new)
-        trial = Trial(
-            (case,), minimized.detectors, True, _SECONDS_PER_TRY, minimized.device == "cpu"
-        )
+        trial = Trial((case,), minimized.detectors, True, QUICK_SECONDS, minimized.device == "cpu")
         twin = runner.run(trial).finding
         if (
             twin

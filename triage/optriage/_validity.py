@@ -26,6 +26,19 @@ from optriage._tree import path_text, walk
 # Names end up in scripts, so nothing but a name may pass for one.
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _OPERATOR = re.compile(rf"{_NAME}::{_NAME}(\.{_NAME})?")
+PUBLIC_MODULES = (
+    "torch", "torch.nn.functional", "torch.linalg", "torch.fft", "torch.special", "torch.sparse",
+    "torch.Tensor",
+)  # fmt: skip
+
+
+def is_public_name(name: str) -> bool:
+    """Whether a case may name this function. Some with no operator behind them run any code."""
+    module, _, short = name.rpartition(".")
+    plain = re.fullmatch(r"[a-z][a-z0-9_]*", short) and not re.search(
+        "load|save|file|compile", short
+    )
+    return module in PUBLIC_MODULES and bool(plain)
 
 
 def problem_with(case: Case, allowed: Container[str] | None = None) -> str | None:
@@ -34,6 +47,13 @@ def problem_with(case: Case, allowed: Container[str] | None = None) -> str | Non
         return f"{case.operator!r} is not an operator that may be called here"
     if not _OPERATOR.fullmatch(case.operator):
         return f"{case.operator!r} is not an operator name"
+    if via := case.via:
+        if not is_public_name(via.function) or (
+            allowed is not None and via.function not in allowed
+        ):
+            return f"{via.function!r} is not a function that may be called here"
+        if not all(re.fullmatch(_NAME, public) for public, _ in via.names):
+            return f"{via.function} has no such parameters"
     for path, value in walk(case):
         if not re.fullmatch(_NAME, str(path[0])):
             return f"{path[0]!r} is not a parameter name"

@@ -1,7 +1,9 @@
 """Records findings, and holds the triage that remains to be done on them."""
 
+import math
 import sqlite3
 import threading
+import time
 import traceback
 from collections import Counter, deque
 from collections.abc import Callable, Container
@@ -41,6 +43,7 @@ class _Queue:
     def __init__(self) -> None:
         self.to_confirm: deque[str] = deque()
         self.to_minimize: dict[str, None] = {}
+        self.to_explain: dict[str, None] = {}
 
 
 class Backlog:
@@ -54,7 +57,7 @@ class Backlog:
         # Those of the graver kinds, and those of the mild ones.
         self._queues = _Queue(), _Queue()
         self._suspects: deque[Finding] = deque()
-        self._minimizing: set[str] = set()
+        self._in_hand: set[str] = set()  # buckets that a job is at work on
         self._suspicions: Counter[str] = Counter()
         self._hangs: set[tuple[str, str]] = set()
         self._running = 0
@@ -87,23 +90,26 @@ class Backlog:
             if suspect.case.operator in operators and suspect.device_type in devices
         ]
         for bucket in self._store.buckets():
-            wanted = bucket.status == "confirmed" and not bucket.minimized and not bucket.expected
+            wanted = bucket.is_confirmed and bucket.cause is None and not bucket.expected
             if wanted and comparable(self._store.lead(bucket.id)):
-                self._queue(bucket.kind).to_minimize[bucket.id] = None
+                queue = self._queue(bucket.kind)
+                (queue.to_explain if bucket.minimized else queue.to_minimize)[bucket.id] = None
 
     @property
     def remaining(self) -> int:
-        queued = sum(len(queue.to_confirm) + len(queue.to_minimize) for queue in self._queues)
+        queued = sum(
+            len(q.to_confirm) + len(q.to_minimize) + len(q.to_explain) for q in self._queues
+        )
         return queued + len(self._suspects) + self._running
 
     def add(self, finding: Finding) -> Recorded | None:
         """A timeout is only a suspect, and is not recorded until a rerun shows a hang."""
         if finding.kind != "hang":
-            return self._record(finding)
+            return self.record(finding)
         operator = finding.case.operator
         with self._lock:
             if (signature(finding), operator) in self._hangs:
-                return self._record(finding)
+                return self.record(finding)
             self._suspicions[operator] += 1
             if self._suspicions[operator] <= _MOST_CLEARED_SUSPECTS:
                 alone = replace(finding, cases=finding.cases[-1:])
@@ -111,7 +117,7 @@ class Backlog:
                 self._suspects.append(alone)
         return None
 
-    def _record(self, finding: Finding) -> Recorded:
+    def record(self, finding: Finding) -> Recorded:
         catalog = self._catalog
         with self._lock:
             environment = catalog.build.environment
@@ -139,11 +145,28 @@ class Backlog:
     def _take_from(self, queue: _Queue) -> Task | None:
         if queue.to_confirm:
             return partial(self._confirm, queue.to_confirm.popleft())
-        if bucket := next((b for b in queue.to_minimize if b not in self._minimizing), None):
-            del queue.to_minimize[bucket]
-            self._minimizing.add(bucket)
-            return partial(self._minimize, bucket)
+        for waiting, step in (
+            (queue.to_minimize, self._minimize),
+            (queue.to_explain, self._explain),
+        ):
+            if bucket := next((b for b in waiting if b not in self._in_hand), None):
+                del waiting[bucket]
+                self._in_hand.add(bucket)
+                return partial(self._work_on, bucket, step)
         return None
+
+    def _work_on(self, bucket: str, step: Callable[[str, Job], None], job: Job) -> None:
+        try:
+            step(self._store.resolve(bucket), job)
+        finally:
+            with self._lock:
+                self._in_hand.remove(bucket)
+
+    def work_off(self, job: Job, seconds: float = math.inf) -> None:
+        """Outside a campaign. A task that has begun is finished."""
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline and (task := self.take()):
+            task(job)
 
     def _run(self, task: Task, job: Job) -> None:
         try:
@@ -173,20 +196,22 @@ class Backlog:
 
     def _minimize(self, bucket: str, job: Job) -> None:
         triage = self.triage(job)
-        try:
-            while stored := triage.next_to_minimize(bucket):
-                triage.minimize(stored)
-        finally:
-            with self._lock:
-                self._minimizing.remove(bucket)
+        while stored := triage.next_to_minimize(bucket):
+            triage.minimize(stored)
+        summary = self._store.bucket(self._store.resolve(bucket))
+        with self._lock:
+            self._queue(summary.kind).to_explain[summary.id] = None
+
+    def _explain(self, bucket: str, job: Job) -> None:
+        self.triage(job).explain(bucket)
 
     def _examine(self, suspect: Finding, job: Job) -> None:
         if (signature(suspect), suspect.case.operator) in self._hangs:
-            self._record(suspect)
+            self.record(suspect)
         elif found := job.run(
             Trial(suspect.cases, suspect.detectors, on_cpu=suspect.device == "cpu")
         ).finding:
-            self._record(found)
+            self.record(found)
             if found.kind == "hang":
                 with self._lock:
                     self._hangs.add((signature(found), found.case.operator))

@@ -21,6 +21,7 @@ from optriage._cryptic import Rules
 from optriage._errors import CannotFuzz, InputError
 from optriage._finding import Environment
 from optriage._outcome import Detectors, DeviceReport, Outcome
+from optriage._public import PublicApi
 from optriage._runner import ScriptRun, Trial, Verdict
 from optriage._schema import Operator
 from optriage._validity import problem_with
@@ -120,13 +121,17 @@ class Job:
         name = traits.confirming_checker
         return name if name and not traits.checkers[name].missing else ""
 
+    @property
+    def public(self) -> PublicApi:
+        return self._catalog.public
+
     def operator(self, name: str) -> Operator:
         if name not in self._catalog.operators:
             raise InputError(f"this torch has no operator {name} (is a --load missing?)")
         return self._catalog.operators[name]
 
     def can_run(self, case: Case) -> bool:
-        return problem_with(case, self._catalog.callable_names) is None
+        return problem_with(case, self._catalog.runnable_names) is None
 
     def run(self, trial: Trial) -> Verdict:
         detectors = trial.detectors

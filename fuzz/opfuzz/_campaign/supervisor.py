@@ -38,6 +38,7 @@ _TRIAGE_SHARE = 0.05
 _MOST_EMPTY_SLICES, _MOST_FAILED_STARTS = 50, 5
 _TICK_SECONDS = 0.25
 _SAVE_SECONDS = 2.0
+_SAMPLE_STEP = 0.03
 
 
 @dataclasses.dataclass(frozen=True)
@@ -101,7 +102,7 @@ class Campaign:
         self._failure: BaseException | None = None
         self._started = self._fuzzing_ended = math.inf
         self._calls = self._accepted = self._calls_promised = self._restarts = self._own_faults = 0
-        self._worker_seconds = self._triage_seconds = 0.0
+        self._worker_seconds = self._triage_seconds = self._sampled_seconds = 0.0
         self._fuzzing_jobs, self._empty_slices = settings.jobs, 0
         self._unsaved_corpus: list[Kept] = []
         self._unsaved_operators: set[str] = set()
@@ -331,9 +332,10 @@ class Campaign:
             self._unsaved_operators.clear()
             gaps, self._unsaved_gaps = self._unsaved_gaps, set()
             calls = [(state.operator.name, state.calls, state.accepted_calls) for state in states]
+        seconds = min(time.monotonic(), self._fuzzing_ended) - self._started
         totals = {
             "ending": ending,
-            "seconds": min(time.monotonic(), self._fuzzing_ended) - self._started,
+            "seconds": seconds,
             "worker_seconds": self._worker_seconds,
             "blocks": status.blocks or 0,
             "restarts": status.restarts,
@@ -341,3 +343,8 @@ class Campaign:
         self._store.add_to_corpus((unpack_case(entry.case), entry.error is None) for entry in kept)
         self._store.add_support_gaps((self._catalog.build.traits.type, *gap) for gap in gaps)
         self._store.save_progress(campaign, totals, calls)
+        # Ever further apart, so that a campaign of days stores some hundreds.
+        due = seconds > self._sampled_seconds * (1 + _SAMPLE_STEP) or ending != "unfinished"
+        if due:
+            self._sampled_seconds = seconds
+            self._store.add_progress(campaign, seconds, status.calls, status.blocks or 0)

@@ -17,13 +17,22 @@ _COMMANDS = {
     "list": "listing",
     "show": "buckets",
     "repro": "buckets",
+    "report": "report",
+    "mark": "decisions",
+    "join": "decisions",
+    "split": "decisions",
+    "rebucket": "decisions",
     "minimize": "minimize",
+    "recheck": "recheck",
+    "sweep": "sweep",
+    "ingest": "ingest",
     "replay": "replay",
     "stats": "stats",
     "ops": "ops",
     "record": "seeds",
     "seeds": "seeds",
     "doctor": "doctor",
+    "completion": "completion",
 }
 _INTERRUPTED = 130
 

@@ -1,48 +1,154 @@
 """list."""
 
+import datetime
+import time
+from collections import defaultdict
 from pathlib import Path
+from typing import get_args
 
 import click
 
-from opfuzz._cli.options import db_option, json_option, print_json, say, table
-from optriage._schema import base_name
+from opfuzz._cli.options import Duration, db_option, json_option, print_json, say, table
+from optriage._cause.classes import CAUSE_CLASSES, cause_class
+from optriage._errors import InputError
+from optriage._export.table import csv_text
+from optriage._finding import KINDS
+from optriage._selection import Selection
 from optriage._store.reader import Reader
-from optriage._store.records import Bucket
-from optriage._text import count, shorten
+from optriage._store.records import Bucket, Decided, Observed
+from optriage._text import count, printable
+
+_STATUSES = (*get_args(Observed), *get_args(Decided), "expected")
+_NOT_LOOKED_FOR = "not looked for yet"
 
 
-def kind_text(bucket: Bucket) -> str:
-    return f"{bucket.kind} ({bucket.detail})" if bucket.detail else bucket.kind
+def _causes(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]) -> object:
+    try:
+        return tuple(map(cause_class, texts))
+    except InputError as error:
+        raise click.BadParameter(str(error)) from None
 
 
-def _operators_text(bucket: Bucket) -> str:
-    first, *others = dict.fromkeys(map(base_name, bucket.operators))
-    return shorten(first, 48) + (f" +{len(others)}" if others else "")
+def _since(ctx: click.Context, param: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    try:
+        return datetime.datetime.fromisoformat(text).timestamp()
+    except (ValueError, OverflowError):
+        pass
+    try:
+        return time.time() - Duration().convert(text, param, ctx)
+    except click.BadParameter:
+        raise click.BadParameter(f"{text!r} is no date (2026-03-14) or age (90m, 2d)") from None
+
+
+def _by_cause(buckets: list[Bucket]) -> dict[str, list[Bucket]]:
+    """The largest class first."""
+    groups = defaultdict(list)
+    for bucket in buckets:
+        groups[bucket.cause or _NOT_LOOKED_FOR].append(bucket)
+    last = "unknown", _NOT_LOOKED_FOR
+    return dict(sorted(groups.items(), key=lambda item: (item[0] in last, -len(item[1]), item[0])))
+
+
+def _table(buckets: list[Bucket]) -> list[str]:
+    header = "ID", "KIND", "STATUS", "OPERATOR", "PUBLIC", "CAUSE", "TITLE"
+    rows = (
+        (
+            b.id,
+            b.kind_text,
+            b.status_text,
+            b.operators_text,
+            b.public_text or "-",
+            b.cause or "-",
+            b.title,
+        )
+        for b in buckets
+    )
+    return table([header, *rows]) if buckets else []
+
+
+def _grouped(groups: dict[str, list[Bucket]]) -> list[str]:
+    lines = []
+    for name, members in groups.items():
+        public = sum(bucket.public is not None for bucket in members)
+        rows = [
+            (b.id, b.kind_text, b.public_text or b.operators_text, b.cause_text or b.title)
+            for b in members
+        ]
+        lines += ["", printable(f"{name}: {count(len(members), 'bucket')}, {public} public")]
+        lines += [f"  {line}" for line in table(rows)]
+    return lines[1:]
 
 
 @click.command("list")
-@db_option
+@click.option("--kind", "kinds", type=click.Choice(KINDS), multiple=True, help="Of this kind.")
 @click.option(
-    "--all", "everything", is_flag=True, help="Include expected buckets, and any no rerun showed."
+    "--status", "statuses", type=click.Choice(_STATUSES), multiple=True, help="With this status."
 )
+@click.option("--device", "devices", multiple=True, metavar="DEV", help="On cuda, cuda:1, ...")
+@click.option(
+    "--ops", "--operator", "operators", multiple=True, metavar="GLOB", help="In these operators."
+)
+@click.option(
+    "--cause",
+    "causes",
+    multiple=True,
+    callback=_causes,
+    metavar="CLASS",
+    shell_complete=lambda ctx, param, start: [
+        name.replace(" ", "-") for name in CAUSE_CLASSES if name.replace(" ", "-").startswith(start)
+    ],
+    help=f"With this class of cause, or the start of one: {', '.join(CAUSE_CLASSES)}.",
+)
+@click.option(
+    "--since", callback=_since, metavar="WHEN", help="First seen since a date, or within 90m or 2d."
+)
+@click.option("--text", default="", help="With these words in its message, frames, cause or notes.")
+@click.option("--public", is_flag=True, help="Reached by a documented call.")
+@click.option(
+    "--all",
+    "everything",
+    is_flag=True,
+    help="Include expected and ignored buckets, and any that no rerun showed.",
+)
+@click.option("--by", type=click.Choice(["cause"]), help="Group them.")
 @json_option
-def list_command(db: Path, everything: bool, as_json: bool) -> None:
-    """List the buckets, worst first.
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+@db_option
+def list_command(
+    db: Path, everything: bool, by: str | None, as_json: bool, as_csv: bool, **filters: object
+) -> None:
+    """List the buckets, worst first: by kind, then reach, then reliability.
 
-    Example: opfuzz list --json
+    A filter that is repeated matches any of its values.
+
+    Example: opfuzz list --kind memory --public --by cause
     """
+    if as_json and as_csv:
+        raise InputError("give --json or --csv, not both")
+    selection = Selection(**filters)  # type: ignore[arg-type]
     with Reader.open(db) as store:
         stored = store.buckets()
-    buckets = [bucket for bucket in stored if everything or bucket.listed_by_default]
-    if as_json:
-        print_json(buckets)
-        return
-    rows = [
-        (b.id, kind_text(b), "expected" if b.expected else b.status, _operators_text(b), b.title)
-        for b in buckets
+    matching = selection.of(stored)
+    asked_for = {"expected", "ignored", "flaky"}.intersection(selection.statuses)
+    buckets = [
+        bucket
+        for bucket in matching
+        if everything or bucket.listed_by_default or asked_for.intersection(bucket.statuses)
     ]
-    if rows:
-        click.echo("\n".join(table([("ID", "KIND", "STATUS", "OPERATOR", "TITLE"), *rows])))
-    hidden = len(stored) - len(buckets)
-    more = f" --all adds {hidden} expected or never reproduced." if hidden else ""
-    say(f"{count(len(buckets), 'bucket')}.{more}")
+    groups = _by_cause(buckets) if by else {"": buckets}
+    ordered = [bucket for members in groups.values() for bucket in members]
+    if as_json:
+        print_json(ordered)
+    elif as_csv:
+        click.echo(csv_text(ordered), nl=False)
+    else:
+        if buckets:
+            click.echo("\n".join(_grouped(groups) if by else _table(buckets)))
+        hidden, filtered = len(matching) - len(buckets), len(stored) - len(matching)
+        say(
+            f"{count(len(buckets), 'bucket')}."
+            + f" The filters leave out {filtered:,}." * bool(filtered)
+            + f" --all adds {hidden:,} expected, ignored or never reproduced." * bool(hidden)
+        )

@@ -3,13 +3,16 @@
 import json
 import math
 import re
+import sqlite3
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
+from click.shell_completion import CompletionItem
 
 from optriage._codec import to_plain
+from optriage._errors import InputError
 from optriage._text import printable
 
 _UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -95,7 +98,27 @@ load_option = click.option(
     metavar="MODULE_OR_LIBRARY",
     help="Load a module, .py file or shared library that registers operators. Repeatable.",
 )
-bucket_argument = click.argument("bucket_id", metavar="ID")
+
+
+def complete_ids(ctx: click.Context, param: click.Parameter, start: str) -> list[CompletionItem]:
+    from optriage._store.reader import Reader
+
+    try:
+        with Reader.open(ctx.params.get("db") or Path("opfuzz.db")) as store:
+            buckets = [bucket for bucket in store.buckets() if bucket.id.startswith(start)]
+    except (InputError, sqlite3.Error):
+        return []
+    return [CompletionItem(bucket.id, help=printable(bucket.title)) for bucket in buckets]
+
+
+bucket_argument = click.argument("bucket_id", metavar="ID", shell_complete=complete_ids)
+triage_time_option = click.option(
+    "--triage-time",
+    type=Duration(allow_zero=True),
+    default="15m",
+    show_default=True,
+    help="The most time for confirming, minimizing and explaining what was found.",
+)
 
 
 def print_json(data: object) -> None:

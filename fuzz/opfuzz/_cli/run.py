@@ -21,6 +21,7 @@ from opfuzz._cli.options import (
     load_option,
     rules_option,
     say,
+    triage_time_option,
 )
 from opfuzz._device import DeviceTraits
 from opfuzz._seeds import read_seeds, shipped_seeds
@@ -74,13 +75,7 @@ def _default_jobs(traits: DeviceTraits, devices: int) -> int:
     metavar="FILE",
     help="More valid calls to start from, made by `seeds` or `record --out`. Repeatable.",
 )
-@click.option(
-    "--triage-time",
-    type=Duration(allow_zero=True),
-    default="15m",
-    show_default=True,
-    help="The most time for confirming and minimizing after the fuzzing.",
-)
+@triage_time_option
 @click.option(
     "--memory",
     type=click.IntRange(256, 1 << 30),
@@ -180,12 +175,13 @@ def _summarize(store: Writer, status: Status, interrupted: bool, db: Path) -> No
         verified = sum(bucket.verified for bucket in buckets)
         say(
             f"{count(len(buckets), 'bucket')} ({len(new)} new) in "
-            f"{count(len(operators), 'operator')}: {kinds}. {verified} with a verified script."
+            f"{count(len(operators), 'operator')}: {kinds}. {verified} with a verified script, "
+            f"{sum(bucket.public is not None for bucket in buckets)} of them a public call."
         )
         say(f"Next: opfuzz list{flag}, then opfuzz show {buckets[0].id}{flag}")
     if gaps := store.support_gaps():
         say(f"{count(len(gaps), 'overload')} with support gaps, not bugs: opfuzz ops --gaps{flag}")
-    if status.triage_left or (interrupted and any(not b.minimized for b in buckets)):
+    if status.triage_left or (interrupted and any(b.cause is None for b in buckets)):
         say(f"Triage is unfinished. The next run takes it up, as does opfuzz minimize ID{flag}")
     if status.own_faults:
         times = count(status.own_faults, "time")

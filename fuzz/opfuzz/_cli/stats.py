@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from opfuzz._cli.options import db_option, json_option, print_json, table
+from optriage._cause.classes import CAUSE_CLASSES
 from optriage._finding import KINDS
 from optriage._store.reader import Reader
 from optriage._text import count, printable
@@ -47,6 +48,8 @@ def stats_command(db: Path, as_json: bool) -> None:
             f"in {count(stats.crashing_operators, 'operator')}, "
             f"at {count(stats.faulting_functions, 'faulting function')}",
         ),
+        ("public", f"{count(stats.public_buckets, 'bucket')} that a documented call reaches"),
+        ("causes", _counts(stats.causes, CAUSE_CLASSES)),
         ("scripts", _counts(stats.scripts, ("plain", "guarded", "opfuzz", "unverified"))),
         ("minimizing", "none yet" if median is None else f"{median:.2f} s (median)"),
     ]

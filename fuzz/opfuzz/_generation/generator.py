@@ -5,7 +5,6 @@ import math
 from opfuzz._generation import pools
 from opfuzz._generation.dice import Dice
 from opfuzz._generation.layouts import Layout, as_layout, dense_form, layouts_for
-from opfuzz._generation.roles import Role, role_of
 from optriage._case import (
     Case,
     Complex,
@@ -19,6 +18,7 @@ from optriage._case import (
     Value,
 )
 from optriage._dtypes import QUANTIZED_DTYPES
+from optriage._roles import Role, role_of
 from optriage._schema import Operator, Parameter, Type
 
 

@@ -73,6 +73,12 @@ def _fitted(value: Any, type_: Type, length: int) -> Any:
     return value if type(value) in _PLAIN_TYPES.get(type_.kind, ()) else _UNFIT
 
 
+def with_synonyms(names: Iterable[str]) -> set[str]:
+    """What related operators may call these arguments."""
+    wanted = {name.partition("[")[0].partition(".")[0] for name in names}
+    return wanted.union(*(alike for alike in _SYNONYMS if alike & wanted))
+
+
 def _source_name(parameter: Parameter, available: dict[str, Value]) -> str | None:
     if parameter.name in available:
         return parameter.name

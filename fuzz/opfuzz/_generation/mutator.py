@@ -4,8 +4,8 @@ from opfuzz._generation.argument_moves import NO_CHANGE, Move, moves_for
 from opfuzz._generation.case_moves import CASE_MOVES, CaseMove
 from opfuzz._generation.dice import Dice
 from opfuzz._generation.generator import draw, scene_of
-from opfuzz._generation.roles import role_of
 from optriage._case import Alias, Case, Tensor
+from optriage._roles import role_of
 from optriage._schema import Operator, Parameter
 
 # Of all moves, about this share changes several arguments together.

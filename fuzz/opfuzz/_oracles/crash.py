@@ -10,6 +10,7 @@ from optriage._outcome import Outcome
 _DAMAGED_MEMORY = re.compile(
     r"(?:free|malloc|realloc|munmap_chunk|malloc_consolidate)\(\): |double free|corrupted "
     r"|stack smashing detected|buffer overflow detected|Fatal glibc error: malloc"
+    r"|malloc: (?:\*\*\* error for|Incorrect checksum|Heap corruption)"
 )
 # An operator does not send itself these: they come from the OOM killer, a limit or a person.
 _FROM_OUTSIDE = {"SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGXFSZ"}

@@ -1,6 +1,7 @@
 """Makes one call: builds the arguments and calls the operator under the detectors."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from opfuzz._native import runtime
 from opfuzz.worker._builder import Builder, Unbuildable
 from opfuzz.worker._describe import overload
 from opfuzz.worker._journal import BACKWARD, BUILD, CALL, IDLE, PHASE, SIDE, SUBJECT, USE, Journal
+from opfuzz.worker._public_calls import call_public
 from opfuzz.worker._results import is_opaque, read_back, tensors_in
 from optriage._case import Case
 
@@ -73,6 +75,8 @@ class Caller:
         call, counters, attempt = self._callables.get(case.operator), self._counters, Attempt()
         if call is None:
             call = self._callables[case.operator] = overload(case.operator)._op
+        if case.via:
+            call = partial(call_public, case)
         counters[SIDE], counters[PHASE] = side, BUILD
         self._begin_case(mode or 0)
         try:

@@ -13,6 +13,7 @@ from opfuzz._build import resolve_loads
 from opfuzz._protocol import Build
 from opfuzz.worker._backends import backend_for
 from opfuzz.worker._loading import load
+from opfuzz.worker._public_calls import public_functions
 from optriage._case import Value
 from optriage._dtypes import DTYPES
 from optriage._finding import Environment
@@ -178,4 +179,6 @@ def describe_loaded(
         dtypes=tuple(name for name in traits.dtypes or DTYPES if hasattr(torch, name)),
         libraries=tuple(libraries),
         traits=traits,
+        public=tuple(public_functions()),
+        gpus=tuple(name for name in ("cuda", "mps") if getattr(torch.backends, name).is_built()),
     )

@@ -13,7 +13,7 @@ from optriage._codec import pack
 # Heap damage and caches make some faults depend on earlier calls.
 HISTORY = 64
 # A case is kept well under this, which leaves room for minimizing to spell an alias out.
-_SLOT_BYTES = 32 << 10
+SLOT_BYTES = 32 << 10
 _NOTE_BYTES = 4 << 20
 _COUNTER_BYTES = 64 << 10  # a whole page on any system
 
@@ -31,7 +31,7 @@ _decode_note = msgspec.msgpack.Decoder(Note).decode
 class Journal:
     def __init__(self, file: int = -1) -> None:
         """Without a `file`, only forks share it."""
-        case_bytes = HISTORY * _SLOT_BYTES
+        case_bytes = HISTORY * SLOT_BYTES
         if file >= 0:
             os.ftruncate(file, _COUNTER_BYTES + case_bytes + _NOTE_BYTES)
         self.counters = memoryview(mmap.mmap(file, 8 * (_LENGTHS + HISTORY))).cast("q")
@@ -47,7 +47,7 @@ class Journal:
     def begin(self, packed_case: bytes) -> None:
         counters = self.counters
         slot = counters[CALLS] % HISTORY
-        start = slot * _SLOT_BYTES
+        start = slot * SLOT_BYTES
         self._cases[start : start + len(packed_case)] = packed_case
         counters[_LENGTHS + slot] = len(packed_case)
         counters[CALLS] += 1
@@ -57,7 +57,7 @@ class Journal:
         calls = self.counters[CALLS]
         slots = (call % HISTORY for call in range(max(0, calls - most), calls))
         return [
-            self._cases[slot * _SLOT_BYTES : slot * _SLOT_BYTES + self.counters[_LENGTHS + slot]]
+            self._cases[slot * SLOT_BYTES : slot * SLOT_BYTES + self.counters[_LENGTHS + slot]]
             for slot in slots
         ]
 

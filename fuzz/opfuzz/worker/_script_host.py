@@ -1,7 +1,8 @@
 """A plain interpreter that has imported torch and nothing else, and runs each script in a fork.
 
 It reads a folder's path from each line of its input, runs repro.py there, and answers with the exit
-status. It runs as a bare script, so that no part of opfuzz is in the process.
+status. It runs as a bare script, so that no part of opfuzz is in the process, and any Python
+with torch will do.
 """
 
 import ctypes
@@ -41,7 +42,7 @@ if __name__ == "__main__":
         if (pid := os.fork()) == 0:
             status = 1
             try:
-                status = _run(line.removesuffix("\n"))
+                status = _run(line.rstrip("\n"))
             finally:
                 os._exit(status)
         print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), flush=True)

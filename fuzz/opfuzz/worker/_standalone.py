@@ -7,8 +7,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-import msgspec
-
 from opfuzz._build import resolve_loads, with_device
 from opfuzz._campaign.equipment import DEFAULT_MEMORY_BYTES, equip
 from opfuzz._catalog import Catalog
@@ -34,14 +32,13 @@ from opfuzz.worker._limits import cap_resources, forbid_core_dumps
 from opfuzz.worker._roles import executor_for
 from opfuzz.worker._warmup import warm_up
 from optriage._case import Case
-from optriage._codec import FORMAT_VERSION, pack, to_json, unpack_case
+from optriage._codec import case_from_crash_file, pack, to_crash_file, to_json
 from optriage._describe import sentence
+from optriage._errors import InputError
 from optriage._expected import why_expected
 from optriage._outcome import Detectors
 from optriage._validity import problem_with
 
-# Users keep libFuzzer's corpus and crash files, so these say which format they hold.
-_HEADER = f"opfuzz case {FORMAT_VERSION}\n".encode()
 _NEW_OPERATOR_SHARE = 0.1
 _MISPLACED_SHARE = 0.05
 # A case with large numbers first runs in a fork, which costs as much as a hundred calls.
@@ -85,11 +82,10 @@ class Target:
     def _decode(self, data: bytes) -> Case | None:
         """libFuzzer passes any file, so nothing but a case of one of our operators may run."""
         try:
-            case = unpack_case(data.removeprefix(_HEADER))
-        except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
+            case = case_from_crash_file(data)
+        except InputError:
             return None
-        usable = data.startswith(_HEADER) and case.operator in self._operators
-        return case if usable and not problem_with(case, self._operators) else None
+        return None if problem_with(case, self._operators) else case
 
     def mutate(self, data: bytes, max_size: int, seed: int) -> bytes:
         """The `custom_mutator` of atheris.Setup."""
@@ -97,7 +93,7 @@ class Target:
         dice.reseed(seed)
         for _ in range(20):
             case = self._child_of(None if dice.random() < _NEW_OPERATOR_SHARE else parent)
-            packed = _HEADER + pack(case)
+            packed = to_crash_file(case)
             affordable = dice.random() < _LARGE_CASE_SHARE or not may_be_honest_work(case)
             if affordable and len(packed) <= min(max_size, MOST_CASE_BYTES):
                 return packed

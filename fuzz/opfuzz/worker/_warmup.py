@@ -9,10 +9,10 @@ import torch
 
 from opfuzz._generation.pools import patterns
 from opfuzz._generation.repair import read_hints
-from opfuzz._generation.roles import role_of
 from optriage._cryptic import why_cryptic
 from optriage._device_reports import read_device_report
 from optriage._dtypes import DTYPES
+from optriage._roles import role_of
 from optriage._schema import Parameter, Type
 
 _MADV_COLLAPSE = 25

@@ -34,28 +34,24 @@ def create_format_1(db: Database) -> None:
         foreign_keys=[("campaign", "campaigns", "id")],
     )
     db.table("corpus").create({"id": str, "operator": str, "accepted": int, "body": str}, pk="id")
+    db.table("progress").create(
+        {"campaign": str, "seconds": float, "calls": int, "blocks": int},
+        pk=("campaign", "seconds"),
+        foreign_keys=[("campaign", "campaigns", "id")],
+    )
     db.table("buckets").create(
         {
             "id": str,
-            "hits": int,
-            "first_seen": float,
-            "last_seen": float,
-            "expected": str,
+            "created": float,
+            "anchor": str,  # the id names whichever bucket has this finding
             "joined_to": str,  # the row stays, so that its id resolves forever
-            # Derived from the findings, so that listing decodes none of them.
+            # Derived from the other tables, so that listing reads none of them.
             "lead": str,
-            "kind": str,
-            "detail": str,
-            "title": str,
-            "frames": str,
-            "status": str,
+            "hits": int,
+            "last_seen": float,
+            "summary": str,
         },
         pk="id",
-    )
-    db.table("signatures").create(
-        {"signature": str, "bucket": str},
-        pk="signature",
-        foreign_keys=[("bucket", "buckets", "id")],
     )
     db.table("findings").create(
         {
@@ -63,6 +59,8 @@ def create_format_1(db: Database) -> None:
             "bucket": str,
             "step": str,
             "origin": str,
+            "root": str,
+            "signature": str,
             "kind": str,
             "operator": str,
             "argument": str,
@@ -74,8 +72,8 @@ def create_format_1(db: Database) -> None:
         pk="id",
         foreign_keys=[("bucket", "buckets", "id"), ("environment", "environments", "id")],
     )
-    db.table("findings").create_index(["bucket"])
-    db.table("findings").create_index(["origin"])
+    for column in ("bucket", "root", "signature"):
+        db.table("findings").create_index([column])
     of_finding = [("finding", "findings", "id")]
     db.table("histories").create(
         {"finding": str, "cases": bytes}, pk="finding", foreign_keys=of_finding
@@ -87,16 +85,40 @@ def create_format_1(db: Database) -> None:
     )
     db.table("reproducers").create(
         {
-            "bucket": str,
             "finding": str,
             "form": str,
             "script": str,
             "verified": int,
             "minimize_seconds": float,
             "shows_when_aligned": int,
+            "public": int,
+            "saved": float,
         },
-        pk="bucket",
-        foreign_keys=[("bucket", "buckets", "id"), *of_finding],
+        pk="finding",
+        foreign_keys=of_finding,
+    )
+    db.table("causes").create({"finding": str, "body": str}, pk="finding", foreign_keys=of_finding)
+    db.table("twins").create(
+        {"finding": str, "signature": str, "body": str},
+        pk=("signature", "finding"),
+        foreign_keys=of_finding,
+    )
+    seen_in = [*of_finding, ("environment", "environments", "id")]
+    db.table("hits").create(
+        {"finding": str, "environment": str, "count": int, "last_seen": float},
+        pk=("finding", "environment"),
+        foreign_keys=seen_in,
+    )
+    db.table("rechecks").create(
+        {"finding": str, "time": float, "environment": str, "result": str, "detail": str},
+        pk=("finding", "time"),
+        foreign_keys=seen_in,
+    )
+    db.table("decisions").create({"id": str, "time": float, "body": str}, pk="id")
+    db.table("decided").create(
+        {"finding": str, "decision": str},
+        pk=("finding", "decision"),
+        foreign_keys=[*of_finding, ("decision", "decisions", "id")],
     )
     db.table("support_gaps").create(
         {"device": str, "operator": str, "message": str}, pk=("device", "operator", "message")

@@ -1,13 +1,19 @@
 """Queries."""
 
 import json
+import re
 import sqlite3
 import statistics
 import threading
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self
 
+import msgspec
+
+from optriage._case import Case
+from optriage._cause.classes import Cause
 from optriage._codec import from_json
 from optriage._errors import InputError
 from optriage._finding import KINDS, Environment, Finding
@@ -15,7 +21,10 @@ from optriage._schema import Operator, base_name
 from optriage._store.file import connect
 from optriage._store.records import (
     Bucket,
+    Decision,
     OwnFault,
+    Progress,
+    Recheck,
     Stats,
     StoredFinding,
     StoredReproducer,
@@ -23,13 +32,14 @@ from optriage._store.records import (
 )
 from optriage._validity import problem_with
 
-_STATUS_ORDER = {"confirmed": 0, "new": 1, "flaky": 2}
+_decode_bucket = msgspec.json.Decoder(Bucket).decode
 
 
 class Reader:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
         self._lock = threading.RLock()  # a campaign's jobs share one connection
+        self._environments: dict[str, Environment] = {}
 
     @classmethod
     def open(cls, path: Path) -> Self:
@@ -56,26 +66,15 @@ class Reader:
             raise InputError(f"{prefix!r} starts {len(matches)} bucket ids ({some}); give more")
         return str(matches[0])
 
-    def buckets(self, only: str | None = None) -> list[Bucket]:
+    def buckets(self) -> list[Bucket]:
         """Worst first."""
-        rows = self._rows(
-            """select b.id, kind, detail, title, status, hits, expected, frames, first_seen,
-                      last_seen, coalesce(tries, 0), coalesce(reproduced, 0), form, verified
-               from buckets b left join reruns on reruns.finding = b.lead
-               left join reproducers on reproducers.bucket = b.id
-               where joined_to is null and (?1 is null or b.id = ?1)""",
-            only,
+        sql = "select summary, hits, last_seen from buckets where joined_to is null"
+        return sorted((_bucket(*row) for row in self._rows(sql)), key=_worst_first)
+
+    def bucket(self, bucket: str) -> Bucket:
+        return _bucket(
+            *self._rows("select summary, hits, last_seen from buckets where id = ?", bucket)[0]
         )
-        cases = defaultdict(list)
-        for bucket, *rest in self._rows(
-            """select bucket, operator, device, confirmed, reproduced
-               from findings left join reruns on reruns.finding = id
-               where ?1 is null or bucket = ?1 order by found""",
-            only,
-        ):
-            cases[bucket].append(rest)
-        buckets = [_bucket(row, cases[row[0]]) for row in rows]
-        return sorted(buckets, key=_worst_first)
 
     def findings(self, bucket: str) -> list[StoredFinding]:
         return self._findings("bucket = ?", bucket)
@@ -90,32 +89,59 @@ class Reader:
     def _findings(self, condition: str, value: str) -> list[StoredFinding]:
         rows = self._rows(
             f"""select id, bucket, step, origin, environment, found, body, coalesce(tries, 0),
-                       coalesce(reproduced, 0), confirmed
+                       coalesce(reproduced, 0), confirmed, root
                 from findings left join reruns on reruns.finding = id
                 where {condition} order by found""",
             value,
         )
         return [
-            StoredFinding._make((*row[:6], _finding(row[6]), *row[7:9], bool(row[9])))
+            StoredFinding._make((*row[:6], _finding(row[6]), *row[7:9], bool(row[9]), row[10]))
             for row in rows
         ]
 
     def signatures(self, bucket: str) -> list[str]:
+        sql = """select signature from findings where bucket = ?1 and id = root union
+                 select t.signature from twins t join findings on id = finding where bucket = ?1"""
+        return [signature for (signature,) in self._rows(sql, bucket)]
+
+    def cause(self, finding_id: str) -> Cause | None:
+        for (body,) in self._rows("select body from causes where finding = ?", finding_id):
+            cause = from_json(body, Cause)
+            _check_cases(filter(None, [cause.mended]))
+            return cause
+        return None
+
+    def decisions(self, bucket: str | None = None) -> list[Decision]:
+        """Oldest first."""
+        of_bucket = """where id in
+            (select decision from decided join findings on id = finding where bucket = ?)"""
+        sql = f"select body from decisions {of_bucket if bucket else ''} order by time, id"
+        return [from_json(body, Decision) for (body,) in self._rows(sql, *filter(None, [bucket]))]
+
+    def rechecks(self, bucket: str) -> list[Recheck]:
+        """Oldest first."""
+        sql = """select distinct time, r.environment, result, detail
+                 from rechecks r join findings on id = finding where bucket = ? order by time"""
         return [
-            s for (s,) in self._rows("select signature from signatures where bucket = ?", bucket)
+            Recheck(time, self.environment(environment).torch, *rest)
+            for time, environment, *rest in self._rows(sql, bucket)
         ]
 
     def reproducer(self, bucket: str) -> StoredReproducer | None:
+        """Triage saves one only if it is better. Only after a join do older ones compete."""
         sql = """select finding, form, script, verified, minimize_seconds, shows_when_aligned
-                 from reproducers where bucket = ?"""
+                 from reproducers join findings on id = finding where bucket = ?
+                 order by verified desc, public desc, saved desc"""
         for finding, form, script, verified, seconds, aligned in self._rows(sql, bucket):
             shows = None if aligned is None else bool(aligned)
             return StoredReproducer(finding, form, script, bool(verified), seconds, shows)
         return None
 
     def environment(self, environment_id: str) -> Environment:
-        ((body,),) = self._rows("select body from environments where id = ?", environment_id)
-        return from_json(body, Environment)
+        if environment_id not in self._environments:
+            ((body,),) = self._rows("select body from environments where id = ?", environment_id)
+            self._environments[environment_id] = from_json(body, Environment)
+        return self._environments[environment_id]
 
     def operator(self, name: str) -> Operator:
         ((body,),) = self._rows("select body from schemas where operator = ?", name)
@@ -123,7 +149,8 @@ class Reader:
 
     def unconfirmed_findings(self) -> list[str]:
         """Ids of the findings that were never rerun, oldest first."""
-        sql = "select id from findings where id not in (select finding from reruns) order by found"
+        sql = """select id from findings
+                 where step != 'logged' and id not in (select finding from reruns) order by found"""
         return [finding_id for (finding_id,) in self._rows(sql)]
 
     def suspects(self) -> list[Finding]:
@@ -138,6 +165,22 @@ class Reader:
         sql = "select operator, sum(calls), sum(accepted) from operator_calls group by operator"
         return {operator: (calls, accepted) for operator, calls, accepted in self._rows(sql)}
 
+    def calls_by_device(self) -> dict[tuple[str, str], tuple[int, int]]:
+        """Calls and accepted calls, by operator and device type."""
+        devices = {
+            c["id"]: c["settings"]["devices"][0].partition(":")[0] for c in self._campaigns()
+        }
+        totals: dict[tuple[str, str], tuple[int, int]] = {}
+        for campaign, operator, calls, accepted in self._rows("select * from operator_calls"):
+            before = totals.get((operator, devices[campaign]), (0, 0))
+            totals[operator, devices[campaign]] = before[0] + calls, before[1] + accepted
+        return totals
+
+    def progress(self) -> list[Progress]:
+        sql = """select campaign, started, p.seconds, calls, p.blocks
+                 from progress p join campaigns on id = campaign order by started, p.seconds"""
+        return [*map(Progress._make, self._rows(sql))]
+
     def support_gaps(self) -> dict[str, list[SupportGap]]:
         """By operator."""
         gaps = defaultdict(list)
@@ -151,7 +194,7 @@ class Reader:
         total_calls = sum(made for made, _ in calls)
         worker_seconds = sum(campaign["worker_seconds"] for campaign in campaigns)
         listed = [bucket for bucket in self.buckets() if bucket.listed_by_default]
-        crashes = [b for b in listed if b.kind in ("memory", "crash") and b.status == "confirmed"]
+        crashes = [b for b in listed if b.kind in ("memory", "crash") and b.is_confirmed]
         seconds = [s for (s,) in self._rows("select minimize_seconds from reproducers")]
         own_faults = self._rows("select summary, detail, hits from own_faults order by hits desc")
         return Stats(
@@ -166,6 +209,8 @@ class Reader:
             buckets=dict(Counter(bucket.kind for bucket in listed)),
             crashing_operators=len({base_name(o) for b in crashes for o in b.confirmed_operators}),
             faulting_functions=sum(bool(bucket.frames) for bucket in crashes),
+            public_buckets=sum(bucket.public is not None for bucket in listed),
+            causes=dict(Counter(bucket.cause for bucket in listed if bucket.cause)),
             scripts=dict(
                 Counter(b.script if b.verified else "unverified" for b in listed if b.script)
             ),
@@ -187,42 +232,33 @@ class Reader:
         ]
 
 
-def _finding(body: str) -> Finding:
+def _check_cases(cases: Iterable[Case]) -> None:
     """A database may come from anyone, and the names in its cases end up in scripts."""
-    finding = from_json(body, Finding)
-    for problem in filter(None, map(problem_with, finding.cases)):
+    for problem in filter(None, map(problem_with, cases)):
         raise InputError(f"the database holds a malformed case: {problem}")
+
+
+def _finding(body: str) -> Finding:
+    finding = from_json(body, Finding)
+    _check_cases(finding.cases)
     return finding
 
 
-def _bucket(row: Any, cases: list[list[Any]]) -> Bucket:
-    id_, kind, detail, title, status, hits, expected, frames, first, last, *rest = row
-    tries, reproduced, form, verified = rest
-    # An operator whose only case never failed again may have been a bystander.
-    failing = [operator for operator, _, _, again in cases if again != 0]
-    return Bucket(
-        id=id_,
-        kind=kind,
-        detail=detail,
-        title=title,
-        status=status,
-        operators=list(dict.fromkeys(failing or [operator for operator, *_ in cases])),
-        confirmed_operators=list(dict.fromkeys(op for op, _, confirmed, _ in cases if confirmed)),
-        devices=sorted({device for _, device, *_ in cases}),
-        hits=hits,
-        tries=tries,
-        reproduced=reproduced,
-        minimized=form is not None,
-        script=form,
-        verified=bool(verified),
-        expected=expected is not None,
-        expected_because=expected,
-        frames=json.loads(frames),
-        first_seen=first,
-        last_seen=last,
-    )
+def _bucket(summary: str, hits: int, last_seen: float) -> Bucket:
+    try:
+        bucket = _decode_bucket(summary)
+    except msgspec.DecodeError as error:
+        raise InputError(f"the database holds a malformed bucket: {error}") from None
+    if not re.fullmatch("[0-9a-f]+", bucket.id):  # ids end up in file names
+        raise InputError(f"the database holds a malformed bucket id: {bucket.id!r}")
+    bucket.hits, bucket.last_seen = hits, last_seen
+    return bucket
 
 
 def _worst_first(bucket: Bucket) -> tuple[object, ...]:
-    order = KINDS.index(bucket.kind), bucket.detail != "write", _STATUS_ORDER[bucket.status]
-    return *order, bucket.title, bucket.id
+    """By kind, then reach, then reliability. What needs no more work comes last."""
+    settled = bucket.expected or bucket.status in ("fixed", "ignored")
+    # One that was never rerun lies between those that are confirmed and those that are flaky.
+    reliability = bucket.reproduced / bucket.tries if bucket.tries else 0.49
+    order = settled, KINDS.index(bucket.kind), bucket.public is None, -reliability
+    return *order, bucket.detail != "write", bucket.title, bucket.id

@@ -4,11 +4,20 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import msgspec
 
+from optriage._cause.classes import CauseClass
 from optriage._finding import Finding, Form, Kind
+from optriage._schema import base_name
+from optriage._text import shorten
 
 # observed: as a worker met it. isolated: with the earlier calls that it needs. minimized.
-Step: TypeAlias = Literal["observed", "isolated", "minimized"]
-Status: TypeAlias = Literal["new", "confirmed", "flaky"]
+# logged: read from a log, so that there is no call to run.
+Step: TypeAlias = Literal["observed", "isolated", "minimized", "logged"]
+Observed: TypeAlias = Literal["new", "confirmed", "flaky", "fixed", "regressed"]
+Decided: TypeAlias = Literal["reported", "ignored"]
+Action: TypeAlias = Literal[
+    "reported", "ignored", "open", "note", "join", "split", "split-operator", "split-argument"
+]
+RecheckResult: TypeAlias = Literal["same fault", "different fault", "passes", "could not run"]
 
 
 class StoredFinding(NamedTuple):
@@ -22,6 +31,7 @@ class StoredFinding(NamedTuple):
     tries: int
     reproduced: int
     confirmed: bool
+    root: str  # the first of its line of origins
 
 
 class StoredReproducer(NamedTuple):
@@ -33,6 +43,22 @@ class StoredReproducer(NamedTuple):
     shows_when_aligned: bool | None
 
 
+class Decision(msgspec.Struct, frozen=True):
+    """It holds for every bucket that has one of `findings`, however those are regrouped."""
+
+    time: float
+    action: Action
+    values: tuple[str, ...]  # a URL, a note, or the operators or arguments that are split off
+    findings: tuple[str, ...]
+
+
+class Recheck(NamedTuple):
+    time: float
+    torch: str
+    result: RecheckResult
+    detail: str
+
+
 class Bucket(msgspec.Struct):
     """One row of `opfuzz list --json`."""
 
@@ -40,7 +66,12 @@ class Bucket(msgspec.Struct):
     kind: Kind
     detail: str | None
     title: str
-    status: Status
+    description: str
+    status: Observed | Decided  # the one of the next two that says more
+    observed: Observed
+    decided: Decided | None
+    url: str | None
+    notes: list[str]
     operators: list[str]
     confirmed_operators: list[str]
     devices: list[str]
@@ -55,13 +86,53 @@ class Bucket(msgspec.Struct):
     frames: list[str]
     first_seen: float
     last_seen: float
-    public: str | None = None  # not determined by this version
-    cause: str | None = None  # likewise
+    public: str | None
+    cause: CauseClass | None  # None until it has been looked for
+    cause_text: str | None
 
     @property
     def listed_by_default(self) -> bool:
         """A fault that no rerun showed may be blamed on the wrong call."""
-        return not self.expected and not (self.status == "flaky" and not self.reproduced)
+        unproven = self.observed == "flaky" and not self.reproduced
+        return not (self.expected or unproven or self.decided == "ignored")
+
+    @property
+    def is_confirmed(self) -> bool:
+        return self.observed in ("confirmed", "regressed")
+
+    @property
+    def kind_text(self) -> str:
+        return f"{self.kind} ({self.detail})" if self.detail else self.kind
+
+    @property
+    def statuses(self) -> list[str]:
+        return [*filter(None, (self.observed, self.decided)), *["expected"] * self.expected]
+
+    @property
+    def status_text(self) -> str:
+        return "expected" if self.expected else self.status
+
+    @property
+    def operators_text(self) -> str:
+        first, *others = dict.fromkeys(map(base_name, self.operators)) or ["(from a log)"]
+        return shorten(first, 48) + f" +{len(others)}" * bool(others)
+
+    @property
+    def public_text(self) -> str:
+        return (self.public or "").replace("torch.nn.functional.", "F.")
+
+    @property
+    def searchable_text(self) -> str:
+        said = self.title, self.description, self.cause_text, self.public, self.url
+        return " ".join([*filter(None, said), *self.operators, *self.frames, *self.notes])
+
+
+class Progress(NamedTuple):
+    campaign: str
+    started: float
+    seconds: float  # into its campaign
+    calls: int
+    blocks: int
 
 
 class SupportGap(msgspec.Struct):
@@ -93,6 +164,8 @@ class Stats(msgspec.Struct):
     buckets: dict[str, int]
     crashing_operators: int
     faulting_functions: int
+    public_buckets: int
+    causes: dict[str, int]
     scripts: dict[str, int]
     median_minimize_seconds: float | None
     own_faults: list[OwnFault]

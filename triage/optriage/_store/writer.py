@@ -1,38 +1,30 @@
 """Changes to the store. Each is one short immediate transaction."""
 
 import json
-import sqlite3
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
-from sqlite_utils import Database
 
 from optriage._case import Case
+from optriage._cause.classes import Cause
 from optriage._codec import digest, pack, to_json
 from optriage._confirm import Reruns
-from optriage._describe import detail, title
-from optriage._expected import why_expected
-from optriage._finding import KINDS, MILD_KINDS, Environment, Finding
-from optriage._frames import meaningful_functions
+from optriage._finding import MILD_KINDS, Environment, Finding
 from optriage._schema import Operator
-from optriage._signature import bucket_id, signature
-from optriage._store.file import check_writable, connect
-from optriage._store.migrations import migrations
-from optriage._store.reader import Reader
-from optriage._store.records import Step, StoredFinding, StoredReproducer
+from optriage._signature import signature
+from optriage._store.buckets import Buckets
+from optriage._store.records import RecheckResult, Step, StoredFinding, StoredReproducer
 from optriage._text import mask
 
 # A case that does not reproduce gives way to a later one of its operator, this many times.
 _MOST_FLAKY_CASES = 3
 # One message can be raised by a thousand overloads, and each case that is kept has to be rerun.
 _MOST_MILD_CASES = 12
-_LISTED_FRAMES = 5
+_MOST_LOGS = 5
 
 
 class Recorded(NamedTuple):
@@ -41,43 +33,7 @@ class Recorded(NamedTuple):
     finding: str | None  # None where the bucket has such a case already, and only counts a hit
 
 
-class Writer(Reader):
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        super().__init__(connection)
-        self._db = Database(connection, execute_plugins=False)
-        connection.execute("pragma foreign_keys = on")
-        if migrations.pending(self._db):
-            # One transaction, so that a file never exists half made or without our mark.
-            with self._transaction():
-                migrations.apply(self._db)
-        connection.execute("pragma journal_mode = wal")  # readers work while a campaign runs
-        connection.execute("pragma synchronous = normal")
-
-    @classmethod
-    def open(cls, path: Path, *, create: bool = False) -> Self:
-        check_writable(path)
-        return cls(connect(path, create=create))
-
-    @contextmanager
-    def _transaction(self) -> Iterator[None]:
-        # A deferred transaction fails at once, without waiting, when another writer came first.
-        with self._lock:
-            self._connection.execute("begin immediate")
-            try:
-                yield
-            except BaseException:
-                self._connection.rollback()
-                raise
-            self._connection.commit()
-
-    def _put(self, table: str, **row: object) -> None:
-        self._db.table(table).insert(row, replace=True)
-
-    def _environment_id(self, environment: Environment) -> str:
-        body = to_json(environment)
-        self._rows("insert or ignore into environments values (?, ?)", digest(body), body)
-        return digest(body)
-
+class Writer(Buckets):
     def begin_campaign(self, environment: Environment, settings: Mapping[str, Any]) -> str:
         campaign = uuid.uuid4().hex[:16]
         with self._transaction():
@@ -106,6 +62,10 @@ class Writer(Reader):
                 ((campaign, *row) for row in calls),
             )
 
+    def add_progress(self, campaign: str, seconds: float, calls: int, blocks: int) -> None:
+        with self._transaction():
+            self._put("progress", campaign=campaign, seconds=seconds, calls=calls, blocks=blocks)
+
     def add_to_corpus(self, cases: Iterable[tuple[Case, bool]]) -> None:
         """Each with whether its call was accepted."""
         bodies = [(case.operator, accepted, to_json(case)) for case, accepted in cases]
@@ -128,33 +88,59 @@ class Writer(Reader):
         """Counts a hit, and keeps the finding if it is the first of its operator and argument."""
         key, now = signature(finding), time.time()
         with self._transaction():
-            known = self._rows("select bucket from signatures where signature = ?", key)
-            bucket = known[0][0] if known else bucket_id(key)
-            if not known:
-                expected = why_expected(finding)
-                self._put("buckets", id=bucket, hits=0, first_seen=now, expected=expected)
-                self._put("signatures", signature=key, bucket=bucket)
-            self._rows(
-                "update buckets set hits = hits + 1, last_seen = ? where id = ?", now, bucket
-            )
-            if not self._wants(bucket, finding):
+            environment_id = self._environment_id(environment)
+            nearest = self._nearest(key, finding)
+            bucket = nearest[1] if nearest else self._create_bucket(key)
+            if nearest and not self._wants(bucket, finding):
+                self._count_hit(nearest[0], bucket, environment_id, now)
                 return Recorded(bucket, False, None)
             alone = replace(finding, cases=finding.cases[-1:])
-            environment_id = self._environment_id(environment)
-            finding_id = self._add_finding(alone, bucket, "observed", None, environment_id, schema)
+            step: Step = "logged" if finding.log else "observed"
+            finding_id = self._add_finding(alone, bucket, step, None, environment_id, schema)
+            self._rows(
+                "update buckets set anchor = coalesce(anchor, ?) where id = ?", finding_id, bucket
+            )
             if history := finding.cases[:-1]:
                 self._put("histories", finding=finding_id, cases=pack(history))
+            self._count_hit(finding_id, bucket, environment_id, now)
             self._refresh(bucket)
-        return Recorded(bucket, not known, finding_id)
+            if any(decision.action.startswith("split") for decision in self.decisions(bucket)):
+                self._regroup()
+            return Recorded(self._bucket_of(finding_id), nearest is None, finding_id)
+
+    def _nearest(self, key: str, finding: Finding) -> tuple[str, str] | None:
+        """The stored finding that is most like this one, and its bucket."""
+        rows = self._rows(
+            """select id, bucket from findings
+               where id in (select root from findings where signature = ?1
+                            union select finding from twins where signature = ?1)
+               order by signature != ?1, operator != ?2, argument != ?3, found limit 1""",
+            *(key, finding.case.operator, finding.argument),
+        )
+        return rows[0] if rows else None
+
+    def _count_hit(self, finding_id: str, bucket: str, environment_id: str, now: float) -> None:
+        self._rows(
+            """insert into hits values (?1, ?2, 1, ?3)
+               on conflict do update set count = count + 1, last_seen = ?3""",
+            *(finding_id, environment_id, now),
+        )
+        self._rows("update buckets set hits = hits + 1, last_seen = ? where id = ?", now, bucket)
+        if self._rows("select 1 from rechecks where finding = ? and result = 'passes'", finding_id):
+            self._refresh(bucket)
 
     def _wants(self, bucket: str, finding: Finding) -> bool:
+        if finding.log:
+            logs = [stored.finding.log for stored in self.findings(bucket) if stored.finding.log]
+            return len(logs) < _MOST_LOGS and finding.log not in logs
         if finding.kind in MILD_KINDS:
             sql = "select count(*) from findings where bucket = ? and step = 'observed'"
             if self._rows(sql, bucket)[0][0] >= _MOST_MILD_CASES:
                 return False
         alike = self._rows(
             """select confirmed from findings left join reruns on reruns.finding = id
-               where bucket = ? and operator = ? and argument = ? and kind = ?""",
+               where bucket = ? and operator = ? and argument = ? and kind = ?
+                     and step != 'logged'""",
             *(bucket, finding.case.operator, finding.argument, finding.kind),
         )
         return all(confirmed == 0 for (confirmed,) in alike) and len(alike) < _MOST_FLAKY_CASES
@@ -164,18 +150,19 @@ class Writer(Reader):
         finding: Finding,
         bucket: str,
         step: Step,
-        origin: str | None,
+        origin: StoredFinding | None,
         environment_id: str,
         schema: Callable[[str], Operator],
     ) -> str:
-        body = to_json(finding)
-        finding_id = digest(f"{step} {origin} {environment_id} {body}")
+        body, origin_id = to_json(finding), origin and origin.id
+        finding_id = digest(f"{step} {origin_id} {environment_id} {body}")
         self._rows(
-            "insert or ignore into findings values (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            *(finding_id, bucket, step, origin, finding.kind, finding.case.operator),
-            *(finding.argument, finding.device, environment_id, time.time(), body),
+            "insert or ignore into findings values (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            *(finding_id, bucket, step, origin_id, origin.root if origin else finding_id),
+            *(signature(finding), finding.kind, finding.case.operator, finding.argument),
+            *(finding.device, environment_id, time.time(), body),
         )
-        for name in {case.operator for case in finding.cases}:
+        for name in () if finding.log else {case.operator for case in finding.cases}:
             self._rows("insert or replace into schemas values (?, ?)", name, to_json(schema(name)))
         return finding_id
 
@@ -206,48 +193,45 @@ class Writer(Reader):
     ) -> str:
         with self._transaction():
             bucket, environment_id = self._bucket_of(origin.id), self._environment_id(environment)
-            derived = self._add_finding(finding, bucket, step, origin.id, environment_id, schema)
+            derived = self._add_finding(finding, bucket, step, origin, environment_id, schema)
             self._save_reruns(derived, reruns)
             if step == "isolated":  # the observed call did not fail alone
                 self._save_reruns(origin.id, Reruns(1, 0, False))
             self._refresh(bucket)
         return derived
 
-    def _bucket_of(self, finding_id: str) -> str:
-        """As of now: another job may have joined it to another."""
-        return str(self._rows("select bucket from findings where id = ?", finding_id)[0][0])
-
-    def add_signature(self, finding_id: str, key: str) -> None:
-        """Records that `key` is the same bug as this finding. Two buckets become the older one."""
+    def add_twin(self, stored: StoredFinding, twin: Finding) -> None:
+        """Records that `twin` is the same bug under another signature. It may join buckets."""
+        key = signature(twin)
         with self._transaction():
-            ours = self._bucket_of(finding_id)
-            self._rows("insert or ignore into signatures values (?, ?)", key, ours)
-            both = self._rows(
-                """select id, hits, last_seen from buckets
-                   where id in (?, (select bucket from signatures where signature = ?))
-                   order by first_seen""",
-                *(ours, key),
-            )
-            if len(both) == 1:
-                return
-            (kept, *_), (joined, hits, last_seen) = both
-            for table in ("signatures", "findings"):
-                self._rows(f"update {table} set bucket = ? where bucket = ?", kept, joined)
-            self._rows("update or ignore reproducers set bucket = ? where bucket = ?", kept, joined)
-            self._rows("delete from reproducers where bucket = ?", joined)
+            nearest = self._nearest(key, twin)
             self._rows(
-                "update buckets set joined_to = ?1 where ?2 in (id, joined_to)", kept, joined
+                "insert or ignore into twins values (?, ?, ?)", stored.root, key, to_json(twin)
             )
-            self._rows(
-                "update buckets set hits = hits + ?, last_seen = max(last_seen, ?) where id = ?",
-                *(hits, last_seen, kept),
-            )
-            self._refresh(kept)
+            if nearest and nearest[1] != self._bucket_of(stored.id):
+                self._regroup()
 
     def save_reproducer(self, reproducer: StoredReproducer) -> None:
+        public = self.finding(reproducer.finding).finding.case.via is not None
         with self._transaction():
-            bucket = self._bucket_of(reproducer.finding)
-            self._put("reproducers", bucket=bucket, **reproducer._asdict())
+            self._put("reproducers", **reproducer._asdict(), public=public, saved=time.time())
+            self._refresh(self._bucket_of(reproducer.finding))
+
+    def save_cause(self, finding_id: str, cause: Cause) -> None:
+        with self._transaction():
+            self._put("causes", finding=finding_id, body=to_json(cause))
+            self._refresh(self._bucket_of(finding_id))
+
+    def save_recheck(
+        self, bucket: str, environment: Environment, result: RecheckResult, details: str
+    ) -> None:
+        with self._transaction():
+            bucket = self.resolve(bucket)
+            self._rows(
+                """insert or replace into rechecks
+                   select id, ?, ?, ?, ? from findings where bucket = ? and id = root""",
+                *(time.time(), self._environment_id(environment), result, details, bucket),
+            )
             self._refresh(bucket)
 
     def add_suspect(self, finding: Finding) -> None:
@@ -265,26 +249,3 @@ class Writer(Reader):
                    on conflict (id) do update set hits = hits + 1, last_seen = ?4""",
                 *(digest(mask(summary)), summary, details, time.time()),
             )
-
-    def _refresh(self, bucket: str) -> None:
-        """Derives the bucket's own columns from its findings."""
-        rows = self._rows(
-            """select id, kind, confirmed, coalesce(reproduced, 0),
-                      id in (select finding from reproducers where bucket = ?1)
-               from findings left join reruns on reruns.finding = id
-               where bucket = ?1 order by found""",
-            bucket,
-        )
-        lead = min(rows, key=lambda r: (not r[4], not r[2], -r[3], KINDS.index(r[1])))[0]
-        states = {confirmed for _, _, confirmed, *_ in rows}
-        status = "confirmed" if 1 in states else "new" if None in states else "flaky"
-        trusted = [row for row in rows if row[2] or status != "confirmed"]
-        worst_id, worst, *_ = min(trusted, key=lambda r: (KINDS.index(r[1]), r[0] != lead))
-        finding = self.finding(lead).finding
-        frames = meaningful_functions(finding.outcome.frames)[:_LISTED_FRAMES]
-        telling = finding if worst_id == lead else self.finding(worst_id).finding
-        self._rows(
-            """update buckets set lead = ?, kind = ?, detail = ?, title = ?, frames = ?, status = ?
-               where id = ?""",
-            *(lead, worst, detail(telling), title(telling), json.dumps(frames), status, bucket),
-        )

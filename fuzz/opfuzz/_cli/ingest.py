@@ -1,0 +1,104 @@
+"""ingest."""
+
+from pathlib import Path
+
+import click
+
+from opfuzz._build import resolve_loads
+from opfuzz._cli.options import (
+    Duration,
+    db_option,
+    device_option,
+    json_option,
+    load_option,
+    print_json,
+    rules_option,
+    say,
+    triage_time_option,
+)
+from opfuzz._ingest.files import ingest_file
+from opfuzz._ingest.reading import Reading
+from opfuzz._workshop import Workshop
+from optriage._cryptic import Rules
+from optriage._errors import CannotFuzz, InputError
+from optriage._store.writer import Writer
+from optriage._text import printable
+
+
+def _lines(store: Writer, path: Path, reading: Reading) -> list[str]:
+    if not reading.recorded:
+        return [f"{path}: no bucket: {reading.note}"]
+    lines = []
+    for recorded in reading.recorded:
+        bucket = store.bucket(store.resolve(recorded.bucket))
+        age = "new" if recorded.new_bucket and bucket.id == recorded.bucket else "known"
+        age += ", expected" * bucket.expected
+        lines.append(f"{path}: {bucket.id} ({age})  {bucket.kind_text}  {bucket.title}")
+    return lines + [f"    {reading.note}"] * bool(reading.note)
+
+
+@click.command("ingest")
+@click.argument(
+    "paths",
+    nargs=-1,
+    required=True,
+    metavar="FILE...",
+    type=click.Path(path_type=Path, readable=False),
+)
+@click.option(
+    "--time",
+    "seconds",
+    type=Duration(),
+    default="60s",
+    show_default=True,
+    help="How long each script may run.",
+)
+@triage_time_option
+@device_option
+@load_option
+@rules_option
+@db_option
+@json_option
+def ingest_command(
+    paths: tuple[Path, ...],
+    seconds: float,
+    triage_time: float,
+    device: str,
+    loads: tuple[str, ...],
+    rules: Rules | None,
+    db: Path,
+    as_json: bool,
+) -> int:
+    """Put other people's failures into the buckets: logs, Atheris crash files and scripts.
+
+    A .py file is RUN: its code executes with your permissions, in this folder, so read it first.
+    The operator call that fails in it is then minimized. A crash file's call is run on --device.
+    Any other file, and - for standard input, is read as a log.
+
+    Example: opfuzz ingest ci.log crash-1a2b3c repro.py
+    """
+    status, entries = 0, []
+    resolved = resolve_loads(loads)
+    with Writer.open(db, create=True) as store, Workshop(store, resolved, rules, say) as workshop:
+        readings: list[tuple[Path, Reading, str | None]] = []
+        for path in paths:
+            try:
+                reading = ingest_file(path, workshop, device, seconds)
+            except (InputError, CannotFuzz) as error:
+                say(f"Error: {path}: {error}")
+                status = max(status, error.exit_status)
+                readings.append((path, Reading(), str(error)))
+                continue
+            triage_time -= workshop.finish_triage(triage_time)
+            readings.append((path, reading, None))
+            if not as_json:
+                click.echo("\n".join(map(printable, _lines(store, path, reading))))
+        for path, reading, problem in readings:
+            ids = list(dict.fromkeys(store.resolve(entry.bucket) for entry in reading.recorded))
+            note = reading.note or None
+            entries.append(
+                {"file": printable(str(path)), "buckets": ids, "note": note, "error": problem}
+            )
+    if as_json:
+        print_json(entries)
+    return status

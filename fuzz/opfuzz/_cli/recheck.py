@@ -1,0 +1,140 @@
+"""recheck."""
+
+import contextlib
+import tempfile
+from collections import Counter
+from itertools import pairwise
+from pathlib import Path
+
+import click
+
+from opfuzz._build import resolve_loads
+from opfuzz._cli.options import (
+    complete_ids,
+    db_option,
+    json_option,
+    load_option,
+    print_json,
+    rules_option,
+    say,
+    table,
+)
+from opfuzz._other_python import OtherPython, find_interpreter
+from opfuzz._rechecking import Place, ThisPython, recheck_bucket
+from opfuzz._workshop import Workshop
+from optriage._cryptic import Rules
+from optriage._errors import CannotFuzz
+from optriage._lifecycle import version_key
+from optriage._recheck import Answer
+from optriage._store.records import Bucket
+from optriage._store.writer import Writer
+from optriage._text import count, shorten
+
+_FAILING = 1
+_PROGRESS_BUCKETS = 25
+
+
+def _labels(places: list[Place]) -> list[str]:
+    versions = [place.environment.torch for place in places]
+    return [
+        version if versions.count(version) == 1 else f"{version} ({place.python})"
+        for version, place in zip(versions, places, strict=True)
+    ]
+
+
+def _history(labels: list[str], answers: list[Answer]) -> str:
+    known = [
+        (label, a.fails)
+        for label, a in zip(labels, answers, strict=True)
+        if a.result != "could not run"
+    ]
+    steps = ((label, fails) for (_, failed), (label, fails) in pairwise(known) if fails != failed)
+    return ", ".join(f"{'broke' if fails else 'fixed'} by {label}" for label, fails in steps)
+
+
+def _print_table(labels: list[str], results: list[tuple[Bucket, list[Answer]]]) -> None:
+    rows = [("ID", "KIND", "OPERATOR", *labels, "")]
+    for bucket, answers in results:
+        remark = _history(labels, answers) or next((a.detail for a in answers if a.detail), "")
+        cells = (answer.result for answer in answers)
+        rows.append((bucket.id, bucket.kind, bucket.operators_text, *cells, shorten(remark, 200)))
+    click.echo("\n".join(table(rows)))
+    for number, label in enumerate(labels):
+        tally = Counter(answers[number].result for _, answers in results)
+        say(f"torch {label}: {', '.join(f'{n} {result}' for result, n in tally.most_common())}")
+
+
+def _entry(bucket: Bucket, places: list[Place], answers: list[Answer]) -> dict[str, object]:
+    results = [
+        {
+            "torch": place.environment.torch,
+            "python": place.python,
+            "result": a.result,
+            "detail": a.detail,
+        }
+        for place, a in zip(places, answers, strict=True)
+    ]
+    history = _history(_labels(places), answers) or None
+    return {"id": bucket.id, "status": bucket.status, "results": results, "history": history}
+
+
+@click.command("recheck")
+@click.argument("ids", nargs=-1, metavar="[ID]...", shell_complete=complete_ids)
+@click.option(
+    "--python",
+    "pythons",
+    multiple=True,
+    metavar="PATH",
+    help="An interpreter or environment to use in place of this one. It needs only torch. "
+    "Repeat it for a table by version.",
+)
+@load_option
+@rules_option
+@db_option
+@json_option
+def recheck_command(
+    ids: tuple[str, ...],
+    pythons: tuple[str, ...],
+    loads: tuple[str, ...],
+    rules: Rules | None,
+    db: Path,
+    as_json: bool,
+) -> int:
+    """Run buckets' cases again: same fault, different fault, passes, or could not run.
+
+    Without an ID it takes all that `list` shows. It exits with 1 if any fails, and with 3 if none
+    could run. Operators from a library need its --load again.
+
+    Example: opfuzz recheck 3f9a --python old/bin/python --python nightly/bin/python
+    """
+    interpreters = list(dict.fromkeys(map(find_interpreter, pythons)))
+    with contextlib.ExitStack() as cleanup:
+        store = cleanup.enter_context(Writer.open(db))
+        chosen = list(dict.fromkeys(map(store.resolve, ids)))
+        chosen = chosen or [bucket.id for bucket in store.buckets() if bucket.listed_by_default]
+        workshop = cleanup.enter_context(Workshop(store, resolve_loads(loads), rules, say))
+        scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="opfuzz-")))
+        places: list[Place] = []
+        for python in interpreters:
+            other = OtherPython(python, scratch, store, workshop.loads, workshop.rules)
+            places.append(cleanup.enter_context(contextlib.closing(other)))
+        places = sorted(
+            places or [ThisPython(workshop)], key=lambda p: version_key(p.environment.torch)
+        )
+        answers = []
+        for number, bucket in enumerate(chosen):
+            if number and number % _PROGRESS_BUCKETS == 0:
+                say(f"{number} of {count(len(chosen), 'bucket')} rechecked")
+            answers.append([recheck_bucket(store, bucket, place) for place in places])
+        buckets = [store.bucket(store.resolve(bucket)) for bucket in chosen]
+        results = list(zip(buckets, answers, strict=True))
+    if as_json:
+        print_json([_entry(bucket, places, row) for bucket, row in results])
+    elif results:
+        _print_table(_labels(places), results)
+    else:
+        say("There is no bucket to recheck.")
+    flat = [answer for row in answers for answer in row]
+    if flat and all(answer.result == "could not run" for answer in flat):
+        return CannotFuzz.exit_status
+    return _FAILING * any(answer.fails for answer in flat)

@@ -1,0 +1,182 @@
+"""sweep."""
+
+import re
+from collections import Counter
+from pathlib import Path
+
+import click
+
+from opfuzz._build import resolve_loads
+from opfuzz._cli.options import (
+    complete_ids,
+    db_option,
+    json_option,
+    load_option,
+    print_json,
+    rules_option,
+    say,
+    triage_time_option,
+)
+from opfuzz._sweep import Break, Sweep, break_of, related, valid_calls
+from opfuzz._workshop import Workshop
+from optriage._cause.classes import cause_class
+from optriage._cryptic import Rules
+from optriage._dtypes import DTYPES
+from optriage._errors import CannotFuzz, InputError
+from optriage._expected import matching_rule
+from optriage._finding import KINDS
+from optriage._schema import kin
+from optriage._store.records import Bucket
+from optriage._store.writer import Writer
+from optriage._text import count, printable
+from optriage._tree import tensors
+
+_DTYPES = ("float32", "float64", "bfloat16", "int64")
+_CELL_WIDTH = max(map(len, KINDS))
+
+
+def _dtypes(ctx: click.Context, param: click.Parameter, names: tuple[str, ...]) -> object:
+    names = tuple(name.removeprefix("torch.") for name in names)
+    for name in set(names).difference(DTYPES):
+        raise click.BadParameter(f"{name!r} is not a dtype such as float16 or int32")
+    return names
+
+
+def _subject(target: str, workshop: Workshop) -> tuple[list[Bucket], Break]:
+    """The buckets to start from, and the break for operators that are kin to none of them."""
+    store = workshop.store
+    if not re.fullmatch("[0-9a-fA-F]+", target):
+        if (cause := cause_class(target)) == "unknown":
+            raise InputError("an unknown cause names no break to try; sweep a bucket by its id")
+        listed = [bucket for bucket in store.buckets() if bucket.listed_by_default]
+        return [bucket for bucket in listed if bucket.cause == cause], Break(cause)
+    bucket = store.resolve(target)
+    lead = store.lead(bucket)
+    if lead.finding.log:
+        raise InputError(f"{bucket} was read from a log, so there is no call to vary")
+    _, job, backlog = workshop.bench_for(lead)
+    if store.cause(lead.id) is None:
+        triage = backlog.triage(job)
+        if (lead.confirmed or triage.confirm(lead)) and triage.minimize(store.lead(bucket)):
+            triage.explain(bucket)
+    bucket = store.resolve(bucket)
+    return [store.bucket(bucket)], break_of(store, bucket)
+
+
+def _devices_at_hand(workshop: Workshop, buckets: list[Bucket]) -> list[str]:
+    own = (device.partition(":")[0] for bucket in buckets for device in bucket.devices)
+    devices = []
+    for device in dict.fromkeys(["cpu", *own, *workshop.bench("cpu").catalog.build.gpus, "meta"]):
+        try:
+            workshop.bench(device)
+            devices.append(device)
+        except CannotFuzz as error:
+            say(f"Leaving out {device}: {error}")
+    return devices
+
+
+@click.command("sweep")
+@click.argument("target", metavar="ID|CLASS", shell_complete=complete_ids)
+@click.option(
+    "--ops",
+    "patterns",
+    multiple=True,
+    metavar="GLOB",
+    help="Operators to try. Repeatable. [default: those related to the buckets']",
+)
+@click.option(
+    "--device",
+    "devices",
+    multiple=True,
+    metavar="DEV",
+    help="Repeatable. [default: cpu, meta, any GPU, and the buckets' own]",
+)
+@click.option(
+    "--dtype",
+    "dtypes",
+    multiple=True,
+    callback=_dtypes,
+    metavar="DTYPE",
+    help=f"Repeatable. [default: {', '.join(_DTYPES)}, and the bucket's own]",
+)
+@triage_time_option
+@load_option
+@rules_option
+@db_option
+@json_option
+def sweep_command(
+    target: str,
+    patterns: tuple[str, ...],
+    devices: tuple[str, ...],
+    dtypes: tuple[str, ...],
+    triage_time: float,
+    loads: tuple[str, ...],
+    rules: Rules | None,
+    db: Path,
+    as_json: bool,
+) -> None:
+    """Try a bucket's break, or a class of causes, on related operators, dtypes and devices.
+
+    A cell has the kind of fault; "rejects" or "passes" where there was none; or "-" where no
+    valid call had such an argument to break. Faults go into the buckets.
+
+    Example: opfuzz sweep empty-tensor --ops '*pad*'
+    """
+    with Writer.open(db) as store, Workshop(store, resolve_loads(loads), rules, say) as workshop:
+        buckets, general = _subject(target, workshop)
+        if not (buckets or patterns):
+            raise InputError(f"no bucket has the cause {general.cause}; --ops says what to try")
+        devices = tuple(dict.fromkeys(devices or _devices_at_hand(workshop, buckets)))
+        benches = {device: workshop.bench(device) for device in devices}
+        first = benches[devices[0]]
+        named = (name for bucket in buckets for name in bucket.operators)
+        operators = first.catalog.to_fuzz(patterns) if patterns else related(first, named)
+        if not operators:
+            raise InputError("this torch has none of those operators (is a --load missing?)")
+        own = (
+            [tensor.dtype for _, tensor in tensors(general.failing)][:1] if general.failing else []
+        )
+        dtypes = tuple(dict.fromkeys(dtypes or (*_DTYPES, *own)))
+        say(f"Sweeping {count(len(operators), 'overload')} for the cause: {general.cause}")
+        widths = [max(8, *(len(o.name) for o in operators)), max(6, *map(len, devices))]
+        widths += [max(_CELL_WIDTH, len(dtype)) for dtype in dtypes]
+
+        def print_row(*cells: str) -> None:  # as it comes: a class can take minutes
+            if not as_json:
+                click.echo(printable("  ".join(map(str.ljust, cells, [*widths, 0])).rstrip()))
+
+        print_row("OPERATOR", "DEVICE", *dtypes, "BUCKETS")
+        valid, entries = valid_calls(store), []
+        ways = [({*map(kin, b.operators)}, break_of(store, b.id)) for b in buckets]
+        for operator in operators:
+            near = [way for kins, way in ways if kin(operator.name) in kins] or [general]
+            for device, bench in benches.items():
+                results, ids = {}, []
+                for dtype in dtypes:
+                    result, finding = Sweep(bench, valid).cell(near, operator, dtype)
+                    results[dtype] = "expected" if finding and matching_rule(finding) else result
+                    ids += [bench.backlog.record(finding).bucket] if finding else []
+                ids = list(dict.fromkeys(ids))
+                entries.append((operator.name, device, results, ids))
+                print_row(operator.name, device, *results.values(), " ".join(ids))
+        tally = Counter(result for *_, results, _ in entries for result in results.values())
+        failing = {name for name, _, results, _ in entries if {*results.values()} & {*KINDS}}
+        cells = ", ".join(
+            f"{number} {result}" for result, number in tally.most_common() if result != "-"
+        )
+        say(
+            f"{len(failing)} of {count(len(operators), 'overload')} fail. Cells: {cells or 'none'}."
+        )
+        workshop.finish_triage(triage_time)
+        if as_json:
+            print_json(
+                [
+                    {
+                        "operator": name,
+                        "device": device,
+                        "results": results,
+                        "buckets": sorted({*map(store.resolve, ids)}),
+                    }
+                    for name, device, results, ids in entries
+                ]
+            )

@@ -1,0 +1,1 @@
+"""Puts other people's failures into the buckets: logs, crash files and scripts."""

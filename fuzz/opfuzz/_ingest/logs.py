@@ -1,0 +1,63 @@
+"""Judges the failures in a log by the oracles that judge a campaign's outcomes."""
+
+import importlib.metadata
+import re
+
+from msgspec.structs import replace
+
+from opfuzz._ingest.reading import Reading
+from opfuzz._oracles import judge
+from optriage._case import Case
+from optriage._cryptic import Rules
+from optriage._finding import UNKNOWN, Environment, Finding
+from optriage._logs.failures import Failure, read_failures
+from optriage._messages import gist, is_out_of_memory
+from optriage._outcome import NO_DETECTORS
+from optriage._signature import signature
+from optriage._store.writer import Writer
+from optriage._text import shorten
+
+
+def finding_in(failure: Failure, rules: Rules) -> Finding | None:
+    if not failure.from_operator:
+        return None
+    # In a log these are more likely the program's own slips than an operator's.
+    muted = ["python-internals"]
+    muted += ["says-nothing"] * (not failure.outcome.message.startswith(("Runtime", "NotImpl")))
+    rules = replace(rules, mute_rules=(*rules.mute_rules, *muted))
+    finding = judge(
+        (Case(failure.operator, {}),), failure.device, NO_DETECTORS, failure.outcome, rules
+    )
+    return finding and replace(finding, log=failure.excerpt)
+
+
+def why_no_bug(message: str) -> str:
+    if is_out_of_memory(message):
+        return "a lack of memory, which is no operator's bug"
+    return f'a clear error: "{shorten(gist(message) or message, 120)}"'
+
+
+def _environment(text: str) -> Environment:
+    """From the output of torch.utils.collect_env, which reports often hold."""
+    torch, python = (
+        re.search(rf"{name} version: (\d[\w.+]*)", text) for name in ("PyTorch", "Python")
+    )
+    versions = torch[1] if torch else UNKNOWN, "", python[1] if python else UNKNOWN
+    return Environment(*versions, UNKNOWN, UNKNOWN, importlib.metadata.version("opfuzz"))
+
+
+def ingest_log(text: str, store: Writer, rules: Rules) -> Reading:
+    failures = read_failures(text)
+    findings: dict[str, Finding] = {}
+    for finding in filter(None, (finding_in(failure, rules) for failure in failures)):
+        findings.setdefault(signature(finding), finding)
+    if findings:
+        environment = _environment(text)
+        return Reading(
+            tuple(store.record(f, environment, store.operator) for f in findings.values())
+        )
+    if not failures:
+        return Reading(note="it shows no failure that opfuzz can read")
+    last = failures[-1].outcome
+    message = "out of memory" if last.ending == "died" else last.message
+    return Reading(note=f"it shows only {why_no_bug(message)}")

@@ -1,0 +1,143 @@
+"""Rechecks findings in another environment, which needs to have nothing but torch."""
+
+import functools
+import importlib.metadata
+import json
+import os
+import re
+import shutil
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from opfuzz._build import with_device
+from opfuzz._device import DeviceTraits
+from opfuzz._native import runtime
+from opfuzz._native.report import read_report
+from opfuzz._oracles import judge
+from opfuzz._scripts import ScriptRunner
+from optriage._cryptic import Rules
+from optriage._errors import InputError
+from optriage._finding import Environment, Finding, Form
+from optriage._outcome import Detectors, Outcome
+from optriage._recheck import Answer, answer_to
+from optriage._reproducer import fails_as_stated
+from optriage._runner import ScriptRun
+from optriage._script import RETURNED, readiness_statements, script_parts
+from optriage._store.reader import Reader
+from optriage._store.records import StoredFinding
+
+_READY = "ready to call"
+_DESCRIBE = """\
+import json, platform, torch
+print(json.dumps([str(torch.__version__), torch.version.git_version, platform.python_version(),
+                  platform.platform(), torch.backends.cpu.get_cpu_capability()]))
+"""
+# The runtime is plain C and knows no version of Python or torch. It reports to standard output.
+_GUARDS = """\
+import ctypes
+runtime = ctypes.PyDLL(None)
+runtime.opfuzz_prepare_guards(ctypes.c_size_t(-1))
+runtime.opfuzz_report_crashes(1, None)
+runtime.opfuzz_find_stack_end()
+runtime.opfuzz_begin_case({mode})
+runtime.opfuzz_begin_call()"""
+
+
+def find_interpreter(path: str) -> str:
+    """A link is not followed, since an environment's interpreter is one."""
+    found = shutil.which(os.path.join(path, "bin", "python") if os.path.isdir(path) else path)
+    if found is None:
+        raise InputError(f"no Python at {path}; give an interpreter or an environment's folder")
+    return os.path.abspath(found)
+
+
+def _last_exception(run: ScriptRun) -> str:
+    after_frames = re.split(r'(?m)^  File ".*\n(?: +.*\n)*', run.stderr)[-1].strip()
+    return after_frames or f"it ended with {run.signal or f'status {run.exit_status}'}"
+
+
+class OtherPython:
+    def __init__(
+        self, python: str, scratch: Path, store: Reader, loads: tuple[str, ...], rules: Rules
+    ) -> None:
+        self.python, self._scratch = python, scratch
+        self._store, self._loads, self._rules = store, loads, rules
+        self._runners: dict[bool, ScriptRunner] = {}
+
+    def close(self) -> None:
+        for runner in self._runners.values():
+            runner.close()
+
+    def _run(self, script: str, device: str = "cpu") -> ScriptRun:
+        gpu = device not in ("cpu", "meta", "lab")
+        if gpu not in self._runners:
+            traits = DeviceTraits(start="spawn", caps_host=False) if gpu else None
+            self._runners[gpu] = ScriptRunner(
+                self._scratch, traits, python=self.python, preload=True
+            )
+        return self._runners[gpu].run(script, None, new_interpreter=False)
+
+    @functools.cached_property
+    def environment(self) -> Environment:
+        run = self._run(_DESCRIBE)
+        try:
+            fields = json.loads(run.stdout.strip().rpartition("\n")[2])
+            fields += [importlib.metadata.version("opfuzz"), self._loads]
+            return Environment(*fields)
+        except (ValueError, TypeError):
+            raise InputError(f"{self.python} cannot run torch: {_last_exception(run)}") from None
+
+    def _script(self, finding: Finding, detectors: Detectors | None) -> str:
+        device, case = finding.device_type, finding.case
+        form: Form = "guarded" if finding.argument and runtime.library_path() is None else "plain"
+        loads = with_device(self._loads, device)
+        parts = script_parts(finding, form, self._store.operator, loads)
+        lines = [*parts.imports, *parts.loads, *readiness_statements(finding)]
+        if case.backward:  # imported on first use, when it would use up the guarded slots
+            lines.append("import torch.fx.experimental.symbolic_shapes")
+        lines.append(f"print({_READY!r}, flush=True)")
+        lines += [_GUARDS.format(mode=runtime.mode_bits(detectors))] if detectors else []
+        return "\n".join([*lines, *parts.setup, *parts.failing, f"print({RETURNED!r})", ""])
+
+    def recheck(self, stored: StoredFinding) -> Answer:
+        finding, guards = stored.finding, runtime.library_path() is not None
+        if finding.detectors.checker:
+            return Answer("could not run", f"it shows only under {finding.detectors.checker}")
+        if finding.outcome.in_guard_pool and not guards and not finding.argument:
+            return Answer("could not run", "it shows only with guard pages")
+        watched = (
+            guards
+            and finding.outcome.ending == "died"
+            and finding.device_type not in ("cuda", "mps")
+        )
+        return self._answer(finding, finding.detectors if watched else None)
+
+    def _answer(self, finding: Finding, detectors: Detectors | None) -> Answer:
+        run = self._run(self._script(finding, detectors), finding.device_type)
+        if _READY not in run.stdout:
+            return Answer("could not run", _last_exception(run).partition("\n")[0])
+        if RETURNED in run.stdout and not finding.outcome.report:
+            return Answer("passes")
+        crash = read_report(run.stdout, None) if detectors else {}
+        if detectors and crash.get("needs_alignment") and not detectors.aligned:
+            return self._answer(finding, replace(detectors, aligned=True))
+        if run.signal == "SIGALRM":
+            outcome = Outcome("timed-out")
+        elif run.signal or (RETURNED not in run.stdout and "Traceback" not in run.stderr):
+            if finding.kind == "hang" and fails_as_stated(finding, run):
+                return Answer("same fault")
+            words = "" if run.signal in ("SIGSEGV", "SIGBUS", "SIGFPE") else run.stderr[-2000:]
+            died = Outcome("died", message=words, signal=run.signal, exit_status=run.exit_status)
+            outcome = replace(died, **crash)
+        elif finding.kind != "internal-assert" and fails_as_stated(finding, run):
+            return Answer("same fault")
+        elif RETURNED in run.stdout:
+            return Answer("passes")
+        else:
+            outcome = Outcome("raised", message=_last_exception(run))
+        found = judge(finding.cases, finding.device, finding.detectors, outcome, self._rules)
+        answer = answer_to(finding, outcome, found)._replace(finding=None)
+        if answer.result == "passes" and finding.mismatch == "rejects":
+            return answer._replace(result="different fault")
+        return answer

@@ -1,0 +1,53 @@
+"""Rechecks a bucket in one environment, and records what came of it."""
+
+import sys
+from typing import Protocol
+
+from opfuzz._build import describe_build
+from opfuzz._workshop import Workshop
+from optriage._errors import CannotFuzz, InputError
+from optriage._finding import Environment
+from optriage._recheck import Answer, cases_to_recheck, recheck, recheck_with
+from optriage._signature import signature
+from optriage._store.records import StoredFinding
+from optriage._store.writer import Writer
+
+
+class Place(Protocol):
+    python: str
+
+    @property
+    def environment(self) -> Environment: ...
+
+    def recheck(self, stored: StoredFinding) -> Answer: ...
+
+
+class ThisPython:
+    def __init__(self, workshop: Workshop) -> None:
+        self._workshop = workshop
+        self.python, self.environment = sys.executable, describe_build().environment
+
+    def recheck(self, stored: StoredFinding) -> Answer:
+        try:
+            bench = self._workshop.bench_for(stored)
+        except (InputError, CannotFuzz) as error:
+            return Answer("could not run", str(error))
+        answer = recheck_with(bench.job, stored.finding)
+        found = answer.finding
+        if found and answer.result == "different fault" and not found.case.via:
+            recorded = bench.backlog.record(found)
+            return answer._replace(detail=f"{answer.detail}, bucket {recorded.bucket}")
+        if (
+            found
+            and answer.result == "same fault"
+            and signature(found) != signature(stored.finding)
+        ):
+            # Its frames have moved in this build, where it should not get a second bucket.
+            self._workshop.store.add_twin(stored, found)
+        return answer
+
+
+def recheck_bucket(store: Writer, bucket: str, place: Place) -> Answer:
+    answer = recheck(cases_to_recheck(store, store.resolve(bucket)), place.recheck)
+    store.save_recheck(bucket, place.environment, answer.result, answer.detail)
+    return answer

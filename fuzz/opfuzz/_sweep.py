@@ -1,0 +1,173 @@
+"""Tries one way of breaking a call on related operators, in several dtypes, on one device."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from opfuzz._generation.dice import Dice
+from opfuzz._generation.kinship import carry, with_synonyms
+from opfuzz._seeds import shipped_seeds, suits
+from opfuzz._workshop import Bench
+from optriage._breaks import breaks
+from optriage._case import Case
+from optriage._cause.classes import Cause, CauseClass
+from optriage._codec import case_from_json
+from optriage._dtypes import DTYPES
+from optriage._errors import InputError
+from optriage._finding import KINDS, Finding
+from optriage._outcome import Detectors
+from optriage._runner import QUICK_SECONDS, Trial
+from optriage._schema import Operator, kin
+from optriage._simplicity import complexity
+from optriage._store.reader import Reader
+from optriage._tree import swap_dtype, tensors
+
+_MOST_VALID_CALLS = 3
+_MOST_CALLS_TRIED = 12
+_CARRIES = 4
+_DETECTORS = (Detectors(inspect=True), Detectors(guard="start"))
+
+
+class Break(NamedTuple):
+    cause: CauseClass
+    arguments: tuple[str, ...] = ()  # or any
+    # A bucket's own failing call, and its valid neighbour, to carry over to each operator.
+    failing: Case | None = None
+    mended: Case | None = None
+
+
+class Cell(NamedTuple):
+    # A kind; "rejects" or "passes" where nothing failed; "-" where there was nothing to break.
+    result: str
+    finding: Finding | None = None
+
+
+def break_of(store: Reader, bucket: str) -> Break:
+    lead = store.lead(store.resolve(bucket))
+    cause = store.cause(lead.id) or Cause()
+    changed = cause.changes[0].arguments if cause.changes else ()
+    arguments = tuple(name.partition("[")[0] for name in changed)
+    return Break(cause.name, arguments, lead.finding.case, cause.mended)
+
+
+def related(bench: Bench, operators: Iterable[str]) -> list[Operator]:
+    """Other overloads, and in-place, foreach, backward and 1d to 3d variants, in one namespace."""
+    wanted = {(name.partition("::")[0], kin(name)) for name in operators}
+    return [
+        operator
+        for name, operator in bench.catalog.operators.items()
+        if (name.partition("::")[0], kin(name)) in wanted and name in bench.catalog.callable_names
+    ]
+
+
+def valid_calls(store: Reader) -> dict[str, list[Case]]:
+    """By kin."""
+    calls = defaultdict(list)
+    for case in shipped_seeds():
+        calls[kin(case.operator)].append(case)
+    for operator, accepted, text in store.corpus():
+        with contextlib.suppress(InputError):
+            calls[kin(operator)] += [case_from_json(text)] if accepted else []
+    return calls
+
+
+def _main_dtype(case: Case) -> str | None:
+    dtypes = [tensor.dtype for _, tensor in tensors(case)]
+    return next(
+        (d for d in dtypes if DTYPES[d].category in ("float", "complex")), next(iter(dtypes), None)
+    )
+
+
+def _in_dtype(case: Case, dtype: str) -> Case | None:
+    """A call without tensors counts under float32."""
+    old = _main_dtype(case)
+    return swap_dtype(case, old, dtype) if old else case if dtype == "float32" else None
+
+
+def _plainness(case: Case) -> tuple[object, ...]:
+    """A call with nothing but sizes of 1 has no size to shrink."""
+    measure = complexity((case,))
+    ones = all(tensor.numel == 1 for _, tensor in tensors(case))
+    return measure.empty_dimensions, measure.quirks > 8, ones, measure.elements
+
+
+class Sweep:
+    def __init__(self, bench: Bench, valid: dict[str, list[Case]]) -> None:
+        self._bench, self._valid = bench, valid
+        self._dice = Dice(0, bench.catalog.build.dtypes)
+
+    def _carried(self, case: Case, operator: Operator, seed: int) -> Case:
+        """The same seed draws the same values for the arguments that the case lacks."""
+        if case.operator == operator.name and (seed == 0 or case.via is None):
+            return case
+        self._dice.reseed(seed)
+        carried = carry(self._dice, case, operator)
+        differentiable = not any(parameter.written for parameter in operator.parameters)
+        return replace(
+            carried, backward=case.backward and differentiable and "backward" not in operator.name
+        )
+
+    def _starts(self, way: Break, operator: Operator) -> Iterator[tuple[Case, Case | None]]:
+        """Calls that may be valid, each with any broken form that it is known to have."""
+        if way.failing and way.mended:
+            for seed in range(_CARRIES):
+                mended, failing = (
+                    self._carried(c, operator, seed) for c in (way.mended, way.failing)
+                )
+                yield mended, failing
+        calls = [
+            c for c in self._valid.get(kin(operator.name), ()) if suits(c, self._bench.catalog)
+        ]
+        calls.sort(key=lambda case: (case.operator != operator.name, _plainness(case)))
+        backward = bool(way.failing and way.failing.backward)
+        for seed, case in enumerate(calls[:_MOST_CALLS_TRIED]):
+            case = self._carried(case, operator, seed)
+            yield from [(replace(case, backward=True), None)] * backward
+            yield case, None
+
+    def _run(self, case: Case) -> tuple[bool, Finding | None]:
+        """Whether the call returned, and its fault."""
+        job, returned = self._bench.job, False
+        for detectors in _DETECTORS:
+            outcome, finding = job.run(Trial((case,), detectors, False, QUICK_SECONDS))
+            if finding:  # it has to show in a fresh process, and with time to finish
+                outcome, finding = job.run(Trial((case,), detectors))
+            if finding:
+                return False, finding
+            if not (returned := outcome.ending == "returned"):
+                break
+        return returned, None
+
+    def _broken_calls(self, way: Break, operator: Operator, dtype: str) -> Iterator[Case]:
+        if way.failing and (way.failing.operator == operator.name or not way.mended):
+            yield from filter(None, [_in_dtype(self._carried(way.failing, operator, 0), dtype)])
+        tried, valid = [], 0
+        for start, failing in self._starts(way, operator):
+            case = _in_dtype(start, dtype)
+            if case is None or case in tried or valid == _MOST_VALID_CALLS:
+                continue
+            tried.append(case)
+            if self._run(case)[0]:
+                valid += 1
+                if failing and failing != start:
+                    yield from filter(None, [_in_dtype(failing, dtype)])
+                yield from breaks(case, operator, way.cause, with_synonyms(way.arguments))
+
+    def cell(self, ways: Sequence[Break], operator: Operator, dtype: str) -> Cell:
+        device = self._bench.job.setup.device
+        findings, results = [], set()
+        for case in (c for way in ways for c in self._broken_calls(way, operator, dtype)):
+            returned, finding = self._run(case)
+            # A device's call is not made where the CPU's dies first.
+            if finding and finding.device == device:
+                findings.append(finding)
+                if finding.kind in ("memory", "crash", "hang"):
+                    break
+            elif not finding:
+                results.add("passes" if returned else "rejects")
+        if worst := min(findings, key=lambda finding: KINDS.index(finding.kind), default=None):
+            return Cell(worst.kind, worst)
+        return Cell(min(results, default="-"))

@@ -1,0 +1,86 @@
+"""Workers for the commands that run cases outside a campaign, each started when first needed."""
+
+import contextlib
+import shlex
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from opfuzz._build import describe_build
+from opfuzz._campaign.backlog import Backlog
+from opfuzz._campaign.job import Job, lone_job
+from opfuzz._catalog import Catalog
+from opfuzz._protocol import OwnError
+from optriage._case import Case
+from optriage._cryptic import Rules
+from optriage._errors import CannotFuzz, InputError
+from optriage._store.records import StoredFinding
+from optriage._store.writer import Writer
+from optriage._tree import total_elements
+
+_LARGE_ELEMENTS = 1 << 22  # only a run with --large makes more
+
+
+def is_large(case: Case) -> bool:
+    return total_elements(case) > _LARGE_ELEMENTS
+
+
+class Bench(NamedTuple):
+    catalog: Catalog
+    job: Job
+    backlog: Backlog
+
+
+class Workshop(contextlib.ExitStack):
+    def __init__(
+        self, store: Writer, loads: tuple[str, ...], rules: Rules | None, say: Callable[[str], None]
+    ) -> None:
+        super().__init__()
+        self.store, self.loads, self.rules, self._say = store, loads, rules or Rules(), say
+        self._benches: dict[object, Bench | CannotFuzz] = {}
+
+    def bench(self, device: str, large: bool = False, more_loads: tuple[str, ...] = ()) -> Bench:
+        """Raises CannotFuzz where the device is not at hand."""
+        loads = tuple(dict.fromkeys(self.loads + more_loads))
+        key = device, large, loads
+        if key not in self._benches:
+            try:
+                catalog = Catalog(describe_build(loads, device, on_slow_step=self._say))
+                started = lone_job(catalog, device, self._complain, rules=self.rules, large=large)
+                job, _ = self.enter_context(started)
+                self._benches[key] = Bench(
+                    catalog, job, Backlog(self.store, catalog, self._complain)
+                )
+            except CannotFuzz as error:
+                self._benches[key] = error
+        if isinstance(bench := self._benches[key], CannotFuzz):
+            raise bench
+        return bench
+
+    def bench_for(self, stored: StoredFinding) -> Bench:
+        """Raises InputError where the operator is missing, and CannotFuzz where the device is."""
+        finding = stored.finding
+        # A database is data: what it names is never loaded unasked.
+        used = self.store.environment(stored.environment).loads
+        loads = (load for load in used if load not in self.loads and Path(load).name != "lab.py")
+        flags = "".join(f" --load {shlex.quote(load)}" for load in loads)
+        hint = f"; it was found with{flags}" * bool(flags)
+        try:
+            bench = self.bench(finding.device_type, any(map(is_large, finding.cases)))
+        except CannotFuzz as error:
+            raise CannotFuzz(f"{error}{hint}") from None
+        if finding.case.operator not in bench.catalog.operators:
+            raise InputError(f"this torch has no operator {finding.case.operator}{hint}")
+        return bench
+
+    def finish_triage(self, seconds: float) -> float:
+        """Returns the time that it took. A later `opfuzz run` takes up whatever is left."""
+        started = time.monotonic()
+        for bench in self._benches.values():
+            if isinstance(bench, Bench):
+                bench.backlog.work_off(bench.job, started + seconds - time.monotonic())
+        return time.monotonic() - started
+
+    def _complain(self, error: OwnError) -> None:
+        self._say(f"opfuzz failed: {error.summary}")

@@ -1,0 +1,1 @@
+"""Says why a case fails, by finding the changes of one argument that make it pass."""

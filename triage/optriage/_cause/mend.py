@@ -1,0 +1,60 @@
+"""A change that might make a failing call pass."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from optriage._arguments import Call, Shaped
+from optriage._case import Case, Value
+from optriage._cause.classes import CauseClass, Change
+from optriage._finding import Finding
+from optriage._schema import Operator
+from optriage._source import number_source
+from optriage._tree import Path, path_text, with_value
+
+
+class Mend(NamedTuple):
+    change: Change
+    case: Case
+    # A call that must not fail as the first does. If it does, the class is `otherwise`.
+    control: Case | None = None
+    otherwise: CauseClass = "unknown"
+    # Endings for the clause. Where there are several, one counts if its call passes too.
+    likenesses: tuple[tuple[str, Case], ...] = ()
+
+
+def mend(cause: CauseClass, path: Path, clause: str, case: Case) -> Mend:
+    return Mend(Change(cause, (path_text(path),), f"`{path_text(path)}` {clause}"), case)
+
+
+def joint_mend(cause: CauseClass, paths: list[Path], clause: str, case: Case) -> Iterator[Mend]:
+    """Of several arguments that have to agree, so that none can change alone."""
+    if len(paths) > 1:
+        names = tuple(map(path_text, paths))
+        *others, last = (f"`{name}`" for name in names)
+        yield Mend(Change(cause, names, f"{', '.join(others)} and {last} {clause}"), case)
+
+
+def value_text(value: Value) -> str:
+    if isinstance(value, tuple):
+        return f"[{', '.join(map(value_text, value))}]"
+    return number_source(value) if isinstance(value, int | float) else repr(value)
+
+
+class Subject(Call):
+    def __init__(self, finding: Finding, operator: Operator) -> None:
+        super().__init__(finding.case, operator)
+        self.finding = finding
+        self.tensors.sort(key=lambda t: t.name != finding.argument)  # the first suspect
+
+    def others(self, tensor: Shaped) -> list[Shaped]:
+        return [other for other in self.tensors if other is not tensor]
+
+    def setting(self, cause: CauseClass, path: Path, value: Value) -> Mend:
+        return mend(cause, path, f"is {value_text(value)}", with_value(self.case, path, value))
+
+    def reshaping(self, cause: CauseClass, tensor: Shaped, shape: tuple[int, ...]) -> Mend:
+        if len(shape) == len(tensor.shape) == 1:
+            clause = f"has {shape[0]} element{'s' * (shape[0] != 1)}"
+        else:
+            clause = f"has shape {list(shape)}"
+        return mend(cause, tensor.path, clause, tensor.reshaped(self.case, shape))

@@ -1,0 +1,121 @@
+"""Tries the changes in turn, and says which of those that pass tells most."""
+
+import time
+from collections.abc import Callable, Iterator
+
+from msgspec.structs import replace
+
+from optriage._case import Case
+from optriage._cause import form_mends, shape_mends, value_mends
+from optriage._cause.classes import Cause, Change
+from optriage._cause.mend import Mend, Subject
+from optriage._codec import pack
+from optriage._confirm import Replayer
+from optriage._finding import Finding
+from optriage._runner import QUICK_SECONDS, Trial
+from optriage._validity import problem_with
+
+_MOST_SECONDS = 10.0
+_Mends = Callable[[Subject], Iterator[Mend]]
+
+# The most telling first. What is still odd about a minimized case is needed for its fault, so that
+# goes first. Another dtype or layout mostly passes by reaching another kernel, so those go last.
+_MENDS: tuple[_Mends, ...] = (
+    form_mends.devices,
+    shape_mends.empty_tensors,
+    shape_mends.empty_lists,
+    value_mends.dims,
+    value_mends.huge_numbers,
+    value_mends.negative_numbers,
+    value_mends.zero_divisors,
+    value_mends.indices,
+    form_mends.strides,
+    shape_mends.agreeing_sizes,
+    shape_mends.longer_lists,
+    shape_mends.ranks,
+    value_mends.zeros,
+    shape_mends.borrowed_shapes,
+    shape_mends.shorter_lists,
+    shape_mends.larger_sizes,
+    value_mends.zero_contents,
+    shape_mends.joint_ranks,
+    form_mends.layouts,
+    form_mends.dtypes,
+    form_mends.joint_dtypes,
+    shape_mends.smaller_sizes,
+    form_mends.presence,
+    value_mends.other_values,
+)
+# These are many, or say little, so they are tried only while there is no cause yet.
+_LAST_RESORTS = (
+    shape_mends.larger_sizes,
+    shape_mends.joint_ranks,
+    form_mends.joint_dtypes,
+    value_mends.other_values,
+)
+
+
+class _Search:
+    def __init__(self, finding: Finding, replayer: Replayer) -> None:
+        self._finding, self._replayer = finding, replayer
+        self._tried = {pack(finding.case)}
+        self.subject = Subject(finding, replayer.runner.operator(finding.case.operator))
+
+    def passes(self, case: Case) -> bool:
+        """Also with the other end guarded, or an overrun that moved there would pass."""
+        finding = self._finding
+        cases, detectors = (*finding.cases[:-1], case), finding.detectors
+        other = replace(detectors, guard="end" if detectors.guard == "start" else "start")
+        for under in (detectors, other)[: 1 + (detectors.guard != "off")]:
+            trial = Trial(cases, under, len(cases) > 1, QUICK_SECONDS, self._replayer.on_cpu)
+            outcome, found = self._replayer.runner.run(trial)
+            if found or outcome.ending != "returned":
+                return False
+        return True
+
+    def _fails_alike(self, case: Case) -> bool:
+        cases = (*self._finding.cases[:-1], case)
+        return bool(self._replayer.fails(cases, fresh=len(cases) > 1, seconds=QUICK_SECONDS))
+
+    def change_by(self, mend: Mend) -> Change | None:
+        if (key := pack(mend.case)) in self._tried or problem_with(mend.case):
+            return None
+        self._tried.add(key)
+        if not self.passes(mend.case):
+            return None
+        change, likenesses = mend.change, mend.likenesses
+        if mend.control and self._fails_alike(mend.control):
+            return replace(change, cause=mend.otherwise)
+        proven = (words for words, both in likenesses if len(likenesses) == 1 or self.passes(both))
+        return replace(change, clause=change.clause + next(proven, ""))
+
+
+def find_cause(finding: Finding, replayer: Replayer) -> Cause:
+    search, deadline = _Search(finding, replayer), time.monotonic() + _MOST_SECONDS
+    found: dict[object, tuple[Change, Case]] = {}
+    for mends in _MENDS:
+        for mend in mends(search.subject):
+            known = any(change.cause != "unknown" for change, _ in found.values())
+            if time.monotonic() > deadline or (known and mends in _LAST_RESORTS):
+                break
+            key = mend.change.cause, mend.change.arguments
+            if key not in found and (change := search.change_by(mend)):
+                found[key] = change, mend.case
+    ranked = sorted(found.values(), key=lambda entry: entry[0].cause == "unknown")
+    return Cause(tuple(change for change, _ in ranked), ranked[0][1] if ranked else None)
+
+
+def has_change(like: Change, finding: Finding, replayer: Replayer) -> bool:
+    """Whether a change of the same class, to the same arguments, makes this finding's call pass."""
+
+    def arguments(change: Change) -> set[str]:
+        return {name.partition("[")[0] for name in change.arguments}
+
+    search = _Search(finding, replayer)
+    return any(
+        (change := search.change_by(mend)) and change.cause == like.cause
+        for mends in _MENDS
+        for mend in mends(search.subject)
+        if like.cause in (mend.change.cause, mend.otherwise)
+        and arguments(mend.change) == arguments(like)
+    )

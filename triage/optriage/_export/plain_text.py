@@ -1,0 +1,45 @@
+"""A bucket as `opfuzz show` prints it."""
+
+from collections.abc import Sequence
+
+from optriage._export.dossier import Dossier
+from optriage._script import indented
+from optriage._text import count, printable
+
+_SHOWN_CASES = 12
+
+
+def _section(heading: str, lines: Sequence[str]) -> list[str]:
+    return ["", f"{heading}:", *indented(lines)] if lines else []
+
+
+def _status(dossier: Dossier) -> list[str]:
+    bucket = dossier.bucket
+    if not bucket.decided and bucket.observed not in ("fixed", "regressed"):
+        return []
+    words = ", ".join(filter(None, (bucket.observed, bucket.decided)))
+    return [f"Status: {words}" + f" ({bucket.url})" * bool(bucket.url)]
+
+
+def plain_text(dossier: Dossier) -> str:
+    bucket, finding, versions = dossier.bucket, dossier.finding, dossier.versions
+    heading = [bucket.id, bucket.kind_text, dossier.operator, finding.device, dossier.reruns]
+    heading += [f"public: {bucket.public}"] * bool(bucket.public)
+    lines = ["  ".join(heading), *dossier.facts, *_status(dossier)]
+    lines += _section("Notes", [line for note in bucket.notes for line in note.split("\n")])
+    if finding.log:
+        lines += _section("Log", finding.log.split("\n"))
+    else:
+        script = dossier.script.rstrip("\n").split("\n")
+        lines += _section(f"Reproducer ({dossier.script_state})", ["", *script])
+    lines += _section("Frames", dossier.frames)
+    others = dossier.other_cases
+    shown = [line for other in others[:_SHOWN_CASES] for line in (other[0], f"    {other[1]}")]
+    if len(others) > _SHOWN_CASES:
+        shown.append(f"and {len(others) - _SHOWN_CASES} more; --json has them all")
+    lines += _section("Other cases", shown)
+    lines += _section("Rechecks", dossier.rechecks)
+    wanted = ("torch {}", "torch"), ("{}", "hardware"), ("Python {}", "Python"), ("{}", "platform")
+    where = ", ".join(form.format(versions[name]) for form, name in wanted if name in versions)
+    lines += ["", count(bucket.hits, "hit") + f" on {where}" * bool(where)]
+    return "\n".join(map(printable, lines))

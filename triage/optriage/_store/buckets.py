@@ -1,0 +1,146 @@
+"""Keeps the buckets in step with the findings and with what people decide."""
+
+import itertools
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from optriage._codec import digest, from_json, to_json
+from optriage._errors import InputError
+from optriage._finding import Finding
+from optriage._lifecycle import Sighting, version_key
+from optriage._signature import bucket_id, signature
+from optriage._store.grouping import Member, grouped, leaves_with
+from optriage._store.records import Action, Decision
+from optriage._store.summary import lead_among, summary
+from optriage._store.transactions import Writable
+
+
+class Regrouping(NamedTuple):
+    findings: int
+    changed_signatures: int
+    buckets_before: int
+    buckets_after: int
+
+
+class Buckets(Writable):
+    def mark(self, bucket: str, action: Action, *values: str) -> None:
+        with self._transaction():
+            self._decide(action, values, [bucket])
+            self._refresh(bucket)
+
+    def join(self, buckets: Sequence[str]) -> str:
+        """The id of the oldest, which now has them all."""
+        with self._transaction():
+            self._decide("join", (), buckets)
+            self._regroup()
+        return self.resolve(buckets[0])
+
+    def split(self, bucket: str, action: Action, *values: str) -> list[str]:
+        """The ids of its parts. It keeps its own id for the cases that stay."""
+        with self._transaction():
+            members, decision = self._members(bucket), self._decide(action, values, [bucket])
+            if staying := [m for m in members if values and not leaves_with(m, decision)]:
+                self._rows("update buckets set anchor = ? where id = ?", staying[0].id, bucket)
+            self._regroup()
+            parts = dict.fromkeys([bucket, *(self._bucket_of(member.id) for member in members)])
+            if len(parts) == 1 and values:
+                raise InputError(f"that would leave nothing in {bucket}")
+            if len(parts) == 1:
+                raise InputError(f"{bucket} has one signature; split it with --ops or --argument")
+        return list(parts)
+
+    def rebucket(self) -> Regrouping:
+        """Works every signature out anew, by this version's rules."""
+        count = "select count(*) from buckets where joined_to is null"
+        with self._transaction():
+            ((before,),), changed = self._rows(count), 0
+            for table in ("findings", "twins"):
+                for row, old, body in self._rows(f"select rowid, signature, body from {table}"):
+                    if (new := signature(from_json(body, Finding))) != old:
+                        sql = f"update or replace {table} set signature = ? where rowid = ?"
+                        self._rows(sql, new, row)
+                        changed += table == "findings"
+            self._regroup(refresh_all=True)
+            ((findings,),) = self._rows("select count(*) from findings")
+            return Regrouping(findings, changed, before, self._rows(count)[0][0])
+
+    def _decide(self, action: Action, values: tuple[str, ...], buckets: Sequence[str]) -> Decision:
+        findings = tuple(member.id for bucket in buckets for member in self._members(bucket))
+        # Never before the last one, whatever the clock does: their order is their meaning.
+        ((latest,),) = self._rows("select coalesce(max(time), 0) from decisions")
+        decision = Decision(max(time.time(), latest + 1e-3), action, values, findings)
+        body = to_json(decision)
+        self._put("decisions", id=digest(body), time=decision.time, body=body)
+        for finding in findings:
+            self._put("decided", finding=finding, decision=digest(body))
+        return decision
+
+    def _members(self, bucket: str | None = None) -> list[Member]:
+        sql = f"""select id, signature, operator, argument from findings
+                  where id = root {"and bucket = ?" if bucket else ""} order by found"""
+        return [*map(Member._make, self._rows(sql, *filter(None, [bucket])))]
+
+    def _bucket_of(self, finding_id: str) -> str:
+        """As of now: another job may have joined it to another."""
+        return str(self._rows("select bucket from findings where id = ?", finding_id)[0][0])
+
+    def _create_bucket(self, key: str, anchor: str | None = None) -> str:
+        """A split leaves two buckets with one signature, of which only one can have its id."""
+        ids = (bucket_id(f"{key} #{n}" if n else key) for n in itertools.count())
+        free = next(id_ for id_ in ids if not self._rows("select 1 from buckets where id = ?", id_))
+        self._put("buckets", id=free, created=time.time(), anchor=anchor, hits=0)
+        return free
+
+    def _regroup(self, refresh_all: bool = False) -> None:
+        twins = self._rows("select finding, signature from twins")
+        present = dict(self._rows("select id, bucket from findings where id = root"))
+        names = defaultdict(list)
+        for anchor, *row in self._rows("select anchor, created, id, joined_to from buckets"):
+            names[anchor].append(row)
+        changed, kept = set(), set()
+        for group in grouped(self._members(), twins, self.decisions()):
+            rows = sorted(row for member in group for row in names[member.id])
+            bucket = rows[0][1] if rows else self._create_bucket(group[0].signature, group[0].id)
+            kept.add(bucket)
+            for _, id_, joined_to in rows:
+                if joined_to != (wanted := None if id_ == bucket else bucket):
+                    self._rows("update buckets set joined_to = ? where id = ?", wanted, id_)
+            for member in group:
+                if present[member.id] != bucket:
+                    self._rows("update findings set bucket = ? where root = ?", bucket, member.id)
+                    changed |= {bucket, present[member.id]}
+        for bucket in kept if refresh_all else kept & changed:
+            self._refresh(bucket)
+
+    def _sightings(self, bucket: str) -> list[Sighting]:
+        rows = self._rows(
+            """with ours as (select id, environment, found from findings
+                             where bucket = ? and step = 'observed')
+               select environment, found, true, id from ours
+               union all select h.environment, last_seen, true, id
+                   from hits h join ours on id = finding
+               union all select r.environment, time, result != 'passes', id
+                   from rechecks r join ours on id = finding
+                   where result in ('passes', 'same fault')""",
+            bucket,
+        )
+        return [Sighting(version_key(self.environment(e).torch), *rest) for e, *rest in rows]
+
+    def _refresh(self, bucket: str) -> None:
+        """Derives the bucket's own columns."""
+        findings, reproducer = self.findings(bucket), self.reproducer(bucket)
+        lead = lead_among(findings, reproducer).id
+        summed = summary(
+            findings, reproducer, self.cause(lead), self.decisions(bucket), self._sightings(bucket)
+        )
+        self._rows(
+            """update buckets set lead = ?2, summary = ?3, (hits, last_seen) =
+                   (select sum(count), max(h.last_seen) from hits h
+                    join findings f on f.id = finding where bucket = ?1)
+               where id = ?1""",
+            *(bucket, lead, msgspec.json.encode(summed).decode()),
+        )
