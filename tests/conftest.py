@@ -8,12 +8,13 @@ from functools import partial
 import pytest
 from hypothesis import HealthCheck, settings
 
-from helpers import ROOT, Opfuzz, floats, planted_case
+from helpers import ROOT, Opfuzz, floats, planted_case, triage_in
 from opfuzz._build import describe_build
 from opfuzz._campaign.equipment import equip
 from opfuzz._campaign.job import Job
 from opfuzz._catalog import Catalog
 from opfuzz._seeds import write_seeds
+from optriage._store.writer import Writer
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -53,6 +54,19 @@ def job(catalog, tmp_path_factory):
 @pytest.fixture
 def opfuzz(tmp_path):
     return Opfuzz(tmp_path)
+
+
+@pytest.fixture
+def store(tmp_path):
+    """The database that the `opfuzz` fixture's commands find."""
+    with Writer.open(tmp_path / "opfuzz.db", create=True) as store:
+        yield store
+
+
+@pytest.fixture
+def triaged(store, catalog, job):
+    """Takes a failing call through all of triage, and returns its bucket."""
+    return partial(triage_in, store, catalog, job)
 
 
 @pytest.fixture(scope="session")

@@ -1,10 +1,13 @@
+import functools
 import json
 import os
 import subprocess
 import sys
+import textwrap
 import time
 from pathlib import Path
 
+from opfuzz._campaign.backlog import Backlog
 from optriage._case import Case, Tensor
 from optriage._finding import Environment, Finding
 from optriage._outcome import Detectors, Frame, Outcome
@@ -51,14 +54,30 @@ class Opfuzz:
         assert line.startswith("Error: ")
         return line
 
+    @functools.cached_property
+    def finished_list(self):
+        """For a database that no longer changes."""
+        return self.json("list")
+
     def bucket_of(self, operator):
-        (bucket,) = [b for b in self.json("list") if f"planted::{operator}" in b["operators"]]
+        (bucket,) = [b for b in self.finished_list if f"planted::{operator}" in b["operators"]]
         return bucket
 
     def python(self, script):
         (self.folder / "repro.py").write_text(script)
         command = [sys.executable, "repro.py"]
         return subprocess.run(command, cwd=self.folder, capture_output=True, text=True, timeout=60)
+
+    def pytest(self, env=None):
+        command = [sys.executable, "-m", "pytest", "-q", "--tb=line", "-p", "no:cacheprovider"]
+        environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"} | (env or {})
+        run = subprocess.run(command, cwd=self.folder, env=environment, capture_output=True)
+        return run.stdout.decode()
+
+    def unittest(self, methods):
+        body = textwrap.indent("\n\n".join(methods), "    ")
+        header = "import unittest, torch\nclass Suite(unittest.TestCase):"
+        return self.python(f"{header}\n{body}\nunittest.main()").stderr
 
 
 def wait_for(condition, seconds=90):
@@ -81,6 +100,23 @@ def found_by(job, *cases, **detectors):
     return job.run(Trial(cases, Detectors(**detectors))).finding
 
 
+def aten(name, backward=False, **args):
+    return Case(f"aten::{name}", args, backward)
+
+
+def triage_in(store, catalog, job, *cases, **detectors):
+    own_errors = []
+    backlog = Backlog(store, catalog, own_errors.append)
+    recorded = backlog.record(found_by(job, *cases, **detectors))
+    backlog.work_off(job)
+    assert own_errors == []
+    return store.bucket(store.resolve(recorded.bucket))
+
+
+def record(store, finding, environment=ENVIRONMENT):
+    return store.record(finding, environment, schema)
+
+
 def crash(*functions, operator="aten::f", library="libtorch_cpu.so", kind="crash", **outcome):
     frames = tuple(Frame(function, library) for function in functions)
     fields = {"ending": "died", "signal": "SIGSEGV", "frames": frames} | outcome
@@ -90,3 +126,18 @@ def crash(*functions, operator="aten::f", library="libtorch_cpu.so", kind="crash
 
 def schema(name):
     return Operator(name, f"{name}(Tensor self)", (Parameter("self", Type("tensor")),))
+
+
+HOSTILE = (
+    '=HYPERLINK("x") \x1b[2J\r</pre></td><img src=x onerror="injected=1">'
+    "<script>injected=1</script> ``` [a](b) **b** '''\"\"\"\u2028injected() \u202e\x00"
+)
+
+
+def hostile_bucket(store):
+    outcome = Outcome("raised", message=f"RuntimeError: {HOSTILE}\ninjected()")
+    finding = Finding("cryptic-error", crash().cases, "cpu", Detectors(), outcome, "it is odd")
+    bucket = record(store, finding).bucket
+    store.mark(bucket, "note", HOSTILE)
+    store.mark(bucket, "reported", "javascript:injected=1")
+    return bucket

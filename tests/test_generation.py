@@ -2,6 +2,8 @@ import math
 
 import pytest
 
+from helpers import aten, floats
+from opfuzz._generation.case_moves import scale_down
 from opfuzz._generation.dice import Dice
 from opfuzz._generation.generator import generate
 from opfuzz._generation.mutator import Mutator
@@ -136,3 +138,11 @@ def rank(args):
 )
 def test_each_class_of_argument_is_reachable(catalog, operator, test):
     assert any(test(case.args) for case in mutants(catalog, operator, 30000))
+
+
+def test_a_large_valid_call_is_offered_at_tiny_sizes(catalog):
+    case = aten("mm", self=floats(30, 20), mat2=floats(20, 10))
+    dice, operator = Dice(0, catalog.build.dtypes), catalog.operators["aten::mm"]
+    small = [c.args for _ in range(20) if (c := scale_down(dice, case, operator))]
+    assert small and all(args["self"].shape[1] == args["mat2"].shape[0] for args in small)
+    assert min(args["self"].numel for args in small) <= 9

@@ -2,16 +2,17 @@
 
 import math
 import os
+import re
 import subprocess
 import sys
 
 import pytest
 
-from helpers import ROOT, Opfuzz, floats, found_by
+from helpers import ROOT, Opfuzz, aten, floats, found_by
 from opfuzz._build import describe_build
 from opfuzz._campaign.job import lone_job
 from opfuzz._catalog import Catalog
-from optriage._case import Case, Tensor
+from optriage._case import Tensor
 from optriage._confirm import Replayer
 from optriage._describe import sentence
 from optriage._expected import why_expected
@@ -23,10 +24,6 @@ from optriage._signature import signature
 
 FAMILIES = ("linear", "var", "constant_pad_nd", "cat", "mm")
 ONES = (1.0,)
-
-
-def aten(name, backward=False, **args):
-    return Case(f"aten::{name}", args, backward)
 
 
 def integers(*shape, values=(0,)):
@@ -159,12 +156,44 @@ def lab_campaign(tmp_path_factory):
 def test_a_campaign_finds_each_reference_bug_as_one_bucket(lab_campaign, operator, kind, title):
     (bucket,) = [
         bucket
-        for bucket in lab_campaign.json("list")
+        for bucket in lab_campaign.finished_list
         if title in bucket["title"] and any(f"::{operator}" in o for o in bucket["operators"])
     ]
     assert (bucket["kind"], bucket["devices"], bucket["verified"]) == (kind, ["lab"], True)
     if (operator, kind) == ("constant_pad_nd", "wrong-result"):  # the stale cache key
         assert lab_campaign("repro", bucket["id"]).stdout.count("aten.constant_pad_nd") == 2
+
+
+@pytest.mark.parametrize(
+    ("title", "cause"),
+    [
+        ("Placeholder storage", "device"),
+        ("null pointer in lab::linear", "dtype"),
+        ("overrun in lab::var", "dim range"),
+        ("invalid padding argument", "list length"),
+        ("misleading error", "shapes disagree"),
+        ("unimplemented data type", "dtype"),
+    ],
+)
+def test_each_reference_bug_has_its_cause_and_a_public_call(lab_campaign, title, cause):
+    (bucket,) = [bucket for bucket in lab_campaign.finished_list if title in bucket["title"]]
+    assert bucket["cause"] == cause
+    assert bucket["public"].startswith("torch.")
+
+
+def test_a_devices_unittest_methods_pass_once_fixed(lab_campaign, monkeypatch):
+    ids = [bucket["id"] for bucket in lab_campaign.finished_list if bucket["devices"] == ["lab"]]
+    methods = {i: lab_campaign("repro", i, "--format", "unittest").stdout for i in ids}
+    quiet = [
+        b["id"]
+        for b in lab_campaign.finished_list
+        if b["id"] in ids and b["kind"] not in ("memory", "crash")
+    ]
+    broken = lab_campaign.unittest([methods[bucket] for bucket in quiet])
+    assert len(re.findall(r"^(?:FAIL|ERROR): ", broken, re.MULTILINE)) == len(quiet), broken
+    monkeypatch.setenv("OPFUZZ_LAB_DEFECTS", "")
+    fixed = lab_campaign.unittest(methods.values())
+    assert fixed.endswith("OK\n"), fixed
 
 
 def test_with_the_defects_off_nothing_is_blamed_on_lab_and_gaps_are_shown(tmp_path):

@@ -1,41 +1,55 @@
 """The main job, end to end, on operators whose defects are known."""
 
+import json
 import re
+import shutil
 import signal
 import subprocess
 import sys
 
 import pytest
 
+from optriage._export.dossier import Dossier
+from optriage._export.regression_tests import pytest_text, unittest_text
+from optriage._store.reader import Reader
+
+# Kind, detail, form of script and class of cause. A defect that no class describes is "unknown".
 DEFECTS = {
-    "weighted_sum": ("memory", "read", "guarded"),
-    "store": ("memory", "write", "guarded"),
-    "element": ("memory", "read", "guarded"),
-    "bare_element": ("memory", "read", "guarded"),
-    "pair_up": ("memory", "read", "guarded"),
-    "window_low": ("memory", "read", "guarded"),
-    "size_at": ("memory", "read", "opfuzz"),
-    "first_of_copy": ("memory", "freed", None),  # a large block is unmapped once freed
-    "cached_sum": ("memory", "write", None),  # a long enough overrun may crash by itself
-    "pad_right": ("memory", "uninitialized", "plain"),
-    "first_elements": ("memory", "outside-storage", "plain"),
-    "halve": ("crash", None, "plain"),
-    "add_bias": ("crash", None, "plain"),
-    "apply": ("crash", None, "plain"),
-    "group_size": ("crash", None, "plain"),
-    "matrix_rows": ("crash", None, "plain"),
-    "nest": ("crash", None, "plain"),
-    "give_up": ("crash", None, "plain"),
-    "count_steps": ("hang", None, "plain"),
-    "last_size": ("internal-assert", None, "plain"),
+    "weighted_sum": ("memory", "read", "guarded", "shapes disagree"),
+    "store": ("memory", "write", "guarded", "shapes disagree"),
+    "element": ("memory", "read", "guarded", "index value"),
+    "bare_element": ("memory", "read", "guarded", "index value"),
+    "pair_up": ("memory", "read", "guarded", "index value"),
+    "window_low": ("memory", "read", "guarded", "shapes disagree"),
+    "last_value": ("memory", "read", "guarded", "dtype"),
+    "flat_sum": ("memory", "read", "guarded", "layout"),
+    "size_at": ("memory", "read", "opfuzz", "dim range"),
+    "area": ("memory", "read", "opfuzz", "list length"),
+    "relabel": ("memory", "read", "opfuzz", "shapes disagree"),
+    "first_of_copy": ("memory", "freed", None, "unknown"),  # a large block is unmapped once freed
+    "cached_sum": ("memory", "write", None, "unknown"),  # a long overrun may crash by itself
+    "pad_right": ("memory", "uninitialized", "plain", "unknown"),
+    "first_elements": ("memory", "outside-storage", "plain", "unknown"),
+    "halve": ("crash", None, "plain", "unknown"),
+    "add_bias": ("crash", None, "plain", "unknown"),
+    "apply": ("crash", None, "plain", "unknown"),
+    "give_up": ("crash", None, "plain", "unknown"),
+    "first_value": ("crash", None, "plain", "empty tensor"),
+    "share": ("crash", None, "plain", "overflow"),
+    "group_size": ("crash", None, "plain", "zero or negative parameter"),
+    "nest": ("crash", None, "plain", "zero or negative parameter"),
+    "matrix_rows": ("crash", None, "plain", "rank"),
+    "count_steps": ("hang", None, "plain", "zero or negative parameter"),
+    "last_size": ("internal-assert", None, "plain", "rank"),
 }
 
 
 @pytest.mark.parametrize("operator", DEFECTS)
-def test_each_defect_has_one_bucket_of_its_kind(campaign, operator):
-    bucket, (kind, detail, script) = campaign.bucket_of(operator), DEFECTS[operator]
+def test_each_defect_has_one_bucket_of_its_kind_and_cause(campaign, operator):
+    bucket, (kind, detail, script, cause) = campaign.bucket_of(operator), DEFECTS[operator]
     assert (bucket["kind"], bucket["detail"], bucket["status"]) == (kind, detail, "confirmed")
     assert bucket["minimized"] and bucket["verified"] and script in (None, bucket["script"])
+    assert bucket["cause"] == cause
 
 
 def test_there_is_no_other_bucket_and_no_fault_of_ours(campaign):
@@ -81,23 +95,76 @@ def test_a_script_makes_the_earlier_call_that_its_fault_needs(campaign):
     assert script_of(campaign, "cached_sum").count("planted.cached_sum") == 2
 
 
-@pytest.mark.parametrize("operator", ["pad_right", "first_elements", "halve"])
-def test_a_script_that_checks_its_result_passes_once_the_defect_is_gone(
-    campaign, operator, monkeypatch
-):
-    script = script_of(campaign, operator)
-    assert campaign.python(script).returncode != 0
+def exported(campaign, format_, operators):
+    with Reader.open(campaign.folder / "opfuzz.db") as store:
+        ids = (campaign.bucket_of(operator)["id"] for operator in operators)
+        return [format_(Dossier(store, store.bucket(bucket))) for bucket in ids]
+
+
+@pytest.mark.parametrize(
+    "operators",
+    [
+        ("store", "size_at"),
+        pytest.param(sorted(DEFECTS.keys() - {"store", "size_at"}), marks=pytest.mark.slow),
+    ],
+)
+def test_pytest_files_fail_without_ending_the_run_and_pass_once_fixed(campaign, opfuzz, operators):
+    for name, text in zip(operators, exported(campaign, pytest_text, operators), strict=True):
+        (opfuzz.folder / f"test_{name}.py").write_text(text)
+    for defects, verdict in (("all", "failed"), ("", "passed")):
+        printed = opfuzz.pytest(env={"OPFUZZ_PLANTED_DEFECTS": defects})
+        assert re.search(rf"^{len(operators)} {verdict} in ", printed, re.MULTILINE), printed
+
+
+def test_unittest_methods_fail_now_and_pass_once_fixed(campaign, opfuzz, monkeypatch):
+    harmless = ["last_size", "pad_right", "first_elements"]
+    assert "FAILED (failures=3)" in opfuzz.unittest(exported(campaign, unittest_text, harmless))
     monkeypatch.setenv("OPFUZZ_PLANTED_DEFECTS", "")
-    fixed = campaign.python(script)
-    assert fixed.returncode == 0 or "\nRuntimeError: " in fixed.stderr
+    # The fix of these makes the call valid, which nothing about the fault tells.
+    rejected = sorted(DEFECTS.keys() - {"add_bias", "cached_sum", "first_of_copy", "halve"})
+    printed = opfuzz.unittest(exported(campaign, unittest_text, rejected))
+    assert f"Ran {len(rejected)} tests" in printed and printed.endswith("OK\n"), printed
+
+
+def test_recheck_tells_failing_from_fixed_and_regressed(campaign, opfuzz, planted):
+    shutil.copy(campaign.folder / "opfuzz.db", opfuzz.folder)
+    ids = [campaign.bucket_of(name)["id"] for name in DEFECTS.keys() - {"count_steps"}]
+
+    def recheck(defects, status, *flags):
+        command = "recheck", *ids, "--load", planted, "--json", *flags
+        printed = opfuzz(*command, status=status, env={"OPFUZZ_PLANTED_DEFECTS": defects}).stdout
+        return {(entry["status"], entry["results"][0]["result"]) for entry in json.loads(printed)}
+
+    assert recheck("", 0, "--python", sys.executable) == {("fixed", "passes")}
+    assert recheck("all", 1, "--python", sys.executable) == {("regressed", "same fault")}
+    assert recheck("", 0) == {("fixed", "passes")}
+    assert recheck("all", 1) == {("regressed", "same fault")}
+    assert f"--load {planted}" in opfuzz("recheck", ids[0], status=3).stdout
+    assert opfuzz.json("show", ids[0])["status"] == "regressed"
+
+
+def test_sweep_scopes_a_fix_and_then_checks_it(campaign, opfuzz, planted):
+    shutil.copy(campaign.folder / "opfuzz.db", opfuzz.folder)
+    flags = "--load", planted, "--device", "cpu", "--dtype", "float64", "--dtype", "int64"
+    rows = opfuzz.json("sweep", campaign.bucket_of("weighted_sum")["id"], *flags)
+    assert {row["operator"]: row["results"] for row in rows} == {
+        name: {"float64": "memory", "int64": "rejects"}
+        for name in ("planted::weighted_sum", "planted::weighted_sum.scaled")
+    }
+    flags = "--load", planted, "--device", "cpu", "--dtype", "float32", "--ops", "*_sum"
+    table = opfuzz("sweep", "shapes", *flags, "--ops", "store", "--triage-time", 0,
+                   env={"OPFUZZ_PLANTED_DEFECTS": "overrun_write"}).stdout  # fmt: skip
+    cells = {row.split()[0]: row.split()[2] for row in table.splitlines()}
+    assert (cells["planted::store"], cells["planted::weighted_sum"]) == ("memory", "rejects")
 
 
 def test_show_reads_well(campaign):
     bucket = campaign.bucket_of("store")["id"]
     lines = campaign("show", bucket[:5]).stdout.splitlines()
-    assert lines[:2] == [
+    assert lines[:3] == [
         f"{bucket}  memory (write)  planted::store  cpu  reproduced 5/5",
         "Writes 4 bytes just past the end of `target` (float32[1]).",
+        "Cause: shapes disagree. It passes when `target` has 2 elements, like `self`.",
     ]
 
 

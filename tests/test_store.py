@@ -4,25 +4,14 @@ import sqlite3
 import pytest
 from msgspec.structs import replace
 
-from helpers import ENVIRONMENT, crash, floats, schema
+from helpers import ENVIRONMENT, crash, floats, record
 from optriage._case import Case, Constant
 from optriage._confirm import Reruns
 from optriage._errors import InputError
 from optriage._outcome import Overrun
-from optriage._signature import signature
 from optriage._store.file import SCHEMA_VERSION
 from optriage._store.reader import Reader
 from optriage._store.writer import Writer
-
-
-@pytest.fixture
-def store(tmp_path):
-    with Writer.open(tmp_path / "opfuzz.db", create=True) as store:
-        yield store
-
-
-def record(store, finding):
-    return store.record(finding, ENVIRONMENT, schema)
 
 
 def overrun_of(argument):
@@ -85,7 +74,7 @@ def test_a_bucket_that_never_reproduced_is_hidden_and_takes_another_case(store):
 
 def test_the_id_of_a_joined_bucket_still_resolves(store):
     older, newer = (record(store, crash(f"at::native::{name}")) for name in "fg")
-    store.add_signature(newer.finding, signature(crash("at::native::f")))
+    store.add_twin(store.finding(newer.finding), crash("at::native::f"))
     (bucket,) = store.buckets()
     assert (bucket.id, bucket.hits, store.resolve(newer.bucket)) == (older.bucket, 2, older.bucket)
     assert record(store, crash("at::native::g")).bucket == older.bucket

@@ -1,6 +1,7 @@
 """Seeds: valid calls to start from. Reads them, and picks new ones from recorded calls."""
 
 import contextlib
+import functools
 import importlib.resources
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -44,9 +45,14 @@ def read_seeds(path: Path) -> list[Case]:
     return cases
 
 
+@functools.cache
 def shipped_seeds() -> list[Case]:
     file = importlib.resources.files("opfuzz") / "_corpus" / "seeds.jsonl"
     return read_seeds(Path(str(file)))
+
+
+def shipped_seeds_of(operator: str) -> list[Case]:
+    return [case for case in shipped_seeds() if case.operator == operator]
 
 
 def write_seeds(path: Path, cases: Iterable[Case]) -> None:

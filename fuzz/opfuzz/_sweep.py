@@ -1,7 +1,6 @@
 """Tries one way of breaking a call on related operators, in several dtypes, on one device."""
 
-import contextlib
-from collections import defaultdict
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -9,14 +8,11 @@ from msgspec.structs import replace
 
 from opfuzz._generation.dice import Dice
 from opfuzz._generation.kinship import carry, with_synonyms
-from opfuzz._seeds import shipped_seeds, suits
 from opfuzz._workshop import Bench
 from optriage._breaks import breaks
 from optriage._case import Case
 from optriage._cause.classes import Cause, CauseClass
-from optriage._codec import case_from_json
 from optriage._dtypes import DTYPES
-from optriage._errors import InputError
 from optriage._finding import KINDS, Finding
 from optriage._outcome import Detectors
 from optriage._runner import QUICK_SECONDS, Trial
@@ -63,17 +59,6 @@ def related(bench: Bench, operators: Iterable[str]) -> list[Operator]:
     ]
 
 
-def valid_calls(store: Reader) -> dict[str, list[Case]]:
-    """By kin."""
-    calls = defaultdict(list)
-    for case in shipped_seeds():
-        calls[kin(case.operator)].append(case)
-    for operator, accepted, text in store.corpus():
-        with contextlib.suppress(InputError):
-            calls[kin(operator)] += [case_from_json(text)] if accepted else []
-    return calls
-
-
 def _main_dtype(case: Case) -> str | None:
     dtypes = [tensor.dtype for _, tensor in tensors(case)]
     return next(
@@ -95,8 +80,8 @@ def _plainness(case: Case) -> tuple[object, ...]:
 
 
 class Sweep:
-    def __init__(self, bench: Bench, valid: dict[str, list[Case]]) -> None:
-        self._bench, self._valid = bench, valid
+    def __init__(self, bench: Bench) -> None:
+        self._bench, self._valid_calls = bench, functools.cache(bench.backlog.valid_calls)
         self._dice = Dice(0, bench.catalog.build.dtypes)
 
     def _carried(self, case: Case, operator: Operator, seed: int) -> Case:
@@ -119,7 +104,7 @@ class Sweep:
                 )
                 yield mended, failing
         calls = [
-            c for c in self._valid.get(kin(operator.name), ()) if suits(c, self._bench.catalog)
+            c for o in related(self._bench, [operator.name]) for c in self._valid_calls(o.name)
         ]
         calls.sort(key=lambda case: (case.operator != operator.name, _plainness(case)))
         backward = bool(way.failing and way.failing.backward)

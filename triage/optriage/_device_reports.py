@@ -10,6 +10,8 @@ from optriage._text import mask
 _SANITIZER = r"========= +"
 _AT_KERNEL = rf"[^\n]*\n{_SANITIZER}at (?:0x\w+ in )?(?P<kernel>[^\n]+)"
 _FILE = r"(?<![\w.+-])(?P<file>[\w.+-]+\.\w+):(?P<line>\d+): "
+# A crash report holds it in a JSON string.
+_METAL_ASSERTION = r"""failed assertion `(?P<check>(?:(?!'"[\],])[^\n])*)"""
 _CHECK_CHARACTERS = 70
 _TEXT_CHARACTERS = 300
 
@@ -54,8 +56,8 @@ _FORMATS = (
     ),
     _Format("driver", "assert", r"device-side assert triggered"),
     _Format("MLIR", "failure", r"(?:\)\)|:\d+:\d+): error: (?P<check>[^\n]+)"),
-    _Format("Metal", "failure", rf"{_FILE}failed assertion `(?P<check>[^\n]*)"),
-    _Format("Metal", "failure", r"\b\w+:\d+: failed assertion `(?P<check>[^\n]*)"),
+    _Format("Metal", "failure", rf"{_FILE}{_METAL_ASSERTION}"),
+    _Format("Metal", "failure", rf"\b\w+:\d+: {_METAL_ASSERTION}"),
     _Format("MLIR", "failure", r"LLVM ERROR: (?P<check>[^\n]+)"),
     _Format("Objective-C", "failure", r"uncaught exception '\w+', reason: '(?P<check>[^\n]*)"),
     _Format("Metal", "failure", r"(?P<check>command buffer exited with error status)"),

@@ -1,17 +1,20 @@
 """The steps from a stored finding to a reproducer: confirm, minimize, explain, write a script."""
 
 import time
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from optriage._case import Case
 from optriage._cause.classes import Cause
+from optriage._cause.neighbours import near_valid
 from optriage._cause.search import find_cause, has_change
 from optriage._confirm import Replayer, Reruns, isolate, rerun
-from optriage._finding import KINDS, Finding
+from optriage._finding import KINDS, MILD_KINDS, Finding
 from optriage._minimize import is_scriptable, is_valid_on_cpu, louder_forms, minimize
 from optriage._reach import public_findings
 from optriage._reproducer import (
@@ -30,6 +33,7 @@ from optriage._twins import dtype_twins
 # Another case of a bucket may give a better script than the first. A campaign tries this many.
 _MOST_CASES_MINIMIZED = 3
 _MOST_LOUDER_FORMS = 2
+_MOST_OTHER_STARTS, _MOST_OPERATORS_SEARCHED = 5, 2
 
 
 def _promise(finding: Finding) -> tuple[bool, int]:
@@ -58,9 +62,16 @@ class _Quality(NamedTuple):
 
 
 class Triage:
-    def __init__(self, store: Writer, runner: Runner, on_other: Callable[[Finding], None]) -> None:
+    def __init__(
+        self,
+        store: Writer,
+        runner: Runner,
+        on_other: Callable[[Finding], None],
+        valid_calls: Callable[[str], Sequence[Case]],
+    ) -> None:
         """`on_other` gets failures met on the way that belong to another bucket."""
         self._store, self._runner, self._on_other = store, runner, on_other
+        self._valid_calls = valid_calls
 
     def _replayer(self, finding: Finding) -> Replayer:
         return Replayer(self._runner, finding, self._on_other)
@@ -155,6 +166,7 @@ class Triage:
         reruns: Reruns,
         seconds: float,
         keeps: Callable[[Finding], bool] | None = None,
+        hint: Case | None = None,
     ) -> None:
         """Makes it the bucket's reproducer, if it is the best. `keeps` is its test of a cause."""
         replayer, runner, store = self._replayer(smallest), self._runner, self._store
@@ -174,20 +186,24 @@ class Triage:
             origin, "minimized", smallest, reruns, runner.environment, runner.operator
         )
         if keeps:
-            store.save_cause(finding_id, find_cause(smallest, replayer))
+            store.save_cause(finding_id, find_cause(smallest, replayer, hint))
         made = StoredReproducer(finding_id, form, script, verified, seconds, aligned)
         present = store.reproducer(store.finding(finding_id).bucket)
         if present is None or self._quality(made) <= self._quality(present):
             store.save_reproducer(made)
 
     def _minimize_and_offer(
-        self, origin: StoredFinding, start: Finding, keeps: Callable[[Finding], bool] | None = None
+        self,
+        origin: StoredFinding,
+        start: Finding,
+        keeps: Callable[[Finding], bool] | None = None,
+        hint: Case | None = None,
     ) -> None:
         replayer, started = self._replayer(start), time.monotonic()
         smallest = minimize(start, replayer, keeps=keeps or bool)
         seconds, reruns = time.monotonic() - started, rerun(smallest, replayer)
         if reruns.confirmed:
-            self._offer(origin, smallest, reruns, seconds, keeps)
+            self._offer(origin, smallest, reruns, seconds, keeps, hint)
 
     def explain(self, bucket: str) -> None:
         """Writes the reproducer as a public call if one meets the fault, and finds its cause."""
@@ -199,23 +215,42 @@ class Triage:
         if not first.confirmed or not all(map(self._runner.can_run, first.finding.cases)):
             return
         stored = [first, *self.candidates(first.bucket)]
-        origins = {id(one.finding): one for one in stored}
-        spelled = public_findings([one.finding for one in stored], self._runner)
-        public = ((origins[id(finding)], found) for finding, found in spelled)
-        if not first.finding.case.via and (reached := next(public, None)):
-            self._minimize_and_offer(*reached)
+        if not first.finding.case.via:
+            for number, found in islice(
+                public_findings([s.finding for s in stored], self._runner), 1
+            ):
+                self._minimize_and_offer(stored[number], found)
         if self._find_cause(lead()).name != "unknown":
             return
-        # Minimizing breaks whatever the fault comes before. A case as it was found is mostly one
-        # move from a valid call, and can be minimized so that it stays so.
-        starts = public if lead().finding.case.via else ((one, one.finding) for one in stored[1:])
-        for origin, start in islice(starts, _MOST_CASES_MINIMIZED):
+        for origin, start, hint in islice(self._other_starts(stored), _MOST_OTHER_STARTS):
+            if lead().finding.case.via:
+                spelled = next(public_findings([start], self._runner), None)
+                if spelled is None:
+                    continue
+                start = spelled[1]
             replayer = self._replayer(start)
-            if (cause := find_cause(start, replayer)).name != "unknown":
-                keeps = partial(has_change, cause.changes[0], replayer=replayer)
-                self._minimize_and_offer(origin, start, keeps)
+            if (cause := find_cause(start, replayer, hint, quick=True)).name != "unknown":
+                keeps = partial(has_change, cause.changes[0], hint, replayer)
+                self._minimize_and_offer(origin, start, keeps, hint)
                 if self._find_cause(lead()).name != "unknown":
                     return
+
+    def _other_starts(
+        self, stored: list[StoredFinding]
+    ) -> Iterator[tuple[StoredFinding, Finding, Case | None]]:
+        """Failing calls that may be one change from passing, and can be minimized to stay so."""
+        by_operator = defaultdict(list)
+        for one in stored:
+            if len(one.finding.cases) == 1 and not one.finding.case.via:
+                by_operator[one.finding.case.operator].append(one)
+        as_found = [(one, one.finding, None) for one in stored if one.step != "minimized"]
+        yield from as_found[:1]
+        if stored[0].finding.kind not in ("hang", *MILD_KINDS):
+            for operator, ones in islice(by_operator.items(), _MOST_OPERATORS_SEARCHED):
+                findings, valid = [one.finding for one in ones], self._valid_calls(operator)
+                near = near_valid(findings, valid, self._replayer(findings[0]))
+                yield from ((ones[0], *pair) for pair in islice(near, 2))
+        yield from as_found[1:]
 
     def _find_cause(self, stored: StoredFinding) -> Cause:
         cause = self._store.cause(stored.id)

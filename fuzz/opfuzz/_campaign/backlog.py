@@ -14,7 +14,11 @@ from msgspec.structs import replace
 
 from opfuzz._campaign.job import Aborted, Job
 from opfuzz._catalog import Catalog
+from opfuzz._generation.dice import Dice
+from opfuzz._generation.kinship import carry
 from opfuzz._protocol import OwnError
+from opfuzz._seeds import shipped_seeds_of, suits
+from optriage._case import Case
 from optriage._describe import title
 from optriage._errors import CannotFuzz
 from optriage._expected import matching_rule
@@ -185,7 +189,19 @@ class Backlog:
             if finding.kind != "hang":  # a trial's short time limit says nothing
                 self.add(finding)
 
-        return Triage(self._store, job, add_other)
+        return Triage(self._store, job, add_other, self._likely_valid_calls)
+
+    def valid_calls(self, operator: str) -> list[Case]:
+        known = [*shipped_seeds_of(operator), *self._store.accepted_calls(operator)]
+        return [case for case in known if suits(case, self._catalog)]
+
+    def _likely_valid_calls(self, name: str) -> list[Case]:
+        """Those of its other overloads too, with whatever arguments they lack made up."""
+        catalog = self._catalog
+        dice, operator = Dice(0, catalog.build.dtypes), catalog.operators[name]
+        others = (o for o in catalog.operators if o != name and base_name(o) == base_name(name))
+        carried = [carry(dice, case, operator) for o in others for case in self.valid_calls(o)]
+        return self.valid_calls(name) + carried
 
     def _confirm(self, finding_id: str, job: Job) -> None:
         stored = self._store.finding(finding_id)

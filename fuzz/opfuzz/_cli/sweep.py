@@ -17,7 +17,7 @@ from opfuzz._cli.options import (
     say,
     triage_time_option,
 )
-from opfuzz._sweep import Break, Sweep, break_of, related, valid_calls
+from opfuzz._sweep import Break, Sweep, break_of, related
 from opfuzz._workshop import Workshop
 from optriage._cause.classes import cause_class
 from optriage._cryptic import Rules
@@ -146,14 +146,14 @@ def sweep_command(
                 click.echo(printable("  ".join(map(str.ljust, cells, [*widths, 0])).rstrip()))
 
         print_row("OPERATOR", "DEVICE", *dtypes, "BUCKETS")
-        valid, entries = valid_calls(store), []
+        sweeps, entries = {device: Sweep(bench) for device, bench in benches.items()}, []
         ways = [({*map(kin, b.operators)}, break_of(store, b.id)) for b in buckets]
         for operator in operators:
             near = [way for kins, way in ways if kin(operator.name) in kins] or [general]
             for device, bench in benches.items():
                 results, ids = {}, []
                 for dtype in dtypes:
-                    result, finding = Sweep(bench, valid).cell(near, operator, dtype)
+                    result, finding = sweeps[device].cell(near, operator, dtype)
                     results[dtype] = "expected" if finding and matching_rule(finding) else result
                     ids += [bench.backlog.record(finding).bucket] if finding else []
                 ids = list(dict.fromkeys(ids))

@@ -21,13 +21,14 @@ from optriage._symbols import leading_name
 # pyelftools takes minutes over torch's half a million symbols, so it only finds the tables.
 _SYMBOL = struct.Struct("<IBBHQQ")
 _FUNCTION_TYPE = 2
+_MOST_NAME_BYTES = 1 << 16
 
 
 class Library:
     def __init__(self, path: str) -> None:
         """Raises OSError or ValueError for anything but a 64-bit little-endian ELF file."""
+        self._path = path
         with open(path, "rb") as file:
-            self.image = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
             try:
                 self._read_headers(ELFFile(file))
             except ELFError as error:
@@ -67,9 +68,14 @@ class Library:
         count = len(columns) // 3
         return columns[:count], columns[count : 2 * count], columns[2 * count :]
 
+    def _read(self, start: int, length: int) -> bytes:
+        """A worker has no room under its memory cap to map a library a second time."""
+        with open(self._path, "rb") as file:
+            return os.pread(file.fileno(), length, start)
+
     def _read_index(self) -> bytes:
         start, length = self._table
-        symbols = _SYMBOL.iter_unpack(self.image[start : start + length])
+        symbols = _SYMBOL.iter_unpack(self._read(start, length))
         functions = {
             address: (size, name)
             for name, info, _, section, address, size in symbols
@@ -80,8 +86,7 @@ class Library:
         return array("Q", addresses + sizes + names).tobytes()
 
     def _name(self, offset: int) -> bytes:
-        start = self._names + offset
-        return self.image[start : self.image.find(b"\0", start)]
+        return self._read(self._names + offset, _MOST_NAME_BYTES).partition(b"\0")[0]
 
     def name_at(self, address: int) -> bytes | None:
         """The mangled name of the function around an address in the library."""
@@ -92,13 +97,15 @@ class Library:
 
     def functions(self, wanted: re.Pattern[bytes]) -> Iterator[tuple[int, bytes]]:
         """The address and machine code of each function whose mangled name starts as wanted."""
+        with open(self._path, "rb") as file:
+            image = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         for address, size, name in zip(*self._index, strict=True):
-            if not wanted.match(self.image, self._names + name):
+            if not wanted.match(image, self._names + name):
                 continue
             for start, length, offset in self._code:
                 if start <= address < start + length:
                     first = offset + address - start
-                    yield address, self.image[first : first + size]
+                    yield address, image[first : first + size]
 
 
 @functools.cache

@@ -41,9 +41,10 @@ def value_text(value: Value) -> str:
 
 
 class Subject(Call):
-    def __init__(self, finding: Finding, operator: Operator) -> None:
+    def __init__(self, finding: Finding, operator: Operator, hint: Case | None) -> None:
+        """`hint` is a valid call like the failing one."""
         super().__init__(finding.case, operator)
-        self.finding = finding
+        self.finding, self.hint = finding, hint
         self.tensors.sort(key=lambda t: t.name != finding.argument)  # the first suspect
 
     def others(self, tensor: Shaped) -> list[Shaped]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from msgspec.structs import replace
 
 from optriage._case import Case
-from optriage._cause import form_mends, shape_mends, value_mends
+from optriage._cause import form_mends, hinted_mends, shape_mends, value_mends
 from optriage._cause.classes import Cause, Change
 from optriage._cause.mend import Mend, Subject
 from optriage._codec import pack
@@ -15,7 +15,8 @@ from optriage._finding import Finding
 from optriage._runner import QUICK_SECONDS, Trial
 from optriage._validity import problem_with
 
-_MOST_SECONDS = 10.0
+_MOST_SECONDS, _MOST_QUICK_SECONDS = 8.0, 3.0
+_SECONDS_FOR_FURTHER_CHANGES = 1.0
 _Mends = Callable[[Subject], Iterator[Mend]]
 
 # The most telling first. What is still odd about a minimized case is needed for its fault, so that
@@ -36,12 +37,14 @@ _MENDS: tuple[_Mends, ...] = (
     value_mends.zeros,
     shape_mends.borrowed_shapes,
     shape_mends.shorter_lists,
+    hinted_mends.like_a_valid_call,
     shape_mends.larger_sizes,
     value_mends.zero_contents,
     shape_mends.joint_ranks,
     form_mends.layouts,
     form_mends.dtypes,
     form_mends.joint_dtypes,
+    shape_mends.scalars,
     shape_mends.smaller_sizes,
     form_mends.presence,
     value_mends.other_values,
@@ -56,10 +59,10 @@ _LAST_RESORTS = (
 
 
 class _Search:
-    def __init__(self, finding: Finding, replayer: Replayer) -> None:
+    def __init__(self, finding: Finding, replayer: Replayer, hint: Case | None) -> None:
         self._finding, self._replayer = finding, replayer
         self._tried = {pack(finding.case)}
-        self.subject = Subject(finding, replayer.runner.operator(finding.case.operator))
+        self.subject = Subject(finding, replayer.runner.operator(finding.case.operator), hint)
 
     def passes(self, case: Case) -> bool:
         """Also with the other end guarded, or an overrun that moved there would pass."""
@@ -90,8 +93,12 @@ class _Search:
         return replace(change, clause=change.clause + next(proven, ""))
 
 
-def find_cause(finding: Finding, replayer: Replayer) -> Cause:
-    search, deadline = _Search(finding, replayer), time.monotonic() + _MOST_SECONDS
+def find_cause(
+    finding: Finding, replayer: Replayer, hint: Case | None = None, quick: bool = False
+) -> Cause:
+    """A `quick` search ends at the first change that has a class."""
+    search = _Search(finding, replayer, hint)
+    deadline = time.monotonic() + (_MOST_QUICK_SECONDS if quick else _MOST_SECONDS)
     found: dict[object, tuple[Change, Case]] = {}
     for mends in _MENDS:
         for mend in mends(search.subject):
@@ -101,17 +108,20 @@ def find_cause(finding: Finding, replayer: Replayer) -> Cause:
             key = mend.change.cause, mend.change.arguments
             if key not in found and (change := search.change_by(mend)):
                 found[key] = change, mend.case
+                if change.cause != "unknown":
+                    further = 0 if quick else _SECONDS_FOR_FURTHER_CHANGES
+                    deadline = min(deadline, time.monotonic() + further)
     ranked = sorted(found.values(), key=lambda entry: entry[0].cause == "unknown")
     return Cause(tuple(change for change, _ in ranked), ranked[0][1] if ranked else None)
 
 
-def has_change(like: Change, finding: Finding, replayer: Replayer) -> bool:
+def has_change(like: Change, hint: Case | None, replayer: Replayer, finding: Finding) -> bool:
     """Whether a change of the same class, to the same arguments, makes this finding's call pass."""
 
     def arguments(change: Change) -> set[str]:
         return {name.partition("[")[0] for name in change.arguments}
 
-    search = _Search(finding, replayer)
+    search = _Search(finding, replayer, hint)
     return any(
         (change := search.change_by(mend)) and change.cause == like.cause
         for mends in _MENDS

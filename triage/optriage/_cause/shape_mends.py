@@ -163,11 +163,19 @@ def _other_ranks(shape: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
         yield (math.prod(shape),)
 
 
+def _with_rank(subject: Subject, tensor: Shaped, shape: tuple[int, ...]) -> Mend:
+    clause = f"has {count(len(shape), 'dimension')} and not {len(tensor.shape)}"
+    return mend("rank", tensor.path, clause, tensor.reshaped(subject.case, shape))
+
+
 def ranks(subject: Subject) -> Iterator[Mend]:
     for tensor in subject.tensors:
-        for shape in _other_ranks(tensor.shape):
-            clause = f"has {count(len(shape), 'dimension')} and not {len(tensor.shape)}"
-            yield mend("rank", tensor.path, clause, tensor.reshaped(subject.case, shape))
+        yield from (_with_rank(subject, tensor, s) for s in _other_ranks(tensor.shape) if s)
+
+
+def scalars(subject: Subject) -> Iterator[Mend]:
+    """A tensor with no dimension often takes a shortcut past the kernel, so this tells little."""
+    return (_with_rank(subject, t, ()) for t in subject.tensors if math.prod(t.shape) == 1)
 
 
 def joint_ranks(subject: Subject) -> Iterator[Mend]:
@@ -181,7 +189,7 @@ def joint_ranks(subject: Subject) -> Iterator[Mend]:
             yield from joint_mend("rank", [tensor.path for tensor in alike], clause, case)
 
 
-def _with_items(subject: Subject, name: str, old: tuple[Value, ...], new: tuple[Any, ...]) -> Mend:
+def with_items(subject: Subject, name: str, old: tuple[Value, ...], new: tuple[Any, ...]) -> Mend:
     numbers = all(isinstance(item, int | float) for item in new)
     clause = f"has {count(len(new), 'item')} and not {len(old)}"
     clause += f", as in {value_text(new)}" if numbers else ""
@@ -196,9 +204,9 @@ def _longer_lists(subject: Subject, empty: bool) -> Iterator[Mend]:
         of_tensors = subject.parameter((name,)).type.innermost.kind == "tensor"
         fillers = items[-1:] or ([t.value for t in subject.tensors[:2]] if of_tensors else [1, 0])
         for more, filler in product((1, 2, 3, 4, 5, 7), fillers):
-            yield _with_items(subject, name, items, items + (filler,) * more)
+            yield with_items(subject, name, items, items + (filler,) * more)
         if items and subject.role((name,)) == "dim":
-            yield _with_items(subject, name, items, tuple(range(len(items) + 1)))
+            yield with_items(subject, name, items, tuple(range(len(items) + 1)))
 
 
 def empty_lists(subject: Subject) -> Iterator[Mend]:
@@ -214,5 +222,5 @@ def shorter_lists(subject: Subject) -> Iterator[Mend]:
         for length in reversed(range(1, len(items))) if isinstance(items, tuple) else ():
             assert isinstance(items, tuple)
             # If the other end does not pass too, one item is at fault and not their number.
-            other_end = _with_items(subject, name, items, items[-length:]).case
-            yield _with_items(subject, name, items, items[:length])._replace(control=other_end)
+            other_end = with_items(subject, name, items, items[-length:]).case
+            yield with_items(subject, name, items, items[:length])._replace(control=other_end)

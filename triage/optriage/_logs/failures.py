@@ -58,20 +58,22 @@ def _records(lines: Sequence[str]) -> Iterator[tuple[int, Format, Sequence[str]]
     for number, line in enumerate(lines):
         rows = (row for pattern, row in _STARTS if pattern.search(line))
         row = next(rows, None) if _ANY_START.search(line) else None
-        if row and not (starts and _is_part_of(lines[starts[-1][0]], line, number - starts[-1][0])):
+        if row and not (starts and _is_part_of(lines, starts[-1][0], number)):
             starts.append((number, row))
     for (start, row), (end, _) in zip(starts, [*starts[1:], (len(lines), None)], strict=False):
         yield start, row, lines[start : min(end, start + row.most_lines)]
 
 
-def _is_part_of(first: str, line: str, distance: int) -> bool:
-    """Whether a line that could start a report belongs to the one that `first` started."""
+def _is_part_of(lines: Sequence[str], start: int, number: int) -> bool:
+    """Whether a line that could start a report belongs to the one from `start`."""
+    first, line, distance = lines[start], lines[number], number - start
     if first.endswith("stopped"):
         return "stop reason" in line
     if '"exception"' in first:
         return line.lstrip().startswith('"') and '"exception"' not in line
     if "Exception Type:" in first:
-        return distance < 16 and "Exception Type:" not in line
+        in_header = distance < 24 and not any("Crashed:" in seen for seen in lines[start:number])
+        return in_header and "Exception Type:" not in line
     return distance == 1 and "terminate called" in first and "what():" in line
 
 

@@ -34,6 +34,7 @@ def create_format_1(db: Database) -> None:
         foreign_keys=[("campaign", "campaigns", "id")],
     )
     db.table("corpus").create({"id": str, "operator": str, "accepted": int, "body": str}, pk="id")
+    db.table("corpus").create_index(["operator"])
     db.table("progress").create(
         {"campaign": str, "seconds": float, "calls": int, "blocks": int},
         pk=("campaign", "seconds"),

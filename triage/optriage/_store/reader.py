@@ -1,5 +1,6 @@
 """Queries."""
 
+import contextlib
 import json
 import re
 import sqlite3
@@ -14,7 +15,7 @@ import msgspec
 
 from optriage._case import Case
 from optriage._cause.classes import Cause
-from optriage._codec import from_json
+from optriage._codec import case_from_json, from_json
 from optriage._errors import InputError
 from optriage._finding import KINDS, Environment, Finding
 from optriage._schema import Operator, base_name
@@ -160,6 +161,13 @@ class Reader:
     def corpus(self) -> list[tuple[str, bool, str]]:
         """Operator, whether the call was accepted, and the case as JSON."""
         return self._rows("select operator, accepted, body from corpus order by rowid")
+
+    def accepted_calls(self, operator: str) -> list[Case]:
+        sql, cases = "select body from corpus where operator = ? and accepted", []
+        for (body,) in self._rows(sql, operator):
+            with contextlib.suppress(InputError):
+                cases.append(case_from_json(body))
+        return cases
 
     def calls_by_operator(self) -> dict[str, tuple[int, int]]:
         sql = "select operator, sum(calls), sum(accepted) from operator_calls group by operator"

@@ -1,0 +1,80 @@
+"""Causes and public calls, found by running real operators."""
+
+import pytest
+
+from helpers import aten, floats, planted_case
+from opfuzz._seeds import shipped_seeds
+from optriage._breaks import BREAKABLE, breaks
+from optriage._case import Tensor
+from optriage._export.dossier import Dossier
+from optriage._outcome import Detectors
+from optriage._runner import Trial
+from optriage._source import CallWriter
+
+
+def test_shape_comes_before_dtype_and_every_stated_change_was_run(triaged, store, job):
+    bucket = triaged(planted_case("weighted_sum", self=floats(7, 3), weight=floats(5)))
+    cause = store.cause(store.lead(bucket.id).id)
+    assert bucket.cause_text == "It passes when `weight` has 2 elements, like `self`."
+    assert job.run(Trial((cause.mended,), Detectors())).outcome.ending == "returned"
+
+
+def test_a_huge_index_is_no_overflow_where_a_modest_one_fails_too(triaged):
+    indices = Tensor("int64", (1, 1, 1), (2**40,))
+    case = aten(
+        "adaptive_max_pool2d_backward",
+        grad_output=floats(1, 1, 1),
+        self=floats(1, 1, 1),
+        indices=indices,
+    )
+    assert triaged(case).cause == "index value"
+
+
+def test_a_fault_that_no_argument_decides_has_no_cause(triaged):
+    bucket = triaged(planted_case("first_of_copy", self=floats(3)), guard="freed")
+    assert (bucket.cause, bucket.public) == ("unknown", None)
+
+
+def test_a_backward_operator_is_reached_through_autograd(triaged, store):
+    bucket = triaged(
+        aten("_pdist_backward", grad=floats(0), self=floats(0, 4), p=2.0, pdist=floats(0))
+    )
+    assert (bucket.public, bucket.cause) == ("torch.nn.functional.pdist", "empty tensor")
+    last_line = Dossier(store, bucket).script.splitlines()[-1]
+    assert last_line.startswith("F.pdist(") and last_line.endswith(".sum().backward()")
+    assert bucket.verified and bucket.operators == ["aten::_pdist_backward"]
+
+
+def test_a_function_that_checks_first_does_not_count(triaged):
+    arguments = {"grad_output": floats(1, 0, 5, 5), "self": floats(1, 3, 3, 3), "padding": (1,) * 4}
+    bucket = triaged(aten("replication_pad2d_backward", **arguments))
+    assert (bucket.frames[0], bucket.public) == ("at::native::cpu_padding_backward", None)
+
+
+@pytest.mark.parametrize(
+    ("case", "call"),
+    [
+        (aten("var.correction", self=floats(2), dim=(0,)), "torch.var(torch.zeros(2), dim=[0])"),
+        (aten("constant_pad_nd", self=floats(2), pad=(1, 1)), "F.pad(torch.zeros(2), [1, 1])"),
+        (
+            aten("reflection_pad1d", self=floats(1, 2), padding=(1, 1)),
+            "F.pad(torch.zeros(1, 2), [1, 1], mode='reflect')",
+        ),
+        (aten("neg_", self=floats(2)), "torch.zeros(2).neg_()"),
+    ],
+)
+def test_an_operator_is_spelled_as_users_write_it(catalog, job, case, call):
+    spelled = next(catalog.public.spellings(case))
+    assert CallWriter(spelled, catalog.operators[case.operator], "cpu").one_line() == call
+    assert job.run(Trial((spelled,), Detectors(), fresh=False)).outcome.ending == "returned"
+
+
+def test_nothing_private_counts_as_public(catalog):
+    assert len(catalog.public.functions) > 500
+    assert [name for name in catalog.public.functions if "._" in name or ".ops." in name] == []
+
+
+@pytest.mark.parametrize("cause", BREAKABLE)
+def test_every_class_has_breaks_for_real_calls(catalog, cause):
+    seeds = [seed for seed in shipped_seeds()[::20] if seed.operator in catalog.operators]
+    assert sum(bool(breaks(seed, catalog.operators[seed.operator], cause)) for seed in seeds) > 5
