@@ -14,7 +14,7 @@ from optriage._finding import Finding
 from optriage._outcome import Detectors, Outcome
 from optriage._signature import signature
 
-_STILL_FAILS = re.compile(r"SIG|internal-assert")
+STILL_FAILS = re.compile(r"SIG|internal-assert")
 
 
 def _signature_of(report: dict[str, Any]) -> str:
@@ -34,7 +34,7 @@ def _signature_of(report: dict[str, Any]) -> str:
 class KnownBugs:
     def __init__(self, path: Path, cache: Path, jobs: int) -> None:
         reports = map(json.loads, path.read_text().splitlines())
-        self._reports = [report for report in reports if _STILL_FAILS.match(report["torch_2_13"])]
+        self._reports = [report for report in reports if STILL_FAILS.match(report["torch_2_13"])]
         saved = cache / "known-signatures.json"
         if not saved.exists():
             with ThreadPoolExecutor(jobs) as pool:

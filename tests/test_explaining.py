@@ -78,3 +78,15 @@ def test_nothing_private_counts_as_public(catalog):
 def test_every_class_has_breaks_for_real_calls(catalog, cause):
     seeds = [seed for seed in shipped_seeds()[::20] if seed.operator in catalog.operators]
     assert sum(bool(breaks(seed, catalog.operators[seed.operator], cause)) for seed in seeds) > 5
+
+
+def test_one_missing_check_is_one_bucket_wherever_it_was_inlined(triaged, store):
+    for p in (1.0, 2.0):
+        triaged(aten("_pdist_backward", grad=floats(1), self=floats(3, 1), p=p, pdist=floats(3)))
+    (bucket,) = store.buckets()
+    assert len(store.signatures(bucket.id)) == 2
+
+
+def test_a_fault_that_minimizing_buries_is_found_again_beside_a_valid_call(triaged):
+    case = aten("reflection_pad1d_backward", grad_output=floats(1), self=floats(1), padding=())
+    assert triaged(case).cause == "list length"

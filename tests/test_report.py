@@ -64,6 +64,7 @@ def test_a_reader_filters_the_list_and_copies_a_reproducer(opfuzz, store, triage
     page.get_by_role("link", name="shapes disagree").click()
     expect(shown(page)).to_have_text([worst])
     page.get_by_role("link", name=worst).click()
+    expect(page.locator("p code").first).to_have_text("target")
     page.get_by_role("button", name="Copy").click()
     expect(page.get_by_role("button")).to_have_text("Copied")
     assert page.evaluate("navigator.clipboard.readText()") == opfuzz("repro", worst).stdout

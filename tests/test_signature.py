@@ -138,3 +138,8 @@ def test_a_generic_device_loop_does_not_join_operators():
 
     assert in_kernel("renorm_kernel", "aten::a") == in_kernel("renorm_kernel", "aten::b")
     assert in_kernel("elementwise_kernel", "aten::a") != in_kernel("elementwise_kernel", "aten::b")
+
+
+@pytest.mark.parametrize("library", ["core_with_libfuzzer.cpython-311.so", "libc10_cuda.so"])
+def test_plumbing_is_no_site(library):
+    assert "plumbing" not in signature(crash("some::plumbing", library=library))

@@ -8,8 +8,8 @@ from optriage._outcome import Frame
 RUNTIME_LIBRARY = "libopfuzz_runtime"
 
 _GENERIC_LIBRARY = re.compile(
-    rf"(?:{RUNTIME_LIBRARY}|libc|libm|libstdc\+\+|libgcc_s|libgomp|libpthread|ld-linux|libc10"
-    r"|libtorch_python|libpython|python|libffi|_ctypes|core_with|native\.cpython|linux-vdso"
+    rf"(?:{RUNTIME_LIBRARY}|libc|libm|libstdc\+\+|libgcc_s|libgomp|libpthread|ld-linux|libc10\w*"
+    r"|libtorch_python|libpython|python|libffi|_ctypes|core_with\w*|native\.cpython|linux-vdso"
     r"|libasan|libclang_rt|libcuda|libcudart|libomp|libiomp5|libsystem_\w+|libobjc|libdispatch"
     r"|libdyld|dyld|CoreFoundation|Foundation|Python)(?![a-z_])|\?$|Metal$"
 )

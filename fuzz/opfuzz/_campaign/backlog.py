@@ -22,7 +22,7 @@ from optriage._case import Case
 from optriage._describe import title
 from optriage._errors import CannotFuzz
 from optriage._expected import matching_rule
-from optriage._finding import MILD_KINDS, Finding, Kind
+from optriage._finding import KINDS, MILD_KINDS, Finding, Kind
 from optriage._runner import Trial
 from optriage._schema import base_name
 from optriage._signature import signature
@@ -46,8 +46,9 @@ class NewBucket(NamedTuple):
 class _Queue:
     def __init__(self) -> None:
         self.to_confirm: deque[str] = deque()
-        self.to_minimize: dict[str, None] = {}
-        self.to_explain: dict[str, None] = {}
+        # Buckets, each with its kind: the worst goes first.
+        self.to_minimize: dict[str, Kind] = {}
+        self.to_explain: dict[str, Kind] = {}
 
 
 class Backlog:
@@ -97,7 +98,9 @@ class Backlog:
             wanted = bucket.is_confirmed and bucket.cause is None and not bucket.expected
             if wanted and comparable(self._store.lead(bucket.id)):
                 queue = self._queue(bucket.kind)
-                (queue.to_explain if bucket.minimized else queue.to_minimize)[bucket.id] = None
+                (queue.to_explain if bucket.minimized else queue.to_minimize)[bucket.id] = (
+                    bucket.kind
+                )
 
     @property
     def remaining(self) -> int:
@@ -153,7 +156,8 @@ class Backlog:
             (queue.to_minimize, self._minimize),
             (queue.to_explain, self._explain),
         ):
-            if bucket := next((b for b in waiting if b not in self._in_hand), None):
+            free = {b: KINDS.index(kind) for b, kind in waiting.items() if b not in self._in_hand}
+            if bucket := min(free, key=free.__getitem__, default=None):
                 del waiting[bucket]
                 self._in_hand.add(bucket)
                 return partial(self._work_on, bucket, step)
@@ -208,7 +212,7 @@ class Backlog:
         # Nobody has to fix an expected fault, so it is minimized only on request.
         if self.triage(job).confirm(stored) and not matching_rule(stored.finding):
             with self._lock:
-                self._queue(stored.finding.kind).to_minimize[stored.bucket] = None
+                self._queue(stored.finding.kind).to_minimize[stored.bucket] = stored.finding.kind
 
     def _minimize(self, bucket: str, job: Job) -> None:
         triage = self.triage(job)
@@ -216,7 +220,7 @@ class Backlog:
             triage.minimize(stored)
         summary = self._store.bucket(self._store.resolve(bucket))
         with self._lock:
-            self._queue(summary.kind).to_explain[summary.id] = None
+            self._queue(summary.kind).to_explain[summary.id] = summary.kind
 
     def _explain(self, bucket: str, job: Job) -> None:
         self.triage(job).explain(bucket)

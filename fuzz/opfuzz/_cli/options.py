@@ -115,7 +115,7 @@ bucket_argument = click.argument("bucket_id", metavar="ID", shell_complete=compl
 triage_time_option = click.option(
     "--triage-time",
     type=Duration(allow_zero=True),
-    default="15m",
+    default="30m",
     show_default=True,
     help="The most time for confirming, minimizing and explaining what was found.",
 )

@@ -18,6 +18,7 @@ from opfuzz._cli.options import (
     rules_option,
     say,
     table,
+    triage_time_option,
 )
 from opfuzz._other_python import OtherPython, find_interpreter
 from opfuzz._rechecking import Place, ThisPython, recheck_bucket
@@ -88,6 +89,7 @@ def _entry(bucket: Bucket, places: list[Place], answers: list[Answer]) -> dict[s
     help="An interpreter or environment to use in place of this one. It needs only torch. "
     "Repeat it for a table by version.",
 )
+@triage_time_option
 @load_option
 @rules_option
 @db_option
@@ -95,6 +97,7 @@ def _entry(bucket: Bucket, places: list[Place], answers: list[Answer]) -> dict[s
 def recheck_command(
     ids: tuple[str, ...],
     pythons: tuple[str, ...],
+    triage_time: float,
     loads: tuple[str, ...],
     rules: Rules | None,
     db: Path,
@@ -126,6 +129,7 @@ def recheck_command(
             if number and number % _PROGRESS_BUCKETS == 0:
                 say(f"{number} of {count(len(chosen), 'bucket')} rechecked")
             answers.append([recheck_bucket(store, bucket, place) for place in places])
+        workshop.finish_triage(triage_time)
         buckets = [store.bucket(store.resolve(bucket)) for bucket in chosen]
         results = list(zip(buckets, answers, strict=True))
     if as_json:

@@ -34,10 +34,12 @@ def _chart(title: str, samples: Sequence[tuple[float, int]], end: float) -> Char
 
 def charts(progress: Sequence[Progress], buckets: Sequence[Bucket]) -> list[Chart]:
     """The campaigns follow one another, without the time in between."""
-    blocks, starts, spans, end = [], [], [], 0.0
+    blocks, starts, spans, end, most = [], [], [], 0.0, 0
     for _, group in groupby(progress, key=lambda sample: sample.campaign):
         samples = list(group)
-        blocks += [(end + sample.seconds, sample.blocks) for sample in samples]
+        for sample in samples:  # each campaign counts its blocks from nothing
+            most = max(most, sample.blocks)
+            blocks.append((end + sample.seconds, most))
         starts.append(samples[0].started)
         spans.append((end, samples[-1].seconds))
         end += samples[-1].seconds

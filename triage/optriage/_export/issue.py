@@ -10,7 +10,7 @@ from optriage._text import printable
 # An argument's name in backticks stays code. So do words that a tracker would link or notify.
 _CODE = re.compile(r"(`[\w.\[\]]+`|(?<!\w)[@#][\w-]+|\b(?:\w+://|www\.)[\w./:?=%#~-]+)")
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
-_MARKUP = re.compile(r"[\\`*\[\]|~$&<>]|(?<![^\W_])_|_(?![^\W_])")
+_MARKUP = re.compile(r"[\\`*|~$&<>]|(?<=\])[(:]|(?<![^\W_])_|_(?![^\W_])")
 
 
 def prose(text: str) -> str:

@@ -66,7 +66,7 @@ def summary(
         decided=decided,
         url=urls[-1] if urls else None,
         notes=[decision.values[0] for decision in decisions if decision.action == "note"],
-        operators=_operators(failing),
+        operators=_operators(sorted(failing, key=lambda stored: stored is not lead)),
         confirmed_operators=_operators(confirmed),
         devices=sorted({stored.finding.device for stored in findings}),
         hits=0,
