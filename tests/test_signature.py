@@ -3,7 +3,7 @@ import math
 import pytest
 from msgspec.structs import replace
 
-from helpers import crash, floats
+from helpers import aten, crash, floats
 from optriage._case import Case, Tensor
 from optriage._expected import why_expected
 from optriage._outcome import DeviceReport, Frame
@@ -143,3 +143,12 @@ def test_a_generic_device_loop_does_not_join_operators():
 @pytest.mark.parametrize("library", ["core_with_libfuzzer.cpython-311.so", "libc10_cuda.so"])
 def test_plumbing_is_no_site(library):
     assert "plumbing" not in signature(crash("some::plumbing", library=library))
+
+
+def test_an_assert_that_quotes_an_argument_is_one_bucket():
+    def failing(name):
+        message = f'false INTERNAL ASSERT FAILED at "a/B.cpp":7, {name}: bad'
+        finding = crash(kind="internal-assert", ending="raised", message=message)
+        return replace(finding, cases=(aten("check", api_name=name),))
+
+    assert signature(failing("linalg.inv")) == signature(failing("linalg.svd"))

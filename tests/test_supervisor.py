@@ -55,7 +55,9 @@ def running(opfuzz, planted):
         process.communicate()
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    "number", [signal.SIGTERM, pytest.param(signal.SIGINT, marks=pytest.mark.slow)]
+)
 def test_an_interrupt_ends_cleanly_with_everything_saved(opfuzz, running, number):
     workers = descendants(running.pid)
     running.send_signal(number)
@@ -68,25 +70,22 @@ def test_an_interrupt_ends_cleanly_with_everything_saved(opfuzz, running, number
     assert list((opfuzz.folder / "tmp").iterdir()) == []
 
 
-def test_workers_die_with_the_supervisor(opfuzz, running):
-    workers = descendants(running.pid)
-    assert len(workers) >= 2
-    running.kill()
-    wait_for(lambda: not any(map(is_running, workers)), 10)
-    assert opfuzz.bucket_of("group_size")["kind"] == "crash"
-
-
 def fuzzing_parents(pid):
     return [
         p for p in children(pid) if b"opfuzz.worker\0" in Path(f"/proc/{p}/cmdline").read_bytes()
     ]
 
 
-def test_workers_are_capped_and_kept_in_a_scratch_folder(opfuzz, running):
+def test_workers_are_capped_in_a_scratch_folder_and_die_with_the_supervisor(opfuzz, running):
     worker = fuzzing_parents(running.pid)[0]
     limits = {line[:25].strip(): line[25:].split()[0] for line in open(f"/proc/{worker}/limits")}  # noqa: SIM115
     assert limits["Max core file size"] == "0" and limits["Max address space"] != "unlimited"
     assert list((opfuzz.folder / "tmp").glob("opfuzz-*/worker-*/child-*.out"))
+    workers = descendants(running.pid)
+    assert len(workers) >= 2
+    running.kill()
+    wait_for(lambda: not any(map(is_running, workers)), 10)
+    assert opfuzz.bucket_of("group_size")["kind"] == "crash"
 
 
 def test_a_killed_worker_is_replaced_and_no_case_is_blamed(opfuzz, running):

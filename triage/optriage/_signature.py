@@ -91,6 +91,8 @@ def _site(finding: Finding) -> str:
             return report.site if telling else f"{family(finding.case.operator)}: {report.fault}"
     if finding.kind == "internal-assert" and (assertion := read_assertion(message)):
         check = assertion.check if assertion.check == assertion.condition else mask(assertion.check)
+        quoted = any(value == check for value in finding.case.args.values())  # a text argument
+        check = "false" if quoted else check
         return f"{assertion.file}: {check[:_MESSAGE_CHARACTERS]}"
     if flaw := finding.outcome.flaw:  # no frame is left by the time that a call returns
         return f"{family(finding.case.operator)}: {flaw.what} result"
