@@ -25,7 +25,7 @@ from optriage._reproducer import (
     standalone_reproducer,
 )
 from optriage._runner import Runner, Trial
-from optriage._schema import kin
+from optriage._schema import family
 from optriage._signature import signature
 from optriage._simplicity import complexity
 from optriage._store.records import StoredFinding, StoredReproducer
@@ -216,9 +216,11 @@ class Triage:
         store = self._store
         ours = store.bucket(store.resolve(bucket))
         lead = store.lead(ours.id)
-        cause, kins = store.cause(lead.id) or Cause(), set(map(kin, ours.operators))
+        cause, families = store.cause(lead.id) or Cause(), set(map(family, ours.operators))
         for other in () if ours.expected else store.buckets():
-            alike = other.cause == ours.cause and not kins.isdisjoint(map(kin, other.operators))
+            alike = other.cause == ours.cause and not families.isdisjoint(
+                map(family, other.operators)
+            )
             if alike and other.id != ours.id and not other.expected:
                 theirs = store.lead(store.resolve(other.id))
                 their_cause = store.cause(theirs.id) or Cause()

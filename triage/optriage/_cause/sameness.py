@@ -4,7 +4,7 @@ import re
 
 from optriage._cause.classes import Cause
 from optriage._finding import Finding
-from optriage._schema import kin
+from optriage._schema import family
 from optriage._signature import telling_functions
 
 # A compiler inlines a kernel for one dtype or setting and not for the next.
@@ -34,7 +34,7 @@ def are_one_bug(first: Finding, first_cause: Cause, second: Finding, second_caus
     return (
         {first.kind, second.kind} <= {"memory", "crash"}
         and first.device_type == second.device_type
-        and kin(first.case.operator) == kin(second.case.operator)
+        and family(first.case.operator) == family(second.case.operator)
         and first_cause.name == second_cause.name != "unknown"
         and not _arguments(first_cause).isdisjoint(_arguments(second_cause))
         and len({first.argument, second.argument} - {""}) < 2
