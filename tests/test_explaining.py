@@ -90,3 +90,11 @@ def test_one_missing_check_is_one_bucket_wherever_it_was_inlined(triaged, store)
 def test_a_fault_that_minimizing_buries_is_found_again_beside_a_valid_call(triaged):
     case = aten("reflection_pad1d_backward", grad_output=floats(1), self=floats(1), padding=())
     assert triaged(case).cause == "list length"
+
+
+def test_one_missing_check_is_one_bucket_of_its_worst_kind(triaged, store):
+    arguments = {"self": floats(1, 1, values=(1.0,)), "b": floats(1, 0)}
+    triaged(aten("linalg_lstsq", **arguments, driver="gelss"))
+    bucket = triaged(aten("linalg_lstsq", **arguments, driver="gelsd"))
+    assert len(store.buckets()) == 1 and len(store.signatures(bucket.id)) == 2
+    assert bucket.kind == store.lead(bucket.id).finding.kind == "crash"

@@ -23,6 +23,9 @@ def _named(pattern: str) -> Callable[[Finding], bool]:
 
 
 def _has_broken_sparse(finding: Finding) -> bool:
+    # The constructor takes any indices, and its backward pass is the first to use them.
+    if finding.outcome.phase == "backward" and _named(r"::sparse_[a-z]+_tensor(\.|$)")(finding):
+        return finding.outcome.ending == "died"
     return any(isinstance(v, Sparse) and not is_well_formed(v) for _, v in walk(finding.case))
 
 

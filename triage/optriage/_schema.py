@@ -101,6 +101,7 @@ _VARIANT_SUFFIX = re.compile(
 )
 
 
+@functools.cache
 def family(operator: str) -> str:
     """The name that an operator shares with its in-place, foreach, backward and other variants."""
     name = base_name(operator).partition("::")[2]

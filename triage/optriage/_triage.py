@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from optriage._case import Case
 from optriage._cause.classes import Cause
 from optriage._cause.neighbours import near_valid
-from optriage._cause.sameness import are_one_bug
 from optriage._cause.search import find_cause, has_change
 from optriage._confirm import Replayer, Reruns, isolate, rerun
+from optriage._duplicates import join_duplicates
 from optriage._finding import KINDS, MILD_KINDS, Finding
 from optriage._minimize import is_scriptable, is_valid_on_cpu, louder_forms, minimize
 from optriage._reach import public_findings
@@ -25,7 +25,6 @@ from optriage._reproducer import (
     standalone_reproducer,
 )
 from optriage._runner import Runner, Trial
-from optriage._schema import family
 from optriage._signature import signature
 from optriage._simplicity import complexity
 from optriage._store.records import StoredFinding, StoredReproducer
@@ -210,22 +209,7 @@ class Triage:
     def explain(self, bucket: str) -> None:
         """Writes the reproducer as a public call if one meets the fault, and finds its cause."""
         self._find_reach_and_cause(bucket)
-        self.join_duplicates(bucket)
-
-    def join_duplicates(self, bucket: str) -> None:
-        store = self._store
-        ours = store.bucket(store.resolve(bucket))
-        lead = store.lead(ours.id)
-        cause, families = store.cause(lead.id) or Cause(), set(map(family, ours.operators))
-        for other in () if ours.expected else store.buckets():
-            alike = other.cause == ours.cause and not families.isdisjoint(
-                map(family, other.operators)
-            )
-            if alike and other.id != ours.id and not other.expected:
-                theirs = store.lead(store.resolve(other.id))
-                their_cause = store.cause(theirs.id) or Cause()
-                if are_one_bug(lead.finding, cause, theirs.finding, their_cause):
-                    store.add_twin(lead, theirs.finding)
+        join_duplicates(self._store, bucket)
 
     def _find_reach_and_cause(self, bucket: str) -> None:
         def lead() -> StoredFinding:

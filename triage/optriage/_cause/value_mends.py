@@ -22,7 +22,7 @@ _CONTENTS = (("only 0", (0,)), ("only 1", (1,)), ("0, 1, 2 and so on", tuple(ran
 def _is_huge(value: object) -> bool:
     if isinstance(value, Complex):
         return _is_huge(value.real) or _is_huge(value.imag)
-    return isinstance(value, int | float) and abs(value) >= _HUGE
+    return isinstance(value, int | float) and _HUGE <= abs(value) < math.inf
 
 
 def _moderate(value: Element) -> Element:

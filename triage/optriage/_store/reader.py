@@ -33,6 +33,8 @@ from optriage._store.records import (
 )
 from optriage._validity import problem_with
 
+# A joined bucket shows a script of its worst kind. Guard pages make memory and crash one.
+_GRAVITY = " ".join(KINDS[2:])
 _decode_bucket = msgspec.json.Decoder(Bucket).decode
 
 
@@ -132,8 +134,8 @@ class Reader:
         """Triage saves one only if it is better. Only after a join do older ones compete."""
         sql = """select finding, form, script, verified, minimize_seconds, shows_when_aligned
                  from reproducers join findings on id = finding where bucket = ?
-                 order by verified desc, public desc, saved desc"""
-        for finding, form, script, verified, seconds, aligned in self._rows(sql, bucket):
+                 order by verified desc, instr(?, kind), public desc, saved desc"""
+        for finding, form, script, verified, seconds, aligned in self._rows(sql, bucket, _GRAVITY):
             shows = None if aligned is None else bool(aligned)
             return StoredReproducer(finding, form, script, bool(verified), seconds, shows)
         return None
