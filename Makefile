@@ -4,6 +4,9 @@ CONSTRAINTS ?= constraints.txt
 TIME ?= 1m
 GPU_PYTHON ?= 3.12
 
+# pip compiles nothing here, and without caches each import of torch takes three times as long.
+unexport PYTHONDONTWRITEBYTECODE
+
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
@@ -56,4 +59,5 @@ build/without-torch.txt: pyproject.toml
 $(INSTALLED): pyproject.toml CMakeLists.txt $(CONSTRAINTS) $(wildcard native/runtime/* native/tensors/* native/ops/lab.* native/ops/faults.* corpus/*)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile $(if $(CONSTRAINTS),--constraint $(CONSTRAINTS)) --editable '.[dev]'
+	$(BIN)/python -W ignore -c 'import torch'
 	touch $@

@@ -107,6 +107,11 @@ def test_a_fault_that_the_cpu_shares_is_not_the_devices(lab):
     assert found_by(lab, overflowing) is None
 
 
+def test_a_composites_result_is_not_the_backends_to_answer_for(lab):
+    case = aten("any.dims_out", self=floats(1, values=(0.5,)), dim=(), out=Tensor("uint8", (1,)))
+    assert "for torch to mend" in why_expected(found_by(lab, case))
+
+
 def test_a_checker_names_the_kernel(lab):
     finding = found_by(lab, aten("relu_", self=floats(3)), checker="validation")
     assert signature(finding) == "v1 crash lab relu_"
@@ -161,7 +166,8 @@ def test_a_campaign_finds_each_reference_bug_as_one_bucket(lab_campaign, operato
     ]
     assert (bucket["kind"], bucket["devices"], bucket["verified"]) == (kind, ["lab"], True)
     if (operator, kind) == ("constant_pad_nd", "wrong-result"):  # the stale cache key
-        assert lab_campaign("repro", bucket["id"]).stdout.count("aten.constant_pad_nd") == 2
+        assert lab_campaign("repro", bucket["id"]).stdout.count(".to(") == 2
+        assert bucket["cause"] == "unknown"
 
 
 @pytest.mark.parametrize(

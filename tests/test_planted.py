@@ -147,11 +147,13 @@ def test_sweep_scopes_a_fix_and_then_checks_it(campaign, opfuzz, planted):
     shutil.copy(campaign.folder / "opfuzz.db", opfuzz.folder)
     flags = "--load", planted, "--device", "cpu", "--dtype", "float64", "--dtype", "int64"
     rows = opfuzz.json("sweep", campaign.bucket_of("weighted_sum")["id"], *flags)
-    assert {row["operator"]: row["results"] for row in rows} == {
-        name: {"float64": "memory", "int64": "rejects"}
-        for name in ("planted::weighted_sum", "planted::weighted_sum.scaled")
-    }
-    flags = "--load", planted, "--device", "cpu", "--dtype", "float32", "--ops", "*_sum"
+    assert [row["operator"] for row in rows] == [
+        "planted::weighted_sum",
+        "planted::weighted_sum.scaled",
+    ]
+    assert {row["results"]["float64"] for row in rows} == {"memory"}
+    assert {row["results"]["int64"] for row in rows} <= {"rejects", "-"}  # it takes no integers
+    flags = "--load", planted, "--device", "cpu", "--dtype", "float32", "--ops", "weighted_sum"
     table = opfuzz("sweep", "shapes", *flags, "--ops", "store", "--triage-time", 0,
                    env={"OPFUZZ_PLANTED_DEFECTS": "overrun_write"}).stdout  # fmt: skip
     cells = {row.split()[0]: row.split()[2] for row in table.splitlines()}

@@ -44,6 +44,7 @@ depends_on_storage = _named(
     r"|is_(conj|neg|pinned|leaf|inference)|_version|overlap|data_ptr|_has_|_nested_|device|_choice"
     r"|_use_|_debug_|view\.dtype|view_copy\.dtype|view_as_(real|complex)|_dual|_fw_primal"
     r"|_batch_dim|_feature_meta|reinterpret|_alloc_from_pool|mkldnn|_lazy_clone|autocast"
+    r"|slice_inverse"
 )
 
 # They move or pick values and compute none, so any difference is a fault.

@@ -155,4 +155,4 @@ class Sweep:
                 results.add("passes" if returned else "rejects")
         if worst := min(findings, key=lambda finding: KINDS.index(finding.kind), default=None):
             return Cell(worst.kind, worst)
-        return Cell(min(results, default="-"))
+        return Cell("rejects" if "rejects" in results else next(iter(results), "-"))

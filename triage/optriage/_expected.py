@@ -52,7 +52,9 @@ def _is_intended_assert(finding: Finding) -> bool:
 def _is_outside_the_backend(finding: Finding) -> bool:
     outcome = finding.outcome
     out_of_tree = outcome.borrowed and finding.device_type != "meta"
-    return out_of_tree and bool(outcome.frames) and not leaves_torch(outcome.frames)
+    # The backend's own kernels are called directly too, and answer for their results there.
+    evident = outcome.frames or outcome.flaw or outcome.difference
+    return out_of_tree and bool(evident) and not leaves_torch(outcome.frames)
 
 
 def _updates_state(finding: Finding) -> bool:
@@ -88,8 +90,8 @@ RULES = (
     Rule(
         "outside-the-backend",
         _is_outside_the_backend,
-        "The fault is in torch's code for any device but the CPU, and none of this backend's is on "
-        "the stack. It is for torch to mend.",
+        "The operator is torch's own code for any device, and nothing points at this backend's. "
+        "It is for torch to mend.",
     ),
     Rule(
         "state",

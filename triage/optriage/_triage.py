@@ -224,7 +224,7 @@ class Triage:
                 public_findings([s.finding for s in stored], self._runner), 1
             ):
                 self._minimize_and_offer(stored[number], found)
-        if self._find_cause(lead()).name != "unknown":
+        if self._find_cause(lead()).name != "unknown" or len(lead().finding.cases) > 1:
             return
         for origin, start, hint in islice(self._other_starts(stored), _MOST_OTHER_STARTS):
             if lead().finding.case.via:
@@ -249,7 +249,9 @@ class Triage:
                 by_operator[one.finding.case.operator].append(one)
         as_found = [(one, one.finding, None) for one in stored if one.step != "minimized"]
         yield from as_found[:1]
-        if stored[0].finding.kind not in ("hang", *MILD_KINDS):
+        # Each try at a hang takes long, and the CPU's cryptic errors are too many to be worth it.
+        first = stored[0].finding
+        if first.kind != "hang" and (first.kind not in MILD_KINDS or first.device != "cpu"):
             for operator, ones in islice(by_operator.items(), _MOST_OPERATORS_SEARCHED):
                 findings, valid = [one.finding for one in ones], self._valid_calls(operator)
                 near = near_valid(findings, valid, self._replayer(findings[0]))

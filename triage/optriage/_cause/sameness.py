@@ -42,6 +42,15 @@ def _want_one_copy(first: Cause, second: Cause) -> bool:
     return first.sentence == second.sentence and first.sentence.endswith(" is contiguous.")
 
 
+def _differ_only_in_floats(first: Finding, second: Finding) -> bool:
+    """A kernel is compiled once for each special value, such as the 1 and 2 of a norm."""
+    ours, theirs = (
+        {name: value for name, value in finding.case.args.items() if type(value) is not float}
+        for finding in (first, second)
+    )
+    return ours == theirs
+
+
 def _can_be_joined(finding: Finding) -> bool:
     """A message is a bug of its own, whatever else its input leads to."""
     return finding.kind not in MILD_KINDS or finding.outcome.difference is not None
@@ -62,5 +71,9 @@ def are_one_bug(first: Finding, first_cause: Cause, second: Finding, second_caus
             or _mends_both(second_cause, first_cause, framed)
         )
         and len({first.argument, second.argument} - {""}) < 2
-        and (_in_one_kernel(first, second) or _want_one_copy(first_cause, second_cause))
+        and (
+            _in_one_kernel(first, second)
+            or _want_one_copy(first_cause, second_cause)
+            or _differ_only_in_floats(first, second)
+        )
     )

@@ -87,6 +87,8 @@ class _Search:
         if not self.passes(mend.case):
             return None
         change, likenesses = mend.change, mend.likenesses
+        if len(self._finding.cases) > 1:  # any change may just miss what the earlier call cached
+            return replace(change, cause="unknown")
         if mend.control and self._fails_alike(mend.control):
             return replace(change, cause=mend.otherwise)
         proven = (words for words, both in likenesses if len(likenesses) == 1 or self.passes(both))

@@ -104,6 +104,8 @@ def _comparison(dossier: Dossier) -> list[str] | None:
     on_cpu_too = device != "cpu" and reference and reference.error is None
     if finding.outcome.difference or (finding.outcome.flaw and (unexplained or on_cpu_too)):
         return checking_statements(finding, operator)
+    if dossier.bucket.cause == "dtype" and finding.kind != "mismatch":
+        return None  # a device may refuse a dtype
     if on_cpu_too and not any(tensor.device for tensor in dense):
         writer, parameter = CallWriter(case, operator, None), "device"
         runs = f"run({device!r})", "run('cpu')"
