@@ -57,7 +57,10 @@ def lab(lab_catalog):
         (aten("neg", self=floats(0)), "cryptic-error", "invalid configuration argument"),
         (aten("take", self=floats(2), index=integers(1, values=(-1,))), "crash", "Device assert"),
         (aten("relu_", self=floats(3)), "memory", "Writes outside the storage of `self`"),
-        (aten("sum", self=floats(3)), "memory", "depends on the memory around the arguments"),
+        (
+            aten("sum.dim_IntList", self=floats(3), dim=(0,)),
+            "memory", "depends on the memory around the arguments",
+        ),
         (aten("sign", self=floats(1, values=(2.0,))), "wrong-result", "Changes `self`"),
         (
             aten("relu", self=floats(1, values=(math.nan,))),
@@ -108,8 +111,8 @@ def test_a_fault_that_the_cpu_shares_is_not_the_devices(lab):
 
 
 def test_a_composites_result_is_not_the_backends_to_answer_for(lab):
-    case = aten("any.dims_out", self=floats(1, values=(0.5,)), dim=(), out=Tensor("uint8", (1,)))
-    assert "for torch to mend" in why_expected(found_by(lab, case))
+    finding = found_by(lab, aten("sum", self=floats(3)), inspect=True)
+    assert "when it is called itself" in why_expected(finding)
 
 
 def test_a_checker_names_the_kernel(lab):

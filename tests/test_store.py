@@ -8,7 +8,7 @@ from helpers import ENVIRONMENT, crash, floats, record
 from optriage._case import Case, Constant
 from optriage._confirm import Reruns
 from optriage._errors import InputError
-from optriage._outcome import Overrun
+from optriage._outcome import Outcome, Overrun, Reference
 from optriage._store.file import SCHEMA_VERSION
 from optriage._store.reader import Reader
 from optriage._store.writer import Writer
@@ -43,6 +43,15 @@ def test_a_bucket_keeps_a_case_for_each_operator_and_argument(store):
     (bucket,) = store.buckets()
     assert (bucket.kind, bucket.detail, bucket.hits) == ("memory", "write", 4)
     assert bucket.operators == ["aten::f", "aten::g"]
+
+
+def test_a_bucket_also_keeps_the_first_case_that_the_cpu_accepts(store):
+    def refused(cpu_error):
+        outcome = Outcome("raised", message="bad type", reference=Reference("cpu", cpu_error))
+        return replace(crash("f"), kind="cryptic-error", device="cuda", outcome=outcome)
+
+    recorded = [record(store, refused(error)) for error in ("no matrix", "no vector", None, None)]
+    assert [r.finding is not None for r in recorded] == [True, False, True, False]
 
 
 def test_separate_databases_agree_on_ids(store, tmp_path):

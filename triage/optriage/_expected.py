@@ -90,8 +90,8 @@ RULES = (
     Rule(
         "outside-the-backend",
         _is_outside_the_backend,
-        "The operator is torch's own code for any device, and nothing points at this backend's. "
-        "It is for torch to mend.",
+        "The operator is torch's own code for any device, and no frame is this backend's. "
+        "A kernel of the backend's that is at fault gets its bucket when it is called itself.",
     ),
     Rule(
         "state",

@@ -51,6 +51,12 @@ class Finding(msgspec.Struct, frozen=True, omit_defaults=True):
         return "facts" if outcome.ending == "raised" else "accepts"
 
     @property
+    def is_valid_on_cpu(self) -> bool:
+        """Such a call has no second mistake that would blur the first."""
+        reference = self.outcome.reference
+        return reference is not None and reference.error is None
+
+    @property
     def case(self) -> Case:
         return self.cases[-1]
 

@@ -34,11 +34,6 @@ def is_scriptable(finding: Finding) -> bool:
     return not outcome.in_guard_pool or bool(finding.argument and outcome.access != "free")
 
 
-def is_valid_on_cpu(finding: Finding) -> bool:
-    reference = finding.outcome.reference
-    return reference is not None and reference.error is None
-
-
 def minimize(
     finding: Finding,
     replayer: Replayer,
@@ -111,8 +106,8 @@ class _Minimizer:
     def _tells_as_much(self, found: Finding) -> bool:
         """A smaller case is a poor trade for vaguer evidence, or for a script that needs opfuzz."""
         as_bad = KINDS.index(found.kind) <= KINDS.index(self.best.kind)
-        if is_valid_on_cpu(self.best) and not is_valid_on_cpu(found):
-            return False  # a second mistake in the call would blur the first
+        if self.best.is_valid_on_cpu and not found.is_valid_on_cpu:
+            return False
         return as_bad and (is_scriptable(found) or not is_scriptable(self.best))
 
 

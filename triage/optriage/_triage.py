@@ -16,7 +16,7 @@ from optriage._cause.search import find_cause, has_change
 from optriage._confirm import Replayer, Reruns, isolate, rerun
 from optriage._duplicates import join_duplicates
 from optriage._finding import KINDS, MILD_KINDS, Finding
-from optriage._minimize import is_scriptable, is_valid_on_cpu, louder_forms, minimize
+from optriage._minimize import is_scriptable, louder_forms, minimize
 from optriage._reach import public_findings
 from optriage._reproducer import (
     crashes_without_guards,
@@ -44,7 +44,7 @@ def _promise(finding: Finding) -> tuple[bool, int]:
 
 def _plainness(finding: Finding) -> tuple[object, ...]:
     return (
-        not is_valid_on_cpu(finding),
+        not finding.is_valid_on_cpu,
         finding.case.backward,
         "." in finding.case.operator,
         complexity(finding.cases),

@@ -29,7 +29,7 @@ class Screen:
         journal, outcome = self._journal, self._executor.outcome()
         detectors = self._wheel.choices[journal.counters[DETECTORS]]
         finding = judge((case,), self._setup.device, detectors, outcome, self._setup.rules)
-        if finding and self._is_new(signature(finding)):
+        if finding and self._is_new((signature(finding), finding.is_valid_on_cpu)):
             # A device keeps state between calls, such as a cache of compiled graphs.
             cases = journal.recent_cases(1) if self._setup.traits.is_cpu else journal.recent_cases()
             journal.note(Incident(cases, detectors, outcome, journal.moves()))

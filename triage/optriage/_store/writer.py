@@ -134,6 +134,10 @@ class Writer(Buckets):
             logs = [stored.finding.log for stored in self.findings(bucket) if stored.finding.log]
             return len(logs) < _MOST_LOGS and finding.log not in logs
         if finding.kind in MILD_KINDS:
+            if finding.is_valid_on_cpu and not any(
+                stored.finding.is_valid_on_cpu for stored in self.findings(bucket)
+            ):
+                return True
             sql = "select count(*) from findings where bucket = ? and step = 'observed'"
             if self._rows(sql, bucket)[0][0] >= _MOST_MILD_CASES:
                 return False
