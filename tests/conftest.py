@@ -24,7 +24,9 @@ resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 os.environ["OPFUZZ_CACHE"] = str(ROOT / "build" / "cache")
 os.environ["OPFUZZ_PLANTED_DEFECTS"] = "all"
 os.environ["OPFUZZ_LAB_DEFECTS"] = "all"
+os.environ["OPFUZZ_SETTINGS"] = ""
 os.environ.pop("OPFUZZ_DB", None)
+os.environ.pop("GITHUB_STEP_SUMMARY", None)
 
 
 @pytest.fixture(scope="session")

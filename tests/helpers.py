@@ -68,8 +68,9 @@ class Opfuzz:
         command = [sys.executable, "repro.py"]
         return subprocess.run(command, cwd=self.folder, capture_output=True, text=True, timeout=60)
 
-    def pytest(self, env=None):
-        command = [sys.executable, "-m", "pytest", "-q", "--tb=line", "-p", "no:cacheprovider"]
+    def pytest(self, env=None, traceback="line"):
+        command = [sys.executable, "-m", "pytest", "-q", f"--tb={traceback}"]
+        command += ["-p", "no:cacheprovider"]
         environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"} | (env or {})
         run = subprocess.run(command, cwd=self.folder, env=environment, capture_output=True)
         return run.stdout.decode()

@@ -4,11 +4,10 @@ import contextlib
 import importlib.resources
 import importlib.util
 import os
-import re
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
@@ -18,24 +17,8 @@ from opfuzz._processes import WorkerProcess
 from opfuzz._protocol import Build, Describe
 from optriage._codec import digest, pack
 from optriage._errors import CannotFuzz, InputError
-from optriage._script import is_library
 
 _SLOW_LOAD_SECONDS = 10
-
-
-def resolve_loads(loads: Sequence[str]) -> tuple[str, ...]:
-    """Files get absolute paths, so that workers and reproducers find them from any folder."""
-    resolved = []
-    for load in loads:
-        is_file = is_library(load) or load.endswith(".py")
-        if not is_file and Path(f"{load}.py").is_file():
-            load, is_file = f"{load}.py", True
-        if (is_file or os.sep in load) and not Path(load).is_file():
-            raise InputError(f"cannot load {load}: no such file")
-        if not is_file and not re.fullmatch(r"\w+(\.\w+)*", load):
-            raise InputError(f"cannot load {load!r}: give a module name, a .py file or a .so file")
-        resolved.append(str(Path(load).resolve()) if is_file else load)
-    return tuple(dict.fromkeys(resolved))
 
 
 def shipped_file(name: str) -> str:
@@ -55,8 +38,12 @@ def _fingerprint() -> str:
     spec = importlib.util.find_spec("torch")
     if spec is None or spec.origin is None:
         raise CannotFuzz("torch is not installed in this environment")
-    torch, ours = Path(spec.origin).parent, Path(__file__).parent
-    files = [torch / "version.py", *torch.glob("lib/libtorch_cpu.*"), *ours.glob("worker/**/*.py")]
+    # An editable build may keep its Python in the checkout and its libraries in site-packages.
+    folders = {Path(spec.origin).parent, *map(Path, spec.submodule_search_locations or ())}
+    folders |= {Path(entry, "torch") for entry in sys.path if entry}
+    files = [*Path(__file__).parent.glob("worker/**/*.py")]
+    for torch in folders:
+        files += [torch / "version.py", *torch.glob("lib/libtorch*")]
     stamps = sorted((str(file), file.stat().st_mtime_ns) for file in files if file.exists())
     return digest(f"{stamps} {sys.version} {os.uname()} {os.environ.get('ATEN_CPU_CAPABILITY')}")
 

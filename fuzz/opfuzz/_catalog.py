@@ -17,6 +17,10 @@ from optriage._schema import Operator, base_name, catalog_spelling, is_named_by
 _NOT_BY_DEFAULT = re.compile(r"(prims|_test|static_runtime|export|_native|inductor)::|aten::_test_")
 
 
+class NothingToFuzz(InputError):
+    """No operator that can be called was picked."""
+
+
 class Catalog:
     def __init__(self, build: Build) -> None:
         self.build = build
@@ -63,7 +67,7 @@ class Catalog:
             if "::" not in wanted and not any(character in wanted for character in "*?["):
                 found = [name for name in found if not _NOT_BY_DEFAULT.match(name)] or found
             if not found:
-                raise InputError(f"no operator matches {pattern!r}{self._suggestion(wanted)}")
+                raise NothingToFuzz(f"no operator matches {pattern!r}{self._suggestion(wanted)}")
             names.update(found)
         return [operator for name, operator in self.operators.items() if name in names]
 
@@ -92,9 +96,12 @@ class Catalog:
         else:
             picked = [op for op in self.operators.values() if not _NOT_BY_DEFAULT.match(op.name)]
         if not picked:
-            raise InputError("--load registered no operator; to fuzz torch's own, add --ops")
+            raise NothingToFuzz(
+                "--load registered no operator. For a plain function, such as a pybind one, use "
+                "--target MODULE:FUNCTION; for torch's own operators, add --ops"
+            )
         callable_ones = [operator for operator in picked if operator.name in self.callable_names]
         if not callable_ones:
             first = picked[0]
-            raise InputError(f"{first.name} is never called: it {self.why_not_called(first)}")
+            raise NothingToFuzz(f"{first.name} is never called: it {self.why_not_called(first)}")
         return callable_ones

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from opfuzz._campaign.job import Job
 from optriage._case import Case, Tensor
+from optriage._loads import load_statements
 from optriage._outcome import Detectors
 from optriage._runner import Trial, Verdict
-from optriage._script import RETURNED, load_statements
+from optriage._script import RETURNED
 from optriage._source import CallWriter
 
 _VALUES = (1.5, -2.0, 0.25, 8.0, -0.5, 3.0, 7.0)

@@ -48,6 +48,8 @@ def side_effect(operator: Operator) -> str | None:
 def why_not_called(operator: Operator, device_type: str = "cpu") -> str | None:
     if reason := side_effect(operator):
         return reason
+    if operator.function and not operator.kernels:
+        return "has no example call; get one with `opfuzz record --target`, or from a harness"
     if not operator.kernels:
         return f"has no kernel for {'the CPU' if device_type == 'cpu' else device_type}"
     for parameter in operator.parameters:

@@ -20,7 +20,7 @@ from optriage._cryptic import Rules
 from optriage._errors import InputError
 from optriage._finding import Environment, Finding, Form
 from optriage._outcome import Detectors, Outcome
-from optriage._recheck import Answer, answer_to
+from optriage._recheck import Answer, answer_to, missing_function
 from optriage._reproducer import fails_as_stated
 from optriage._runner import ScriptRun
 from optriage._script import RETURNED, readiness_statements, script_parts
@@ -93,7 +93,8 @@ class OtherPython:
         form: Form = "guarded" if finding.argument and runtime.library_path() is None else "plain"
         loads = with_device(self._loads, device)
         parts = script_parts(finding, form, self._store.operator, loads)
-        lines = [*parts.imports, *parts.loads, *readiness_statements(finding)]
+        operator = self._store.operator(case.operator)
+        lines = [*parts.imports, *parts.loads, *readiness_statements(finding, operator)]
         if case.backward:  # imported on first use, when it would use up the guarded slots
             lines.append("import torch.fx.experimental.symbolic_shapes")
         lines.append(f"print({_READY!r}, flush=True)")
@@ -104,6 +105,8 @@ class OtherPython:
         finding, guards = stored.finding, runtime.library_path() is not None
         if finding.detectors.checker:
             return Answer("could not run", f"it shows only under {finding.detectors.checker}")
+        if missing := missing_function(finding, self._store.operator, self._loads):
+            return Answer("could not run", f"it needs {missing}")
         if finding.outcome.in_guard_pool and not guards and not finding.argument:
             return Answer("could not run", "it shows only with guard pages")
         watched = (

@@ -15,6 +15,7 @@ from opfuzz._device import Checker, DeviceTraits
 from opfuzz._native import runtime
 from opfuzz._protocol import Channel, Message, Refusal, Setup
 from optriage._errors import CannotFuzz, InputError
+from optriage._loads import ASAN_OPTIONS
 from optriage._text import printable
 
 # A thread pool would make forking hang, and hide a kernel's callers from its stack.
@@ -59,12 +60,15 @@ class WorkerProcess:
         self.folder = Path(tempfile.mkdtemp(prefix="worker-", dir=scratch))
         ours, theirs = socket.socketpair()
         traits = first_message.traits if isinstance(first_message, Setup) else None
+        environment = child_environment(preload, traits) | {"TMPDIR": str(self.folder)}
+        if traits is None:  # whether a library needs ASan shows only once it is loaded
+            environment["ASAN_OPTIONS"] = f"{ASAN_OPTIONS}:verify_asan_link_order=0"
         with theirs, (self.folder / "log").open("wb") as log:
             self._process = subprocess.Popen(
                 [sys.executable, "-m", "opfuzz.worker", str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
                 cwd=self.folder,
-                env={**child_environment(preload, traits), "TMPDIR": str(self.folder)},
+                env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

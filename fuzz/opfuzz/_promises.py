@@ -48,7 +48,7 @@ depends_on_storage = _named(
 )
 
 # They move or pick values and compute none, so any difference is a fault.
-is_exact = _of_family(
+_moves_values = _of_family(
     r"copy|clone|to|cat|concat\w*|[hvd]?stack|(constant_|reflection_|replication_)?pad(_nd|[123]d)?"
     r"|index(_select|_fill|_copy)?|gather|take\w*|embedding|masked_(fill|select|scatter)|where|fill"
     r"|clamp(_min|_max)?|clip|f?(max|min)(imum)?|a(max|min)|aminmax|relu|flip\w*|roll|rot90|tri[lu]"
@@ -56,6 +56,12 @@ is_exact = _of_family(
     r"|view|expand|unfold|(un)?squeeze|flatten|(\w+_)?split\w*|chunk|unbind|pixel_(un)?shuffle"
     r"|channel_shuffle|neg|sort|im2col|zeros?(_like)?|ones(_like)?|full(_like)?|eye"
 )
+
+
+def is_exact(operator: str) -> bool:
+    """Someone else's `clip` or `embedding` may well compute."""
+    return operator.startswith("aten::") and _moves_values(operator)
+
 
 # NaN in, NaN out is part of their definition, as it is for elementwise operators.
 propagates_nan = _of_family(r"f?(max|min)(imum)?|a(max|min)|aminmax|cum(max|min)")

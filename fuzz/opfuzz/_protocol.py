@@ -59,6 +59,7 @@ class Setup(_Message):
     rules: Rules
     checker: str  # that fuzzing runs under
     large_elements: int  # what `--large` has tensors cross; 0 without it
+    repeatable: bool  # the time that calls take steers nothing
 
 
 class Spawned(_Message):

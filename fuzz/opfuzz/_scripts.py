@@ -41,7 +41,7 @@ class ScriptRunner:
         self._python, self._preload = python, preload
         self._scratch, self._traits = scratch, traits or DeviceTraits()
         self._large = large  # takes longer than a fork is given
-        self._roomy = large or not self._traits.caps_host
+        self._roomy = large or not self._traits.caps_host or self._traits.sanitized
         self._killed = False
         self._host: subprocess.Popen[str] | None = None
         self._latest: subprocess.Popen[str] | None = None

@@ -10,7 +10,9 @@ from pathlib import Path
 
 from opfuzz._campaign.job import Job, lone_job
 from opfuzz._catalog import Catalog
+from opfuzz._examples import with_examples
 from opfuzz._generation.pools import MOST_CASE_BYTES, is_too_large
+from opfuzz._protocol import Build
 from optriage._case import Case
 from optriage._codec import case_from_json, pack, to_json
 from optriage._errors import InputError
@@ -118,18 +120,25 @@ def _is_valid(job: Job, case: Case) -> bool:
 
 
 def pick_seeds(
-    folder: Path, catalog: Catalog, most_per_overload: int, say: Callable[[str], None]
+    folder: Path, build: Build, device: str, most_per_overload: int, say: Callable[[str], None]
 ) -> tuple[list[Case], set[str]]:
     """Recorded calls that pass under every detector, and the operators that this torch lacks."""
     by_operator = defaultdict(list)
     for forms in _recorded_calls(folder):
         by_operator[forms[0].operator].append(forms)
     seeds: list[Case] = []
-    with lone_job(catalog, "cpu", lambda e: say(f"opfuzz failed: {e.summary}")) as (job, _):
+    recorded = (forms[-1] for calls in by_operator.values() for forms in calls)
+    catalog = Catalog(with_examples(build, recorded))
+    with lone_job(catalog, device, lambda e: say(f"opfuzz failed: {e.summary}")) as (job, _):
         for name in sorted(by_operator.keys() & catalog.callable_names):
             valid = (
                 next((f for f in forms if suits(f, catalog) and _is_valid(job, f)), None)
                 for forms in _most_varied_first(by_operator[name])
             )
-            seeds += islice(filter(None, valid), most_per_overload)
+            picked = list(islice(filter(None, valid), most_per_overload))
+            if not picked and catalog.operators[name].function:
+                # A target cannot be fuzzed without an example, even if that shows its bug.
+                given = (form for call in by_operator[name] for form in reversed(call))
+                picked = list(islice((form for form in given if suits(form, catalog)), 1))
+            seeds += picked
     return seeds, by_operator.keys() - catalog.operators.keys()

@@ -11,10 +11,14 @@ from opfuzz._build import describe_build
 from opfuzz._campaign.backlog import Backlog
 from opfuzz._campaign.job import Job, lone_job
 from opfuzz._catalog import Catalog
+from opfuzz._examples import stored_examples, with_examples
 from opfuzz._protocol import OwnError
+from opfuzz._references import with_subjects_from
 from optriage._case import Case
 from optriage._cryptic import Rules
 from optriage._errors import CannotFuzz, InputError
+from optriage._loads import as_flags
+from optriage._recheck import missing_function
 from optriage._store.records import StoredFinding
 from optriage._store.writer import Writer
 from optriage._tree import total_elements
@@ -37,7 +41,8 @@ class Workshop(contextlib.ExitStack):
         self, store: Writer, loads: tuple[str, ...], rules: Rules | None, say: Callable[[str], None]
     ) -> None:
         super().__init__()
-        self.store, self.loads, self.rules, self._say = store, loads, rules or Rules(), say
+        self.store, self.rules, self._say = store, rules or Rules(), say
+        self.loads = with_subjects_from(store, loads)
         self._benches: dict[object, Bench | CannotFuzz] = {}
 
     def bench(self, device: str, large: bool = False, more_loads: tuple[str, ...] = ()) -> Bench:
@@ -46,7 +51,8 @@ class Workshop(contextlib.ExitStack):
         key = device, large, loads
         if key not in self._benches:
             try:
-                catalog = Catalog(describe_build(loads, device, on_slow_step=self._say))
+                build = describe_build(loads, device, on_slow_step=self._say)
+                catalog = Catalog(with_examples(build, stored_examples(self.store, build)))
                 started = lone_job(catalog, device, self._complain, rules=self.rules, large=large)
                 job, _ = self.enter_context(started)
                 self._benches[key] = Bench(
@@ -64,14 +70,16 @@ class Workshop(contextlib.ExitStack):
         # A database is data: what it names is never loaded unasked.
         used = self.store.environment(stored.environment).loads
         loads = (load for load in used if load not in self.loads and Path(load).name != "lab.py")
-        flags = "".join(f" --load {shlex.quote(load)}" for load in loads)
-        hint = f"; it was found with{flags}" * bool(flags)
+        flags = shlex.join(as_flags(loads))
+        hint = f"; it was found with {flags}" * bool(flags)
         try:
             bench = self.bench(finding.device_type, any(map(is_large, finding.cases)))
         except CannotFuzz as error:
             raise CannotFuzz(f"{error}{hint}") from None
         if finding.case.operator not in bench.catalog.operators:
             raise InputError(f"this torch has no operator {finding.case.operator}{hint}")
+        if missing := missing_function(finding, self.store.operator, self.loads):
+            raise InputError(f"it needs {missing}{hint}")
         return bench
 
     def finish_triage(self, seconds: float) -> float:

@@ -9,7 +9,7 @@ from optriage._finding import Finding
 from optriage._messages import gist
 from optriage._outcome import MARGIN_BYTES, MARGIN_POISONS, Difference, Flaw, Product
 from optriage._schema import Operator
-from optriage._source import CallWriter
+from optriage._source import CallWriter, callee_source, function_source
 from optriage._tree import Path
 
 COMPLAINTS = {
@@ -154,6 +154,13 @@ def _comparing(finding: Finding, operator: Operator, difference: Difference) -> 
         lines = _function("prepare", writer.statements("result = "), returned)
         lines.append("actual = run(lambda t: t)")
         lines.append("expected = run(lambda t: torch.empty(t.shape, dtype=t.dtype).copy_(t))")
+    elif reference and reference.against == "function":
+        writer = CallWriter(case, operator, None, named=named, callee="function")
+        lines = _function("function, device", writer.statements("result = "), returned)
+        lines.append(f"actual = run({callee_source(operator)}, {finding.device_type!r})")
+        lines.append(f"expected = run({function_source(reference.function)}, 'cpu')")
+        if difference.what != "count":  # either may be a plain number
+            lines.append("actual, expected = map(torch.as_tensor, (actual, expected))")
     else:
         writer = CallWriter(case, operator, None, named=named)
         lines = [_WITHOUT_TF32] * (finding.device_type == "cuda")
@@ -165,6 +172,7 @@ def _comparing(finding: Finding, operator: Operator, difference: Difference) -> 
         both = f"actual.{difference.what}, expected.{difference.what}"
         return [*lines, f"assert {both.replace(',', ' ==')}, ({both})"]
     options = f"rtol=0, atol={difference.tolerance:.2g}, equal_nan=True, check_device=False"
+    options += ", check_dtype=False" * bool(reference and reference.function)
     at = f"[{', '.join(map(str, difference.index))}]" * bool(difference.index)
     return [*lines, f"torch.testing.assert_close(actual{at}, expected{at}, {options})"]
 

@@ -183,6 +183,7 @@ def _difference_sentence(finding: Finding, difference: Difference) -> str:
     reference = finding.outcome.reference
     strided = reference is not None and reference.against == "contiguous"
     other = "contiguous copies of the arguments give" if strided else "the CPU gives"
+    other = f"`{reference.function}` gives" if reference and reference.function else other
     actual, expected = difference.actual, difference.expected
     if difference.what == "count":
         return f"Gives {actual} results where {other} {expected}."

@@ -1,7 +1,7 @@
 """Reads what GPU drivers, kernels and checkers print about a fault. Each format is a row."""
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from optriage._outcome import DeviceFault, DeviceReport
 from optriage._symbols import leading_name, simplify
@@ -63,6 +63,8 @@ _FORMATS = (
     _Format("Metal", "failure", r"(?P<check>command buffer exited with error status)"),
 )
 _ACCESSES = {"read": "read", "load": "read", "write": "write", "store": "write", "atomic": "write"}
+FAILED_ALLOCATION = r"out.of.memory|allocat|requested alloc|calloc"
+_NO_ACCESS = re.compile(rf"{FAILED_ALLOCATION}|(?:SEGV|FPE|BUS|ILL|ABRT|stack-overflow)\b")
 # MLIR's shaped types, and the dtype at the end of a Metal function's name.
 _VARYING = re.compile(r"(?:tensor|memref)<[^>]*>|(?<=_)(?:[iuf]|bf)\d+\b")
 
@@ -81,7 +83,22 @@ def _kernel_name(text: str) -> str:
     return simplify(text)[0] or text
 
 
+def read_sanitizer_report(text: str) -> DeviceReport | None:
+    """Of memory that AddressSanitizer watches: not a signal, or a failed allocation."""
+    found = re.search(r"ERROR: (?:HW)?AddressSanitizer: ([^\n]*)", text)
+    if not found or _NO_ACCESS.match(found[1]):
+        return None
+    stated = re.search(r"(READ|WRITE) (?:of size \d+|memory access)", text[found.start() :])
+    said = re.split(r" on (?:unknown )?(?:address|0x)", found[1])[0]
+    said += f": {stated[0]}" if stated else ""
+    fault: DeviceFault = "freed" if "free" in said else "bad-access"
+    access: Any = stated and stated[1].lower()
+    return DeviceReport("AddressSanitizer", fault, "", said[:_TEXT_CHARACTERS], access)
+
+
 def read_device_report(text: str) -> DeviceReport | None:
+    if report := read_sanitizer_report(text):
+        return report
     for tool, fault, pattern in _FORMATS:
         if found := re.search(pattern, text):
             parts = found.groupdict()

@@ -41,6 +41,7 @@ class Frame(_Record, frozen=True):
     offset: int = 0
     # Generic loops are instantiated with a kernel's lambda; these functions defined those lambdas.
     lambda_owners: tuple[str, ...] = ()
+    source: str = ""  # file:line, where the library has debug information
 
 
 class Overrun(_Record, frozen=True):
@@ -80,14 +81,15 @@ class Difference(_Record, frozen=True):
 
 
 class Reference(_Record, frozen=True):
-    """What the same call did on the CPU, or with contiguous copies of its arguments."""
+    """What the same call did on the CPU, with contiguous copies, or in a user's own function."""
 
-    against: Literal["cpu", "contiguous"]
+    against: Literal["cpu", "contiguous", "function"]
     error: str | None = None
     # False where the two need not agree: the arguments are on two devices, or overlap, or the
     # CPU's error depends on values that the device does not have.
     binding: bool = True
     difference: Difference | None = None
+    function: str = ""  # its name in a script
 
 
 class DeviceReport(_Record, frozen=True):

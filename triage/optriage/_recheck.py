@@ -3,11 +3,15 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import msgspec
+
 from optriage._describe import title
 from optriage._finding import Finding
+from optriage._loads import reference_in, target_in
 from optriage._messages import gist, is_misuse
 from optriage._outcome import Outcome
 from optriage._runner import Runner, Trial
+from optriage._schema import Operator
 from optriage._signature import signature, telling_functions
 from optriage._store.reader import Reader
 from optriage._store.records import RecheckResult, StoredFinding
@@ -34,29 +38,70 @@ class Answer(NamedTuple):
         return self.result in ("same fault", "different fault")
 
 
+class Death(msgspec.Struct, frozen=True, omit_defaults=True):
+    """How a call ended its process, with nothing that a rebuild is sure to change."""
+
+    signal: str | None = None
+    access: str | None = None
+    argument: str = ""
+    frames: tuple[str, ...] = ()
+
+    def is_like(self, other: "Death") -> bool:
+        """Wherever it happened."""
+        arguments = {self.argument, other.argument} - {""}
+        same_access = self.access == other.access or not (self.frames and other.frames)
+        return self.signal == other.signal and len(arguments) < 2 and same_access
+
+    def is_near(self, other: "Death") -> bool:
+        old, new = self.frames, other.frames
+        return not (old and new) or old[0] in new or new[0] in old
+
+
+def death_in(finding: Finding) -> Death | None:
+    outcome = finding.outcome
+    if finding.kind not in ("memory", "crash") or outcome.ending != "died":
+        return None
+    frames = tuple(telling_functions(finding)[:_NEAR_FRAMES])
+    return Death(outcome.signal, outcome.access, finding.argument, frames)
+
+
 def is_same_fault(stored: Finding, found: Finding) -> bool:
     """Of one case. In another build its frames may have moved, and its signature with them."""
     if signature(stored) == signature(found):
         return True
-    if not {stored.kind, found.kind} <= {"memory", "crash"}:
-        return False
-    before, now = stored.outcome, found.outcome
-    if before.ending != "died" or (before.ending, before.signal) != (now.ending, now.signal):
-        return False
-    if stored.argument and found.argument and stored.argument != found.argument:
-        return False
-    old, new = (telling_functions(finding)[:_NEAR_FRAMES] for finding in (stored, found))
-    return not (old and new) or (before.access == now.access and (old[0] in new or new[0] in old))
+    before, now = death_in(stored), death_in(found)
+    return bool(before and now and before.is_like(now) and before.is_near(now))
+
+
+def _is_among(expression: str, loaded: list[str]) -> bool:
+    return expression in loaded or expression.removesuffix(".apply") in loaded
+
+
+def has_reference(expression: str, loads: tuple[str, ...]) -> bool:
+    references = filter(None, map(reference_in, loads))
+    return _is_among(expression, [function.expression for _, function in references])
+
+
+def missing_function(
+    finding: Finding, operator: Callable[[str], Operator], loads: tuple[str, ...]
+) -> str | None:
+    """Without its reference a wrong result would pass, and be taken for fixed."""
+    reference, target = finding.outcome.reference, operator(finding.case.operator).function
+    if reference and reference.function and not has_reference(reference.function, loads):
+        return f"its --reference, {reference.function}"
+    targets = [found.expression for found in filter(None, map(target_in, loads))]
+    return f"its --target, {target}" if target and not _is_among(target, targets) else None
 
 
 def answer_to(stored: Finding, outcome: Outcome, found: Finding | None) -> Answer:
-    if found:
-        same = is_same_fault(stored, found)
-        return (
-            Answer("same fault", "", found)
-            if same
-            else Answer("different fault", title(found), found)
-        )
+    if found is None:
+        return answer_without_fault(outcome)
+    if is_same_fault(stored, found):
+        return Answer("same fault", "", found)
+    return Answer("different fault", title(found), found)
+
+
+def answer_without_fault(outcome: Outcome) -> Answer:
     if not outcome.is_the_operators_doing:
         return Answer("could not run", "its arguments cannot be made, or its checker is missing")
     if outcome.ending in ("died", "timed-out") or outcome.allocation_failed:
@@ -67,6 +112,8 @@ def answer_to(stored: Finding, outcome: Outcome, found: Finding | None) -> Answe
 
 
 def recheck_with(runner: Runner, finding: Finding) -> Answer:
+    if missing := missing_function(finding, runner.operator, runner.environment.loads):
+        return Answer("could not run", f"it needs {missing}")
     trial = Trial(finding.cases, finding.detectors, on_cpu=finding.device == "cpu")
     return answer_to(finding, *runner.run(trial))
 

@@ -53,6 +53,7 @@ class Operator(msgspec.Struct, frozen=True, omit_defaults=True):
     returns: tuple[Type, ...] = ()
     kernels: tuple[str, ...] = ()  # dispatch keys with a kernel
     random: bool = False
+    function: str = ""  # for a target, which is no operator of torch's: its name in a script
 
 
 def base_name(operator: str) -> str:

@@ -1,6 +1,5 @@
 """Writes a reproducer: a script that needs only torch and the standard library."""
 
-import os
 import shlex
 import textwrap
 from collections.abc import Callable, Iterable
@@ -9,9 +8,10 @@ from typing import NamedTuple
 from optriage._checking_scripts import checking_statements, waiting_statements
 from optriage._describe import sentence
 from optriage._finding import Finding, Form
+from optriage._loads import as_flags, load_statements
 from optriage._runner import HANG_SECONDS
 from optriage._schema import Operator
-from optriage._source import FUNCTIONAL, LINE_WIDTH, CallWriter, operator_source
+from optriage._source import FUNCTIONAL, LINE_WIDTH, CallWriter, callee_source
 from optriage._text import printable
 
 RETURNED = "the call returned"
@@ -43,8 +43,7 @@ def replay_flags(finding: Finding, loads: tuple[str, ...]) -> list[str]:
     if detectors.checker:
         # A device of the user's own is known only once it is loaded.
         needed = () if device in ("cuda", "mps", "lab") else loads
-        loading = [word for load in needed for word in ("--load", load)]
-        return ["--device", device, *loading, "--checker", detectors.checker]
+        return ["--device", device, *as_flags(needed), "--checker", detectors.checker]
     guard = ["--guard", detectors.guard] * (detectors.guard != "end")
     return guard + ["--aligned"] * detectors.aligned
 
@@ -72,26 +71,10 @@ def stated_failure(finding: Finding) -> str:
     return finding.outcome.signal or "no output"
 
 
-def load_statements(loads: tuple[str, ...]) -> list[str]:
-    def statement(number: int, load: str) -> str:
-        if is_library(load):
-            return f"torch.ops.load_library({load!r})"
-        if load.endswith(".py"):  # its operators last only as long as its globals
-            beside = f"sys.path.append({os.path.dirname(load)!r})"
-            return f"import runpy, sys; {beside}; loaded_{number} = runpy.run_path({load!r})"
-        return f"__import__({load!r})"
-
-    return [statement(number, load) for number, load in enumerate(loads)]
-
-
-def is_library(load: str) -> bool:
-    return load.endswith((".so", ".dylib")) or ".so." in load
-
-
-def readiness_statements(finding: Finding) -> list[str]:
+def readiness_statements(finding: Finding, operator: Operator) -> list[str]:
     """They raise where the device or the function is missing, which must not pass for a fix."""
-    case = finding.case
-    function = case.via.function if case.via else operator_source(case.operator)
+    via = finding.case.via
+    function = via.function if via else callee_source(operator)
     return [f"torch.empty(1, device={finding.device_type!r}), {function}  # both have to be there"]
 
 

@@ -25,6 +25,8 @@ from optriage._case import (
     contiguous_strides,
 )
 from optriage._dtypes import DTYPES
+from optriage._errors import InputError
+from optriage._loads import is_dotted_name
 from optriage._schema import Operator
 from optriage._tree import Path, walk
 
@@ -99,6 +101,7 @@ class CallWriter:
 
     With no `device`, the script's variable of that name holds it. Tensors at `guarded` paths go
     through the guard helper, `named` arguments get a variable, and `finish` wraps each dense one.
+    A `callee` is called in the operator's place.
     """
 
     def __init__(
@@ -110,9 +113,10 @@ class CallWriter:
         *,
         named: Collection[str | int] = (),
         finish: Callable[[str, Tensor], str] = lambda source, tensor: source,
+        callee: str = "",
     ) -> None:
         self._case, self._operator, self._device, self._guarded = case, operator, device, guarded
-        self._finish = finish
+        self._finish, self._callee = finish, callee
         named = {*named, *(value.of for _, value in walk(case) if isinstance(value, Alias))}
         self._variables = {name: f"{name}_" for name in case.args if name in named}
 
@@ -151,7 +155,11 @@ class CallWriter:
     def _spelled(self, keywords: bool) -> tuple[str, list[str]]:
         via = self._case.via
         if via is None:
-            return operator_source(self._case.operator), self._arguments(keywords)
+            # A Python function may have other names for its parameters, or none.
+            keywords &= not (self._callee or self._operator.function)
+            own = self._operator.function and callee_source(self._operator)
+            callee = self._callee or own or operator_source(self._case.operator)
+            return callee, self._arguments(keywords)
         positional, named = via.arranged(self._case)
         sources = [*map(self._argument, positional)]
         sources += [_keyword_source(public, self._argument(name)) for public, name in named.items()]
@@ -268,6 +276,19 @@ class CallWriter:
         channels = quantized.data.shape[axis]
         settings = f"torch.full([{channels}], {scale}), torch.full([{channels}], {zero_point})"
         return f"torch.quantize_per_channel({data}, {settings}, {axis}, {dtype})"
+
+
+def function_source(name: str) -> str:
+    """The name may come from anyone's database."""
+    if not is_dotted_name(name):
+        raise InputError(f"{name!r} is not the name of a function")
+    return name
+
+
+def callee_source(operator: Operator) -> str:
+    if not operator.function:
+        return operator_source(operator.name)
+    return function_source(operator.function)
 
 
 def operator_source(operator: str) -> str:

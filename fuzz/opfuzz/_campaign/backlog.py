@@ -196,8 +196,11 @@ class Backlog:
         return Triage(self._store, job, add_other, self._likely_valid_calls)
 
     def valid_calls(self, operator: str) -> list[Case]:
-        known = [*shipped_seeds_of(operator), *self._store.accepted_calls(operator)]
+        known = [*shipped_seeds_of(operator), *self._accepted_calls(operator)]
         return [case for case in known if suits(case, self._catalog)]
+
+    def _accepted_calls(self, operator: str) -> list[Case]:
+        return self._store.accepted_calls(operator)
 
     def _likely_valid_calls(self, name: str) -> list[Case]:
         """Those of its other overloads too, with whatever arguments they lack made up."""

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from opfuzz._device import Checker, DeviceTraits
 from opfuzz._native import runtime
 from opfuzz._native.blocks import plan_coverage, why_no_coverage
+from opfuzz._native.lines import why_no_lines
 from opfuzz._protocol import Build, Setup
 from optriage._cryptic import Rules
 from optriage._errors import CannotFuzz, InputError
@@ -54,6 +55,7 @@ def equip(
     rules: Rules | None = None,
     checker: str = "",
     large: bool = False,
+    repeatable: bool = False,
 ) -> Equipment:
     """`without` names PARTS to leave out."""
     missing, plan, off = [], None, "switched off"
@@ -64,7 +66,9 @@ def equip(
         traits = replace(traits, environment=traits.environment | huge_pages)
     if checker:
         find_checker(traits, checker)
-    if has_atheris and (checker or traits.start == "spawn"):
+    if repeatable:  # libFuzzer's choice of parents depends on how long they took
+        has_atheris = False
+    elif has_atheris and (checker or traits.start == "spawn"):
         has_atheris = False
         missing.append("Atheris: spawned processes use the built-in loop, with the same mutator")
     elif not has_atheris:
@@ -79,20 +83,25 @@ def equip(
     else:
         plan, uncovered = plan_coverage(build.libraries, scratch, on_slow_step)
         missing += uncovered
-    if preload and "guards" in without:
-        missing.append(f"guard pages: {off}")
+    no_guards = "AddressSanitizer takes their place" if traits.sanitized else ""
+    no_guards = off if "guards" in without else no_guards
+    if preload and no_guards:
+        missing.append(f"guard pages: {no_guards}")
+    if preload and (reason := why_no_lines(build.libraries) or ""):
+        missing.append(f"files and lines in frames: {reason}")
     setup = Setup(
         loads=build.environment.loads,
         device=device,
         traits=traits,
         dtypes=build.dtypes,
         engine="atheris" if has_atheris else "builtin",
-        guards=preload and "guards" not in without,
+        guards=preload and not no_guards,
         coverage=plan,
         memory_bytes=memory_bytes,
         seed=seed,
         rules=rules or Rules(),
         checker=checker,
         large_elements=LARGE_ELEMENTS * large,
+        repeatable=repeatable,
     )
     return Equipment(setup, preload, missing)

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from opfuzz._campaign.equipment import DEFAULT_MEMORY_BYTES, Equipment, equip, memory_for_large
 from opfuzz._catalog import Catalog
 from opfuzz._device import Checker
+from opfuzz._native.lines import with_lines
 from opfuzz._oracles import judge
 from opfuzz._processes import WorkerGone, WorkerProcess
 from opfuzz._protocol import Incident, OwnError, Report, Rerun, Setup, Slice
@@ -165,6 +166,9 @@ class Job:
                 outcome = replace(outcome, report=report)
         if cases and not on_cpu and outcome.side == "subject":
             outcome = replace(outcome, borrowed=self._catalog.is_borrowed(cases[-1].operator))
+        if outcome.frames:
+            frames = with_lines(outcome.frames, self._catalog.build.libraries)
+            outcome = replace(outcome, frames=frames)
         device = "cpu" if on_cpu else self.setup.device
         return Verdict(outcome, judge(cases, device, detectors, outcome, self.setup.rules))
 

@@ -4,7 +4,7 @@ import heapq
 import math
 import random
 from collections import Counter, defaultdict, deque
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator
 
 from opfuzz._generation.kinship import made_type, object_types, relatives
 from opfuzz._protocol import Gap, Kept, Report, Slice, SlowMoves
@@ -15,6 +15,7 @@ from optriage._schema import Operator
 _FIRST_SLICE_CALLS = 72
 _SLICE_SECONDS = 0.15
 _SLICE_CALLS = 1000
+_UNTIMED_SLICE_SECONDS = 600.0
 _PARENTS_PER_SLICE = 16
 _FIRST_PARENTS = 4
 _UNTRIED_PER_SLICE = 100
@@ -79,9 +80,11 @@ class Schedule:
         others: Iterable[Operator],
         seed: int,
         favoured: Container[str] = (),
+        repeatable: bool = False,
     ) -> None:
-        """`others` get no slices, but may lend their seeds."""
+        """`others` get no slices, but may lend seeds. `repeatable` slices end by calls alone."""
         self._random = random.Random(seed)
+        self._slice_seconds = _UNTIMED_SLICE_SECONDS if repeatable else _SLICE_SECONDS
         self.states = {operator.name: OperatorState(operator) for operator in operators}
         self._all = {other.name: OperatorState(other) for other in others} | self.states
         for name, state in self.states.items():
@@ -131,6 +134,17 @@ class Schedule:
             state.queued = False
         else:  # more jobs than operators
             state = self._random.choice(list(self.states.values()))
+        calls = min(_FIRST_SLICE_CALLS + 3 * state.calls, _SLICE_CALLS, most_calls)
+        return self._slice(state, min(self._slice_seconds, most_seconds), calls)
+
+    def replays(self) -> Iterator[Slice]:
+        """Slices that run every untried case and no other. Each has to come back in turn."""
+        for state in self.states.values():
+            while state.untried:
+                calls = min(len(state.untried), _UNTRIED_PER_SLICE)
+                yield self._slice(state, _UNTIMED_SLICE_SECONDS, calls)
+
+    def _slice(self, state: OperatorState, seconds: float, calls: int) -> Slice:
         untried = min(len(state.untried), _UNTRIED_PER_SLICE)
         return Slice(
             operator=state.operator,
@@ -145,8 +159,8 @@ class Schedule:
             known_errors=list(state.errors),
             avoid=state.avoid,
             seed=self._random.getrandbits(63),
-            seconds=min(_SLICE_SECONDS, most_seconds),
-            calls=min(_FIRST_SLICE_CALLS + 3 * state.calls, _SLICE_CALLS, most_calls),
+            seconds=seconds,
+            calls=calls,
         )
 
     def _some(self, parents: list[bytes]) -> list[bytes]:

@@ -7,7 +7,7 @@ import signal
 import tempfile
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
@@ -18,7 +18,8 @@ from opfuzz._campaign.backlog import Backlog, NewBucket
 from opfuzz._campaign.blame import culprit_behind, own_death
 from opfuzz._campaign.equipment import DEFAULT_MEMORY_BYTES, Equipment, equip
 from opfuzz._campaign.job import Aborted, Job, cases_of
-from opfuzz._campaign.schedule import Schedule
+from opfuzz._campaign.pacing import Novelty, Pacing, RepeatablePacing
+from opfuzz._campaign.schedule import OperatorState, Schedule
 from opfuzz._catalog import Catalog
 from opfuzz._oracles import is_ours
 from opfuzz._oracles.hang import may_be_honest_work, with_modest_numbers
@@ -31,10 +32,8 @@ from optriage._cryptic import Rules
 from optriage._errors import CannotFuzz, InputError
 from optriage._finding import MILD_KINDS
 from optriage._schema import Operator
-from optriage._store.writer import Recorded, Writer
+from optriage._store.writer import Writer
 
-# While fuzzing, triage gets this share of the jobs' time. The rest of it waits until the end.
-_TRIAGE_SHARE = 0.05
 _MOST_EMPTY_SLICES, _MOST_FAILED_STARTS = 50, 5
 _TICK_SECONDS = 0.25
 _SAVE_SECONDS = 2.0
@@ -55,6 +54,8 @@ class Settings:
     rules: Rules = dataclasses.field(default_factory=Rules)
     checker: str = ""
     large: bool = False
+    replays_corpus: bool = False  # before the budget starts
+    repeatable: bool = False  # no clock steers it
 
 
 class Status(NamedTuple):
@@ -89,13 +90,15 @@ class Campaign:
         operators: Sequence[Operator],
         seeds: Sequence[Case],
         settings: Settings,
+        backlog: Backlog | None = None,
     ) -> None:
+        """A `backlog` may keep the findings elsewhere than in `store`."""
         self._store, self._catalog, self._settings = store, catalog, settings
-        self._schedule = Schedule(
-            operators, catalog.operators.values(), settings.seed, catalog.favoured_names
-        )
+        others, favoured = catalog.operators.values(), catalog.favoured_names
+        self._schedule = Schedule(operators, others, settings.seed, favoured, settings.repeatable)
+        self._pacing = RepeatablePacing() if settings.repeatable else Pacing()
         self._seeds = seeds
-        self._backlog = Backlog(store, catalog, self._record_own_error)
+        self._backlog = backlog or Backlog(store, catalog, self._record_own_error)
         self._lock = threading.Lock()
         self._jobs: list[Job] = []
         self._stopping = False  # no Event: a signal handler could deadlock on its lock
@@ -109,13 +112,18 @@ class Campaign:
         self._unsaved_gaps: set[tuple[str, str]] = set()
         self._last_own_error = ""
         self.interrupted = False
+        self.replayed_calls = 0
+
+    @property
+    def operators(self) -> Mapping[str, OperatorState]:
+        return self._schedule.states
 
     def interrupt(self) -> None:
         """Ends the campaign early, with everything saved. For signal handlers."""
         self.interrupted = True
         self._stop()
 
-    def run(self, observer: Observer) -> Status:
+    def run(self, observer: Observer, before_fuzzing: Callable[[Job], None]) -> Status:
         settings = self._settings
         with contextlib.ExitStack() as cleanup:
             scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="opfuzz-")))
@@ -130,6 +138,7 @@ class Campaign:
                 rules=settings.rules,
                 checker=settings.checker,
                 large=settings.large,
+                repeatable=settings.repeatable,
             )
             for device in islice(cycle(settings.devices), settings.jobs):
                 job = Job(self._catalog, equipment.on(device), scratch, self._record_own_error)
@@ -139,6 +148,9 @@ class Campaign:
             missing = list(dict.fromkeys(equipment.missing + missing))
             for note in missing:
                 observer.note(f"Running without {note}")
+            before_fuzzing(self._jobs[0])
+            if settings.replays_corpus:
+                self._replay(self._jobs[0])
             recorded = msgspec.to_builtins(settings) | {"missing": missing}
             campaign = self._store.begin_campaign(self._catalog.build.environment, recorded)
             return self._supervise(campaign, equipment, observer)
@@ -152,7 +164,17 @@ class Campaign:
         for operator, accepted, text in self._store.corpus():
             with contextlib.suppress(InputError):
                 if operator in states and suits(case := case_from_json(text), self._catalog):
-                    self._schedule.add_parent(operator, pack(case), accepted)
+                    if self._settings.replays_corpus:
+                        self._schedule.add_untried(operator, pack(case))
+                    # A rejected case that is replayed comes back with its error, if that is new.
+                    if accepted or not self._settings.replays_corpus:
+                        self._schedule.add_parent(operator, pack(case), accepted)
+
+    def _replay(self, job: Job) -> None:
+        for order in self._schedule.replays():
+            self._calls_promised += order.calls
+            self._run_slice(job, order)
+        self.replayed_calls, self._calls, self._accepted = self._calls, 0, 0
 
     def _supervise(self, campaign: str, equipment: Equipment, observer: Observer) -> Status:
         self._started = last_save = time.monotonic()
@@ -208,7 +230,7 @@ class Campaign:
     def _fuzz(self, job: Job) -> None:
         try:
             while not self._stopping:
-                owed = self._triage_seconds < _TRIAGE_SHARE * self._worker_seconds
+                owed = self._triage_seconds < self._pacing.triage_share * self._worker_seconds
                 if owed and self._seconds_left() > 0 and self._triage_one(job):
                     continue
                 order = self._next_slice()
@@ -247,14 +269,14 @@ class Campaign:
         started = time.monotonic()
         report = job.ask(order)
         incidents = [note for note in report.notes if isinstance(note, Incident)]
-        recorded = [entry for incident in incidents if (entry := self._judge(job, incident))]
+        news = [self._judge(job, incident) for incident in incidents]
         death = next((i for i in incidents if i.outcome.ends_the_process), None)
         seconds = time.monotonic() - started
         with self._lock:
-            new_buckets = sum(entry.new_bucket for entry in recorded)
-            new_cases = sum(entry.finding is not None for entry in recorded)
+            new_buckets, new_cases = sum(n.bucket for n in news), sum(n.case for n in news)
             fatal_moves = death.moves if death else None
-            self._schedule.learn(order, report, seconds, new_buckets, new_cases, fatal_moves)
+            cost = self._pacing.cost(seconds, report, death)
+            self._schedule.learn(order, report, cost, new_buckets, new_cases, fatal_moves)
             self._calls += report.calls
             self._accepted += report.accepted
             self._calls_promised -= order.calls
@@ -271,25 +293,27 @@ class Campaign:
                 f"workers make no calls: {self._last_own_error or 'no reason is known'}"
             )
 
-    def _judge(self, job: Job, incident: Incident) -> Recorded | None:
+    def _judge(self, job: Job, incident: Incident) -> Novelty:
         """What the schedule should hear of."""
         cases, outcome = cases_of(incident), incident.outcome
         if is_ours(outcome):
             if culprit := culprit_behind(job, incident):
-                return self._backlog.add(culprit)
+                return self._pacing.novelty(culprit, self._backlog.add(culprit))
             self._record_own_error(own_death(incident))
-            return None
+            return Novelty()
         finding = job.verdict_on(incident).finding
         if outcome.ending == "timed-out" and cases and not finding:
             smaller = with_modest_numbers(cases[-1])
             if may_be_honest_work(cases[-1]) and not may_be_honest_work(smaller):
                 self._try_later(smaller)
-        recorded = self._backlog.add(finding) if finding else None
-        if finding and recorded and recorded.finding and finding.kind in ("memory", "crash"):
+        if finding is None:
+            return Novelty()
+        novelty = self._pacing.novelty(finding, self._backlog.add(finding))
+        if novelty.case and finding.kind in ("memory", "crash"):
             with self._lock:
                 self._schedule.add_failing(finding.case.operator, pack(finding.case))
         # Time would otherwise go to whichever operators have the most messages.
-        return None if finding and finding.kind in MILD_KINDS else recorded
+        return Novelty() if finding.kind in MILD_KINDS else novelty
 
     def _try_later(self, case: Case) -> None:
         with self._lock:

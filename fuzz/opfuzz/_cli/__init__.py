@@ -8,12 +8,14 @@ import sys
 
 import click
 
+from opfuzz._cli.settings import defaults_for
 from optriage._errors import CannotFuzz, InputError
 from optriage._text import printable
 
 # In the order of the help, each with its module.
 _COMMANDS = {
     "run": "run",
+    "smoke": "smoke",
     "list": "listing",
     "show": "buckets",
     "repro": "buckets",
@@ -47,6 +49,18 @@ class _LazyGroup(click.Group):
         module = importlib.import_module(f"{__name__}.{_COMMANDS[cmd_name]}")
         command: click.Command = getattr(module, f"{cmd_name}_command")
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        if command and not set(rest[:1]) & set(ctx.help_option_names):
+            try:
+                ctx.default_map = {name or "": defaults_for(command, ctx)}
+            except InputError:
+                if not ctx.resilient_parsing:  # as when a shell completes
+                    raise
+        return name, command, rest
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})

@@ -2,21 +2,20 @@
 
 import click
 
-from opfuzz._build import resolve_loads
-from opfuzz._cli.options import device_option, json_option, load_option, print_json, say, table
+from opfuzz._cli.options import device_option, json_option, load_options, print_json, say, table
 from opfuzz._doctor import examine
 
 
 @click.command("doctor")
 @device_option
-@load_option
+@load_options
 @json_option
 def doctor_command(device: str, loads: tuple[str, ...], as_json: bool) -> None:
     """Try the engine and each detector on this machine, and say what is missing.
 
     On a device it also runs kernels with planted faults. Example: opfuzz doctor --device cuda
     """
-    environment, checks = examine(resolve_loads(loads), device, say)
+    environment, checks = examine(loads, device, say)
     if as_json:
         print_json({"environment": environment, "checks": [c._asdict() for c in checks]})
         return

@@ -4,13 +4,12 @@ from pathlib import Path
 
 import click
 
-from opfuzz._build import resolve_loads
 from opfuzz._cli.options import (
     Duration,
     db_option,
     device_option,
     json_option,
-    load_option,
+    load_options,
     print_json,
     rules_option,
     say,
@@ -55,7 +54,7 @@ def _lines(store: Writer, path: Path, reading: Reading) -> list[str]:
 )
 @triage_time_option
 @device_option
-@load_option
+@load_options
 @rules_option
 @db_option
 @json_option
@@ -78,8 +77,7 @@ def ingest_command(
     Example: opfuzz ingest ci.log crash-1a2b3c repro.py
     """
     status, entries = 0, []
-    resolved = resolve_loads(loads)
-    with Writer.open(db, create=True) as store, Workshop(store, resolved, rules, say) as workshop:
+    with Writer.open(db, create=True) as store, Workshop(store, loads, rules, say) as workshop:
         readings: list[tuple[Path, Reading, str | None]] = []
         for path in paths:
             try:

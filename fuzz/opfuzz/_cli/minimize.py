@@ -4,9 +4,8 @@ from pathlib import Path
 
 import click
 
-from opfuzz._build import resolve_loads
 from opfuzz._cli.buckets import dossier_of
-from opfuzz._cli.options import bucket_argument, db_option, load_option, rules_option, say
+from opfuzz._cli.options import bucket_argument, db_option, load_options, rules_option, say
 from opfuzz._workshop import Workshop
 from optriage._cryptic import Rules
 from optriage._errors import InputError
@@ -16,7 +15,7 @@ from optriage._store.writer import Writer
 
 @click.command("minimize")
 @bucket_argument
-@load_option
+@load_options
 @rules_option
 @db_option
 def minimize_command(bucket_id: str, loads: tuple[str, ...], rules: Rules | None, db: Path) -> None:
@@ -26,7 +25,7 @@ def minimize_command(bucket_id: str, loads: tuple[str, ...], rules: Rules | None
 
     Example: opfuzz minimize 3f9a
     """
-    with Writer.open(db) as store, Workshop(store, resolve_loads(loads), rules, say) as workshop:
+    with Writer.open(db) as store, Workshop(store, loads, rules, say) as workshop:
         bucket = store.resolve(bucket_id)
         lead = store.lead(bucket)
         if lead.finding.log:

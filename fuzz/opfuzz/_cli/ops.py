@@ -1,13 +1,15 @@
 """ops."""
 
+import contextlib
 from pathlib import Path
 from typing import Any
 
 import click
 
-from opfuzz._build import describe_build, resolve_loads
+from opfuzz._build import describe_build
 from opfuzz._catalog import Catalog
-from opfuzz._cli.options import db_option, device_option, json_option, load_option, print_json, say
+from opfuzz._cli.options import db_option, device_option, json_option, load_options, print_json, say
+from opfuzz._examples import stored_examples, with_examples
 from optriage._store.file import check_file
 from optriage._store.reader import Reader
 from optriage._text import count, printable
@@ -20,7 +22,7 @@ from optriage._text import count, printable
 @click.option("--unaccepted", is_flag=True, help="Only those that were called, and always raised.")
 @click.option("--gaps", is_flag=True, help="Only those that a device said it does not support.")
 @device_option
-@load_option
+@load_options
 @db_option
 @json_option
 def ops_command(
@@ -41,10 +43,13 @@ def ops_command(
     Example: opfuzz ops '*pad*'
     """
     counts, refusals = {}, {}
-    if check_file(db) or unaccepted or gaps:
-        with Reader.open(db) as store:
+    has_store = check_file(db) or unaccepted or gaps
+    with Reader.open(db) if has_store else contextlib.nullcontext() as store:
+        build = describe_build(loads, device, on_slow_step=say)
+        if store:
             counts, refusals = store.calls_by_operator(), store.support_gaps()
-    catalog = Catalog(describe_build(resolve_loads(loads), device, on_slow_step=say))
+            build = with_examples(build, stored_examples(store, build))
+    catalog = Catalog(build)
     entries: list[dict[str, Any]] = []
     for operator in catalog.matching((*globs, *patterns) or ("*",)):
         reason, (calls, accepted) = (

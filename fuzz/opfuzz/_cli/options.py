@@ -1,16 +1,20 @@
 """Options and output that several commands share."""
 
+import functools
 import json
 import math
 import re
+import shlex
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 from click.shell_completion import CompletionItem
 
+from opfuzz._user_loads import as_loads, resolve_loads
 from optriage._codec import to_plain
 from optriage._errors import InputError
 from optriage._text import printable
@@ -91,13 +95,37 @@ checker_option = click.option(
     help="Run under the device's own checker. cuda: memcheck, initcheck, racecheck, synccheck. "
     "mps: validation, gmalloc.",
 )
-load_option = click.option(
-    "--load",
-    "loads",
-    multiple=True,
-    metavar="MODULE_OR_LIBRARY",
-    help="Load a module, .py file or shared library that registers operators. Repeatable.",
-)
+
+
+def load_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """The command gets all three as `loads`."""
+
+    @click.option(
+        "--load",
+        "loads",
+        multiple=True,
+        metavar="MODULE_OR_LIBRARY",
+        help="Load a module, .py file or shared library that registers operators. Repeatable.",
+    )
+    @click.option(
+        "--target",
+        "targets",
+        multiple=True,
+        metavar="MODULE:FUNCTION",
+        help="Treat this function, which takes tensors, as an operator. Repeatable.",
+    )
+    @click.option(
+        "--reference",
+        "references",
+        multiple=True,
+        metavar="[OPS=]MODULE:FUNCTION",
+        help="Compare the results of these operators with this function's. Repeatable.",
+    )
+    @functools.wraps(command)
+    def with_loads(loads: Any, targets: Any, references: Any, **others: Any) -> Any:
+        return command(loads=resolve_loads(as_loads(loads, targets, references)), **others)
+
+    return with_loads
 
 
 def complete_ids(ctx: click.Context, param: click.Parameter, start: str) -> list[CompletionItem]:
@@ -119,6 +147,12 @@ triage_time_option = click.option(
     show_default=True,
     help="The most time for confirming, minimizing and explaining what was found.",
 )
+
+
+def db_flag(db: Path) -> str:
+    """For a hint that names another command."""
+    source = click.get_current_context().get_parameter_source("db")
+    return f" --db {shlex.quote(str(db))}" if source is ParameterSource.COMMANDLINE else ""
 
 
 def print_json(data: object) -> None:

@@ -8,12 +8,11 @@ from pathlib import Path
 
 import click
 
-from opfuzz._build import resolve_loads
 from opfuzz._cli.options import (
     complete_ids,
     db_option,
     json_option,
-    load_option,
+    load_options,
     print_json,
     rules_option,
     say,
@@ -90,7 +89,7 @@ def _entry(bucket: Bucket, places: list[Place], answers: list[Answer]) -> dict[s
     "Repeat it for a table by version.",
 )
 @triage_time_option
-@load_option
+@load_options
 @rules_option
 @db_option
 @json_option
@@ -115,7 +114,7 @@ def recheck_command(
         store = cleanup.enter_context(Writer.open(db))
         chosen = list(dict.fromkeys(map(store.resolve, ids)))
         chosen = chosen or [bucket.id for bucket in store.buckets() if bucket.listed_by_default]
-        workshop = cleanup.enter_context(Workshop(store, resolve_loads(loads), rules, say))
+        workshop = cleanup.enter_context(Workshop(store, loads, rules, say))
         scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="opfuzz-")))
         places: list[Place] = []
         for python in interpreters:

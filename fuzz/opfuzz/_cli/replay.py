@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
-from opfuzz._build import describe_build, resolve_loads
+from opfuzz._build import describe_build
 from opfuzz._campaign.equipment import find_checker
-from opfuzz._cli.options import checker_option, device_option, load_option
+from opfuzz._cli.options import checker_option, device_option, load_options
 from opfuzz._native import runtime
 from opfuzz._processes import child_environment
 from opfuzz._scripts import replay_arguments
@@ -28,7 +28,7 @@ from optriage._outcome import Detectors, Placement
 @click.option("--aligned", is_flag=True, help="Keep tensors 64-byte aligned.")
 @checker_option
 @device_option
-@load_option
+@load_options
 def replay_command(
     script: Path, guard: Placement, aligned: bool, checker: str, device: str, loads: tuple[str, ...]
 ) -> None:
@@ -40,7 +40,7 @@ def replay_command(
     Example: opfuzz replay repro.py
     """
     if checker:
-        traits = describe_build(resolve_loads(loads), device).traits
+        traits = describe_build(loads, device).traits
         found = find_checker(traits, checker)
         command = [*found.command, sys.executable, str(script)]
         os.execve(command[0], command, child_environment(False, traits) | found.environment)

@@ -2,33 +2,19 @@
 
 import os
 import random
-import shlex
 from collections import Counter
 from pathlib import Path
 
 import click
 
-from opfuzz._build import describe_build, resolve_loads
-from opfuzz._campaign.equipment import DEFAULT_MEMORY_BYTES, PARTS, find_checker, memory_for_large
-from opfuzz._campaign.supervisor import Campaign, Settings, Status
-from opfuzz._catalog import Catalog
+from opfuzz._campaign.job import Job
+from opfuzz._campaign.supervisor import Campaign, Status
+from opfuzz._cli.campaign_options import CampaignOptions, announce, campaign_options
 from opfuzz._cli.display import Display, kinds_text
-from opfuzz._cli.options import (
-    Duration,
-    checker_option,
-    db_option,
-    devices_option,
-    load_option,
-    rules_option,
-    say,
-    triage_time_option,
-)
+from opfuzz._cli.options import Duration, db_flag, say
 from opfuzz._device import DeviceTraits
-from opfuzz._seeds import read_seeds, shipped_seeds
-from optriage._cryptic import Rules
 from optriage._errors import CannotFuzz, InputError
 from optriage._schema import base_name
-from optriage._store.file import check_writable
 from optriage._store.writer import Writer
 from optriage._text import count
 
@@ -45,19 +31,7 @@ def _default_jobs(traits: DeviceTraits, devices: int) -> int:
 
 
 @click.command("run")
-@click.argument(
-    "harness_path", metavar="[HARNESS]", required=False, type=click.Path(path_type=Path)
-)
-@click.option(
-    "--ops",
-    "patterns",
-    multiple=True,
-    metavar="GLOB",
-    help="Operators to fuzz: var, aten::var.correction, '*pad*', F.linear. Repeatable. "
-    "[default: the harness's, those that --load adds, or all]",
-)
-@devices_option
-@load_option
+@campaign_options
 @click.option("--time", "seconds", type=Duration(), help="How long to fuzz. [default: 10m]")
 @click.option("--calls", type=click.IntRange(1), metavar="N", help="Stop fuzzing after N calls.")
 @click.option(
@@ -68,45 +42,17 @@ def _default_jobs(traits: DeviceTraits, devices: int) -> int:
 )
 @click.option("--seed", type=int, metavar="N", help="Seed for every choice. [default: random]")
 @click.option(
-    "--seeds",
-    "seed_paths",
-    type=click.Path(path_type=Path),
-    multiple=True,
-    metavar="FILE",
-    help="More valid calls to start from, made by `seeds` or `record --out`. Repeatable.",
+    "--large",
+    is_flag=True,
+    help="Grow tensors past 2^31 elements, with one worker and most of the machine's memory.",
 )
-@triage_time_option
-@click.option(
-    "--memory",
-    type=click.IntRange(256, 1 << 30),
-    metavar="MIB",
-    help="What a worker may allocate on top of torch itself, and on its device. "
-    f"[default: {DEFAULT_MEMORY_BYTES >> 20}; with --large, most of the machine's]",
-)
-@checker_option
-@click.option("--large", is_flag=True, help="Grow tensors past 2^31 elements, with one worker.")
-@rules_option
-@click.option(
-    "--without", type=click.Choice(PARTS), multiple=True, help="Switch a part off. Repeatable."
-)
-@db_option
 def run_command(
-    harness_path: Path | None,
-    patterns: tuple[str, ...],
-    devices: tuple[str, ...],
-    loads: tuple[str, ...],
+    options: CampaignOptions,
     seconds: float | None,
     calls: int | None,
     jobs: int | None,
     seed: int | None,
-    seed_paths: tuple[Path, ...],
-    triage_time: float,
-    memory: int | None,
-    checker: str,
     large: bool,
-    rules: Rules | None,
-    without: tuple[str, ...],
-    db: Path,
 ) -> None:
     """Fuzz operators, then confirm and minimize what was found.
 
@@ -114,44 +60,28 @@ def run_command(
 
     Example: opfuzz run --ops '*pool*' --time 1m --jobs 2
     """
-    check_writable(db)
-    seeds = [case for path in seed_paths for case in read_seeds(path)]
-    if large and (jobs or len(devices)) > 1:
+    devices, db = len(options.devices), options.db
+    if large and (jobs or devices) > 1:
         raise InputError("--large needs all the memory for one worker on one device")
-    if jobs and jobs < len(devices):
-        raise InputError(f"--jobs {jobs} leaves some of the {len(devices)} devices idle")
-    builds = [describe_build(resolve_loads(loads), name, harness_path, say) for name in devices]
-    catalog = Catalog(builds[0])
-    if checker:
-        find_checker(catalog.build.traits, checker)
-    seeds += [*catalog.build.harness_seeds, *(() if "seeds" in without else shipped_seeds())]
-    settings = Settings(
-        patterns=patterns or catalog.build.harness_patterns,
-        devices=devices,
+    subject = options.subject(jobs)
+    settings = options.settings(
+        subject,
+        random.randrange(10**6) if seed is None else seed,
+        large,
         seconds=seconds or (None if calls else _DEFAULT_SECONDS),
         calls=calls,
-        jobs=1 if large else jobs or _default_jobs(catalog.build.traits, len(devices)),
-        seed=random.randrange(10**6) if seed is None else seed % 2**63,
-        triage_seconds=triage_time,
-        without=without,
-        memory_bytes=memory << 20
-        if memory
-        else memory_for_large()
-        if large
-        else DEFAULT_MEMORY_BYTES,
-        rules=rules or Rules(),
-        checker=checker,
-        large=large,
+        jobs=1 if large else jobs or _default_jobs(subject.catalog.build.traits, devices),
     )
-    operators = catalog.to_fuzz(settings.patterns)
-    say(
-        f"Fuzzing {count(len(operators), 'overload')} of torch {catalog.build.environment.torch} "
-        f"on {', '.join(devices)}, with {count(settings.jobs, 'job')} and seed {settings.seed}"
-    )
+    announce(subject, settings)
     with Writer.open(db, create=True) as store:
-        campaign = Campaign(store, catalog, operators, seeds, settings)
+
+        def check_references(job: Job) -> None:
+            for complaint in subject.useless_references(store, job):
+                say(f"Warning: {complaint}")
+
+        campaign = Campaign(store, subject.catalog, subject.operators, subject.seeds, settings)
         with Display(settings) as display:
-            status = campaign.run(display)
+            status = campaign.run(display, check_references)
         if not status.calls and status.own_faults:
             raise CannotFuzz(f"no call could be made; `opfuzz stats --db {db}` says why")
         _summarize(store, status, campaign.interrupted, db)
@@ -160,7 +90,7 @@ def run_command(
 def _summarize(store: Writer, status: Status, interrupted: bool, db: Path) -> None:
     buckets = [bucket for bucket in store.buckets() if bucket.listed_by_default]
     new = {bucket.id for bucket in status.new_buckets} & {bucket.id for bucket in buckets}
-    flag = "" if db == Path("opfuzz.db") else f" --db {shlex.quote(str(db))}"
+    flag = db_flag(db)
     blocks = "" if status.blocks is None else f", {status.blocks:,} blocks"
     say(
         f"{'Interrupted, with everything saved' if interrupted else 'Done'}: "

@@ -9,14 +9,15 @@ from pathlib import Path
 
 import click
 
-from opfuzz._build import describe_build, resolve_loads
-from opfuzz._catalog import Catalog
-from opfuzz._cli.options import db_option, load_option, say
+from opfuzz._build import describe_build
+from opfuzz._cli.options import db_option, device_option, load_options, say
+from opfuzz._examples import targets_of
 from opfuzz._processes import child_environment
 from opfuzz._seeds import pick_seeds, read_seeds, write_seeds
 from optriage._case import Case
 from optriage._codec import to_json
 from optriage._errors import CannotFuzz, InputError
+from optriage._loads import ASAN_OPTIONS, sanitizer_preload, target_in
 from optriage._store.file import check_writable
 from optriage._store.writer import Writer
 from optriage._text import count
@@ -56,7 +57,7 @@ def seeds_command(out: Path, patterns: tuple[str, ...]) -> None:
     _earlier_seeds(out)
     if missing := [name for name in ("expecttest", "numpy") if not importlib.util.find_spec(name)]:
         raise CannotFuzz(f"torch's samples need more packages: pip install {' '.join(missing)}")
-    catalog = Catalog(describe_build())
+    build = describe_build()
     with tempfile.TemporaryDirectory(prefix="opfuzz-") as folder:
         say("Running torch's samples, forward and backward")
         command = [sys.executable, "-m", "opfuzz.worker._samples", folder, *patterns]
@@ -66,7 +67,7 @@ def seeds_command(out: Path, patterns: tuple[str, ...]) -> None:
             last_line = ran.stderr.strip().rpartition("\n")[2]
             raise CannotFuzz(f"cannot run torch's samples: {last_line}")
         say("Checking the calls under the detectors")
-        seeds, _ = pick_seeds(Path(folder), catalog, _SHIPPED_PER_OVERLOAD, say)
+        seeds, _ = pick_seeds(Path(folder), build, "cpu", _SHIPPED_PER_OVERLOAD, say)
     if not seeds:
         raise InputError(f"no sample matches {', '.join(patterns)}")
     write_seeds(out, seeds)
@@ -81,24 +82,30 @@ def seeds_command(out: Path, patterns: tuple[str, ...]) -> None:
     metavar="FILE",
     help="Add the seeds to this file, for `run --seeds`, and not to the database.",
 )
-@load_option
+@device_option
+@load_options
 @db_option
 def record_command(
-    command: tuple[str, ...], out: Path | None, loads: tuple[str, ...], db: Path
+    command: tuple[str, ...], out: Path | None, device: str, loads: tuple[str, ...], db: Path
 ) -> None:
     """Run a command, and keep the operator calls that its Python processes make as seeds.
 
-    The next `opfuzz run` on the database starts from them. Your own operators need --load.
+    The next `opfuzz run` on the database starts from them. Your own operators need --load,
+    and functions that are no operators --target.
 
     Example: opfuzz record -- pytest tests/
     """
     earlier = _earlier_seeds(out) if out else []
     if not out:
         check_writable(db)
-    catalog = Catalog(describe_build(resolve_loads(loads)))
+    build = describe_build(loads, device, on_slow_step=say)
     with tempfile.TemporaryDirectory(prefix="opfuzz-") as folder:
         search_path = os.pathsep.join(filter(None, [str(_STARTUP), os.environ.get("PYTHONPATH")]))
         environment = os.environ | {"PYTHONPATH": search_path, "OPFUZZ_RECORD_TO": folder}
+        environment["OPFUZZ_RECORD_TARGETS"] = "\n".join(filter(target_in, loads))
+        if build.traits.sanitized:
+            environment |= {"LD_PRELOAD": sanitizer_preload(build.environment.loads[0])}
+            environment |= {"ASAN_OPTIONS": ASAN_OPTIONS}
         try:
             status = subprocess.run(command, env=environment).returncode
         except OSError as error:
@@ -107,9 +114,17 @@ def record_command(
             status = 130
         if status:
             say(f"The command ended with status {status}; the calls that it completed still count.")
-        seeds, unknown = pick_seeds(Path(folder), catalog, _RECORDED_PER_OVERLOAD, say)
+        seeds, unknown = pick_seeds(Path(folder), build, device, _RECORDED_PER_OVERLOAD, say)
     if unknown:
         say(f"Left out for want of a --load: {', '.join(sorted(unknown)[:5])}")
+    if unseen := sorted(set(targets_of(build)) - {seed.operator for seed in seeds}):
+        reason = (
+            f"no call of {', '.join(unseen)} was recorded. The command has to import its module, "
+            "and pass it tensors, numbers, strings or lists of them"
+        )
+        if len(unseen) == len(targets_of(build)):
+            raise InputError(reason)
+        say(f"But {reason}.")
     if not seeds:
         raise InputError(
             "no operator call was recorded; the command has to run torch in this Python"

@@ -6,12 +6,11 @@ from pathlib import Path
 
 import click
 
-from opfuzz._build import resolve_loads
 from opfuzz._cli.options import (
     complete_ids,
     db_option,
     json_option,
-    load_option,
+    load_options,
     print_json,
     rules_option,
     say,
@@ -100,7 +99,7 @@ def _devices_at_hand(workshop: Workshop, buckets: list[Bucket]) -> list[str]:
     help=f"Repeatable. [default: {', '.join(_DTYPES)}, and the bucket's own]",
 )
 @triage_time_option
-@load_option
+@load_options
 @rules_option
 @db_option
 @json_option
@@ -122,7 +121,7 @@ def sweep_command(
 
     Example: opfuzz sweep empty-tensor --ops '*pad*'
     """
-    with Writer.open(db) as store, Workshop(store, resolve_loads(loads), rules, say) as workshop:
+    with Writer.open(db) as store, Workshop(store, loads, rules, say) as workshop:
         buckets, general = _subject(target, workshop)
         if not (buckets or patterns):
             raise InputError(f"no bucket has the cause {general.cause}; --ops says what to try")

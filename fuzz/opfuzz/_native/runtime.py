@@ -7,6 +7,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from optriage._loads import is_sanitizer
 from optriage._outcome import Detectors
 
 _FILE_NAME = "libopfuzz_runtime.so"
@@ -41,8 +42,11 @@ def preloading(environment: Mapping[str, str]) -> dict[str, str]:
     if path is None:
         return changed
     # LD_PRELOAD splits at spaces, so the folder goes where they are allowed.
-    for name, first in (("LD_LIBRARY_PATH", str(path.parent)), ("LD_PRELOAD", path.name)):
-        changed[name] = os.pathsep.join(filter(None, [first, environment.get(name)]))
+    folders = [str(path.parent), environment.get("LD_LIBRARY_PATH")]
+    libraries = [path.name, *environment.get("LD_PRELOAD", "").split(os.pathsep)]
+    libraries.sort(key=lambda name: not is_sanitizer(name))  # which has to own malloc
+    for name, entries in (("LD_LIBRARY_PATH", folders), ("LD_PRELOAD", libraries)):
+        changed[name] = os.pathsep.join(filter(None, entries))
     return changed
 
 

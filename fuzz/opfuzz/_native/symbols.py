@@ -48,6 +48,8 @@ class Library:
         table = by_type.get("SHT_SYMTAB") or by_type.get("SHT_DYNSYM")
         self._table = (table["sh_offset"], table["sh_size"]) if table else (0, 0)
         self._names = headers[table["sh_link"]]["sh_offset"] if table else 0
+        names = headers[elf.get_shstrndx()]
+        self.has_lines = b"debug_line\0" in self._read(names["sh_offset"], names["sh_size"])
         self._code = [
             (header["sh_addr"], header["sh_size"], header["sh_offset"])
             for header in headers
@@ -94,6 +96,14 @@ class Library:
         index = bisect.bisect_right(addresses, address) - 1
         inside = index >= 0 and address < addresses[index] + sizes[index]
         return self._name(names[index]) if inside else None
+
+    def mentions(self, function: str) -> bool:
+        """Whether any symbol has the last part of this qualified name."""
+        name = function.rpartition("::")[2].encode()
+        with open(self._path, "rb") as file:
+            image = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        spellings = b"%d%s" % (len(name), name), b"\0%s\0" % name
+        return any(image.find(spelling, self._names) >= 0 for spelling in spellings)
 
     def functions(self, wanted: re.Pattern[bytes]) -> Iterator[tuple[int, bytes]]:
         """The address and machine code of each function whose mangled name starts as wanted."""

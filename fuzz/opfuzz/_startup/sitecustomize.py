@@ -4,9 +4,12 @@ import importlib
 import importlib.util
 import os
 import sys
+from importlib.machinery import ExtensionFileLoader, PathFinder, SourceFileLoader
 from typing import Any
 
 _HERE = os.path.dirname(__file__)
+_TARGETS = os.environ.get("OPFUZZ_RECORD_TARGETS", "").splitlines()
+_after_import: list[Any] = []
 
 
 def _start_recording() -> None:
@@ -15,7 +18,19 @@ def _start_recording() -> None:
     except ImportError as error:
         print(f"opfuzz: cannot record in {sys.executable}: {error}", file=sys.stderr)
         return
-    recorder.record_from_now_on(os.environ["OPFUZZ_RECORD_TO"])
+    _after_import.append(recorder.record_from_now_on(os.environ["OPFUZZ_RECORD_TO"], _TARGETS))
+
+
+def _watch_imports(loader: Any) -> None:
+    """From the start, as a target's module may be the one that imports torch."""
+    execute = loader.exec_module
+
+    def execute_then_tell(self: object, module: object) -> None:
+        execute(self, module)
+        for tell in _after_import:
+            tell(module)
+
+    loader.exec_module = execute_then_tell
 
 
 class _TorchWatcher:
@@ -40,8 +55,6 @@ class _TorchWatcher:
 
 
 def _run_the_hidden_sitecustomize() -> None:
-    from importlib.machinery import PathFinder
-
     spec = PathFinder.find_spec("sitecustomize", [entry for entry in sys.path if entry != _HERE])
     if spec and spec.loader:
         spec.loader.exec_module(importlib.util.module_from_spec(spec))
@@ -50,3 +63,6 @@ def _run_the_hidden_sitecustomize() -> None:
 if __name__ == "sitecustomize":
     _run_the_hidden_sitecustomize()
     sys.meta_path.insert(0, _TorchWatcher())
+    if _TARGETS:
+        _watch_imports(SourceFileLoader)
+        _watch_imports(ExtensionFileLoader)

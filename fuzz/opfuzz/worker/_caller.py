@@ -9,6 +9,7 @@ import torch
 from opfuzz._native import runtime
 from opfuzz.worker._builder import Builder, Unbuildable
 from opfuzz.worker._describe import overload
+from opfuzz.worker._functions import targets
 from opfuzz.worker._journal import BACKWARD, BUILD, CALL, IDLE, PHASE, SIDE, SUBJECT, USE, Journal
 from opfuzz.worker._public_calls import call_public
 from opfuzz.worker._results import is_opaque, read_back, tensors_in
@@ -48,9 +49,14 @@ def _nothing(*arguments: object) -> int:
     return 0
 
 
+def _own_callable(operator: str) -> Any:
+    return targets[operator].call if operator in targets else overload(operator)._op
+
+
 class Caller:
-    def __init__(self, journal: Journal) -> None:
-        self._counters = journal.counters
+    def __init__(self, journal: Journal, find: Callable[[str], Any] = _own_callable) -> None:
+        """`find` gives what to call for an operator."""
+        self._counters, self._find = journal.counters, find
         self._callables: dict[str, Any] = {}
         self._reseed = torch.default_generator.manual_seed
         native = runtime.loaded()
@@ -74,7 +80,7 @@ class Caller:
         """
         call, counters, attempt = self._callables.get(case.operator), self._counters, Attempt()
         if call is None:
-            call = self._callables[case.operator] = overload(case.operator)._op
+            call = self._callables[case.operator] = self._find(case.operator)
         if case.via:
             call = partial(call_public, case)
         counters[SIDE], counters[PHASE] = side, BUILD

@@ -8,31 +8,44 @@ import torch
 from opfuzz._catalog import Catalog
 from opfuzz._seeds import shipped_seeds, suits
 from opfuzz.worker._builder import Builder, Unbuildable
-from opfuzz.worker._capture import capture
+from opfuzz.worker._capture import capture, capture_named
 from opfuzz.worker._describe import describe_loaded, describe_operator, overload
+from opfuzz.worker._functions import Target, autograd_class, with_apply
 from optriage._case import Case
 from optriage._errors import InputError
+from optriage._loads import Function
 from optriage._schema import Operator
 from optriage._source import CallWriter
 
 
-def _name_of(operator: Any) -> str:
+def operator_name(operator: Any) -> str | None:
+    """None for a callable that is no operator."""
+    operator = getattr(operator, "_opoverload", operator)  # what torch.library.custom_op returns
     if isinstance(operator, torch._ops.OpOverloadPacket):
         return str(operator._qualified_op_name)
     if isinstance(operator, torch._ops.OpOverload):
         return f"{operator._schema.name}.{operator._schema.overload_name or 'default'}"
-    return str(operator)
+    return None if callable(operator) else str(operator)
 
 
 class Call:
     """One call of one overload: `Call("aten::var.correction", x, [0], keepdim=True)`.
 
-    `operator` may also be an overload from `torch.ops`. Calling the Call runs it.
+    `operator` may also be an overload from `torch.ops`, a custom op, or any other callable, which
+    a harness then fuzzes as a target. Calling the Call runs it.
     """
 
     def __init__(self, operator: Any, /, *args: Any, **kwargs: Any) -> None:
-        name = _name_of(operator).removesuffix(".default")
-        self.operator: str = name if "::" in name else f"aten::{name}"
+        self._source_case: Case | None = None
+        name = operator_name(operator)
+        self._function = None if name is not None else autograd_class(operator) or operator
+        if name is None:
+            self.operator: str = getattr(self._function, "__name__", repr(operator))
+            self._target = Target(*with_apply(Function("", ""), operator))
+            self.arguments: dict[str, Any] = self._target.bind(args, kwargs)
+            return
+        name = name.removesuffix(".default")
+        self.operator = name if "::" in name else f"aten::{name}"
         try:
             self._overload = overload(self.operator)
         except (AttributeError, RuntimeError):
@@ -40,8 +53,7 @@ class Call:
         names = [argument.name for argument in self._overload._schema.arguments]
         if len(args) > len(names) or not kwargs.keys() <= set(names[len(args) :]):
             raise TypeError(f"these arguments do not fit {self._overload._schema}")
-        self.arguments: dict[str, Any] = dict(zip(names, args, strict=False), **kwargs)
-        self._source_case: Case | None = None
+        self.arguments = dict(zip(names, args, strict=False), **kwargs)
 
     @classmethod
     def _of_case(cls, case: Case) -> Self | None:
@@ -52,15 +64,19 @@ class Call:
         call._source_case = case
         return call
 
-    def _case(self) -> Case | None:
+    def _case(self, target: Function | None = None) -> Case | None:
+        """`target` is the name of its function, if that is no operator."""
+        if self._function:
+            return target and capture_named(target.operator, self.arguments)
         return self._source_case or capture(self._overload, (), self.arguments)
 
     def __call__(self) -> Any:
-        return self._overload._op(**self.arguments)
+        return (self._target.call if self._function else self._overload._op)(**self.arguments)
 
     def __repr__(self) -> str:
         """Python source for the call, as it was before it ran."""
-        case, operator = self._case(), describe_operator(self.operator)
+        case = self._case()
+        operator = describe_operator(self.operator) if case else None
         if case is None or operator is None:
             return f"Call({self.operator!r}, **{self.arguments!r})"
         return "\n".join(CallWriter(case, operator, "cpu").statements())
@@ -75,7 +91,7 @@ def live_catalog(operator: Any) -> tuple[Catalog, list[Operator]]:
     """The catalog of this process, and the operators in it that match."""
     catalog = _catalog(len(torch._C._dispatch_get_all_op_names()))
     try:
-        return catalog, catalog.to_fuzz([_name_of(operator)])
+        return catalog, catalog.to_fuzz([operator_name(operator) or repr(operator)])
     except InputError as error:
         raise ValueError(str(error)) from None
 

@@ -150,25 +150,35 @@ class _Describer:
         schema = overload._schema
         given = dict(zip((argument.name for argument in schema.arguments), args, strict=False))
         given.update(kwargs)
+        ordered = {}
+        for argument in (argument for argument in schema.arguments if argument.name in given):
+            ordered[argument.name] = value = given[argument.name]
+            # The dispatcher unwraps the 0-d tensor that stood for a number.
+            if str(argument.real_type) == "Tensor" and isinstance(value, int | float | complex):
+                with contextlib.suppress(RuntimeError):
+                    ordered[argument.name] = torch.tensor(value)
+        return self.named(".".join(filter(None, (schema.name, schema.overload_name))), ordered)
+
+    def named(self, operator: str, given: Mapping[str, Any]) -> Case | None:
         described: dict[str, Value] = {}
         try:
-            for argument in (argument for argument in schema.arguments if argument.name in given):
-                value = given[argument.name]
-                # The dispatcher unwraps the 0-d tensor that stood for a number.
-                if str(argument.real_type) == "Tensor" and isinstance(value, int | float | complex):
-                    value = torch.tensor(value)
+            for name, value in given.items():
                 same = (n for n, v in described.items() if given[n] is value and type(v) is Tensor)
                 earlier = next(same, None) if self._exact else None
-                described[argument.name] = Alias(earlier) if earlier else self._value(value)
+                described[name] = Alias(earlier) if earlier else self._value(value)
         except (_NotPlainData, RuntimeError):
             return None
-        case = Case(".".join(filter(None, (schema.name, schema.overload_name))), described)
+        case = Case(operator, described)
         return None if problem_with(case) else case
 
 
 def capture(overload: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Case | None:
     """None for a call with arguments that a case cannot describe."""
     return _Describer(_MOST_VALUES, exact=False).case(overload, args, kwargs)
+
+
+def capture_named(operator: str, arguments: Mapping[str, Any]) -> Case | None:
+    return _Describer(_MOST_VALUES, exact=False).named(operator, arguments)
 
 
 def capture_exactly(

@@ -36,7 +36,7 @@ from opfuzz.worker._roles import DONE, RETIRING, STARTED
 from opfuzz.worker._wheel import Wheel
 from optriage._case import Case
 from optriage._codec import unpack_case
-from optriage._device_reports import read_device_report
+from optriage._device_reports import read_device_report, read_sanitizer_report
 from optriage._outcome import Outcome, Reference
 from optriage._tree import total_elements
 
@@ -47,6 +47,7 @@ _POLL_SECONDS = 0.02
 # While fuzzing. A call on large arguments is dropped early, as it may be honest work. One on small
 # arguments becomes a suspect, which triage reruns under a far longer limit.
 _LARGE_CALL_SECONDS, _SMALL_CALL_SECONDS = 0.06, 0.5
+_REPEATABLE_SECONDS = 1.0  # for either, where few calls should end on one side of it by luck
 _REPORTING_SECONDS = 2.0
 _STARTING_SECONDS = 180
 _ELEMENTS_PER_SECOND = 3e7  # what --large allows for
@@ -186,6 +187,8 @@ class Child:
             extra += total_elements(case) / _ELEMENTS_PER_SECOND
         if isinstance(order, Rerun):
             return order.seconds + extra
+        if self._setup.repeatable:
+            return _REPEATABLE_SECONDS + extra
         large = case and may_be_honest_work(case)
         return (_LARGE_CALL_SECONDS if large else _SMALL_CALL_SECONDS) + extra
 
@@ -223,6 +226,11 @@ class Child:
                 "an error that was lost with the process" if counters[CPU_REJECTED] else None
             )
             fields["reference"] = Reference("cpu", cpu_error, binding=False)
+        if self._setup.traits.sanitized and fields.get("signal") == "SIGABRT":
+            output = self._tail(self._output, _REPORT_BYTES)
+            if "ERROR: AddressSanitizer" in output:  # the rest is a map of its shadow memory
+                report, silent = read_sanitizer_report(output), True
+                fields |= {"report": report, "allocation_failed": report is None}
         outcome = Outcome(
             side=side,  # type: ignore[arg-type]
             ending="timed-out" if timed_out else "died",

@@ -98,6 +98,9 @@ def _dtype_name(tensor: Any) -> str:
 
 
 def _form_difference(product: Product, actual: Any, expected: Any) -> Difference | None:
+    if any(isinstance(one, int | float | complex) for one in (actual, expected)):
+        ours, theirs = ([*getattr(one, "shape", ())] for one in (actual, expected))
+        return Difference("shape", product, str(ours), str(theirs)) if ours != theirs else None
     if not (isinstance(actual, torch.Tensor) and isinstance(expected, torch.Tensor)):
         return None  # an undefined tensor stands for one that was not asked for, or for zeros
     if not (actual.is_nested or expected.is_nested) and actual.shape != expected.shape:

@@ -1,7 +1,9 @@
 """Exports the installed torch as plain data."""
 
 import importlib.metadata
+import mmap
 import platform
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,14 +11,17 @@ from typing import Any
 import torch
 from msgspec.structs import replace
 
-from opfuzz._build import resolve_loads
+from opfuzz._device import DeviceTraits
+from opfuzz._harness import Harness
 from opfuzz._protocol import Build
 from opfuzz.worker._backends import backend_for
+from opfuzz.worker._functions import targets
 from opfuzz.worker._loading import load
 from opfuzz.worker._public_calls import public_functions
 from optriage._case import Value
 from optriage._dtypes import DTYPES
 from optriage._finding import Environment
+from optriage._loads import ASAN_OPTIONS, is_sanitizer, sanitizer_preload
 from optriage._schema import Operator, Parameter, Type, TypeKind, base_name
 
 _KINDS: dict[str, TypeKind] = {
@@ -38,6 +43,9 @@ _KINDS: dict[str, TypeKind] = {
     "GeneratorType": "generator",
     "StorageType": "storage",
 }
+
+_TORCH_SYMBOL = re.compile(rb"\0(?:_ZNK?(?:2at|3c10|5torch)\d|aoti_torch_)")
+_SYMBOL_TABLE_BYTES = 32 << 20  # what a library imports is listed near its start
 
 
 def _type(type_: Any) -> Type:
@@ -121,29 +129,42 @@ def _mapped_libraries() -> set[str]:
     return {line.split(None, 5)[5] for line in lines if " r-xp " in line and "/" in line}
 
 
-def _registers_operators(path: str) -> bool:
-    """Tells an operator library from those that it merely depends on."""
+def _works_with_tensors(path: str) -> bool:
+    """Tells an extension from the libraries that it merely depends on."""
+    if Path(path).name.startswith(("libtorch", "libc10")):
+        return False
     try:
-        return b"5torch7Library" in Path(path).read_bytes()
-    except OSError:
+        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as image:
+            return _TORCH_SYMBOL.search(image, 0, _SYMBOL_TABLE_BYTES) is not None
+    except (OSError, ValueError):
         return False
 
 
-def describe(loads: tuple[str, ...], device: str, harness_path: str | None = None) -> Build:
+def _under_sanitizer(traits: DeviceTraits, path: str) -> DeviceTraits:
+    # We name the frames ourselves. Without a limit, one huge size would take seconds to poison.
+    options = f"{ASAN_OPTIONS}:symbolize=0:allocator_may_return_null=1:max_allocation_size_mb=64"
+    options += ":quarantine_size_mb=16:malloc_context_size=0"
+    environment = {"LD_PRELOAD": sanitizer_preload(path), "ASAN_OPTIONS": options}
+    return replace(traits, sanitized=True, environment=traits.environment | environment)
+
+
+def describe(loads: tuple[str, ...], device: str, harness: Harness | str | None = None) -> Build:
+    """`harness` may be the path of one."""
     own_names, own_libraries = set(torch._C._dispatch_get_all_op_names()), _mapped_libraries()
     load(loads)
-    if harness_path is None:
+    if harness is None:
         return describe_loaded(loads, own_names, own_libraries, device)
-    from opfuzz.worker._harness_file import read_harness, seeds_from
+    from opfuzz.worker._harness_file import declare, read_harness
 
-    before = len(torch._C._dispatch_get_all_op_names())
-    harness = read_harness(harness_path)
-    if len(torch._C._dispatch_get_all_op_names()) > before:  # then workers have to run it too
-        loads += (harness_path,)
-    more_loads = tuple(name for name in resolve_loads(harness.load) if name not in loads)
-    load(more_loads)
-    build = describe_loaded(loads + more_loads, own_names, own_libraries, device)
-    return replace(build, harness_patterns=harness.operators, harness_seeds=seeds_from(harness))
+    if isinstance(harness, str):
+        before, path = len(torch._C._dispatch_get_all_op_names()), harness
+        harness = read_harness(path)
+        if len(torch._C._dispatch_get_all_op_names()) > before:  # then workers have to run it too
+            loads += (path,)
+    more_loads, seeds = declare(harness)
+    loads = tuple(dict.fromkeys(loads + more_loads))
+    build = describe_loaded(loads, own_names, own_libraries, device)
+    return replace(build, harness_patterns=harness.operators, harness_seeds=seeds)
 
 
 def describe_loaded(
@@ -158,10 +179,13 @@ def describe_loaded(
         traits.own_keys + traits.borrowed_keys,
     )
     operators = tuple(operator for name in names if (operator := describe_operator(name, keys)))
+    operators += tuple(target.described() for target in targets.values())
     wanted = ("libtorch_cpu.so", f"libtorch_{traits.type}.so")
     libraries = sorted(path for path in own_libraries if Path(path).name in wanted)
     if loads:
-        libraries += sorted(filter(_registers_operators, _mapped_libraries() - own_libraries))
+        libraries += sorted(filter(_works_with_tensors, _mapped_libraries() - own_libraries))
+    if sanitizer := next(filter(is_sanitizer, _mapped_libraries()), None):
+        traits, loads = _under_sanitizer(traits, sanitizer), (sanitizer, *loads)
     environment = Environment(
         torch=str(torch.__version__),
         torch_commit=torch.version.git_version,

@@ -2,17 +2,19 @@
 
 import os
 import re
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from msgspec.structs import replace
 
 from opfuzz._native import runtime
-from opfuzz.worker._backends.base import Backend
+from opfuzz.worker._backends.base import COMPOSITE_KEYS, Backend
 from opfuzz.worker._builder import Builder
 from opfuzz.worker._caller import Attempt
 from opfuzz.worker._comparison import Comparison, has_overlap, is_comparable
+from opfuzz.worker._describe import describe_operator
 from opfuzz.worker._executor import Executor
+from opfuzz.worker._functions import reference_for, targets
 from opfuzz.worker._journal import CPU_REJECTED, REFERENCE, VARIANT, Journal
 from opfuzz.worker._margins import flaw_in_margins
 from opfuzz.worker._results import changed_input, first_outside_storage, read_only_inputs
@@ -35,19 +37,32 @@ def _filled_with(values: tuple[int, ...], value: Any) -> Any:
     return replace(value, values=elements_as(values, value.dtype))
 
 
+@cache
+def _has_cpu_side(operator: str) -> bool:
+    """A target may take GPU tensors only, and a user's reference takes the CPU's place."""
+    if operator in targets or reference_for(operator):
+        return False
+    if operator.startswith("aten::"):
+        return True
+    described = describe_operator(operator, ("CPU", *COMPOSITE_KEYS))
+    return bool(described and described.kernels)
+
+
 class DeviceExecutor(Executor):
     def __init__(self, journal: Journal, backend: Backend, output: int | None) -> None:
         """`output` is the file that this process, and any checker around it, prints to."""
         super().__init__(journal)
         self._backend, self._traits, self._output = backend, backend.traits(), output
         self._builder = Builder(backend.device)
-        self._output_read = 0
+        self._output_read, self._has_values = 0, self._traits.has_values
 
     def _attempted(self, case: Case, mode: int, inspect: bool) -> Attempt:
         cpu_mode = runtime.guarding_the_end(mode)
         look = partial(read_only_inputs, case) if inspect and self._traits.has_values else None
         if not keeps_to(self._traits.layouts, case):
             return _skipped(Attempt())
+        if not _has_cpu_side(case.operator):
+            return self._attempted_alone(case, mode, look)
         on_cpu = self._caller.call(case, self._cpu, cpu_mode, REFERENCE, look)
         # Neither a size that the CPU had no room for nor a broken result is anything to go by.
         if on_cpu.starved or on_cpu.unbuilt or first_outside_storage(on_cpu.result) is not None:
@@ -67,6 +82,17 @@ class DeviceExecutor(Executor):
                 self._evidence["reference"] = replace(reference, binding=False)
         elif reference.binding and is_comparable(case):
             self._look_at_results(case, mode, attempt, on_cpu)
+        return attempt
+
+    def _attempted_alone(self, case: Case, mode: int, look: Any) -> Attempt:
+        self._counters[CPU_REJECTED] = False
+        attempt = self._on_device(case, self._builder, mode, look_before=look)
+        if self._met_device_fault(attempt):
+            return attempt
+        if attempt.error is not None:
+            self.suspicious = not attempt.unbuilt
+        elif attempt.before is not None and is_comparable(case):
+            self._is_flawed(case, mode, attempt, may_change_input=False)
         return attempt
 
     def _on_device(self, case: Case, builder: Builder, mode: int, **options: Any) -> Attempt:
@@ -111,18 +137,24 @@ class DeviceExecutor(Executor):
             for variant in variants
         )
 
+    def _is_flawed(self, case: Case, mode: int, attempt: Attempt, may_change_input: bool) -> bool:
+        """True also where the device is no longer fit for a comparison."""
+        flaw = flaw_in_margins(
+            case, self._backend, lambda b: self._on_device(case, b, mode, side=VARIANT)
+        )
+        if self._backend.is_poisoned() or read_device_report(self._new_output()):
+            self.worn_out = True  # the margins did that, so the case itself is not to blame
+            return True
+        if not flaw and not may_change_input:
+            flaw = changed_input(case, attempt.before, attempt.arguments)
+        if flaw:
+            self._suspect(flaw=flaw)
+        return flaw is not None
+
     def _look_at_results(self, case: Case, mode: int, attempt: Attempt, on_cpu: Attempt) -> None:
         if attempt.before is not None:
-            flaw = flaw_in_margins(
-                case, self._backend, lambda b: self._on_device(case, b, mode, side=VARIANT)
-            )
-            if self._backend.is_poisoned() or read_device_report(self._new_output()):
-                self.worn_out = True  # the margins did that, so the case itself is not to blame
-                return
-            if not flaw and not changed_input(case, on_cpu.before, on_cpu.arguments):
-                flaw = changed_input(case, attempt.before, attempt.arguments)
-            if flaw:
-                self._suspect(flaw=flaw)
+            cpu_changed_input = bool(changed_input(case, on_cpu.before, on_cpu.arguments))
+            if self._is_flawed(case, mode, attempt, cpu_changed_input):
                 return
         comparison = Comparison(case, self._caller, runtime.guarding_the_end(mode))
         if difference := comparison.difference(attempt, on_cpu, self._traits.has_values):

@@ -9,7 +9,8 @@ import torch
 from opfuzz._native import runtime
 from opfuzz.worker._builder import Builder
 from opfuzz.worker._caller import Attempt, Caller
-from opfuzz.worker._comparison import Comparison, is_comparable
+from opfuzz.worker._comparison import Comparison, has_overlap, is_comparable
+from opfuzz.worker._functions import call_in_order, reference_for, references
 from opfuzz.worker._journal import ACCEPTED, IDLE, PHASE, VARIANT, Journal
 from opfuzz.worker._results import (
     changed_input,
@@ -18,6 +19,7 @@ from opfuzz.worker._results import (
     read_only_inputs,
     tensors_in,
 )
+from opfuzz.worker._tags import tags_of
 from optriage._case import Case, is_plainly_laid_out
 from optriage._outcome import Flaw, Outcome, Reference
 from optriage._tree import tensors
@@ -27,18 +29,25 @@ def _contiguous_copy(tensor: Any) -> Any:
     return torch.empty(tensor.shape, dtype=tensor.dtype).copy_(tensor)
 
 
+def _reference_callable(operator: str) -> Any:
+    reference = reference_for(operator)
+    return reference and partial(call_in_order, reference[1], tags_of(operator).order)
+
+
 class Executor:
     """After `run`, the attributes describe that case."""
 
     def __init__(self, journal: Journal) -> None:
         self._journal, self._counters = journal, journal.counters
         self._caller, self._cpu = Caller(journal), Builder("cpu")
+        self._reference_caller = Caller(journal, _reference_callable)
         self._copying = Builder("cpu", _contiguous_copy)
         self._attempt = Attempt()
         self._evidence: dict[str, Any] = {}  # further fields of the Outcome
         self.error: str | None = None
         self.events = 0  # the runtime's SAW_ bits
         self.suspicious = False  # the oracles should see it, whatever its error
+        self._has_values = True
         self.worn_out = False  # the process should give way to a fresh one
 
     def run(self, case: Case, packed: bytes, mode: int, inspect: bool = False) -> None:
@@ -46,6 +55,8 @@ class Executor:
         self._journal.begin(packed)
         self._evidence, self.suspicious = {}, False
         self._attempt = attempt = self._attempted(case, mode, inspect)
+        if references and attempt.error is None and not (self.suspicious or self.worn_out):
+            self._compare_with_function(case, mode, attempt)
         attempt.result, attempt.arguments = None, {}
         self.error, self.events, self._counters[PHASE] = attempt.error, attempt.events, IDLE
         if attempt.error is None:
@@ -114,3 +125,18 @@ class Executor:
             comparison = Comparison(case, self._caller, mode, _contiguous_copy)
             if difference := comparison.difference(attempt, copied):
                 self._suspect(reference=Reference("contiguous", difference=difference))
+
+    def _compare_with_function(self, case: Case, mode: int, attempt: Attempt) -> None:
+        """An error from the user's reference is no finding: it need not take every call."""
+        reference = reference_for(case.operator)
+        if reference is None or case.via or has_overlap(case):
+            return
+        caller, name = self._reference_caller, reference[0].expression
+        expected = caller.call(case, self._cpu, mode, VARIANT)
+        attempt.events |= expected.events & runtime.SAW_FULL_POOL
+        error = expected.message or None
+        self._evidence["reference"] = Reference("function", error, False, function=name)
+        if expected.error is None:
+            comparison = Comparison(case, caller, mode)
+            if difference := comparison.difference(attempt, expected, self._has_values):
+                self._suspect(reference=Reference("function", None, True, difference, name))

@@ -6,12 +6,14 @@ import os
 import runpy
 import sys
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 
+from opfuzz.worker._functions import Target, callable_at, references, targets
 from optriage._errors import InputError
-from optriage._script import is_library
+from optriage._loads import is_library, is_sanitizer, reference_in, source_of, target_in
 from optriage._text import printable
 
 
@@ -20,17 +22,30 @@ def load(loads: tuple[str, ...]) -> None:
     # With a thread pool running, a fork hangs.
     torch.set_num_threads(1)
     for name in loads:
-        try:
-            if is_library(name):
-                torch.ops.load_library(name)
-            elif name.endswith(".py"):
-                run_file(name)
-            else:
-                importlib.import_module(name)
-        except (Exception, SystemExit) as error:
-            cause = error.__cause__ or error
-            reason = printable(f"{type(cause).__name__}: {cause}".partition("\n")[0])
-            raise InputError(f"cannot load {name}: {reason}") from None
+        namespace = _namespace_of(source_of(name))
+        if named := target_in(name):
+            targets[named.operator] = Target(*callable_at(named, namespace))
+        elif reference := reference_in(name):
+            references[reference[0]] = callable_at(reference[1], namespace)
+
+
+def _namespace_of(source: str) -> Mapping[str, Any]:
+    try:
+        if is_library(source):
+            if not is_sanitizer(source):  # which is preloaded
+                torch.ops.load_library(source)
+            return {}
+        if source.endswith(".py"):
+            return run_file(source)
+        folder, module = os.path.split(source)
+        sys.path += filter(None, [folder])  # last, as a package's source may lack its built parts
+        return vars(importlib.import_module(module))
+    except (Exception, SystemExit) as error:
+        cause = error.__cause__ or error
+        reason = printable(f"{type(cause).__name__}: {cause}".partition("\n")[0])
+        if "undefined symbol: __asan" in reason:
+            reason += "; link it with -fsanitize=address, and with clang -shared-libasan too"
+        raise InputError(f"cannot load {source}: {reason}") from None
 
 
 @functools.cache  # a torch.library.Library takes its operators with it when it is collected

@@ -4,14 +4,20 @@ import contextlib
 import os
 import threading
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
-from opfuzz.worker._capture import capture, seed_forms
+from opfuzz.worker._capture import capture, capture_named, seed_forms
+from opfuzz.worker._functions import Target
+from opfuzz.worker._wrapping import wrap_targets
+from optriage._case import Case
 from optriage._codec import to_json
 
 _MOST_KINDS_PER_OVERLOAD = 24
@@ -26,6 +32,12 @@ def _kind(value: Any) -> object:
     return value if value is None or isinstance(value, bool | str) else type(value)
 
 
+def _captured(overload: Any, args: Any, kwargs: Any) -> Case | None:
+    if isinstance(overload, Target):
+        return capture_named(overload.named.operator, overload.bind(args, kwargs))
+    return capture(overload, args, kwargs)
+
+
 class _Log:
     """Each line of its file holds the forms of one call that returned, separated by tabs."""
 
@@ -36,13 +48,14 @@ class _Log:
         self._lock = threading.Lock()
 
     def call(self, overload: Any, args: Any, kwargs: Any, run: Any) -> Any:
-        if self._kinds[overload] >= _MOST_KINDS_PER_OVERLOAD or not hasattr(overload, "_schema"):
+        known = isinstance(overload, Target) or hasattr(overload, "_schema")
+        if not known or self._kinds[overload] >= _MOST_KINDS_PER_OVERLOAD:
             return run(*args, **kwargs)
         kind = overload, *map(_kind, args), *((k, _kind(v)) for k, v in kwargs.items())
         if kind in self._seen:
             return run(*args, **kwargs)
         with _disable_current_modes():  # our own looking at tensors is no call of the user's
-            case = capture(overload, args, kwargs)  # first, as the call may change its inputs
+            case = _captured(overload, args, kwargs)  # first, as the call may change its inputs
         result = run(*args, **kwargs)
         self._seen.add(kind)
         self._kinds[overload] += 1
@@ -83,7 +96,9 @@ class _DirectCalls(TorchFunctionMode):  # type: ignore[misc]
         return self._log.call(overload, args, kwargs, function)
 
 
-def record_from_now_on(folder: str) -> None:
+def record_from_now_on(folder: str, loads: list[str]) -> Callable[[ModuleType], None]:
+    """Returns what has to be called with each module that has been imported."""
     recorder = Recorder(Path(folder))
     recorder.__enter__()
     _DirectCalls(recorder.log).__enter__()
+    return partial(wrap_targets, loads, recorder.log.call)

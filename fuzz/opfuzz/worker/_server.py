@@ -13,9 +13,11 @@ from collections import deque
 from itertools import chain
 from typing import NoReturn
 
+from msgspec.structs import replace
+
 from opfuzz._generation.pools import MOST_CASE_BYTES
 from opfuzz._native import runtime
-from opfuzz._protocol import Channel, Ready, Rerun, Setup, Slice, Spawned
+from opfuzz._protocol import Channel, Kept, Ready, Rerun, Setup, Slice, Spawned
 from opfuzz.worker._backends import backend_for
 from opfuzz.worker._child import Child
 from opfuzz.worker._detectors import (
@@ -26,10 +28,12 @@ from opfuzz.worker._detectors import (
 )
 from opfuzz.worker._feedback import NoveltyCounters
 from opfuzz.worker._journal import Journal
+from opfuzz.worker._late_imports import LateImports
 from opfuzz.worker._limits import cap_resources, die_with_parent, forbid_core_dumps, mapped_bytes
 from opfuzz.worker._loading import load
 from opfuzz.worker._roles import Fuzzer, Rerunner
 from opfuzz.worker._warmup import use_huge_pages, warm_up
+from optriage._loads import is_library
 
 # The parent watches time and memory, and the runtime handles signals.
 _LIBFUZZER_FLAGS = (
@@ -49,7 +53,7 @@ def _bring_up(setup: Setup) -> list[str]:
     backend_for(setup.device).prepare()
     warm_up()
     limit = setup.memory_bytes if setup.large_elements else ALLOCATION_LIMIT_BYTES
-    return start_guards(limit) + start_coverage(setup.coverage)
+    return ([] if setup.traits.sanitized else start_guards(limit)) + start_coverage(setup.coverage)
 
 
 def serve(supervisor: Channel, setup: Setup) -> None:
@@ -62,9 +66,18 @@ def serve(supervisor: Channel, setup: Setup) -> None:
 
 def serve_as_child(parent: Channel, request: Spawned) -> NoReturn:
     _bring_up(request.setup)
+    if late := _late_imports(request.setup):
+        late.catch_up()
     report_crashes(request.crash_report)
-    role = Fuzzer if request.fuzzes else Rerunner
-    role(parent, Journal(request.journal), request.setup, _limit_memory(request.setup)).serve()
+    kind = Fuzzer if request.fuzzes else Rerunner
+    role = kind(parent, Journal(request.journal), request.setup, _limit_memory(request.setup))
+    if late:
+        late.watch()
+    role.serve()
+
+
+def _late_imports(setup: Setup) -> LateImports | None:
+    return None if all(map(is_library, setup.loads)) else LateImports()
 
 
 def _drive_with_atheris(worker: "_Worker", seed: int) -> None:
@@ -98,6 +111,7 @@ class _Worker:
         # For each kind of order and checker: the child at work, and then any spare.
         self._children: dict[tuple[bool, str], deque[Child]] = {}
         self._memory_limit: int | None = None
+        self._late_imports = _late_imports(setup)
 
     def serve_until_forked(self) -> Fuzzer:
         """Returns only in a child that is to fuzz."""
@@ -105,22 +119,33 @@ class _Worker:
         if self._memory_limit is None and self._setup.traits.caps_host:
             self._missing.append("the memory cap: this system does not enforce one")
         gc.freeze()  # or each child's collector copies the pages of every object
-        use_huge_pages()
+        if not self._setup.traits.sanitized:  # whose shadow memory is terabytes
+            use_huge_pages()
         try:
             die_with_parent(False)  # from here on the socket tells, and there is time to clean up
             self._supervisor.send(Ready(self._missing))
+            order, kept = self._supervisor.receive(), []
             while True:
-                order = self._supervisor.receive()
                 children = self._children_for(order)
                 for child in children:
                     if fuzzer := self._start(child, fuzzes=isinstance(order, Slice)):
                         return fuzzer
-                self._supervisor.send(children[0].carry_out(order))
+                report = children[0].carry_out(order)
+                if self._late_imports and self._late_imports.catch_up():
+                    self._stop_children()
+                    # The order is carried out again, but its blocks will no longer be new.
+                    kept += [note for note in report.notes if isinstance(note, Kept)]
+                    continue
+                self._supervisor.send(replace(report, notes=kept + report.notes))
+                order, kept = self._supervisor.receive(), []
         except EOFError:
-            for child in chain.from_iterable(self._children.values()):
-                child.stop()
+            self._stop_children()
             shutil.rmtree(os.getcwd(), ignore_errors=True)
             os._exit(0)
+
+    def _stop_children(self) -> None:
+        for child in chain.from_iterable(self._children.values()):
+            child.stop()
 
     def _children_for(self, order: Slice | Rerun) -> deque[Child]:
         setup = self._setup
@@ -141,9 +166,11 @@ class _Worker:
     def _start(self, child: Child, fuzzes: bool) -> Fuzzer | None:
         if child.alive or (orders := child.start(fuzzes)) is None:
             return None
-        if not fuzzes:
-            Rerunner(orders, child.journal, self._setup, self._memory_limit).serve()
-        return Fuzzer(orders, child.journal, self._setup, self._memory_limit)
+        kind = Fuzzer if fuzzes else Rerunner
+        role = kind(orders, child.journal, self._setup, self._memory_limit)
+        if self._late_imports:
+            self._late_imports.watch()
+        return role if isinstance(role, Fuzzer) else role.serve()
 
 
 def _limit_memory(setup: Setup) -> int | None:

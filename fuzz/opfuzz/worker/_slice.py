@@ -1,5 +1,6 @@
 """Fuzzes one operator for one slice. Every engine drives `next_input` and `execute`."""
 
+import math
 import time
 import traceback
 
@@ -63,6 +64,8 @@ class SliceRun:
             if self._on_cpu
             else _SLOW_DEVICE_CALL_SECONDS + setup.traits.grace_seconds / 10
         )
+        if setup.repeatable:
+            self._slow_seconds = math.inf
         # For each input that the engine has had, the case in it that reached something new.
         self._offers: dict[bytes, Case] = {}
         self._input = b""

@@ -7,9 +7,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from opfuzz._build import resolve_loads, with_device
+from opfuzz._build import with_device
 from opfuzz._campaign.equipment import DEFAULT_MEMORY_BYTES, equip
 from opfuzz._catalog import Catalog
+from opfuzz._examples import with_examples
 from opfuzz._generation.device_moves import misplace
 from opfuzz._generation.dice import Dice
 from opfuzz._generation.generator import generate
@@ -19,6 +20,7 @@ from opfuzz._harness import Harness
 from opfuzz._native import runtime
 from opfuzz._oracles import judge
 from opfuzz._oracles.hang import may_be_honest_work
+from opfuzz._references import only_subject
 from opfuzz._seeds import shipped_seeds, suits
 from opfuzz.worker._backends import backend_for
 from opfuzz.worker._crash_reader import note_running_case, print_crashes
@@ -26,7 +28,7 @@ from opfuzz.worker._describe import describe
 from opfuzz.worker._detectors import start_coverage, start_guards
 from opfuzz.worker._executor import Executor
 from opfuzz.worker._feedback import NoveltyCounters, error_key
-from opfuzz.worker._harness_file import seeds_from
+from opfuzz.worker._functions import references
 from opfuzz.worker._journal import Journal
 from opfuzz.worker._limits import cap_resources, forbid_core_dumps
 from opfuzz.worker._roles import executor_for
@@ -53,15 +55,17 @@ class FaultFound(Exception):
 class Target:
     def __init__(self, harness: Harness, device: str) -> None:
         forbid_core_dumps()
-        build = describe(with_device(resolve_loads(harness.load), device), device)
-        catalog = Catalog(build)
+        build = describe(with_device((), device), device, harness)
+        catalog = Catalog(with_examples(build, build.harness_seeds))
         self._operators = {
             operator.name: operator for operator in catalog.to_fuzz(harness.operators)
         }
+        if bare := references.pop("", None):
+            references[only_subject(self._operators)] = bare
         self._names = list(self._operators)
         self._seeds = [
             case
-            for case in (*seeds_from(harness), *shipped_seeds())
+            for case in (*build.harness_seeds, *shipped_seeds())
             if case.operator in self._operators and suits(case, catalog)
         ]
         self._mutators: dict[str, Mutator] = {}
@@ -69,7 +73,9 @@ class Target:
         warm_up()
         scratch = Path(tempfile.mkdtemp(prefix="opfuzz-"))
         setup, _, missing = equip(build, device, scratch, (), _say)
-        missing += start_guards() + start_coverage(setup.coverage)
+        missing += ([] if build.traits.sanitized else start_guards()) + start_coverage(
+            setup.coverage
+        )
         shutil.rmtree(scratch)  # its files stay mapped
         for note in missing:
             _say(f"Running without {note}")

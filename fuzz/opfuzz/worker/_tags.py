@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 
 from opfuzz.worker._describe import overload
+from opfuzz.worker._functions import targets
 
 
 class Tags(NamedTuple):
@@ -13,10 +14,14 @@ class Tags(NamedTuple):
     has_out: bool
     random: bool
     elementwise: bool
+    order: tuple[str, ...]  # of the parameters that can be given by position
 
 
 @functools.cache
 def tags_of(operator: str) -> Tags:
+    if target := targets.get(operator):  # nothing says which arguments it leaves alone
+        names = frozenset(parameter.name for parameter in target.described().parameters)
+        return Tags(names, False, False, False, target.order)
     callable_ = overload(operator)
     written = [a for a in callable_._schema.arguments if a.alias_info and a.alias_info.is_write]
     return Tags(
@@ -24,4 +29,5 @@ def tags_of(operator: str) -> Tags:
         has_out=any(argument.kwarg_only for argument in written),
         random=torch.Tag.nondeterministic_seeded in callable_.tags,
         elementwise=torch.Tag.pointwise in callable_.tags,
+        order=tuple(a.name for a in callable_._schema.arguments if not a.kwarg_only),
     )

@@ -52,6 +52,7 @@ class Dossier:
         """The fault, its cause, and what a reader needs to judge them."""
         finding, reference = self.finding, self.finding.outcome.reference
         lines = [sentence(finding), *self._cause_lines()]
+        lines += [f"At {self.source}."] * bool(self.source)
         if earlier := len(finding.cases) - 1:
             lines.append(f"Needs {count(earlier, 'earlier call')} in the same process.")
         if finding.outcome.phase == "backward":
@@ -67,6 +68,11 @@ class Dossier:
         if self.bucket.expected_because:
             lines.append(f"Expected: {self.bucket.expected_because}")
         return lines
+
+    @property
+    def source(self) -> str:
+        """The file and line of the fault, where there was debug information."""
+        return next((frame.source for frame in self.finding.outcome.frames if frame.source), "")
 
     def _cause_lines(self) -> list[str]:
         if self.cause is None:
@@ -117,7 +123,7 @@ class Dossier:
         return [
             (frame.function or hex(frame.offset))
             + "".join(f" [{owner}]" for owner in frame.lambda_owners[:1])
-            + f"  ({frame.library})" * bool(frame.library)
+            + f"  ({frame.source or frame.library})" * bool(frame.source or frame.library)
             for frame in self.finding.outcome.frames[:_SHOWN_FRAMES]
         ]
 

@@ -73,7 +73,8 @@ def pytest_text(dossier: Dossier) -> str:
         command += map(repr, ["-m", "opfuzz", "replay", *flags])
     else:
         command += map(repr, ["-X", "faulthandler"])
-    body = [*parts.imports, *parts.loads, *readiness_statements(finding), *parts.setup]
+    ready = readiness_statements(finding, dossier.store.operator(finding.case.operator))
+    body = [*parts.imports, *parts.loads, *ready, *parts.setup]
     body += [*_guarded_call(finding, parts.failing), "print('survived')"]
     printed = ["assert not re.search(UNFIXED, output), output"] * bool(finding.outcome.report)
     test = [

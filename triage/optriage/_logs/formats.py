@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from optriage._device_reports import read_device_report
+from optriage._device_reports import FAILED_ALLOCATION, read_device_report, read_sanitizer_report
 from optriage._logs.stacks import native_frames, python_frames, report_frames
 from optriage._outcome import DeviceFault, DeviceReport, Outcome
 
@@ -59,7 +59,7 @@ def _sanitizer(lines: Sequence[str]) -> Outcome | None:
     what = lines[0].partition("Sanitizer: ")[2]
     stated = re.search(r"(READ|WRITE) (?:of size (\d+)|memory access)", text)
     access: Any = stated and stated[1].lower()
-    if re.match("out.of.memory|allocat|requested alloc|calloc", what):
+    if re.match(FAILED_ALLOCATION, what):
         return Outcome("died", signal="SIGABRT", allocation_failed=True)
     if signal := {
         "SEGV": "SIGSEGV",
@@ -70,11 +70,7 @@ def _sanitizer(lines: Sequence[str]) -> Outcome | None:
         "stack-overflow": "SIGSEGV",
     }.get(what.partition(" ")[0]):
         return _died(signal, text, access=access, frames=frames, stack_overflow="stack-" in what)
-    said = re.split(r" on (?:unknown )?(?:address|0x)", what)[0]
-    said += f": {stated[0]}" if stated else ""
-    fault: DeviceFault = "freed" if "free" in said else "bad-access"
-    report = DeviceReport("AddressSanitizer", fault, "", said, access)
-    return Outcome("died", signal="SIGABRT", report=report, frames=frames)
+    return Outcome("died", signal="SIGABRT", report=read_sanitizer_report(text), frames=frames)
 
 
 def _abort(lines: Sequence[str]) -> Outcome:

@@ -82,6 +82,12 @@ class Reader:
     def findings(self, bucket: str) -> list[StoredFinding]:
         return self._findings("bucket = ?", bucket)
 
+    def findings_of(self, operator: str) -> list[StoredFinding]:
+        return self._findings("operator = ?", operator)
+
+    def environments(self) -> list[Environment]:
+        return [self.environment(id_) for (id_,) in self._rows("select id from environments")]
+
     def finding(self, finding_id: str) -> StoredFinding:
         return self._findings("id = ?", finding_id)[0]
 

@@ -1,0 +1,50 @@
+"""What the schedule is told a slice cost, and which of its findings were new."""
+
+from typing import NamedTuple
+
+from opfuzz._protocol import Incident, Report
+from optriage._finding import Finding
+from optriage._signature import signature
+from optriage._store.writer import Recorded
+
+# Typical seconds, to stand in for the clock.
+_CALL, _DEATH, _TIMEOUT = 0.00015, 0.02, 1.0
+
+
+class Novelty(NamedTuple):
+    bucket: bool = False
+    case: bool = False
+
+
+class Pacing:
+    """By the clock and the database."""
+
+    triage_share = 0.05  # of the jobs' time while fuzzing; the rest waits until the end
+
+    def cost(self, seconds: float, report: Report, death: Incident | None) -> float:
+        return seconds
+
+    def novelty(self, finding: Finding, recorded: Recorded | None) -> Novelty:
+        return Novelty(recorded.new_bucket, recorded.finding is not None) if recorded else Novelty()
+
+
+class RepeatablePacing(Pacing):
+    """By this run's own calls alone, so that a rerun takes the same course."""
+
+    triage_share = 0.0
+
+    def __init__(self) -> None:
+        self._met: set[object] = set()
+
+    def cost(self, seconds: float, report: Report, death: Incident | None) -> float:
+        timed_out = death is not None and death.outcome.ending == "timed-out"
+        return report.calls * _CALL + (death is not None) * _DEATH + timed_out * _TIMEOUT
+
+    def novelty(self, finding: Finding, recorded: Recorded | None) -> Novelty:
+        if finding.kind == "hang":  # as yet a suspect
+            return Novelty()
+        bucket = signature(finding)
+        case = bucket, finding.case.operator, finding.argument
+        novelty = Novelty(bucket not in self._met, case not in self._met)
+        self._met |= {bucket, case}
+        return novelty

@@ -1,0 +1,131 @@
+"""The options that run and smoke share."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+from click.core import ParameterSource
+
+from opfuzz._campaign.equipment import DEFAULT_MEMORY_BYTES, PARTS, find_checker, memory_for_large
+from opfuzz._campaign.supervisor import Settings
+from opfuzz._cli.options import (
+    checker_option,
+    db_option,
+    devices_option,
+    load_options,
+    rules_option,
+    say,
+    triage_time_option,
+)
+from opfuzz._subject import Subject, find_subject
+from optriage._cryptic import Rules
+from optriage._errors import InputError
+from optriage._text import count
+
+
+class CampaignOptions(NamedTuple):
+    harness: Path | None
+    patterns: tuple[str, ...]
+    devices: tuple[str, ...]
+    loads: tuple[str, ...]
+    seed_paths: tuple[Path, ...]
+    triage_time: float
+    memory: int | None
+    checker: str
+    rules: Rules | None
+    without: tuple[str, ...]
+    db: Path
+
+    def subject(self, jobs: int | None) -> Subject:
+        if jobs and jobs < len(self.devices):
+            raise InputError(f"--jobs {jobs} leaves some of the {len(self.devices)} devices idle")
+        chosen = self.harness, self.patterns, self.devices, self.loads, self.seed_paths
+        subject = find_subject(self.db, *chosen, "seeds" not in self.without, say)
+        if self.checker:
+            find_checker(subject.catalog.build.traits, self.checker)
+        return subject
+
+    def settings(self, subject: Subject, seed: int, large: bool = False, **budget: Any) -> Settings:
+        usual_memory = memory_for_large() if large else DEFAULT_MEMORY_BYTES
+        return Settings(
+            patterns=subject.patterns,
+            devices=self.devices,
+            seed=seed % 2**63,
+            triage_seconds=self.triage_time,
+            without=self.without,
+            memory_bytes=self.memory << 20 if self.memory else usual_memory,
+            rules=self.rules or Rules(),
+            checker=self.checker,
+            large=large,
+            **budget,
+        )
+
+
+def announce(subject: Subject, settings: Settings) -> None:
+    say(
+        f"Fuzzing {count(len(subject.operators), 'overload')} of torch "
+        f"{subject.catalog.build.environment.torch} on {', '.join(settings.devices)}, "
+        f"with {count(settings.jobs, 'job')} and seed {settings.seed}"
+    )
+
+
+_OPTIONS = (
+    click.argument("harness", metavar="[HARNESS]", required=False, type=click.Path(path_type=Path)),
+    click.option(
+        "--ops",
+        "patterns",
+        multiple=True,
+        metavar="GLOB",
+        help="Operators to fuzz: var, aten::var.correction, '*pad*', F.linear. Repeatable. "
+        "[default: the harness's, those that --load adds, or all]",
+    ),
+    devices_option,
+    load_options,
+    click.option(
+        "--seeds",
+        "seed_paths",
+        type=click.Path(path_type=Path),
+        multiple=True,
+        metavar="FILE",
+        help="More valid calls to start from, made by `seeds` or `record --out`. Repeatable.",
+    ),
+    triage_time_option,
+    click.option(
+        "--memory",
+        type=click.IntRange(256, 1 << 30),
+        metavar="MIB",
+        help="What a worker may allocate on top of torch itself, and on its device. "
+        f"[default: {DEFAULT_MEMORY_BYTES >> 20}]",
+    ),
+    checker_option,
+    rules_option,
+    click.option(
+        "--without", type=click.Choice(PARTS), multiple=True, help="Switch a part off. Repeatable."
+    ),
+    db_option,
+)
+# Each group is one choice: a flag for any of it sets aside what the settings say of the rest.
+_CHOICES = ({"seconds": None, "calls": None}, {"harness": None, "patterns": ()})
+
+
+def _with_flags_winning(values: dict[str, Any]) -> dict[str, Any]:
+    source = click.get_current_context().get_parameter_source
+    for choice in _CHOICES:
+        # A harness in the settings also has seeds and loads, which --ops only narrows.
+        if any(source(name) is ParameterSource.COMMANDLINE for name in choice):
+            filed = (n for n in choice if source(n) is ParameterSource.DEFAULT_MAP)
+            values |= {name: choice[name] for name in filed if name != "harness"}
+    return values
+
+
+def campaign_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """The command gets them all as its first argument."""
+
+    @functools.wraps(command)
+    def bundled(**given: Any) -> Any:
+        values = _with_flags_winning(given)
+        return command(CampaignOptions(*map(values.pop, CampaignOptions._fields)), **values)
+
+    return functools.reduce(lambda inner, option: option(inner), reversed(_OPTIONS), bundled)

@@ -1,0 +1,136 @@
+"""Reads opfuzz.toml, or [tool.opfuzz] of pyproject.toml, as the defaults of a command's options."""
+
+import difflib
+import os
+import tomllib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from optriage._errors import InputError
+
+SETTINGS_VARIABLE = "OPFUZZ_SETTINGS"
+
+# A key is its option without the dashes. These hold for every command that has the option.
+_GENERAL = ("db", "load", "target", "reference", "rules")
+_CAMPAIGN = (
+    *_GENERAL, "harness", "ops", "device", "time", "calls", "jobs", "seed", "seeds",
+    "triage-time", "memory", "checker", "without",
+)  # fmt: skip
+KEYS = {"run": _CAMPAIGN, "smoke": (*_CAMPAIGN, "baseline", "fail-on", "junit", "sarif", "summary")}
+
+_Table = dict[str, Any]
+
+
+def _parsed(path: Path, only_if_named: bool) -> _Table:
+    try:
+        data = path.read_bytes()
+        if only_if_named and b"opfuzz" not in data:  # other tools' settings are not ours to judge
+            return {}
+        return tomllib.loads(data.decode("utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot read settings from {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"cannot read settings from {path}: it is not UTF-8 text") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"cannot read settings from {path}: {error}") from None
+
+
+def _table_in(path: Path) -> Any:
+    """None where a pyproject.toml has none."""
+    shared = path.name == "pyproject.toml"
+    data = _parsed(path, only_if_named=shared)
+    tools = data.get("tool")
+    if isinstance(tools, dict) and "opfuzz" in tools and (shared or len(data) == 1):
+        return tools["opfuzz"]
+    return None if shared else data
+
+
+def _folders() -> list[Path]:
+    """This one, and those above it as far as the top of a git checkout."""
+    upward = [Path.cwd(), *Path.cwd().parents]
+    top = next((n for n, folder in enumerate(upward) if os.path.exists(folder / ".git")), 0)
+    return [Path(os.path.relpath(folder)) for folder in upward[: top + 1]]
+
+
+def _find() -> tuple[Path, Any] | None:
+    if (chosen := os.environ.get(SETTINGS_VARIABLE)) is not None:
+        return (Path(chosen), _table_in(Path(chosen)) or {}) if chosen else None
+    for folder in _folders():
+        files = filter(Path.is_file, (folder / "opfuzz.toml", folder / "pyproject.toml"))
+        found = [(path, table) for path in files if (table := _table_in(path)) is not None]
+        if len(found) > 1:
+            raise InputError(f"both {found[0][0]} and {found[1][0]} have settings; keep one")
+        if found:
+            return found[0]
+    return None
+
+
+def _check_keys(table: Any, known: Iterable[str], where: str) -> None:
+    if not isinstance(table, dict):
+        raise InputError(f"{where} has to be a table")
+    known = sorted(known)
+    for key in (key for key in table if key not in known):
+        near = difflib.get_close_matches(key.lower(), known, 1)
+        hint = f"did you mean {near[0]!r}?" if near else f"there are {', '.join(known)}"
+        hint = "it is for smoke only" if key in KEYS["smoke"] else hint
+        raise InputError(f"{where} has an unknown setting {key!r}; {hint}")
+
+
+def _source_beside(folder: Path, source: str) -> str:
+    """An installed module keeps its name."""
+    top = source.partition(".")[0]
+    is_file = os.sep in source or source.endswith((".py", ".so", ".dylib"))
+    is_here = top.isidentifier() and ((folder / top).is_dir() or any(folder.glob(f"{top}.*")))
+    return str(folder / os.path.expanduser(source)) if is_file or is_here else source
+
+
+def _beside(folder: Path, key: str, parameter: click.Parameter, text: str) -> str:
+    if isinstance(parameter.type, click.Path):
+        return str(folder / os.path.expanduser(text))
+    if key == "load":
+        return _source_beside(folder, text)
+    if key in ("target", "reference"):
+        operators, equals, function = text.rpartition("=")
+        source, colon, name = function.rpartition(":")
+        return f"{operators}{equals}{source and _source_beside(folder, source)}{colon}{name}"
+    return text
+
+
+def _value(path: Path, key: str, given: Any, parameter: click.Parameter, ctx: click.Context) -> Any:
+    items = given if isinstance(given, list) and parameter.multiple else [given]
+    if any(type(item) not in (str, int, float) or "\0" in str(item) for item in items):
+        wanted = "text, or a list of texts" if parameter.multiple else "one text or number"
+        raise InputError(f"{path}: {key} takes {wanted}, not {given!r}")
+    texts = [_beside(path.parent, key, parameter, str(item)) for item in items]
+    value = texts if parameter.multiple else texts[0]
+    try:
+        parameter.type_cast_value(ctx, value)
+        if parameter.callback and key != "rules":  # a file that a flag replaces need not be there
+            parameter.process_value(ctx, value)
+    except click.BadParameter as error:
+        raise InputError(f"{path}: {key}: {error.message}") from None
+    return value
+
+
+def _parameters(command: click.Command, keys: Iterable[str]) -> Iterator[tuple[str, Any]]:
+    for key in keys:
+        yield from ((key, p) for p in command.params if {key, f"--{key}"} & set(p.opts))
+
+
+def defaults_for(command: click.Command, ctx: click.Context) -> _Table:
+    if (found := _find()) is None:
+        return {}
+    path, table = found
+    _check_keys(table, (*KEYS["smoke"], *KEYS), str(path))
+    for name, keys in KEYS.items():
+        _check_keys(table.get(name, {}), keys, f"{path}: [{name}]")
+    name = command.name or ""
+    given = table | (table.get(name, {}) if name in KEYS else {})
+    return {
+        parameter.name: _value(path, key, given[key], parameter, ctx)
+        for key, parameter in _parameters(command, KEYS.get(name, _GENERAL))
+        if key in given
+    }

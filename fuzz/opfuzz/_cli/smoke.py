@@ -1,0 +1,177 @@
+"""smoke."""
+
+import importlib.metadata
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import click
+
+from opfuzz._catalog import NothingToFuzz
+from opfuzz._cli.campaign_options import CampaignOptions, announce, campaign_options
+from opfuzz._cli.display import Display
+from opfuzz._cli.options import Duration, json_option, print_json, say
+from opfuzz._smoke.smoke import Smoke
+from optriage._baseline import read_baseline, write_baseline
+from optriage._errors import CannotFuzz, InputError
+from optriage._export.job_summary import job_summary_text
+from optriage._export.junit import junit_text
+from optriage._export.sarif import sarif_text
+from optriage._finding import KINDS, Kind
+from optriage._smoke_result import SmokeResult
+from optriage._store.writer import Writer
+from optriage._text import printable
+
+_DEFAULT_CALLS, _DEFAULT_SECONDS = 20_000, 60
+_FILE = click.Path(path_type=Path, dir_okay=False)
+
+
+def _kinds(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> tuple[Kind, ...]:
+    named = {name.strip() for value in values for name in value.split(",")}
+    for name in sorted(named.difference(KINDS)):
+        raise click.BadParameter(f"{name!r} is not a kind; there are {', '.join(KINDS)}")
+    return tuple(kind for kind in KINDS if kind in named or not named)
+
+
+def _check_outputs(outputs: list[Path], db: Path, baseline: Path, updates: bool) -> None:
+    """Before the budget is spent."""
+    files = [path.resolve() for path in (*outputs, db, baseline)]
+    for path in (path for path in (*outputs, baseline) if files.count(path.resolve()) > 1):
+        raise InputError(f"{path} is named for two different files")
+    for path in outputs + [baseline] * updates:
+        nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
+        if not os.access(nearest, os.W_OK) or (nearest != path and not nearest.is_dir()):
+            raise InputError(f"cannot write to {path}")
+
+
+def _checkout() -> Path:
+    here = Path.cwd()
+    return next((place for place in (here, *here.parents) if (place / ".git").exists()), here)
+
+
+def _write(path: Path | None, text: Callable[[], str], mode: str = "w") -> None:
+    if path:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open(mode, encoding="utf-8") as file:
+            file.write(text())
+
+
+def _print(result: SmokeResult) -> None:
+    new = result.with_standing("new")
+    for bucket in new:
+        click.echo(f"{bucket.text}\n")
+    for bucket in result.with_standing("added"):
+        click.echo(
+            printable(f"Added {bucket.id}  {bucket.kind}  {bucket.operator}  {bucket.title}")
+        )
+    for remark in result.remarks:
+        click.echo(printable(remark))
+    if new or not result.error:
+        click.echo(printable(f"{result.headline}. {result.totals}"))
+    if new:
+        say(f"Fix {'it' if len(new) == 1 else 'them'}, or pass --update-baseline to accept.")
+
+
+@click.command("smoke")
+@campaign_options
+@click.option("--time", "seconds", type=Duration(), help="Fuzz for at most this long.")
+@click.option(
+    "--calls",
+    type=click.IntRange(1),
+    metavar="N",
+    help=f"Stop fuzzing after N calls. [default: {_DEFAULT_CALLS} within a minute, or --time]",
+)
+@click.option(
+    "--jobs", type=click.IntRange(1), metavar="N", help="Workers. [default: one for each device]"
+)
+@click.option("--seed", default=0, show_default=True, metavar="N", help="Seed for every choice.")
+@click.option(
+    "--baseline",
+    "baseline_path",
+    type=_FILE,
+    default="opfuzz-baseline.txt",
+    show_default=True,
+    help="The failures to accept.",
+)
+@click.option(
+    "--update-baseline", is_flag=True, help="Add what would fail, and remove what no longer does."
+)
+@click.option(
+    "--fail-on",
+    multiple=True,
+    callback=_kinds,
+    metavar="KIND",
+    help=f"Fail only for these: {', '.join(KINDS)}. Repeatable, or with commas. [default: all]",
+)
+@click.option("--junit", type=_FILE, help="Write a JUnit report.")
+@click.option("--sarif", type=_FILE, help="Write a SARIF report.")
+@click.option(
+    "--summary",
+    type=_FILE,
+    help="Write a Markdown summary. [default: add it to $GITHUB_STEP_SUMMARY]",
+)
+@json_option
+def smoke_command(
+    options: CampaignOptions,
+    seconds: float | None,
+    calls: int | None,
+    jobs: int | None,
+    seed: int,
+    baseline_path: Path,
+    update_baseline: bool,
+    fail_on: tuple[Kind, ...],
+    junit: Path | None,
+    sarif: Path | None,
+    summary: Path | None,
+    as_json: bool,
+) -> int:
+    """Replay known failures and the corpus, fuzz briefly, and pass or fail. For CI.
+
+    Exits with 1 for a bucket that reproduces and is not in the baseline, and with 3 if it could
+    not fuzz. With one job and a budget of calls, the same corpus and seed give the same cases.
+
+    Example: opfuzz smoke --load build/libmine.so --junit smoke.xml
+    """
+    started = time.monotonic()
+    outputs = [path for path in (junit, sarif, summary) if path]
+    _check_outputs(outputs, options.db, baseline_path, update_baseline)
+    if not (seconds or calls):
+        seconds, calls = _DEFAULT_SECONDS, _DEFAULT_CALLS
+    result = SmokeResult(str(baseline_path), seed, opfuzz=importlib.metadata.version("opfuzz"))
+    failure: BaseException | None = None
+    try:
+        baseline = read_baseline(baseline_path)
+        subject = options.subject(jobs)
+        jobs = jobs or len(options.devices)
+        budget = {"seconds": seconds, "calls": calls, "jobs": jobs}
+        repeatable = jobs == 1 and calls is not None
+        settings = options.settings(
+            subject, seed, False, replays_corpus=True, repeatable=repeatable, **budget
+        )
+        announce(subject, settings)
+        with Writer.open(options.db, create=True) as store, Display(settings) as display:
+            smoke = Smoke(store, subject, settings, baseline, fail_on, result)
+            smoke.run(display)
+        if update_baseline:
+            baseline_path.parent.mkdir(parents=True, exist_ok=True)
+            write_baseline(baseline_path, smoke.updated_baseline())
+            result.updated = True
+            for bucket in result.with_standing("new"):
+                bucket.standing = "added"
+    except (InputError, CannotFuzz, KeyboardInterrupt) as error:
+        failure = CannotFuzz(error) if isinstance(error, NothingToFuzz) else error
+        result.error = str(error) or "it was interrupted"
+    result.seconds = round(time.monotonic() - started, 3)
+    _write(junit, lambda: junit_text(result))
+    _write(sarif, lambda: sarif_text(result, _checkout()))
+    page = os.environ.get("GITHUB_STEP_SUMMARY")
+    shared = Path(page) if page else None  # with the step's other commands
+    _write(summary or shared, lambda: job_summary_text(result), "w" if summary else "a")
+    (print_json if as_json else _print)(result)
+    is_red = bool(result.with_standing("new"))
+    if failure and not (is_red and isinstance(failure, CannotFuzz) and not update_baseline):
+        raise failure
+    if failure:
+        say(f"Error: {failure}")
+    return int(is_red)

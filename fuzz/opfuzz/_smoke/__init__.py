@@ -1,0 +1,1 @@
+"""A short campaign that passes or fails against a baseline."""

@@ -1,0 +1,66 @@
+"""A backlog that spends no triage on what cannot fail the smoke."""
+
+from collections import defaultdict
+from collections.abc import Collection
+
+from opfuzz._campaign.backlog import Backlog
+from opfuzz._campaign.job import Job
+from opfuzz._catalog import Catalog
+from optriage._case import Case
+from optriage._expected import matching_rule
+from optriage._finding import MILD_KINDS, Finding, Kind
+from optriage._schema import family
+from optriage._signature import signature
+from optriage._store.writer import Recorded, Writer
+
+
+class SmokeBacklog(Backlog):
+    """Its findings go to an `empty` store, so that nothing in the `users` one can hide them."""
+
+    def __init__(
+        self, empty: Writer, users: Writer, catalog: Catalog, fail_on: Collection[Kind]
+    ) -> None:
+        super().__init__(empty, catalog, lambda e: users.record_own_fault(e.summary, e.detail))
+        self._users, self._fail_on = users, set(fail_on)
+        if self._fail_on & {"memory", "crash"}:  # one can turn out to be the other
+            self._fail_on |= {"memory", "crash"}
+        self.known_to_fail: set[str] = set()  # signatures in the baseline
+        self._parked: dict[str, dict[str, Finding]] = defaultdict(dict)  # by family
+        self._suspect_families: set[str] = set()
+        self.faults_of_the_cpu: set[str] = set()
+
+    def add(self, finding: Finding) -> Recorded | None:
+        with self._lock:
+            return super().add(finding) if self._is_wanted(finding) else None
+
+    def add_replayed(self, finding: Finding) -> None:
+        """It has had the full time limit, so a hang is no mere suspect."""
+        with self._lock:
+            if self._is_wanted(finding):
+                self.record(finding)
+
+    def _is_wanted(self, finding: Finding) -> bool:
+        key, operator, build = signature(finding), finding.case.operator, self._catalog.build
+        if matching_rule(finding) or (finding.kind == "hang" and "hang" not in self._fail_on):
+            return False
+        if finding.device_type != build.traits.type and operator not in build.loaded_operators:
+            self.faults_of_the_cpu.add(key)
+            return False
+        kin, can_join = family(operator), finding.kind not in ("hang", *MILD_KINDS)
+        if key in self.known_to_fail:
+            if can_join:
+                self._parked[kin].setdefault(key, finding)
+        elif can_join:
+            self._suspect_families.add(kin)
+        # Only triage of both can show that a new signature is a known bug in another guise.
+        if kin in self._suspect_families:
+            for parked in self._parked.pop(kin, {}).values():
+                self.record(parked)
+        return key not in self.known_to_fail
+
+    def _accepted_calls(self, operator: str) -> list[Case]:
+        return self._users.accepted_calls(operator)
+
+    def _minimize(self, bucket: str, job: Job) -> None:
+        if self._store.bucket(bucket).kind in self._fail_on:
+            super()._minimize(bucket, job)

@@ -1,0 +1,151 @@
+"""Runs what is known to have failed: the baseline's entries, and the database's buckets."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from opfuzz._campaign.job import Job
+from opfuzz._native.symbols import library_at
+from opfuzz._smoke.backlog import SmokeBacklog
+from opfuzz._subject import Subject
+from optriage._baseline import Entry
+from optriage._describe import title
+from optriage._finding import Finding
+from optriage._recheck import (
+    Answer,
+    answer_without_fault,
+    cases_to_recheck,
+    death_in,
+    has_reference,
+    recheck,
+    recheck_with,
+)
+from optriage._runner import Trial
+from optriage._signature import signature
+from optriage._smoke_result import EntryState
+from optriage._store.records import StoredFinding
+from optriage._store.writer import Writer
+
+# A confirmed case fails at least every other time. Each try at a hang may take seconds.
+_TRIES, _TRIES_OF_HANG = 10, 2
+_TARGET_OVERLOAD = ".call"
+
+
+class Replayed(NamedTuple):
+    entry: Entry
+    state: EntryState
+    detail: str = ""
+    found: Finding | None = None
+
+    @property
+    def signatures(self) -> set[str]:
+        """Those that it accepts. In this build the same fault may have another."""
+        moved = [signature(self.found)] if self.found and self.state != "stale" else []
+        return {*self.entry.signatures, *moved}
+
+
+class Replay:
+    def __init__(self, subject: Subject, job: Job, backlog: SmokeBacklog) -> None:
+        self._catalog, self._job, self._backlog = subject.catalog, job, backlog
+        self._picked = {operator.name for operator in subject.operators}
+        self._device = subject.catalog.build.traits.type
+        self.cases = 0
+
+    def _is_for_this_device(self, device: str, operator: str) -> bool:
+        """A device's results are compared with the CPU's, where a user's kernel may fail too."""
+        own = operator in self._catalog.build.loaded_operators
+        return device == self._device or (device == "cpu" and own)
+
+    def entries(self, entries: Iterable[Entry]) -> list[Replayed]:
+        replayed = [*map(self._entry, entries)]
+        for one in replayed:
+            if one.found and one.state != "stale":
+                self._backlog.known_to_fail |= one.signatures
+        for found in filter(None, (one.found for one in replayed)):
+            self._backlog.add_replayed(found)
+        return replayed
+
+    def _entry(self, entry: Entry) -> Replayed:
+        job, operator = self._job, entry.operator
+        if not self._is_for_this_device(entry.device, operator) or (
+            entry.reference and not has_reference(entry.reference, job.environment.loads)
+        ):
+            return Replayed(entry, "skipped")
+        if operator not in self._catalog.operators:
+            namespaces = {name.partition("::")[0] for name in self._picked}
+            if operator.partition("::")[0] in namespaces and not operator.endswith(
+                _TARGET_OVERLOAD
+            ):
+                return Replayed(entry, "stale", "is for an operator that is gone")
+            return Replayed(entry, "skipped")
+        if operator in self._picked:
+            return self._picked_entry(entry)
+        # Its fault may lie in a function that a picked operator shares, under a new name.
+        found = self._run(entry, 1).finding if entry.death else None
+        return Replayed(
+            entry, "skipped", "", found if found and self._is_same(entry, found) else None
+        )
+
+    def _picked_entry(self, entry: Entry) -> Replayed:
+        answer = self._run(entry, _TRIES_OF_HANG if entry.kind == "hang" else _TRIES)
+        if found := answer.finding:
+            if self._is_same(entry, found):
+                return Replayed(entry, "fails", "", found)
+            return Replayed(entry, "stale", f"now fails in another way: {title(found)}", found)
+        if answer.result == "could not run":
+            return Replayed(entry, "unchecked", f"could not be run: {answer.detail}")
+        guarded = self._job.setup.guards or self._job.setup.traits.sanitized
+        if entry.kind == "memory" and entry.device == "cpu" and not guarded:
+            return Replayed(entry, "unchecked", "cannot be checked without guard pages")
+        return Replayed(entry, "stale", "no longer fails")
+
+    def _run(self, entry: Entry, tries: int) -> Answer:
+        self.cases += 1
+        trial = Trial(entry.cases, entry.detectors, on_cpu=entry.device == "cpu")
+        for _ in range(tries):
+            outcome, found = self._job.run(trial)
+            if found:
+                return Answer("same fault", "", found)
+            if (answer := answer_without_fault(outcome)).result != "passes":
+                break
+        return answer
+
+    def _is_same(self, entry: Entry, found: Finding) -> bool:
+        if signature(found) in entry.signatures:
+            return True
+        before, now = entry.death, death_in(found)
+        if before is None or now is None:
+            return before == now and entry.kind == found.kind
+        return before.is_like(now) and (before.is_near(now) or self._is_gone(before.frames[0]))
+
+    def _is_gone(self, function: str) -> bool:
+        """Renamed or inlined. Were it still there, the call would have got past it."""
+        libraries = filter(None, map(library_at, self._catalog.build.libraries))
+        return not any(library.mentions(function) for library in libraries)
+
+    def buckets(self, store: Writer) -> None:
+        """Whatever was decided about them: only the baseline accepts a failure."""
+        for bucket in store.buckets():
+            if bucket.expected or self._picked.isdisjoint(bucket.operators):
+                continue
+            if self._backlog.known_to_fail.intersection(store.signatures(bucket.id)):
+                continue
+            cases = [s for s in cases_to_recheck(store, bucket.id) if not s.finding.case.via]
+            ours = [stored for stored in cases if self._is_picked(stored.finding)]
+            if not ours or (bucket.tries and not bucket.reproduced):
+                continue
+            answer = recheck(ours, self._recheck)
+            # A pass counts only if every case had its turn.
+            whole = len(ours) == len(cases) and answer.result != "could not run"
+            if whole and answer.fails == (bucket.observed == "fixed"):
+                store.save_recheck(bucket.id, self._job.environment, answer.result, answer.detail)
+
+    def _is_picked(self, finding: Finding) -> bool:
+        operator = finding.case.operator
+        return operator in self._picked and self._is_for_this_device(finding.device_type, operator)
+
+    def _recheck(self, stored: StoredFinding) -> Answer:
+        self.cases += 1
+        answer = recheck_with(self._job, stored.finding)
+        if answer.finding:
+            self._backlog.add_replayed(answer.finding)
+        return answer

@@ -1,0 +1,168 @@
+"""Replays, fuzzes, and judges what was found against the baseline."""
+
+import tempfile
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from opfuzz._campaign.job import Job
+from opfuzz._campaign.supervisor import Campaign, Observer, Settings, Status
+from opfuzz._smoke.backlog import SmokeBacklog
+from opfuzz._smoke.replay import Replay, Replayed
+from opfuzz._subject import Subject
+from optriage._baseline import Baseline, Entry, entry_for
+from optriage._errors import CannotFuzz
+from optriage._export.dossier import Dossier
+from optriage._export.plain_text import plain_text
+from optriage._finding import Kind
+from optriage._smoke_result import CheckedEntry, OverloadCalls, SmokeBucket, SmokeResult, Standing
+from optriage._store.copying import copy_bucket
+from optriage._store.records import Bucket
+from optriage._store.writer import Writer
+from optriage._text import count
+
+_MOST_NAMES = 5
+
+
+def _some(names: list[str]) -> str:
+    more = len(names) - _MOST_NAMES
+    return ", ".join(names[:_MOST_NAMES]) + f" and {more:,} more" * (more > 0)
+
+
+class Smoke:
+    """Fills `result` in as it goes, so that there is something to report however it ends."""
+
+    def __init__(
+        self,
+        store: Writer,
+        subject: Subject,
+        settings: Settings,
+        baseline: Baseline,
+        fail_on: Collection[Kind],
+        result: SmokeResult,
+    ) -> None:
+        self._store, self._subject, self._settings = store, subject, settings
+        self._baseline, self._fail_on, self._result = baseline, fail_on, result
+        self._replayed: list[Replayed] = []
+        self._renewed: dict[int, Entry] = {}  # by the line of the entry that each replaces
+        self._additions: list[Entry] = []
+        result.torch = subject.catalog.build.environment.torch
+        result.device = subject.catalog.build.traits.type
+
+    def run(self, observer: Observer) -> None:
+        subject, result = self._subject, self._result
+        with (
+            tempfile.TemporaryDirectory(prefix="opfuzz-") as folder,
+            Writer.open(Path(folder, "smoke.db"), create=True) as found,
+        ):
+            backlog = SmokeBacklog(found, self._store, subject.catalog, self._fail_on)
+
+            def replay(job: Job) -> None:
+                for complaint in subject.useless_references(self._store, job):
+                    raise CannotFuzz(complaint)
+                known = Replay(subject, job, backlog)
+                self._replayed = known.entries(self._baseline.entries)
+                known.buckets(self._store)
+                result.replayed = known.cases
+
+            parts = subject.catalog, subject.operators, subject.seeds, self._settings
+            campaign = Campaign(self._store, *parts, backlog)
+            try:
+                status = campaign.run(observer, replay)
+            finally:
+                self._judge(found)
+            self._count(campaign, status, backlog)
+            if campaign.interrupted:
+                raise KeyboardInterrupt
+            if not status.calls:
+                raise CannotFuzz("no call could be made; `opfuzz stats` says why")
+            if waiting := len(result.with_standing("unconfirmed")) + len(found.suspects()):
+                raise CannotFuzz(f"--triage-time ended before {count(waiting, 'fault')} was rerun")
+
+    def _judge(self, found: Writer) -> None:
+        for bucket in found.buckets():
+            signatures = set(found.signatures(bucket.id))
+            accepting = [one for one in self._replayed if one.signatures & signatures]
+            standing = "accepted" if accepting else self._standing(found, bucket)
+            id_ = copy_bucket(found, bucket.id, self._store)
+            if standing == "new":
+                self._additions.append(entry_for(found, bucket)._replace(id=id_))
+            if accepting and bucket.is_confirmed and not any(map(_still_fails, accepting)):
+                old = accepting[0].entry
+                new = entry_for(found, bucket)
+                self._renewed[old.line] = new._replace(id=old.id, comments=old.comments)
+            if standing != "flaky" or bucket.reproduced:  # or it may be blamed on the wrong call
+                self._result.buckets.append(_described(Dossier(found, bucket), id_, standing))
+        self._result.entries = [*map(self._checked, self._replayed)]
+
+    def _standing(self, found: Writer, bucket: Bucket) -> Standing:
+        findings = [s for s in found.findings(bucket.id) if s.finding.kind in self._fail_on]
+        if not findings:
+            return "other-kind"
+        if any(stored.confirmed for stored in findings):
+            return "new"
+        return "flaky" if all(stored.tries for stored in findings) else "unconfirmed"
+
+    def _checked(self, replayed: Replayed) -> CheckedEntry:
+        entry, state, detail, _ = replayed
+        if entry.line in self._renewed:
+            state, detail = "fails", "still fails, but for another call"
+            self._result.notes.append(
+                f"Baseline entry {entry.id} ({entry.operator}) {detail}, "
+                "which --update-baseline stores."
+            )
+        return CheckedEntry(entry.id, state, entry.operator, entry.title, detail, entry.line)
+
+    def _count(self, campaign: Campaign, status: Status, backlog: SmokeBacklog) -> None:
+        result, settings = self._result, self._settings
+        result.calls = status.calls
+        result.replayed += campaign.replayed_calls
+        result.repeatable = settings.repeatable and status.calls >= (settings.calls or 0)
+        result.overloads = [
+            OverloadCalls(name, state.calls, state.accepted_calls)
+            for name, state in campaign.operators.items()
+        ]
+        result.notes += self._notes(status, backlog)
+
+    def _notes(self, status: Status, backlog: SmokeBacklog) -> Iterator[str]:
+        overloads = self._result.overloads
+        if self._settings.repeatable and not self._result.repeatable:
+            yield "The time ended before the calls did, so a rerun may get further or less far."
+        if uncalled := sum(not overload.calls for overload in overloads):
+            yield f"The budget left {count(uncalled, 'overload')} uncalled; raise it, or use --ops."
+        if refusing := [o.name for o in overloads if o.calls and not o.accepted]:
+            yield (
+                f"No call was accepted by {_some(refusing)}, so only the first checks were tested. "
+                "Valid calls can come from `opfuzz record` or a harness."
+            )
+        if faults := len(backlog.faults_of_the_cpu):
+            yield f"Left out: {count(faults, 'fault')} in torch's own CPU code."
+        if status.own_faults:
+            yield f"opfuzz itself failed {count(status.own_faults, 'time')}; see `opfuzz stats`."
+
+    def updated_baseline(self) -> Baseline:
+        """Entries that still fail stay as they are, so that the file changes only for a reason."""
+        stale = {entry.line for entry in self._result.in_state("stale")}
+        kept = (entry for entry in self._baseline.entries if entry.line not in stale)
+        entries = (*(self._renewed.get(entry.line, entry) for entry in kept), *self._additions)
+        return self._baseline._replace(entries=entries)
+
+
+def _still_fails(replayed: Replayed) -> bool:
+    return replayed.state in ("fails", "skipped")
+
+
+def _described(dossier: Dossier, id_: str, standing: Standing) -> SmokeBucket:
+    bucket = dossier.bucket
+    return SmokeBucket(
+        id=id_,
+        standing=standing,
+        kind=bucket.kind,
+        title=bucket.title,
+        operator=dossier.operator,
+        operators=bucket.operators,
+        device=dossier.finding.device,
+        facts=dossier.facts,
+        source=dossier.source,
+        reproducer=dossier.script,
+        text=plain_text(dossier).replace(bucket.id, id_),
+    )

@@ -1,0 +1,29 @@
+"""A smoke as Markdown, for a CI job's summary page."""
+
+from optriage._export.issue import fenced, prose
+from optriage._smoke_result import SmokeBucket, SmokeResult
+from optriage._text import count
+
+# GitHub drops a summary of over 1 MiB.
+_MOST_BUCKETS, _MOST_REMARKS = 30, 100
+
+
+def bucket_markdown(bucket: SmokeBucket) -> str:
+    heading = f"Bucket {bucket.id}, {bucket.kind} in {bucket.operator} on {bucket.device}"
+    blocks = [f"### {prose(heading)}", *map(prose, bucket.facts)]
+    return "\n\n".join([*blocks, fenced(bucket.reproducer, "python")])
+
+
+def _more(left_out: int, noun: str) -> list[str]:
+    return [f"The log has {count(left_out, f'more {noun}')}."] * (left_out > 0)
+
+
+def job_summary_text(result: SmokeResult) -> str:
+    shown, remarks = result.with_standing("new") + result.with_standing("added"), result.remarks
+    blocks = [f"## opfuzz smoke. {prose(result.headline)}"]
+    blocks += [prose(f"Made {result.totals}")] * bool(result.overloads)
+    blocks += [*map(bucket_markdown, shown[:_MOST_BUCKETS])]
+    blocks += _more(len(shown) - _MOST_BUCKETS, "bucket")
+    if remarks:
+        blocks += ["### Remarks", "\n".join(f"- {prose(r)}" for r in remarks[:_MOST_REMARKS])]
+    return "\n\n".join(blocks + _more(len(remarks) - _MOST_REMARKS, "remark")) + "\n\n"

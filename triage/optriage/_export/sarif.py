@@ -1,0 +1,75 @@
+"""A smoke as SARIF 2.1.0, for code scanning."""
+
+import json
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from optriage._export.job_summary import bucket_markdown
+from optriage._finding import KINDS
+from optriage._smoke_result import CheckedEntry, SmokeBucket, SmokeResult
+from optriage._text import printable
+
+_STALE = "stale-baseline-entry"
+_RULES = {
+    "memory": "An operator touches memory that is not its own, or was never written",
+    "crash": "An operator ends the process",
+    "wrong-result": "An operator gives a wrong result",
+    "hang": "An operator never returns",
+    "internal-assert": "An argument trips an internal assert",
+    "mismatch": "A device and the CPU disagree about a call",
+    "cryptic-error": "An error does not say what is wrong",
+    _STALE: "A baseline entry no longer fails",
+}
+
+
+def _plain(text: str) -> str:
+    """SARIF reads `[a](b)` as a link even in plain text."""
+    return "\n".join(map(printable, text.split("\n"))).replace("](", "] (")
+
+
+def _location(file: str, line: int, root: Path) -> dict[str, Any]:
+    path = Path(file).absolute()
+    uri = quote(path.relative_to(root).as_posix()) if path.is_relative_to(root) else path.as_uri()
+    return {"physicalLocation": {"artifactLocation": {"uri": uri}, "region": {"startLine": line}}}
+
+
+def _failure(bucket: SmokeBucket, baseline: str, root: Path) -> dict[str, Any]:
+    file, _, line = bucket.source.rpartition(":")
+    # Code scanning drops a result with no place, so one without debug information gets the file
+    # that it is missing from.
+    place = (file, int(line)) if file and line.isdecimal() else (baseline, 1)
+    logical = {"logicalLocations": [{"fullyQualifiedName": bucket.operator, "kind": "function"}]}
+    return {
+        "ruleId": bucket.kind,
+        "level": "error",
+        "message": {"text": _plain(bucket.text), "markdown": bucket_markdown(bucket)},
+        "locations": [_location(*place, root) | logical],
+        "partialFingerprints": {"opfuzzBucket/v1": bucket.id},
+    }
+
+
+def _stale(entry: CheckedEntry, baseline: str, root: Path) -> dict[str, Any]:
+    return {
+        "ruleId": _STALE,
+        "level": "note",
+        "message": {"text": _plain(entry.sentence)},
+        "locations": [_location(baseline, entry.line, root)],
+        "partialFingerprints": {"opfuzzEntry/v1": entry.id},
+    }
+
+
+def sarif_text(result: SmokeResult, root: Path) -> str:
+    """Files under `root` are named relative to it."""
+    results = [_failure(bucket, result.baseline, root) for bucket in result.with_standing("new")]
+    if not result.updated:
+        results += [_stale(entry, result.baseline, root) for entry in result.in_state("stale")]
+    rules = [{"id": name, "shortDescription": {"text": _RULES[name]}} for name in (*KINDS, _STALE)]
+    errors = [{"level": "error", "message": {"text": _plain(e)}} for e in [result.error] if e]
+    run = {
+        "tool": {"driver": {"name": "opfuzz", "version": result.opfuzz, "rules": rules}},
+        "invocations": [{"executionSuccessful": not errors, "toolExecutionNotifications": errors}],
+    }
+    # An empty list says that all is well, and would close the alerts of earlier runs.
+    reported = {"results": results} if results or not errors else {}
+    return json.dumps({"version": "2.1.0", "runs": [run | reported]}, indent=2) + "\n"
