@@ -49,7 +49,7 @@ def test_the_example_harness_fails_when_its_operator_is_wrong(opfuzz):
     (opfuzz.folder / "mine.py").write_text(broken)
     (bucket,) = new_buckets(opfuzz, "mine.py", "--calls", 1500)
     assert (bucket["kind"], bucket["operator"]) == ("wrong-result", "example::shift")
-    assert "shift_reference(" in bucket["reproducer"] and "fails in plain Python" in bucket["text"]
+    assert "shift_reference," in bucket["reproducer"] and "fails in plain Python" in bucket["text"]
 
 
 @pytest.mark.slow

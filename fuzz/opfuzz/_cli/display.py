@@ -57,7 +57,8 @@ class Display:
     def _line(self, status: Status) -> str:
         buckets = count(len(status.new_buckets), "new bucket")
         if status.phase == "triage":
-            return f"triage {clock(status.seconds)}  {status.triage_left:,} steps left, {buckets}"
+            steps = count(status.triage_left, "step")
+            return f"triage {clock(status.seconds)}  {steps} left, {buckets}"
         blocks = "" if status.blocks is None else f"{status.blocks:,} blocks, "
         rate = f"{status.calls_per_second:,.0f}/s per worker"
         return (
