@@ -5,7 +5,7 @@ import pytest
 from helpers import aten, floats
 from opfuzz._generation.case_moves import scale_down
 from opfuzz._generation.dice import Dice
-from opfuzz._generation.generator import generate
+from opfuzz._generation.generator import generate, generate_plainest
 from opfuzz._generation.mutator import Mutator
 from opfuzz._generation.pools import MOST_ELEMENTS
 from optriage._case import Alias, Device, Mkldnn, Nested, Quantized, Sparse, Tensor
@@ -146,3 +146,10 @@ def test_a_large_valid_call_is_offered_at_tiny_sizes(catalog):
     small = [c.args for _ in range(20) if (c := scale_down(dice, case, operator))]
     assert small and all(args["self"].shape[1] == args["mat2"].shape[0] for args in small)
     assert min(args["self"].numel for args in small) <= 9
+
+
+def test_the_plainest_call_has_sizes_that_agree_and_windows_that_fit(catalog):
+    dice, operator = Dice(0, catalog.build.dtypes), catalog.operators["aten::native_group_norm"]
+    for case in (generate_plainest(dice, operator) for _ in range(20)):
+        assert {case.args[name] for name in ("N", "C", "HxW", "group")} == {1}
+        assert set(case.args["input"].shape) == {1}

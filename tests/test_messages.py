@@ -6,12 +6,14 @@ import pytest
 
 from helpers import ROOT, floats
 from opfuzz._rules_file import read_rules
+from opfuzz._generation.repair import read_hints
+from opfuzz.worker._feedback import error_key
 from optriage._case import Case
 from optriage._cryptic import Rule, Rules, why_cryptic
 from optriage._device_reports import read_device_report
 from optriage._errors import InputError
 from optriage._facts import conflict
-from optriage._messages import check_behind, is_support_gap
+from optriage._messages import check_behind, gist, is_support_gap
 
 SHARED = ROOT.parent / "shared"
 
@@ -168,3 +170,21 @@ def test_public_logs_are_read_as_labelled():
         assert (report and report.fault) == FAULT_OF_LABEL[row["kind"]], row["file"]
         if row["tool"].startswith("compute-sanitizer"):
             assert report.site.endswith(row["kernel"]), row["file"]
+
+
+def test_the_stable_abis_locations_are_no_part_of_what_a_check_says():
+    def raised(function, line, text):
+        return f"RuntimeError: {function}, /{'long/' * 40}kernel.cpp:{line}, {text}"
+
+    first, second, other = raised("f", 10, ""), raised("f", 11, ""), raised("g", 90, "")
+    assert error_key(first) != error_key(second) and "says-nothing" in why_cryptic(first, Rules())
+    assert (
+        check_behind(first, "m::f") == check_behind(second, "m::f") != check_behind(other, "m::f")
+    )
+    assert gist(raised("f", 12, "x must be 2D")) == "x must be 2D"
+    assert gist("RuntimeError: no good (originally from call() at /a/b.h, line 3)") == "no good"
+
+
+def test_hints_come_from_a_missing_dimension_and_a_shape_with_letters():
+    assert 3 in read_hints("Dimension out of range (expected to be in [-2, 1], but got 2)").ranks
+    assert read_hints("boxes must be [N, 4], see f(a, b)").shapes == ((1, 4),)

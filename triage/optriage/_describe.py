@@ -50,7 +50,8 @@ def title(finding: Finding) -> str:
     if finding.kind == "internal-assert" and (assertion := read_assertion(outcome.message)):
         return shorten(f"{assertion.file}: {assertion.check}".rstrip(": "), 90)
     if finding.kind == "cryptic-error":
-        return shorten(f'"{gist(outcome.message)}"', 90)
+        said = gist(outcome.message)
+        return shorten(f'"{said}"', 90) if said else "an error that gives no reason"
     if finding.mismatch == "rejects":
         return shorten(f'only {finding.device_type} says "{gist(outcome.message)}"', 90)
     if outcome.phase == "use":
@@ -110,7 +111,8 @@ def sentence(finding: Finding) -> str:
 
 
 def _quoted(message: str | None) -> str:
-    return f'"{shorten(gist(message or ""), _MESSAGE_WIDTH)}"'
+    said = gist(message or "") or (message or "").strip()
+    return f'"{shorten(said, _MESSAGE_WIDTH)}"'
 
 
 def _fault_sentence(finding: Finding) -> str:

@@ -9,6 +9,9 @@ from optriage._text import mask, names_a_dtype
 _EXCEPTION_NAME = re.compile(r"^(?:\w+\.)*\w*(?:Error|Exception|Iteration)(?:: |:?$)")
 _LOCATION_AT_END = re.compile(r" (?:\((?:\w+ )?)?at \S+\.(?:c|cc|cpp|cu|cuh|h|mm):\d+\)?\.?$")
 _LOCATION_AT_START = re.compile(r"^\S+\.(?:c|cc|cpp|cu|cuh|h|mm):\d+: ")
+# An extension on torch's stable ABI starts its own checks with their place, and ends torch's so.
+_STABLE_CHECK = re.compile(r"(?:\w+: )?([\w()]+), (\S+\.(?:cc|cpp|cu|cuh|h|mm):\d+),(?: |$)")
+_STABLE_ORIGIN = " (originally from "
 _FOLDERS = re.compile(r"(?:[\w.:-]*[/\\])+(?=[\w.-]+\.(?:c|cc|cpp|cu|cuh|h|mm)\b)")
 _C_TYPE = re.compile(
     r"\b(?:(?:c10|at|std)::complex<[\w:]+>|(?:c10|at)::T|torch\.T|(?:unsigned |signed )?char"
@@ -38,9 +41,21 @@ _MISUSE = re.compile(
 )
 
 
+def place_of_check(message: str) -> str | None:
+    """The file and line, where a message starts with them."""
+    check = _STABLE_CHECK.match(message)
+    return check and check[2]
+
+
+def own_words(message: str) -> str:
+    """Without what the stable ABI adds."""
+    check = _STABLE_CHECK.match(message)
+    return message[check.end() if check else 0 :].partition(_STABLE_ORIGIN)[0]
+
+
 def gist(message: str) -> str:
     """The first line, without the exception's name or a source location around it."""
-    text = _EXCEPTION_NAME.sub("", message.lstrip()[:_GIST_CHARACTERS], count=1)
+    text = _EXCEPTION_NAME.sub("", own_words(message.lstrip())[:_GIST_CHARACTERS], count=1)
     line = text.strip().partition("\n")[0].strip()
     return _LOCATION_AT_END.sub("", _LOCATION_AT_START.sub("", line))
 
@@ -48,6 +63,8 @@ def gist(message: str) -> str:
 def check_behind(message: str, operator: str) -> str:
     """The same for every message of one check, whichever operator it was raised for."""
     text = _FOLDERS.sub("", gist(message))
+    if not text and (check := _STABLE_CHECK.match(message)):
+        return f"a check with no message in {check[1]}"
     for name in (base_name(operator).partition("::")[2].strip("_"), family(operator)):
         text = re.sub(rf"^(?:[\w.]+[.:_])?_?{re.escape(name)}\w*(?:\(\))?:? ", "", text)
     return _C_TYPE.sub("T", mask(text))[:_CHECK_CHARACTERS]

@@ -38,7 +38,8 @@ def ops_command(
 ) -> None:
     """List the operators of the installed torch, and why some are never called.
 
-    Where there is a database, each comes with its count of calls and its support gaps.
+    With --load and no pattern, it lists those that were loaded. Where there is a database, each
+    comes with its count of calls and its support gaps.
 
     Example: opfuzz ops '*pad*'
     """
@@ -51,7 +52,9 @@ def ops_command(
             build = with_examples(build, stored_examples(store, build))
     catalog = Catalog(build)
     entries: list[dict[str, Any]] = []
-    for operator in catalog.matching((*globs, *patterns) or ("*",)):
+    loaded = [catalog.operators[name] for name in build.loaded_operators]
+    wanted = (*globs, *patterns)
+    for operator in catalog.matching(wanted or ("*",)) if wanted or not loaded else loaded:
         reason, (calls, accepted) = (
             catalog.why_not_called(operator),
             counts.get(operator.name, (0, 0)),

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from opfuzz._generation.case_moves import scale_down
 from opfuzz._generation.dice import Dice
-from opfuzz._generation.generator import generate, scene_of
+from opfuzz._generation.generator import generate, generate_plainest, scene_of
 from opfuzz._generation.kinship import carry
 from opfuzz._generation.layouts import dense_form
 from opfuzz._generation.mutator import Mutator
@@ -24,6 +24,7 @@ _MOST_REPAIRS_IN_A_ROW = 12
 _MOST_PARENT_ELEMENTS = 2048
 _TINY_ELEMENTS = 24
 _SHRINKS_PER_SLICE = 4
+_PLAINEST_SHARE = 0.3  # of new cases, until one is accepted
 # A backward pass costs several calls. Cases with new coverage get one anyway.
 _BACKWARD_SHARE = 0.015
 
@@ -160,7 +161,8 @@ class Breeder:
         if self.rejected and not self._wants(_GENERATING, 0.35):
             # A later error lies behind the earlier ones, nearer to a valid call.
             return self._mutated(self.rejected[int(len(self.rejected) * dice.random() ** 0.5)])
-        case = generate(dice, self._operator)
+        plainest = not valid and dice.random() < _PLAINEST_SHARE
+        case = (generate_plainest if plainest else generate)(dice, self._operator)
         if dice.random() < 0.3:
             case = self._mutated(case)
         self.first_move = _GENERATING

@@ -61,6 +61,22 @@ def generate(dice: Dice, operator: Operator) -> Case:
     return Case(operator.name, args)
 
 
+def generate_plainest(dice: Dice, operator: Operator) -> Case:
+    """Ones wherever they can stand: they divide everything, and most sizes then agree."""
+    scene = Scene((1,) * dice.pick((1, 2, 3, 4, 4, 5)), "float32")
+    keeps_roles = dice.random() < 0.5
+
+    def value(parameter: Parameter) -> Value:
+        kind, role = parameter.type.required.kind, role_of(parameter)
+        if kind == "int":
+            return 0 if role in ("margin", "dim", "choice") else 1
+        if kind == "tensor" and not (keeps_roles and role):
+            return dense(dice, scene.dtype, scene.shape)
+        return draw(dice, parameter, scene)
+
+    return Case(operator.name, {p.name: value(p) for p in operator.parameters if not p.has_default})
+
+
 def draw(dice: Dice, parameter: Parameter, scene: Scene, type_: Type | None = None) -> Value:
     """A value for the parameter, or of `type_`, a part of the parameter's type."""
     type_ = type_ or parameter.type

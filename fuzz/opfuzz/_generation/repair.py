@@ -14,6 +14,7 @@ from opfuzz._generation.layouts import Layout, as_layout, dense_form, in_layout_
 from opfuzz._generation.mutator import without_dangling_aliases
 from opfuzz._generation.pools import is_too_large
 from optriage._case import Case, Constant, Quantized, Tensor, with_dtype, with_shape
+from optriage._messages import own_words
 from optriage._schema import Operator
 from optriage._tree import map_leaves
 
@@ -46,6 +47,8 @@ _RANK = re.compile(
 )
 _RANK_WORDS = {"matrix": 2, "matrices": 2, "vector": 1, "scalar": 0, "one-dim": 1, "two-dim": 2}
 _SHAPE = re.compile(r"[\[({](\d+(?:(?:, ?|x)\d+)*)[\])}]")
+_SHAPE_WITH_LETTERS = re.compile(r"[\[(]((?:\w{1,12}, ?)+\w{1,12})[\])]")
+_MISSING_DIM = re.compile(r"Dimension (?:specified as|out of range .* but got) (\d)\b")
 _NUMBER = re.compile(r"(?<![\w.:])\d{1,3}\b")
 _QUOTED = re.compile(r"""["'`]([\w-]{1,20})["'`]""")
 _READ_CHARACTERS = 300
@@ -66,7 +69,13 @@ def read_hints(message: str) -> _Hints:
     lower = message.lower()
     ranks = [int("".join(groups)) for groups in _RANK.findall(message)]
     ranks += [rank for word, rank in _RANK_WORDS.items() if word in lower]
-    shapes = (tuple(map(int, re.findall(r"\d+", text))) for text in _SHAPE.findall(message))
+    ranks += [int(dim) + 1 for dim in _MISSING_DIM.findall(message)]
+    shapes = [tuple(map(int, re.findall(r"\d+", text))) for text in _SHAPE.findall(message)]
+    shapes += [
+        tuple(int(size) if size.isdecimal() else 1 for size in re.findall(r"\w+", text))
+        for text in _SHAPE_WITH_LETTERS.findall(message)
+        if re.search(r"\b[A-Z]\b", text)  # such as [K, 5]
+    ]
     dtypes = [name for name, pattern in _DTYPES.items() if pattern.search(message)]
     if "implemented for" in lower or "unsupported" in lower:  # it names the dtype that fails
         dtypes = ["float32", "float32", "int64", "complex64", "bool", "bfloat16"] * bool(dtypes)
@@ -209,7 +218,7 @@ class _Repair:
 
 
 def repair(dice: Dice, case: Case, operator: Operator, message: str) -> Case | None:
-    hints = read_hints(message[:_READ_CHARACTERS])
+    hints = read_hints(own_words(message)[:_READ_CHARACTERS])
     repairs = _Repair(dice, case, operator, hints)
     options = [
         *[repairs.rank] * 6 * bool(hints.ranks),

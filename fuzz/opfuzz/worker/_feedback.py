@@ -5,6 +5,7 @@ import sys
 import zlib
 
 from opfuzz.worker._detectors import keep_forever
+from optriage._messages import place_of_check
 from optriage._text import mask
 
 # Enough to tell checks apart; what follows tends to quote the arguments.
@@ -17,6 +18,8 @@ _keys: dict[bytes, int] = {}
 
 def error_key(message: str) -> int:
     """The same for two messages of one check, in every process."""
+    if place := place_of_check(message):
+        return zlib.crc32(place.encode())
     start = message[:_ERROR_CHARACTERS]
     rough = start.encode().translate(None, _WITHOUT_NUMBERS)[: _ERROR_CHARACTERS * 5 // 8]
     key = _keys.get(rough)
