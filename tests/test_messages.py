@@ -5,8 +5,8 @@ import json
 import pytest
 
 from helpers import ROOT, floats
-from opfuzz._rules_file import read_rules
 from opfuzz._generation.repair import read_hints
+from opfuzz._rules_file import read_rules
 from opfuzz.worker._feedback import error_key
 from optriage._case import Case
 from optriage._cryptic import Rule, Rules, why_cryptic

@@ -49,6 +49,8 @@ class Display:
             self._live.start()
             self._live.update(self._panel(status), refresh=True)
             return
+        if status.phase == "triage" and not status.triage_left:
+            return
         phase, seconds = self._last_line
         if status.phase != phase or status.seconds - seconds >= _PLAIN_LINE_SECONDS:
             self._last_line = status.phase, status.seconds
