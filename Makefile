@@ -10,7 +10,7 @@ unexport PYTHONDONTWRITEBYTECODE
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: fuzz planted test test-all lint install gpu-check gpu-wheels
+.PHONY: fuzz planted smoke test test-all lint install gpu-check gpu-wheels
 
 fuzz: $(INSTALLED)
 	$(BIN)/opfuzz run --time $(TIME)
@@ -18,6 +18,12 @@ fuzz: $(INSTALLED)
 planted: $(INSTALLED)
 	$(BIN)/python native/ops/build.py
 	OPFUZZ_CACHE=build/cache $(BIN)/python native/ops/lab.py
+
+# With its defects off, lab has to pass. The database is new, so that only the commit decides.
+smoke: planted
+	rm -f build/smoke.db*
+	OPFUZZ_CACHE=build/cache $(BIN)/opfuzz smoke --device lab --db build/smoke.db \
+		$(addprefix --ops aten::,linear var constant_pad_nd cat mm dot addmv addr baddbmm)
 
 test: planted
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not slow'

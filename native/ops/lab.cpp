@@ -137,6 +137,9 @@ Tensor argument(const char* op, const char* name, const Tensor& tensor) {
 }
 
 Tensor to_lab(const Tensor& result) {
+  // The CPU gives such a result for empty tensors whose dtypes have no common type.
+  TORCH_CHECK_NOT_IMPLEMENTED(result.scalar_type() != at::ScalarType::Undefined,
+                              "lab does not support the dtype Undefined");
   Tensor copy = at::empty(result.sizes(), result.options().device(kDevice),
                           result.suggest_memory_format());
   host(copy).copy_(result);
