@@ -32,7 +32,11 @@ for script in sys.argv[1:]:
     os.waitpid(pid, 0)
     print(script, pid, flush=True)
 """
-_VALGRIND = ["valgrind", "-q", "--undef-value-errors=no", "--redzone-size=1024", "--num-callers=30"]
+# By default valgrind excuses an aligned read that starts inside a block and ends past it.
+_VALGRIND = [
+    "valgrind", "-q", "--undef-value-errors=no", "--redzone-size=1024", "--num-callers=30",
+    "--partial-loads-ok=no",
+]  # fmt: skip
 
 
 def under_valgrind(scripts: dict[str, str], folder: Path) -> dict[str, str]:

@@ -21,7 +21,7 @@ LIBRARIES = {
 
 def build(name: str) -> None:
     source, *flags = LIBRARIES[name]
-    root, library = Path(torch.__file__).parent, OUTPUT / name
+    root, library = Path(torch._C.__file__).parent, OUTPUT / name
     if library.exists() and library.stat().st_mtime >= (SOURCES / source).stat().st_mtime:
         return
     OUTPUT.mkdir(parents=True, exist_ok=True)

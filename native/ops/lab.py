@@ -17,7 +17,7 @@ _SOURCE = Path(__file__).resolve().with_name("lab.cpp")
 def _library() -> Path:
     caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     folder = Path(os.environ.get("OPFUZZ_CACHE") or caches / "opfuzz").absolute()
-    root = Path(torch.__file__).parent
+    root = Path(torch._C.__file__).parent  # an editable build may keep its Python elsewhere
     key = hashlib.sha256(f"{torch.__version__} {root}".encode() + _SOURCE.read_bytes()).hexdigest()
     library = folder / f"lab-{key[:16]}" / "liblab.so"
     if library.exists():
