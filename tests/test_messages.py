@@ -185,6 +185,11 @@ def test_the_stable_abis_locations_are_no_part_of_what_a_check_says():
     assert gist("RuntimeError: no good (originally from call() at /a/b.h, line 3)") == "no good"
 
 
+def test_the_class_of_a_tensor_is_no_part_of_a_check():
+    messages = (f"Cannot access storage of {name}TensorImpl" for name in ("Opaque", "Sparse"))
+    assert len({check_behind(message, "m::f") for message in messages}) == 1
+
+
 def test_hints_come_from_a_missing_dimension_and_a_shape_with_letters():
     assert 3 in read_hints("Dimension out of range (expected to be in [-2, 1], but got 2)").ranks
     assert read_hints("boxes must be [N, 4], see f(a, b)").shapes == ((1, 4),)

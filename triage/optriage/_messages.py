@@ -15,7 +15,8 @@ _STABLE_ORIGIN = " (originally from "
 _FOLDERS = re.compile(r"(?:[\w.:-]*[/\\])+(?=[\w.-]+\.(?:c|cc|cpp|cu|cuh|h|mm)\b)")
 _C_TYPE = re.compile(
     r"\b(?:(?:c10|at|std)::complex<[\w:]+>|(?:c10|at)::T|torch\.T|(?:unsigned |signed )?char"
-    r"|(?:(?:long|short|unsigned) )*(?:int|long|short)|u?int\d+_t|float|double|\w+Type)(?!\w)"
+    r"|(?:(?:long|short|unsigned) )*(?:int|long|short)|u?int\d+_t|float|double"
+    r"|\w+(?:Type|TensorImpl))(?!\w)"
 )
 # Enough of a message to tell checks apart; its tail tends to quote the arguments.
 _CHECK_CHARACTERS = 70

@@ -67,7 +67,7 @@ def _print(result: SmokeResult) -> None:
         )
     for remark in result.remarks:
         click.echo(printable(remark))
-    if new or not result.error:
+    if new or not result.error:  # an error gets its own line
         click.echo(printable(f"{result.headline}. {result.totals}"))
     if new:
         say(f"Fix {'it' if len(new) == 1 else 'them'}, or pass --update-baseline to accept.")
@@ -170,6 +170,8 @@ def smoke_command(
     _write(summary or shared, lambda: job_summary_text(result), "w" if summary else "a")
     (print_json if as_json else _print)(result)
     is_red = bool(result.with_standing("new"))
+    if isinstance(failure, KeyboardInterrupt):
+        say("Interrupted. What was found is saved, and the next smoke replays it.")
     if failure and not (is_red and isinstance(failure, CannotFuzz) and not update_baseline):
         raise failure
     if failure:
