@@ -44,6 +44,7 @@ def test_a_library_built_with_asan_is_run_under_it(opfuzz, planted):
     assert "fails in plain Python" in bucket["text"]
 
 
+@pytest.mark.slow
 def test_the_example_harness_fails_when_its_operator_is_wrong(opfuzz):
     broken = EXAMPLE.read_text().replace("-steps % max(len(x), 1)", "-steps")
     (opfuzz.folder / "mine.py").write_text(broken)

@@ -129,6 +129,7 @@ def test_minimizing_states_the_size_at_which_a_limit_strikes(lab):
     assert "It fails from size 65,537, and passes at 65,536." in sentence(smallest)
 
 
+@pytest.mark.slow
 def test_a_spawned_process_finds_what_a_fork_does(lab_catalog):
     with lone_job(lab_catalog, "lab", pytest.fail, ("coverage", "fork")) as (job, missing):
         finding = found_by(job, aten("var.correction", self=floats(2, 2), dim=(-1,)))
@@ -190,6 +191,7 @@ def test_each_reference_bug_has_its_cause_and_a_public_call(lab_campaign, title,
     assert bucket["public"].startswith("torch.")
 
 
+@pytest.mark.slow
 def test_a_devices_unittest_methods_pass_once_fixed(lab_campaign, monkeypatch):
     ids = [bucket["id"] for bucket in lab_campaign.finished_list if bucket["devices"] == ["lab"]]
     methods = {i: lab_campaign("repro", i, "--format", "unittest").stdout for i in ids}

@@ -126,6 +126,7 @@ def test_unittest_methods_fail_now_and_pass_once_fixed(campaign, opfuzz, monkeyp
     assert f"Ran {len(rejected)} tests" in printed and printed.endswith("OK\n"), printed
 
 
+@pytest.mark.slow
 def test_recheck_tells_failing_from_fixed_and_regressed(campaign, opfuzz, planted):
     shutil.copy(campaign.folder / "opfuzz.db", opfuzz.folder)
     ids = [campaign.bucket_of(name)["id"] for name in DEFECTS.keys() - {"count_steps"}]

@@ -115,6 +115,7 @@ def run_on(opfuzz, action="pass", extra="", status=0):
     return opfuzz("run", "--load", "mine", "--calls", 1500, "--jobs", 1, "--seed", 1, status=status)
 
 
+@pytest.mark.slow
 def test_output_of_an_operator_stays_text(opfuzz):
     run_on(opfuzz, r"os.write(2, b'\x1b[2Jboom\xff'); os._exit(7)")
     (bucket,) = opfuzz.json("list")
