@@ -68,6 +68,13 @@ def leaves_torch(frames: tuple[Frame, ...]) -> bool:
     )
 
 
+def is_outside_operators(frames: tuple[Frame, ...]) -> bool:
+    """Whether the stack is known, and holds only the system's and Python's own code."""
+    return bool(frames) and all(
+        f.library != "?" and _GENERIC_LIBRARY.match(f.library) for f in frames
+    )
+
+
 def recursing_functions(frames: tuple[Frame, ...]) -> list[str]:
     """Sorted, since the stack can run out at any point of the cycle."""
     repeats = Counter(filter(None, map(_meaningful_name, frames)))

@@ -23,6 +23,7 @@ from opfuzz._workshop import Workshop
 from optriage._case import Case
 from optriage._errors import CannotFuzz
 from optriage._finding import Finding
+from optriage._frames import is_outside_operators
 from optriage._logs.failures import Failure
 from optriage._messages import gist
 from optriage._outcome import Outcome
@@ -142,7 +143,8 @@ def _without_a_call(run: _Run, workshop: Workshop, seconds: float) -> Reading:
     if outcome.ending == "died":
         lines = (*run.output.splitlines()[-20:], f"Died with {outcome.signal or 'an exit'}")
         finding = finding_in(Failure(outcome, lines), workshop.rules)
-        if finding is None or run.trace.in_our_code or outcome.signal is None:
+        elsewhere = run.trace.in_our_code or is_outside_operators(outcome.frames)
+        if finding is None or elsewhere or outcome.signal is None:
             return Reading(
                 note=f"the script died ({outcome.signal or 'it exited'}), but in no operator"
             )
