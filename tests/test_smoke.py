@@ -119,3 +119,15 @@ def test_an_entry_follows_its_fault_into_another_build(triaged, store, catalog, 
     assert replayed(entry._replace(cases=(valid,))) == ("stale", False)
     assert replayed(entry._replace(cases=(planted_case("removed"),))) == ("stale", False)
     assert replayed(entry._replace(device="cuda")) == ("skipped", False)
+
+
+def test_a_join_in_the_database_accepts_nothing(triaged, store, catalog, job, tmp_path):
+    accepted, other = triaged(LOOKUP), triaged(replace(LOOKUP, args=LOOKUP.args | {"scaled": True}))
+    entry, wanted = entry_for(store, accepted), store.signatures(other.id)
+    store.join([accepted.id, other.id])
+    subject = Subject(catalog, (), catalog.to_fuzz(["planted::lookup"]), [])
+    with Writer.open(tmp_path / "empty.db", create=True) as found:
+        replay = Replay(subject, job, SmokeBacklog(found, store, catalog, KINDS))
+        replay.entries([entry])
+        replay.buckets(store)
+        assert wanted in [found.signatures(bucket.id) for bucket in found.buckets()]

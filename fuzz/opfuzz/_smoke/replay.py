@@ -127,10 +127,8 @@ class Replay:
         for bucket in store.buckets():
             if bucket.expected or self._picked.isdisjoint(bucket.operators):
                 continue
-            if self._backlog.known_to_fail.intersection(store.signatures(bucket.id)):
-                continue
             cases = [s for s in cases_to_recheck(store, bucket.id) if not s.finding.case.via]
-            ours = [stored for stored in cases if self._is_picked(stored.finding)]
+            ours = [stored for stored in cases if self._is_due(stored.finding)]
             if not ours or (bucket.tries and not bucket.reproduced):
                 continue
             answer = recheck(ours, self._recheck)
@@ -139,9 +137,14 @@ class Replay:
             if whole and answer.fails == (bucket.observed == "fixed"):
                 store.save_recheck(bucket.id, self._job.environment, answer.result, answer.detail)
 
-    def _is_picked(self, finding: Finding) -> bool:
+    def _is_due(self, finding: Finding) -> bool:
+        """Case by case, since someone may have joined an accepted bucket to one that is not."""
         operator = finding.case.operator
-        return operator in self._picked and self._is_for_this_device(finding.device_type, operator)
+        return (
+            operator in self._picked
+            and self._is_for_this_device(finding.device_type, operator)
+            and signature(finding) not in self._backlog.known_to_fail
+        )
 
     def _recheck(self, stored: StoredFinding) -> Answer:
         self.cases += 1

@@ -10,6 +10,8 @@ from optriage._finding import KINDS
 from optriage._smoke_result import CheckedEntry, SmokeBucket, SmokeResult
 from optriage._text import printable
 
+_SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
+_FINGERPRINT = "primaryLocationLineHash"  # the only one by which GitHub tells alerts apart
 _STALE = "stale-baseline-entry"
 _RULES = {
     "memory": "An operator touches memory that is not its own, or was never written",
@@ -45,7 +47,7 @@ def _failure(bucket: SmokeBucket, baseline: str, root: Path) -> dict[str, Any]:
         "level": "error",
         "message": {"text": _plain(bucket.text), "markdown": bucket_markdown(bucket)},
         "locations": [_location(*place, root) | logical],
-        "partialFingerprints": {"opfuzzBucket/v1": bucket.id},
+        "partialFingerprints": {_FINGERPRINT: bucket.id},
     }
 
 
@@ -55,7 +57,7 @@ def _stale(entry: CheckedEntry, baseline: str, root: Path) -> dict[str, Any]:
         "level": "note",
         "message": {"text": _plain(entry.sentence)},
         "locations": [_location(baseline, entry.line, root)],
-        "partialFingerprints": {"opfuzzEntry/v1": entry.id},
+        "partialFingerprints": {_FINGERPRINT: entry.id},
     }
 
 
@@ -64,7 +66,8 @@ def sarif_text(result: SmokeResult, root: Path) -> str:
     results = [_failure(bucket, result.baseline, root) for bucket in result.with_standing("new")]
     if not result.updated:
         results += [_stale(entry, result.baseline, root) for entry in result.in_state("stale")]
-    rules = [{"id": name, "shortDescription": {"text": _RULES[name]}} for name in (*KINDS, _STALE)]
+    texts = ("shortDescription", "fullDescription", "help")
+    rules = [{"id": n, **{key: {"text": _RULES[n]} for key in texts}} for n in (*KINDS, _STALE)]
     errors = [{"level": "error", "message": {"text": _plain(e)}} for e in [result.error] if e]
     run = {
         "tool": {"driver": {"name": "opfuzz", "version": result.opfuzz, "rules": rules}},
@@ -72,4 +75,5 @@ def sarif_text(result: SmokeResult, root: Path) -> str:
     }
     # An empty list says that all is well, and would close the alerts of earlier runs.
     reported = {"results": results} if results or not errors else {}
-    return json.dumps({"version": "2.1.0", "runs": [run | reported]}, indent=2) + "\n"
+    log = {"$schema": _SCHEMA, "version": "2.1.0", "runs": [run | reported]}
+    return json.dumps(log, indent=2) + "\n"
