@@ -36,6 +36,7 @@ def test_a_pybind_defect_is_found_from_one_recorded_call(opfuzz, planted):
     assert opfuzz.python(bucket["reproducer"]).returncode == -signal.SIGSEGV
 
 
+@pytest.mark.slow
 def test_a_library_built_with_asan_is_run_under_it(opfuzz, planted):
     library = Path(planted).with_name("libsanitized.so")
     (bucket,) = new_buckets(opfuzz, "--load", library, "--calls", 300)
@@ -88,6 +89,7 @@ def test_halve(opfuzz_check):
 """
 
 
+@pytest.mark.slow
 def test_the_fixture_fails_with_the_reproducer(opfuzz):
     (opfuzz.folder / "test_mine.py").write_text(SUITE)
     said = opfuzz.pytest({"PYTEST_ADDOPTS": "-p opfuzz"}, traceback="short")

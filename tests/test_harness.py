@@ -34,6 +34,7 @@ def test_libfuzzer_drives_our_mutator_and_keeps_what_is_new(opfuzz):
     assert sum(b"aten::neg" in file.read_bytes() for file in corpus.iterdir()) > 20
 
 
+@pytest.mark.slow
 def test_alone_a_crash_is_described_and_saved(opfuzz, planted):
     harness = harness_for(opfuzz, f'["store"], load=[{planted!r}]')
     result = alone(opfuzz, harness, "-runs=20000")

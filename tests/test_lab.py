@@ -207,6 +207,7 @@ def test_a_devices_unittest_methods_pass_once_fixed(lab_campaign, monkeypatch):
     assert fixed.endswith("OK\n"), fixed
 
 
+@pytest.mark.slow
 def test_with_the_defects_off_nothing_is_blamed_on_lab_and_gaps_are_shown(tmp_path):
     opfuzz = fuzz_families(tmp_path, "--calls", 4000, env={"OPFUZZ_LAB_DEFECTS": ""})
     assert [b["title"] for b in opfuzz.json("list", "--all") if "lab" in b["devices"]] == []

@@ -144,6 +144,7 @@ def test_recheck_tells_failing_from_fixed_and_regressed(campaign, opfuzz, plante
     assert opfuzz.json("show", ids[0])["status"] == "regressed"
 
 
+@pytest.mark.slow
 def test_sweep_scopes_a_fix_and_then_checks_it(campaign, opfuzz, planted):
     shutil.copy(campaign.folder / "opfuzz.db", opfuzz.folder)
     flags = "--load", planted, "--device", "cpu", "--dtype", "float64", "--dtype", "int64"
@@ -183,6 +184,7 @@ def test_json_has_the_fields_of_the_contract(campaign):
     assert stats["overloads_called"] >= stats["overloads_accepted"] > 20 and stats["blocks"] > 500
 
 
+@pytest.mark.slow
 def test_nothing_is_found_with_the_defects_off(opfuzz, planted):
     off = {"OPFUZZ_PLANTED_DEFECTS": ""}
     opfuzz("run", "--load", planted, "--calls", 40000, "--jobs", 2, "--seed", 1, env=off)
