@@ -13,6 +13,7 @@ from typing import NamedTuple
 from optriage._errors import InputError
 
 TARGET, REFERENCE = "target=", "reference="
+TARGET_OVERLOAD = ".call"
 # Our runtime reads fatal signals. The checks that are off need torch itself built with ASan.
 ASAN_OPTIONS = (
     "abort_on_error=1:detect_leaks=0:handle_segv=0:handle_sigbus=0:handle_sigfpe=0"
@@ -66,7 +67,7 @@ class Function(NamedTuple):
     def operator(self) -> str:
         """Its name as a target. The overload keeps it apart from an operator that it wraps."""
         module = _module_variable(self.source).removesuffix("_py").replace(".", "_")
-        return f"{module}::{self.path.removesuffix('.apply').replace('.', '_')}.call"
+        return f"{module}::{self.path.removesuffix('.apply').replace('.', '_')}{TARGET_OVERLOAD}"
 
 
 def target_in(load: str) -> Function | None:

@@ -13,7 +13,7 @@ from optriage._export.issue import issue_text
 from optriage._export.plain_text import plain_text
 from optriage._export.regression_tests import pytest_text, unittest_text
 from optriage._store.reader import Reader
-from optriage._text import printable
+from optriage._text import printable_lines
 
 _FORMATS: dict[str, Callable[[Dossier], str]] = {
     "script": lambda dossier: dossier.script.rstrip("\n"),
@@ -86,4 +86,4 @@ def repro_command(bucket_id: str, db: Path, format_: str) -> None:
         text = _FORMATS[format_](dossier)
     if not (dossier.bucket.verified or dossier.finding.log):
         say(f"Note: this script is {dossier.script_state}.")
-    click.echo("\n".join(map(printable, text.split("\n"))))
+    click.echo(printable_lines(text))

@@ -106,17 +106,16 @@ _OPTIONS = (
     ),
     db_option,
 )
-# Each group is one choice: a flag for any of it sets aside what the settings say of the rest.
-_CHOICES = ({"seconds": None, "calls": None}, {"harness": None, "patterns": ()})
+# A flag, the setting that it sets aside, and that setting's empty value.
+_REPLACES = (("seconds", "calls", None), ("calls", "seconds", None), ("harness", "patterns", ()))
 
 
 def _with_flags_winning(values: dict[str, Any]) -> dict[str, Any]:
     source = click.get_current_context().get_parameter_source
-    for choice in _CHOICES:
-        # A harness in the settings also has seeds and loads, which --ops only narrows.
-        if any(source(name) is ParameterSource.COMMANDLINE for name in choice):
-            filed = (n for n in choice if source(n) is ParameterSource.DEFAULT_MAP)
-            values |= {name: choice[name] for name in filed if name != "harness"}
+    for flag, setting, empty in _REPLACES:
+        given = source(flag) is ParameterSource.COMMANDLINE
+        if given and source(setting) is ParameterSource.DEFAULT_MAP:
+            values[setting] = empty
     return values
 
 

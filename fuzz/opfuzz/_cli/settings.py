@@ -48,17 +48,17 @@ def _table_in(path: Path) -> Any:
     return None if shared else data
 
 
-def _folders() -> list[Path]:
+def folders_to_checkout_top() -> list[Path]:
     """This one, and those above it as far as the top of a git checkout."""
     upward = [Path.cwd(), *Path.cwd().parents]
     top = next((n for n, folder in enumerate(upward) if os.path.exists(folder / ".git")), 0)
-    return [Path(os.path.relpath(folder)) for folder in upward[: top + 1]]
+    return upward[: top + 1]
 
 
 def _find() -> tuple[Path, Any] | None:
     if (chosen := os.environ.get(SETTINGS_VARIABLE)) is not None:
         return (Path(chosen), _table_in(Path(chosen)) or {}) if chosen else None
-    for folder in _folders():
+    for folder in (Path(os.path.relpath(one)) for one in folders_to_checkout_top()):
         files = filter(Path.is_file, (folder / "opfuzz.toml", folder / "pyproject.toml"))
         found = [(path, table) for path in files if (table := _table_in(path)) is not None]
         if len(found) > 1:

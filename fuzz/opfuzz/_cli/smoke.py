@@ -12,6 +12,7 @@ from opfuzz._catalog import NothingToFuzz
 from opfuzz._cli.campaign_options import CampaignOptions, announce, campaign_options
 from opfuzz._cli.display import Display
 from opfuzz._cli.options import Duration, json_option, print_json, say
+from opfuzz._cli.settings import folders_to_checkout_top
 from opfuzz._smoke.smoke import Smoke
 from optriage._baseline import read_baseline, write_baseline
 from optriage._errors import CannotFuzz, InputError
@@ -43,11 +44,6 @@ def _check_outputs(outputs: list[Path], db: Path, baseline: Path, updates: bool)
         nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
         if not os.access(nearest, os.W_OK) or (nearest != path and not nearest.is_dir()):
             raise InputError(f"cannot write to {path}")
-
-
-def _checkout() -> Path:
-    here = Path.cwd()
-    return next((place for place in (here, *here.parents) if (place / ".git").exists()), here)
 
 
 def _write(path: Path | None, text: Callable[[], str], mode: str = "w") -> None:
@@ -164,7 +160,7 @@ def smoke_command(
         result.error = str(error) or "it was interrupted"
     result.seconds = round(time.monotonic() - started, 3)
     _write(junit, lambda: junit_text(result))
-    _write(sarif, lambda: sarif_text(result, _checkout()))
+    _write(sarif, lambda: sarif_text(result, folders_to_checkout_top()[-1]))
     page = os.environ.get("GITHUB_STEP_SUMMARY")
     shared = Path(page) if page else None  # with the step's other commands
     _write(summary or shared, lambda: job_summary_text(result), "w" if summary else "a")

@@ -10,6 +10,7 @@ from opfuzz._subject import Subject
 from optriage._baseline import Entry
 from optriage._describe import title
 from optriage._finding import Finding
+from optriage._loads import TARGET_OVERLOAD
 from optriage._recheck import (
     Answer,
     answer_without_fault,
@@ -27,7 +28,6 @@ from optriage._store.writer import Writer
 
 # A confirmed case fails at least every other time. Each try at a hang may take seconds.
 _TRIES, _TRIES_OF_HANG = 10, 2
-_TARGET_OVERLOAD = ".call"
 
 
 class Replayed(NamedTuple):
@@ -72,9 +72,7 @@ class Replay:
             return Replayed(entry, "skipped")
         if operator not in self._catalog.operators:
             namespaces = {name.partition("::")[0] for name in self._picked}
-            if operator.partition("::")[0] in namespaces and not operator.endswith(
-                _TARGET_OVERLOAD
-            ):
+            if operator.partition("::")[0] in namespaces and not operator.endswith(TARGET_OVERLOAD):
                 return Replayed(entry, "stale", "is for an operator that is gone")
             return Replayed(entry, "skipped")
         if operator in self._picked:

@@ -3,13 +3,13 @@
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from optriage._smoke_result import SmokeResult
-from optriage._text import printable
+from optriage._text import printable, printable_lines
 
 
 def _add(parent: Element, tag: str, text: str = "", **attributes: str) -> Element:
     """XML has no way to hold most control characters, so they are spelled out."""
     element = SubElement(parent, tag, {key: printable(v) for key, v in attributes.items()})
-    element.text = "\n".join(map(printable, text.split("\n"))) or None
+    element.text = printable_lines(text) or None
     return element
 
 

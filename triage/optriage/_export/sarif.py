@@ -8,7 +8,7 @@ from urllib.parse import quote
 from optriage._export.job_summary import bucket_markdown
 from optriage._finding import KINDS
 from optriage._smoke_result import CheckedEntry, SmokeBucket, SmokeResult
-from optriage._text import printable
+from optriage._text import printable_lines
 
 _SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
 _FINGERPRINT = "primaryLocationLineHash"  # the only one by which GitHub tells alerts apart
@@ -27,7 +27,7 @@ _RULES = {
 
 def _plain(text: str) -> str:
     """SARIF reads `[a](b)` as a link even in plain text."""
-    return "\n".join(map(printable, text.split("\n"))).replace("](", "] (")
+    return printable_lines(text).replace("](", "] (")
 
 
 def _location(file: str, line: int, root: Path) -> dict[str, Any]:
