@@ -40,6 +40,7 @@ DEFECTS = {
     "nest": ("crash", None, "plain", "zero or negative parameter"),
     "matrix_rows": ("crash", None, "plain", "rank"),
     "count_steps": ("hang", None, "plain", "zero or negative parameter"),
+    "scratch_sum": ("leak", None, "plain", "zero or negative parameter"),
     "last_size": ("internal-assert", None, "plain", "rank"),
 }
 

@@ -71,7 +71,7 @@ def test_the_same_seed_and_calls_give_the_same_cases(tmp_path, planted):
         result = json.loads(process.communicate(timeout=200)[0])
         assert result["repeatable"] and result["buckets"]
         with Reader.open(tmp_path / name / "opfuzz.db") as store:
-            return result["overloads"], store.corpus()
+            return result["overloads"], list(store.corpus())
 
     # At once, so that each has the others' timing to put up with.
     first, again, other = (course(*run) for run in [start("a", 5), start("b", 5), start("c", 6)])

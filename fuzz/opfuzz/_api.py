@@ -5,7 +5,6 @@ import json
 import os
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -84,6 +83,7 @@ def fuzz(
     """
     if _INSIDE in os.environ:
         raise RuntimeError("workers import this file, so fuzz under `if __name__ == '__main__':`")
+    from opfuzz._scratch import scratch_folder
     from opfuzz._seeds import write_seeds
     from opfuzz.worker._request import request_for
     from optriage._errors import InputError
@@ -92,7 +92,7 @@ def fuzz(
         flags, cases = request_for(operator, seeds, reference, _several(load), _callers_globals())
     except InputError as error:
         raise ValueError(str(error)) from None
-    with tempfile.TemporaryDirectory(prefix="opfuzz-") as folder:
+    with scratch_folder() as folder:
         write_seeds(Path(folder, "seeds.jsonl"), cases)
         options = {
             "db": Path(folder, "opfuzz.db"),

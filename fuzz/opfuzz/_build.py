@@ -5,7 +5,6 @@ import importlib.resources
 import importlib.util
 import os
 import sys
-import tempfile
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -15,6 +14,7 @@ import msgspec
 from opfuzz._cache import cached
 from opfuzz._processes import WorkerProcess
 from opfuzz._protocol import Build, Describe
+from opfuzz._scratch import scratch_folder
 from optriage._codec import digest, pack
 from optriage._errors import CannotFuzz, InputError
 
@@ -62,8 +62,8 @@ def describe_build(
     def ask() -> Build:
         hint = "Still loading" + " (lab is compiled on first use)" * device.startswith("lab")
         timer = threading.Timer(_SLOW_LOAD_SECONDS, on_slow_step, [hint])
-        with tempfile.TemporaryDirectory(prefix="opfuzz-") as scratch:
-            worker = WorkerProcess(Path(scratch), request, preload=False)
+        with scratch_folder() as scratch:
+            worker = WorkerProcess(scratch, request, preload=False)
             with contextlib.closing(worker), contextlib.ExitStack() as cleanup:
                 timer.start()
                 cleanup.callback(timer.cancel)

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 
 from opfuzz._build import describe_build, shipped_file
-from opfuzz._campaign.job import Job, lone_job
+from opfuzz._campaign.job import Job
+from opfuzz._campaign.local_job import lone_job
 from opfuzz._campaign.schedule import Schedule
 from opfuzz._catalog import Catalog
 from opfuzz._conformance import Check, conformance
@@ -41,11 +42,12 @@ def _host_checks(
     job: Job, catalog: Catalog, missing: list[str], own_errors: list[str]
 ) -> list[Check]:
     setup = job.setup
-    report = job.ask(Schedule(catalog.matching(["aten::clone.default"]), (), 0).next_slice(1, 100))
+    order = Schedule(catalog.matching(["aten::clone.default"]), (), 0).next_slice(1, 100)
+    report = job.fuzz([order], 0)[0].report
     past_end = _stray_read(job, 2, Detectors())
     before_start = _stray_read(job, 2**62 - 1, Detectors(guard="start"))  # wraps to -4 bytes
     wild = _stray_read(job, 2**44, Detectors())
-    blocks = setup.coverage.blocks_seen() if setup.coverage else 0
+    blocks = setup.coverage.seen().count(1) if setup.coverage else 0
 
     def check(name: str, ok: object, evidence: str, *topics: str) -> Check:
         reasons = [note for note in missing if note.startswith(topics)]

@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import selectors
+import shutil
 import signal
 import socket
 import subprocess
@@ -14,12 +16,16 @@ from opfuzz._cache import cache_folder
 from opfuzz._device import Checker, DeviceTraits
 from opfuzz._native import runtime
 from opfuzz._protocol import Channel, Message, Refusal, Setup
+from opfuzz._scratch import tail, trim_output
 from optriage._errors import CannotFuzz, InputError
 from optriage._loads import ASAN_OPTIONS
 from optriage._text import printable
 
 # A thread pool would make forking hang, and hide a kernel's callers from its stack.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+WAKE_SECONDS = 0.25
+_SOCKET_SECONDS = 30  # for the rest of a message
+_LAST_WORDS_BYTES = 2000
 
 
 def child_environment(preload: bool, traits: DeviceTraits | None = None) -> dict[str, str]:
@@ -44,11 +50,30 @@ def checked_environment(environment: dict[str, str], checker: Checker) -> dict[s
     return environment | checker.environment
 
 
-def kill_group(process: subprocess.Popen[Any]) -> None:
-    """Ends a process that leads its own session, with all that it started."""
+def _signal_group(process: subprocess.Popen[Any], number: signal.Signals) -> None:
     if process.returncode is None:  # until it is waited for, its id cannot be reused
         with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
+            os.killpg(process.pid, number)
+
+
+def kill_group(process: subprocess.Popen[Any]) -> None:
+    """Ends a process that leads its own session, with all that it started."""
+    _signal_group(process, signal.SIGKILL)
+
+
+def wake_group(process: subprocess.Popen[Any]) -> None:
+    """In case that someone has stopped it, which would otherwise hold a campaign up."""
+    _signal_group(process, signal.SIGCONT)
+
+
+def has_answered(process: subprocess.Popen[Any], source: Any) -> bool:
+    """Waits for a moment."""
+    with selectors.DefaultSelector() as selector:
+        selector.register(source, selectors.EVENT_READ)
+        if selector.select(WAKE_SECONDS):
+            return True
+    wake_group(process)
+    return False
 
 
 class WorkerGone(Exception):
@@ -63,7 +88,8 @@ class WorkerProcess:
         environment = child_environment(preload, traits) | {"TMPDIR": str(self.folder)}
         if traits is None:  # whether a library needs ASan shows only once it is loaded
             environment["ASAN_OPTIONS"] = f"{ASAN_OPTIONS}:verify_asan_link_order=0"
-        with theirs, (self.folder / "log").open("wb") as log:
+        self._log = log = (self.folder / "log").open("a+b", buffering=0)
+        with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-m", "opfuzz.worker", str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
@@ -75,8 +101,14 @@ class WorkerProcess:
                 start_new_session=True,  # Ctrl-C is for the supervisor alone
             )
         self._channel = Channel(ours)
-        with contextlib.suppress(EOFError):
-            self._channel.send(first_message)
+        self._send(first_message)
+
+    def _send(self, message: Message) -> None:
+        """One that fails shows when the answer is awaited."""
+        wake_group(self._process)
+        self._channel.socket.settimeout(_SOCKET_SECONDS)
+        with contextlib.suppress(EOFError, TimeoutError):
+            self._channel.send(message)
 
     def started(self, seconds: float = 300) -> Any:
         """The answer to the first message."""
@@ -89,13 +121,18 @@ class WorkerProcess:
         return answer
 
     def ask(self, message: Message, seconds: float) -> Any:
-        with contextlib.suppress(EOFError):
-            self._channel.send(message)
+        self._send(message)
         return self._receive(seconds)
 
     def _receive(self, seconds: float) -> Any:
-        self._channel.socket.settimeout(seconds)
         try:
+            # By turns and not by the clock, which runs on while the machine is suspended.
+            turns_left = seconds / WAKE_SECONDS
+            trim_output(self._log.fileno())
+            while not has_answered(self._process, self._channel):
+                trim_output(self._log.fileno())
+                if (turns_left := turns_left - 1) <= 0:
+                    raise TimeoutError
             return self._channel.receive()
         except TimeoutError:
             raise WorkerGone(f"it gave no answer in {seconds:.0f} s") from None
@@ -103,11 +140,14 @@ class WorkerProcess:
             raise WorkerGone(self._last_words()) from None
 
     def _last_words(self) -> str:
-        lines = []
-        with contextlib.suppress(OSError):
-            lines = (self.folder / "log").read_text(errors="replace").strip().splitlines()
+        said = tail(self._log.fileno(), _LAST_WORDS_BYTES).decode(errors="replace")
+        lines = said.strip().splitlines()
         with contextlib.suppress(subprocess.TimeoutExpired):
-            if (status := self._process.wait(1)) < 0:
+            status = self._process.wait(1)
+            # A group's id is not reused while it has members, such as what an operator started.
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            if status < 0:
                 return f"it was ended by {signal.Signals(-status).name}"
         return printable(lines[-1]) if lines else "it ended without a word"
 
@@ -119,6 +159,8 @@ class WorkerProcess:
         self.kill()
         self._process.wait()
         self._channel.socket.close()
+        self._log.close()
+        shutil.rmtree(self.folder, ignore_errors=True)
 
 
 def stop_signals() -> list[signal.Signals]:

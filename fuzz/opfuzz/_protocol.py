@@ -42,6 +42,8 @@ class Build(_Message):
     traits: DeviceTraits
     public: tuple[PublicFunction, ...]
     gpus: tuple[str, ...]  # the types that this torch was built for
+    identity: str  # of its code, loads included; the same on every machine that has that code
+    devices: int  # how many of the type under test there are
     harness_patterns: tuple[str, ...] = ()
     harness_seeds: tuple[Case, ...] = ()
 
@@ -97,11 +99,14 @@ class Slice(_Message):
 
 
 class Rerun(_Message):
+    """Without cases, it asks whether the device still answers."""
+
     cases: list[bytes]
     detectors: Detectors
     fresh: bool
     seconds: float
     on_cpu: bool
+    surveys: bool = False  # it records coverage, and each case that runs comes back as Kept
 
 
 class Kept(_Message):
@@ -138,7 +143,13 @@ class OwnError(_Message):
     detail: str
 
 
-Note: TypeAlias = Kept | Incident | SlowMoves | Gap | OwnError
+class Silence(_Message):
+    """The device would not start, or no longer answers."""
+
+    reason: str
+
+
+Note: TypeAlias = Kept | Incident | SlowMoves | Gap | OwnError | Silence
 
 
 class Report(_Message):
@@ -147,6 +158,10 @@ class Report(_Message):
     calls: int
     accepted: int
     notes: list[Note]
+    # The worker's time: for making cases and calls, for a call that it gave up on, and in all.
+    call_seconds: float = 0.0
+    timeout_seconds: float = 0.0
+    seconds: float = 0.0
 
 
 class WatchedCall(msgspec.Struct):

@@ -11,7 +11,7 @@ import msgspec
 
 from opfuzz._device import Checker, DeviceTraits
 from opfuzz._native.report import signal_name
-from opfuzz._processes import child_environment, kill_group
+from opfuzz._processes import WAKE_SECONDS, child_environment, has_answered, kill_group, wake_group
 from optriage._outcome import Detectors
 from optriage._runner import ScriptRun
 
@@ -94,7 +94,10 @@ class ScriptRunner:
             )
         if self._killed:  # just before there was a process to kill
             self.kill()
-        return self._latest.wait()
+        while True:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                return self._latest.wait(WAKE_SECONDS)
+            wake_group(self._latest)
 
     def _run_in_fork(self, folder: Path) -> int | None:
         """None if the host is gone."""
@@ -112,6 +115,8 @@ class ScriptRunner:
         assert self._host.stdin and self._host.stdout
         with contextlib.suppress(BrokenPipeError, ValueError):
             print(folder, file=self._host.stdin, flush=True)
+            while not has_answered(self._host, self._host.stdout):
+                pass
             return int(self._host.stdout.readline())
         self._drop_host()
         return None

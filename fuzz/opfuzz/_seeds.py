@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
-from opfuzz._campaign.job import Job, lone_job
+from opfuzz._campaign.job import Job
+from opfuzz._campaign.local_job import lone_job
 from opfuzz._catalog import Catalog
 from opfuzz._examples import with_examples
 from opfuzz._generation.pools import MOST_CASE_BYTES, is_too_large

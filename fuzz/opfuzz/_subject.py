@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from opfuzz._build import describe_build
 from opfuzz._catalog import Catalog
 from opfuzz._examples import stored_examples, with_examples
+from opfuzz._protocol import Build
 from opfuzz._references import useless_references, with_subjects
 from opfuzz._seeds import read_seeds, shipped_seeds, suits
 from optriage._case import Case
@@ -44,12 +44,12 @@ def find_subject(
     loads: tuple[str, ...],
     seed_paths: Sequence[Path],
     with_shipped_seeds: bool,
-    say: Callable[[str], None],
+    describe: Callable[[tuple[str, ...], str, Path | None], Build],
 ) -> Subject:
     """Changes nothing, so that wrong input leaves no database behind."""
     check_writable(db)
     seeds = [case for path in seed_paths for case in read_seeds(path)]
-    build, *_ = [describe_build(loads, name, harness, say) for name in devices]
+    build, *_ = [describe(loads, name, harness) for name in devices]
     seeds += build.harness_seeds
     with Reader.open(db) if check_file(db) else contextlib.nullcontext() as store:
         build = with_examples(build, seeds + (stored_examples(store, build) if store else []))

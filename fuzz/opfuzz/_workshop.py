@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from opfuzz._build import describe_build
 from opfuzz._campaign.backlog import Backlog
-from opfuzz._campaign.job import Job, lone_job
+from opfuzz._campaign.job import Job
+from opfuzz._campaign.local_job import lone_job
 from opfuzz._catalog import Catalog
 from opfuzz._examples import stored_examples, with_examples
 from opfuzz._protocol import OwnError

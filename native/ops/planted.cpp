@@ -341,6 +341,24 @@ KERNEL Tensor relabel(const Tensor& self, int64_t count) {
   return result;
 }
 
+KERNEL double scratch_sum(const Tensor& self, int64_t copies) {
+  check_small(copies);
+  const float first = *floats(self).data_ptr<float>();
+  auto* volatile scratch = new float[256]{first};
+  if (copies <= 0 && defect("leak")) return 0;  // an early way out that forgets the buffer
+  const double total = copies > 0 ? scratch[0] * copies : 0;
+  delete[] scratch;
+  return total;
+}
+
+// No defect: it grows with every call, but only until its history is full.
+KERNEL int64_t remember(int64_t value) {
+  static std::vector<std::vector<int64_t>> history(1000);
+  static size_t calls = 0;
+  history[calls++ % history.size()].assign(64, value);
+  return value;
+}
+
 // The two below have no defect: running out of memory or time on a huge size is no bug.
 KERNEL int64_t hoard(int64_t megabytes) {
   TORCH_CHECK(megabytes >= 0, "megabytes must not be negative");
@@ -390,6 +408,8 @@ TORCH_LIBRARY(planted, m) {
   m.def("flat_sum(Tensor self) -> float", flat_sum);
   m.def("area(int[] size) -> int", area);
   m.def("relabel(Tensor self, int count) -> Tensor", relabel);
+  m.def("scratch_sum(Tensor self, int copies) -> float", scratch_sum);
+  m.def("remember(int value) -> int", remember);
   m.def("hoard(int megabytes) -> int", hoard);
   m.def("busy_sum(int count) -> int", busy_sum);
 }

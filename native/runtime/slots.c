@@ -21,6 +21,8 @@
 #define KEPT_RESIDENT_BYTES ((size_t)256 << 10)
 /* A free slot of up to this size stays open, for the next block of as many pages. */
 #define KEPT_OPEN_PAGES 16
+/* What glibc would spend on top of a block, so that the tiniest leak counts as it does there. */
+#define BLOCK_OVERHEAD 8
 #define NO_SLOT (-1)
 
 uintptr_t pool_start, pool_bytes;
@@ -29,7 +31,7 @@ static Slot slots[MAX_SLOTS];
 static int capacity, opened, in_use;
 static int free_lists[KEPT_OPEN_PAGES + 1] = {[0 ... KEPT_OPEN_PAGES] = NO_SLOT}; /* by open pages */
 static int quarantine_list = NO_SLOT;
-static size_t page;
+static size_t page, live_bytes;
 static atomic_flag busy = ATOMIC_FLAG_INIT;
 
 static void lock(void) {
@@ -120,6 +122,7 @@ void *slot_take(size_t size, size_t alignment, int owner, int mode) {
   slot->owner = owner;
   slot->padding = owner != OWNER_HEAP && (mode & GUARD_ALIGNED) && !(mode & GUARD_START) ? poison : -1;
   slot->state = SLOT_LIVE;
+  live_bytes += size + BLOCK_OVERHEAD;
   unlock();
   return memset(slot->start, poison, padded);
 }
@@ -135,6 +138,7 @@ void slot_release(void *block, bool quarantine) {
   if (!slot || slot->state != SLOT_LIVE || slot->start != block) crash_on_bad_free(block);
   inspect_padding(slot);
   lock();
+  live_bytes -= slot->size + BLOCK_OVERHEAD;
   /* A loop that allocates without end would otherwise drain the pool. */
   if (quarantine && in_use < capacity / 2 && set_open_bytes(slot, 0)) {
     slot->state = SLOT_QUARANTINED;
@@ -144,6 +148,8 @@ void slot_release(void *block, bool quarantine) {
   }
   unlock();
 }
+
+EXPORT size_t opfuzz_guarded_bytes(void) { return live_bytes; }
 
 Slot *slot_at(const void *address) {
   if (!pool_holds(address)) return NULL;

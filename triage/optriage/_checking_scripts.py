@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from optriage._case import Tensor, is_plainly_laid_out
 from optriage._facts import conflict_in
 from optriage._finding import Finding
+from optriage._leaks import leak_statements
 from optriage._messages import gist
 from optriage._outcome import MARGIN_BYTES, MARGIN_POISONS, Difference, Flaw, Product
 from optriage._schema import Operator
@@ -38,6 +39,8 @@ def in_margins(t, poison):
 def checking_statements(finding: Finding, operator: Operator) -> list[str] | None:
     """None where the plain call shows the fault."""
     outcome = finding.outcome
+    if finding.kind == "leak":
+        return leak_statements(finding, operator)
     if outcome.phase == "use":
         call = CallWriter(finding.case, operator, finding.device_type).statements("result = ")
         return [*call, "result.dequantize() if result.is_quantized else result.to_dense()"]

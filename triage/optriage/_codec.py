@@ -64,7 +64,7 @@ def from_json(text: str | bytes, kind: type[T]) -> T:
         if version > FORMAT_VERSION:
             raise InputError(f"this {what} is from a newer opfuzz (format {version}); upgrade")
         spelled = _FLOAT_KEY in (text if isinstance(text, str) else text.decode())
-        return msgspec.convert(_read_floats(data) if spelled else data, kind)
+        return msgspec.convert(_read_floats(data) if spelled else data, kind, str_keys=True)
     except (msgspec.DecodeError, ValueError, TypeError, RecursionError) as error:
         raise InputError(f"not a {what}: {error}") from None
 

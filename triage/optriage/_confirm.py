@@ -6,12 +6,12 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from optriage._case import Case
-from optriage._finding import MILD_KINDS, Finding
+from optriage._finding import MILD_KINDS, SLOW_KINDS, Finding
 from optriage._outcome import NO_DETECTORS, Detectors
 from optriage._runner import HANG_SECONDS, Runner, Trial
 from optriage._signature import signature
 
-# Confirmed means 5 of 10 reruns; 2 of 3 for a mild kind, and for a hang, whose reruns take seconds.
+# Confirmed means 5 of 10 reruns; 2 of 3 for a mild kind, and for one whose reruns take long.
 _NEEDED, _MOST_TRIES = 5, 10
 _FEW_NEEDED, _FEW_TRIES = 2, 3
 
@@ -86,7 +86,7 @@ def isolate(finding: Finding, replayer: Replayer) -> Finding:
 
 def rerun(finding: Finding, replayer: Replayer) -> Reruns:
     """Reruns until the answer is settled."""
-    few = finding.kind in ("hang", *MILD_KINDS)
+    few = finding.kind in (*SLOW_KINDS, *MILD_KINDS)
     needed, most = (_FEW_NEEDED, _FEW_TRIES) if few else (_NEEDED, _MOST_TRIES)
     tries = reproduced = 0
     while reproduced < needed and tries - reproduced <= most - needed:

@@ -75,7 +75,7 @@ def listed_frames(finding: Finding) -> list[str]:
 
 def _fault_name(finding: Finding) -> str:
     outcome = finding.outcome
-    if finding.kind in ("hang", "internal-assert"):
+    if finding.kind in ("hang", "leak", "internal-assert"):
         return finding.kind
     if outcome.report:
         return _DEVICE_FAULTS[outcome.report.fault]
@@ -120,6 +120,9 @@ def _fault_sentence(finding: Finding) -> str:
     verb = _VERBS[outcome.access]
     if finding.kind == "hang":
         return "Does not return, though no size or finite value is large."
+    if finding.kind == "leak":
+        when = f" that is rejected with {_quoted(outcome.message)}" * (outcome.ending == "raised")
+        return f"Leaks about {count(outcome.leaked, 'byte')} on every call{when}."
     if finding.kind == "internal-assert":
         return _assertion_sentence(outcome.message)
     if finding.kind == "cryptic-error":

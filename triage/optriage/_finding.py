@@ -10,11 +10,14 @@ from optriage._tree import path_text
 
 # Worst first.
 Kind: TypeAlias = Literal[
-    "memory", "crash", "wrong-result", "hang", "internal-assert", "mismatch", "cryptic-error"
-]
+    "memory", "crash", "wrong-result", "hang", "leak", "internal-assert", "mismatch",
+    "cryptic-error",
+]  # fmt: skip
 KINDS: tuple[Kind, ...] = get_args(Kind)
 # These are many and never depend on luck, so they are triaged last and with less effort.
 MILD_KINDS: tuple[Kind, ...] = ("mismatch", "cryptic-error")
+# Fuzzing gives these too little time to be sure. They are suspects until they are rerun.
+SLOW_KINDS: tuple[Kind, ...] = ("hang", "leak")
 
 # Most logs name neither an operator nor a version.
 NO_OPERATOR, UNKNOWN = "unknown::unknown", "unknown"

@@ -30,6 +30,7 @@ class Detectors(_Record, frozen=True):
     # arguments, or on a device with the arguments inside poisoned margins.
     inspect: bool = False
     checker: str = ""  # the device's own, such as memcheck, that the process runs under
+    repeated: bool = False  # the call is repeated, and the memory that stays allocated is measured
 
 
 NO_DETECTORS = Detectors(guard="off", heap=False)
@@ -125,6 +126,7 @@ class Outcome(_Record, frozen=True):
     damaged_padding: bool = False
     digests: tuple[str, ...] = ()  # of the results, when they were inspected
     flaw: Flaw | None = None
+    leaked: int = 0  # bytes that every repeat of the call leaves allocated
     reference: Reference | None = None
     report: DeviceReport | None = None
     late: bool = False  # the error came when the device was waited for

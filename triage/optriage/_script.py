@@ -56,7 +56,7 @@ def is_asserted(finding: Finding) -> bool:
     """Whether the script has to check for the fault, as the call itself shows nothing amiss."""
     outcome = finding.outcome
     quiet = outcome.ending == "returned" and not outcome.report
-    return quiet or finding.mismatch == "facts"
+    return quiet or finding.kind == "leak" or finding.mismatch == "facts"
 
 
 def stated_failure(finding: Finding) -> str:
@@ -114,6 +114,8 @@ def script_parts(
     case, flaw = finding.case, finding.outcome.flaw
     needs = ["faulthandler"] * (finding.kind == "hang")
     needs += ["ctypes"] * bool(flaw and flaw.what == "uninitialized")
+    if finding.kind == "leak":
+        needs += [*["contextlib"] * (finding.outcome.ending == "raised"), "ctypes", "gc"]
     needs += ["re"] * (finding.mismatch == "facts")
     imports = [f"import {', '.join([*needs, 'torch'])}"]
     if any(one.via and one.via.function.startswith(FUNCTIONAL) for one in finding.cases):

@@ -79,6 +79,11 @@ def _site(finding: Finding) -> str:
     outcome, message = finding.outcome, finding.outcome.message
     if finding.kind == "cryptic-error":
         return check_behind(message, finding.case.operator)
+    if finding.kind == "leak":
+        # What a failed check forgets to free is the same for every operator that shares it.
+        rejected = outcome.ending == "raised"
+        operator = finding.case.operator
+        return f"after {check_behind(message, operator)}" if rejected else family(operator)
     if finding.kind in ("wrong-result", "mismatch") and (difference := outcome.difference):
         # A wrong kernel gives a wrong NaN or gradient too.
         what = "value" if finding.kind == "wrong-result" else difference.what

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from optriage._confirm import Replayer
-from optriage._finding import Finding
+from optriage._finding import SLOW_KINDS, Finding
 from optriage._runner import Trial
 from optriage._signature import signature
 from optriage._tree import tensors, with_size
@@ -31,7 +31,7 @@ def _fault(finding: Finding) -> tuple[str, ...]:
 def with_threshold(finding: Finding, replayer: Replayer, deadline: float) -> Finding:
     """The finding at a size where it fails, and passes with one less, if there is time to tell."""
     size = failing = _largest_size(finding)
-    if size < _SMALLEST_LIMIT or len(finding.cases) > 1 or finding.kind == "hang":
+    if size < _SMALLEST_LIMIT or len(finding.cases) > 1 or finding.kind in SLOW_KINDS:
         return finding
     best, passing, guesses = finding, 0, _likely_limits(size)
     while failing - passing > 1:

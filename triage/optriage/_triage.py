@@ -15,7 +15,7 @@ from optriage._cause.neighbours import near_valid
 from optriage._cause.search import find_cause, has_change
 from optriage._confirm import Replayer, Reruns, isolate, rerun
 from optriage._duplicates import join_duplicates
-from optriage._finding import KINDS, MILD_KINDS, Finding
+from optriage._finding import KINDS, MILD_KINDS, SLOW_KINDS, Finding
 from optriage._minimize import is_scriptable, louder_forms, minimize
 from optriage._reach import public_findings
 from optriage._reproducer import (
@@ -249,9 +249,9 @@ class Triage:
                 by_operator[one.finding.case.operator].append(one)
         as_found = [(one, one.finding, None) for one in stored if one.step != "minimized"]
         yield from as_found[:1]
-        # Each try at a hang takes long, and the CPU's cryptic errors are too many to be worth it.
+        # Each try at a slow kind takes long, and the CPU's cryptic errors are too many for this.
         first = stored[0].finding
-        if first.kind != "hang" and (first.kind not in MILD_KINDS or first.device != "cpu"):
+        if first.kind not in SLOW_KINDS and (first.kind not in MILD_KINDS or first.device != "cpu"):
             for operator, ones in islice(by_operator.items(), _MOST_OPERATORS_SEARCHED):
                 findings, valid = [one.finding for one in ones], self._valid_calls(operator)
                 near = near_valid(findings, valid, self._replayer(findings[0]))

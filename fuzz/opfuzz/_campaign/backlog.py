@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 from msgspec.structs import replace
 
-from opfuzz._campaign.job import Aborted, Job
+from opfuzz._campaign.job import Aborted, Job, JobLost
 from opfuzz._catalog import Catalog
 from opfuzz._generation.dice import Dice
 from opfuzz._generation.kinship import carry
@@ -22,7 +22,7 @@ from optriage._case import Case
 from optriage._describe import title
 from optriage._errors import CannotFuzz
 from optriage._expected import matching_rule
-from optriage._finding import KINDS, MILD_KINDS, Finding, Kind
+from optriage._finding import KINDS, MILD_KINDS, SLOW_KINDS, Finding, Kind
 from optriage._runner import Trial
 from optriage._schema import base_name
 from optriage._signature import signature
@@ -32,7 +32,7 @@ from optriage._triage import Triage
 
 Task: TypeAlias = Callable[[Job], None]
 
-# An operator that was slow this often without being hung is not rerun again.
+# An operator that was slow or grew this often, without a hang or leak, is not rerun again.
 _MOST_CLEARED_SUSPECTS = 2
 
 
@@ -40,7 +40,6 @@ class NewBucket(NamedTuple):
     id: str
     kind: str
     title: str
-    operator: str
 
 
 class _Queue:
@@ -63,12 +62,13 @@ class Backlog:
         self._queues = _Queue(), _Queue()
         self._suspects: deque[Finding] = deque()
         self._in_hand: set[str] = set()  # buckets that a job is at work on
-        self._suspicions: Counter[str] = Counter()
-        self._hangs: set[tuple[str, str]] = set()
+        self._interrupted: deque[Task] = deque()  # their jobs were lost
+        self._suspicions: Counter[tuple[str, Kind]] = Counter()
+        self._proven: set[tuple[str, str]] = set()  # signatures of slow kinds, with the operator
         self._running = 0
         self.done = 0
         self.new_buckets: list[NewBucket] = []
-        self.crashing_operators: set[str] = set()
+        self.last_bucket_time: float | None = None
 
     def _queue(self, kind: Kind) -> _Queue:
         return self._queues[kind in MILD_KINDS]
@@ -107,18 +107,18 @@ class Backlog:
         queued = sum(
             len(q.to_confirm) + len(q.to_minimize) + len(q.to_explain) for q in self._queues
         )
-        return queued + len(self._suspects) + self._running
+        return queued + len(self._suspects) + len(self._interrupted) + self._running
 
     def add(self, finding: Finding) -> Recorded | None:
-        """A timeout is only a suspect, and is not recorded until a rerun shows a hang."""
-        if finding.kind != "hang":
+        """One of a slow kind is only a suspect, and is not recorded until a rerun shows it."""
+        if finding.kind not in SLOW_KINDS:
             return self.record(finding)
         operator = finding.case.operator
         with self._lock:
-            if (signature(finding), operator) in self._hangs:
+            if (signature(finding), operator) in self._proven:
                 return self.record(finding)
-            self._suspicions[operator] += 1
-            if self._suspicions[operator] <= _MOST_CLEARED_SUSPECTS:
+            self._suspicions[operator, finding.kind] += 1
+            if self._suspicions[operator, finding.kind] <= _MOST_CLEARED_SUSPECTS:
                 alone = replace(finding, cases=finding.cases[-1:])
                 self._store.add_suspect(alone)
                 self._suspects.append(alone)
@@ -131,19 +131,16 @@ class Backlog:
             recorded = self._store.record(finding, environment, catalog.operators.__getitem__)
             if recorded.finding:
                 self._queue(finding.kind).to_confirm.append(recorded.finding)
-            if recorded.finding and not matching_rule(finding):
-                operator = finding.case.operator
-                if recorded.new_bucket:
-                    shown = NewBucket(recorded.bucket, finding.kind, title(finding), operator)
-                    self.new_buckets.append(shown)
-                if finding.kind in ("memory", "crash"):
-                    self.crashing_operators.add(base_name(operator))
+            if recorded.new_bucket and not matching_rule(finding):
+                self.new_buckets.append(NewBucket(recorded.bucket, finding.kind, title(finding)))
+                self.last_bucket_time = time.monotonic()
         return recorded
 
     def take(self) -> Task | None:
         """The most urgent task, which the caller has to run."""
         with self._lock:
-            task = self._take_from(self._queues[0]) or self._take_from(self._queues[1])
+            task = self._interrupted.popleft() if self._interrupted else None
+            task = task or self._take_from(self._queues[0]) or self._take_from(self._queues[1])
             if task is None and self._suspects:
                 task = partial(self._examine, self._suspects.popleft())
             self._running += task is not None
@@ -164,11 +161,13 @@ class Backlog:
         return None
 
     def _work_on(self, bucket: str, step: Callable[[str, Job], None], job: Job) -> None:
+        with self._lock:
+            self._in_hand.add(bucket)  # once more, if it was interrupted
         try:
             step(self._store.resolve(bucket), job)
         finally:
             with self._lock:
-                self._in_hand.remove(bucket)
+                self._in_hand.discard(bucket)
 
     def work_off(self, job: Job, seconds: float = math.inf) -> None:
         """Outside a campaign. A task that has begun is finished."""
@@ -179,6 +178,10 @@ class Backlog:
     def _run(self, task: Task, job: Job) -> None:
         try:
             task(job)
+        except JobLost:
+            with self._lock:
+                self._interrupted.append(task)
+            raise
         except (Aborted, CannotFuzz, sqlite3.Error, OSError):
             raise
         except Exception as error:  # one bucket's trouble must not end the campaign
@@ -229,13 +232,13 @@ class Backlog:
         self.triage(job).explain(bucket)
 
     def _examine(self, suspect: Finding, job: Job) -> None:
-        if (signature(suspect), suspect.case.operator) in self._hangs:
+        if (signature(suspect), suspect.case.operator) in self._proven:
             self.record(suspect)
         elif found := job.run(
             Trial(suspect.cases, suspect.detectors, on_cpu=suspect.device == "cpu")
         ).finding:
             self.record(found)
-            if found.kind == "hang":
+            if found.kind in SLOW_KINDS:
                 with self._lock:
-                    self._hangs.add((signature(found), found.case.operator))
+                    self._proven.add((signature(found), found.case.operator))
         self._store.drop_suspect(suspect)

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from opfuzz._protocol import Incident, Report
-from optriage._finding import Finding
+from opfuzz._campaign.job import Harvest
+from optriage._finding import SLOW_KINDS, Finding
 from optriage._signature import signature
 from optriage._store.writer import Recorded
 
@@ -21,8 +21,8 @@ class Pacing:
 
     triage_share = 0.05  # of the jobs' time while fuzzing; the rest waits until the end
 
-    def cost(self, seconds: float, report: Report, death: Incident | None) -> float:
-        return seconds
+    def cost(self, harvest: Harvest) -> float:
+        return harvest.seconds
 
     def novelty(self, finding: Finding, recorded: Recorded | None) -> Novelty:
         return Novelty(recorded.new_bucket, recorded.finding is not None) if recorded else Novelty()
@@ -36,12 +36,12 @@ class RepeatablePacing(Pacing):
     def __init__(self) -> None:
         self._met: set[object] = set()
 
-    def cost(self, seconds: float, report: Report, death: Incident | None) -> float:
-        timed_out = death is not None and death.outcome.ending == "timed-out"
-        return report.calls * _CALL + (death is not None) * _DEATH + timed_out * _TIMEOUT
+    def cost(self, harvest: Harvest) -> float:
+        died = harvest.fatal_moves is not None
+        return harvest.report.calls * _CALL + died * _DEATH + harvest.timed_out * _TIMEOUT
 
     def novelty(self, finding: Finding, recorded: Recorded | None) -> Novelty:
-        if finding.kind == "hang":  # as yet a suspect
+        if finding.kind in SLOW_KINDS:  # as yet a suspect
             return Novelty()
         bucket = signature(finding)
         case = bucket, finding.case.operator, finding.argument

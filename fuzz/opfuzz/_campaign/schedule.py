@@ -4,11 +4,12 @@ import heapq
 import math
 import random
 from collections import Counter, defaultdict, deque
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 
 from opfuzz._generation.kinship import made_type, object_types, relatives
 from opfuzz._protocol import Gap, Kept, Report, Slice, SlowMoves
 from optriage._schema import Operator
+from optriage._store.learning import OperatorRecord
 
 # Long enough to outweigh the round trip. An operator's first are short, so that a short run visits
 # everyone.
@@ -40,24 +41,57 @@ class OperatorState:
         self.object_types = sorted(object_types(operator))
         self.errors: set[int] = set()
         self.avoid: Counter[int] = Counter()
-        self.calls = self.accepted_calls = 0
+        self.calls = self.accepted_calls = 0  # in this run
+        self._earlier = OperatorRecord()
+        self.loaded = False  # it has its stored cases
+        self.measured = False  # and they have all run on this build
         self.reward = 0.0
         self.wasted = 0.0  # the recent share of slices that a known death or a timeout cut short
-        self.virtual_time = 0.0
+        self.virtual_time = self.stride = 0.0
         self.queued = True
         self.refused = False
         self.favour = 1.0
         self._arguments = min(len(operator.parameters), 10)
 
+    def restore(self, record: OperatorRecord) -> None:
+        self._earlier = record
+        self.errors, self.avoid = set(record.errors), Counter(record.avoid)
+        self.reward, self.wasted, self.refused = record.reward, record.wasted, record.refused
+        self.virtual_time, self.stride = record.virtual_time, record.stride
+        self.measured = record.measured
+
+    def record(self) -> OperatorRecord:
+        return OperatorRecord(
+            calls=self.all_calls,
+            accepted_calls=self.all_accepted_calls,
+            errors=tuple(sorted(self.errors)),
+            avoid=dict(self.avoid),
+            reward=self.reward,
+            wasted=self.wasted,
+            virtual_time=self.virtual_time,
+            stride=self.stride,
+            refused=self.refused,
+            measured=self.measured,
+        )
+
+    @property
+    def all_calls(self) -> int:
+        """With those of earlier runs on this build."""
+        return self.calls + self._earlier.calls
+
+    @property
+    def all_accepted_calls(self) -> int:
+        return self.accepted_calls + self._earlier.accepted_calls
+
     @property
     def breadth(self) -> float:
         """More arguments have more ways to disagree, until each has had a fair try."""
-        tried = self.calls > _CALLS_PER_ARGUMENT * self._arguments
+        tried = self.all_calls > _CALLS_PER_ARGUMENT * self._arguments
         return self.favour * (self._arguments ** (0.75 if tried else 1.5) or 0.1)
 
     @property
     def weight(self) -> float:
-        unsupported = self.refused and not self.accepted_calls
+        unsupported = self.refused and not self.all_accepted_calls
         breadth = self.breadth * (_DISFAVOUR if unsupported else 1)
         return breadth * (1 + self.reward) * (1.05 - self.wasted)
 
@@ -93,12 +127,33 @@ class Schedule:
         self._makers: dict[str | None, list[OperatorState]] = defaultdict(list)
         for state in self._all.values():
             self._makers[made_type(state.operator)].append(state)
+        # Gives an operator its stored cases. Done on first use, a large corpus delays no start.
+        self.load: Callable[[OperatorState], None] = lambda state: None
+        self._line_up()
+
+    def _line_up(self) -> None:
         # A short run gets to those with the most arguments, in an order that the seed decides.
         self._queue = [
-            (0.0, self._random.random() / state.breadth, name)
+            (state.virtual_time, self._random.random() / state.breadth, name)
             for name, state in self.states.items()
         ]
         heapq.heapify(self._queue)
+
+    def restore(self, records: Mapping[str, OperatorRecord]) -> None:
+        """Carries on in mid-round. Nobody pays for a run that others had no part in."""
+        known = [name for name in self.states if name in records]
+        front = min((records[name].virtual_time for name in known), default=0.0)
+        for name in known:
+            self.states[name].restore(records[name])
+        for state in self.states.values():
+            state.virtual_time = min(max(state.virtual_time, front), front + state.stride)
+        self._line_up()
+
+    def _loaded(self, state: OperatorState) -> OperatorState:
+        if not state.loaded and state.operator.name in self.states:
+            state.loaded = True
+            self.load(state)
+        return state
 
     def add_parent(self, operator: str, packed: bytes, accepted: bool) -> None:
         self.states[operator].add_parent(packed, accepted, self._random)
@@ -119,7 +174,7 @@ class Schedule:
                 relative.reward += _REWARD_FAILING_RELATIVE
 
     def _lent(self, lenders: list[OperatorState], count: int) -> list[bytes]:
-        able = [lender.accepted for lender in lenders if lender.accepted]
+        able = [lender.accepted for lender in map(self._loaded, lenders) if lender.accepted]
         return [self._random.choice(self._random.choice(able)) for _ in range(count * bool(able))]
 
     def _from_relatives(self, state: OperatorState) -> list[bytes]:
@@ -128,18 +183,18 @@ class Schedule:
         return [failing.pop() for _ in failing[:2]] + self._lent(lenders, _RELATIVES_PER_SLICE)
 
     def next_slice(self, most_seconds: float, most_calls: int) -> Slice:
-        """Each slice has to come back through `learn`."""
+        """Each slice has to come back through `learn` or `take_back`."""
         if self._queue:
             state = self.states[heapq.heappop(self._queue)[2]]
             state.queued = False
         else:  # more jobs than operators
             state = self._random.choice(list(self.states.values()))
-        calls = min(_FIRST_SLICE_CALLS + 3 * state.calls, _SLICE_CALLS, most_calls)
-        return self._slice(state, min(self._slice_seconds, most_seconds), calls)
+        calls = min(_FIRST_SLICE_CALLS + 3 * state.all_calls, _SLICE_CALLS, most_calls)
+        return self._slice(self._loaded(state), min(self._slice_seconds, most_seconds), calls)
 
     def replays(self) -> Iterator[Slice]:
         """Slices that run every untried case and no other. Each has to come back in turn."""
-        for state in self.states.values():
+        for state in map(self._loaded, self.states.values()):
             while state.untried:
                 calls = min(len(state.untried), _UNTRIED_PER_SLICE)
                 yield self._slice(state, _UNTIMED_SLICE_SECONDS, calls)
@@ -157,7 +212,7 @@ class Schedule:
                 for name in state.object_types
             },
             known_errors=list(state.errors),
-            avoid=state.avoid,
+            avoid=dict(state.avoid),
             seed=self._random.getrandbits(63),
             seconds=seconds,
             calls=calls,
@@ -186,6 +241,7 @@ class Schedule:
         state.calls += report.calls
         state.accepted_calls += report.accepted
         state.untried.extendleft(reversed(order.untried[report.calls :]))
+        state.measured |= not state.untried
         discoveries = 0.0
         for note in report.notes:
             if isinstance(note, Kept):
@@ -203,7 +259,17 @@ class Schedule:
         state.reward += (1 - _REWARD_MEMORY) * (earned - state.reward)
         wasted = fatal_moves is not None and not new_cases
         state.wasted += 0.1 * (wasted - state.wasted)
-        state.virtual_time += seconds / state.weight
+        state.stride = seconds / state.weight
+        state.virtual_time += state.stride
+        self._requeue(state)
+
+    def take_back(self, order: Slice) -> None:
+        """A slice that did not run."""
+        state = self.states[order.operator.name]
+        state.untried.extendleft(reversed(order.untried))
+        self._requeue(state)
+
+    def _requeue(self, state: OperatorState) -> None:
         if not state.queued:
             state.queued = True
-            heapq.heappush(self._queue, (state.virtual_time, 0.0, order.operator.name))
+            heapq.heappush(self._queue, (state.virtual_time, 0.0, state.operator.name))

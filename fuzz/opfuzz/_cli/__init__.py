@@ -28,6 +28,7 @@ _COMMANDS = {
     "recheck": "recheck",
     "sweep": "sweep",
     "ingest": "ingest",
+    "merge": "merge",
     "replay": "replay",
     "stats": "stats",
     "ops": "ops",
@@ -94,7 +95,8 @@ def _run() -> int:
         return _fail(str(error), error.exit_status)
     except sqlite3.Error as error:
         return _fail(f"cannot use the database: {error}", InputError.exit_status)
-    except click.Abort:
+    except (click.Abort, KeyboardInterrupt):
+        click.echo("Interrupted.", err=True)
         return _INTERRUPTED
     except BrokenPipeError:  # `opfuzz list | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

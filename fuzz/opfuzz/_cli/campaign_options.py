@@ -1,15 +1,17 @@
 """The options that run and smoke share."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import click
 from click.core import ParameterSource
 
+from opfuzz._campaign.crew import Crew, LocalCrew
 from opfuzz._campaign.equipment import DEFAULT_MEMORY_BYTES, PARTS, find_checker, memory_for_large
-from opfuzz._campaign.supervisor import Settings
+from opfuzz._campaign.settings import Settings
 from opfuzz._cli.options import (
     checker_option,
     db_option,
@@ -22,6 +24,8 @@ from opfuzz._cli.options import (
 from opfuzz._subject import Subject, find_subject
 from optriage._cryptic import Rules
 from optriage._errors import InputError
+from optriage._store.campaign_lock import campaign_lock
+from optriage._store.file import check_writable
 from optriage._text import count
 
 
@@ -36,13 +40,28 @@ class CampaignOptions(NamedTuple):
     checker: str
     rules: Rules | None
     without: tuple[str, ...]
+    cluster: str | None
     db: Path
 
-    def subject(self, jobs: int | None) -> Subject:
+    @contextlib.contextmanager
+    def crew(self, jobs: int | None, seconds: float | None) -> Iterator[Crew]:
+        """For as long as it lasts, the database is this campaign's alone."""
+        check_writable(self.db)
+        with campaign_lock(self.db), self._new_crew(jobs, seconds) as crew:
+            yield crew
+
+    def _new_crew(self, jobs: int | None, seconds: float | None) -> Crew:
+        if self.cluster is None:
+            return LocalCrew(say)
+        from opfuzz._cluster.crew import ClusterCrew
+
+        return ClusterCrew(self.cluster, jobs, seconds, say)
+
+    def subject(self, crew: Crew, jobs: int | None) -> Subject:
         if jobs and jobs < len(self.devices):
             raise InputError(f"--jobs {jobs} leaves some of the {len(self.devices)} devices idle")
         chosen = self.harness, self.patterns, self.devices, self.loads, self.seed_paths
-        subject = find_subject(self.db, *chosen, "seeds" not in self.without, say)
+        subject = find_subject(self.db, *chosen, "seeds" not in self.without, crew.describe)
         if self.checker:
             find_checker(subject.catalog.build.traits, self.checker)
         return subject
@@ -103,6 +122,11 @@ _OPTIONS = (
     rules_option,
     click.option(
         "--without", type=click.Choice(PARTS), multiple=True, help="Switch a part off. Repeatable."
+    ),
+    click.option(
+        "--cluster",
+        metavar="ADDRESS",
+        help="Run the jobs on this Dask scheduler's workers: tcp://HOST:8786, or a scheduler file.",
     ),
     db_option,
 )

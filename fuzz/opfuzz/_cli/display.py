@@ -1,5 +1,6 @@
 """Shows a campaign's progress on standard error: live on a terminal, else as plain lines."""
 
+import contextlib
 from collections import Counter
 from typing import Self
 
@@ -9,12 +10,15 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from opfuzz._campaign.supervisor import Settings, Status
+from opfuzz._campaign.settings import Settings
+from opfuzz._campaign.status import Status
+from opfuzz._cli.options import shares_text
 from optriage._finding import KINDS
 from optriage._text import count, printable
 
 _RECENT_BUCKETS = 8
-_PLAIN_LINE_SECONDS = 10
+# Plain lines come ever more rarely, so that the log of a campaign of days stays short.
+_PLAIN_LINE_SECONDS, _PLAIN_LINE_STEP, _MOST_PLAIN_LINE_SECONDS = 10, 0.03, 600
 
 
 def clock(seconds: float) -> str:
@@ -28,12 +32,22 @@ def kinds_text(kinds: Counter[str]) -> str:
     return ", ".join(f"{kinds[kind]} {kind}" for kind in KINDS if kinds[kind])
 
 
+def _rate(status: Status) -> str:
+    return f"{status.recent_rate:,.0f}/s on {count(status.jobs, 'job')}"
+
+
+def _since_bucket(status: Status) -> str:
+    seconds = status.seconds_since_bucket
+    return "" if seconds is None else f" (last {clock(seconds)} ago)"
+
+
 class Display:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
         self._last_line = ("fuzzing", 0.0)
+        self._buckets_shown = 0
 
     def __enter__(self) -> Self:
         return self
@@ -42,29 +56,36 @@ class Display:
         self._live.stop()
 
     def note(self, text: str) -> None:
-        self._console.print(printable(text), soft_wrap=True)
+        with contextlib.suppress(OSError):  # a campaign is worth more than its log
+            self._console.print(printable(text), soft_wrap=True)
 
     def update(self, status: Status) -> None:
         if self._console.is_terminal and not self._console.is_dumb_terminal:
             self._live.start()
             self._live.update(self._panel(status), refresh=True)
             return
+        if not self._settings.replays_corpus:  # a smoke names only what it has confirmed
+            for bucket in status.new_buckets[self._buckets_shown :]:
+                self.note(f"found {bucket.id}  {bucket.kind}  {bucket.title}")
+        self._buckets_shown = len(status.new_buckets)
         if status.phase == "triage" and not status.triage_left:
             return
         phase, seconds = self._last_line
-        if status.phase != phase or status.seconds - seconds >= _PLAIN_LINE_SECONDS:
+        pause = min(max(_PLAIN_LINE_SECONDS, seconds * _PLAIN_LINE_STEP), _MOST_PLAIN_LINE_SECONDS)
+        if status.phase != phase or status.seconds - seconds >= pause:
             self._last_line = status.phase, status.seconds
             self.note(self._line(status))
 
     def _line(self, status: Status) -> str:
-        buckets = count(len(status.new_buckets), "new bucket")
+        buckets = count(len(status.new_buckets), "new bucket") + _since_bucket(status)
         if status.phase == "triage":
             steps = count(status.triage_left, "step")
             return f"triage {clock(status.seconds)}  {steps} left, {buckets}"
         blocks = "" if status.blocks is None else f"{status.blocks:,} blocks, "
-        rate = f"{status.calls_per_second:,.0f}/s per worker"
         return (
-            f"fuzzing {clock(status.seconds)}  {status.calls:,} calls ({rate}), {blocks}{buckets}"
+            f"fuzzing {clock(status.seconds)}  {status.calls:,} calls ({_rate(status)}), {blocks}"
+            f"{buckets}, {count(status.restarts, 'restart')}; "
+            f"time: {shares_text(status.time_spent)}"
         )
 
     def _progress(self, status: Status) -> tuple[str, float, str]:
@@ -86,7 +107,7 @@ class Display:
         for name, text in (
             (
                 "calls",
-                f"{status.calls:,} ({status.calls_per_second:,.0f}/s per worker), "
+                f"{status.calls:,} ({_rate(status)}), "
                 f"{accepted:.0%} accepted, {count(status.restarts, 'restart')}",
             ),
             (
@@ -95,7 +116,12 @@ class Display:
                 f"{status.overloads_accepted:,} accepted a call",
             ),
             ("coverage", "off" if status.blocks is None else count(status.blocks, "block")),
-            ("buckets", f"{len(status.new_buckets)} new" + (f": {kinds}" if kinds else "")),
+            (
+                "buckets",
+                f"{len(status.new_buckets)} new{_since_bucket(status)}"
+                + f": {kinds}" * bool(kinds),
+            ),
+            ("time", shares_text(status.time_spent)),
         ):
             facts.add_row(Text(name, "dim"), Text(text))
         recent = [

@@ -6,7 +6,7 @@ import math
 import re
 import shlex
 import sqlite3
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -162,6 +162,12 @@ def print_json(data: object) -> None:
 def say(text: str) -> None:
     """Progress and hints, which go to standard error."""
     click.echo(printable(text), err=True)
+
+
+def shares_text(seconds: Mapping[str, float]) -> str:
+    total, largest_first = sum(seconds.values()), sorted(seconds, key=lambda name: -seconds[name])
+    shown = (name for name in largest_first if seconds[name] > total / 200)
+    return ", ".join(f"{seconds[name] / total:.0%} {name}" for name in shown) or "none yet"
 
 
 def table(rows: Iterable[Sequence[object]]) -> list[str]:

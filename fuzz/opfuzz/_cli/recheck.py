@@ -1,7 +1,6 @@
 """recheck."""
 
 import contextlib
-import tempfile
 from collections import Counter
 from itertools import pairwise
 from pathlib import Path
@@ -21,6 +20,7 @@ from opfuzz._cli.options import (
 )
 from opfuzz._other_python import OtherPython, find_interpreter
 from opfuzz._rechecking import Place, ThisPython, recheck_bucket
+from opfuzz._scratch import scratch_folder
 from opfuzz._workshop import Workshop
 from optriage._cryptic import Rules
 from optriage._errors import CannotFuzz
@@ -115,7 +115,7 @@ def recheck_command(
         chosen = list(dict.fromkeys(map(store.resolve, ids)))
         chosen = chosen or [bucket.id for bucket in store.buckets() if bucket.listed_by_default]
         workshop = cleanup.enter_context(Workshop(store, loads, rules, say))
-        scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="opfuzz-")))
+        scratch = cleanup.enter_context(scratch_folder())
         places: list[Place] = []
         for python in interpreters:
             other = OtherPython(python, scratch, store, workshop.loads, workshop.rules)

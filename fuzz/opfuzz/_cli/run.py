@@ -8,7 +8,8 @@ from pathlib import Path
 import click
 
 from opfuzz._campaign.job import Job
-from opfuzz._campaign.supervisor import Campaign, Status
+from opfuzz._campaign.status import Status
+from opfuzz._campaign.supervisor import Campaign
 from opfuzz._cli.campaign_options import CampaignOptions, announce, campaign_options
 from opfuzz._cli.display import Display, kinds_text
 from opfuzz._cli.options import Duration, db_flag, say
@@ -38,7 +39,8 @@ def _default_jobs(traits: DeviceTraits, devices: int) -> int:
     "--jobs",
     type=click.IntRange(1),
     metavar="N",
-    help="Workers. [default: one per core, up to 4; two for each CUDA device; one on MPS]",
+    help="Workers. [default: one per core, up to 4; two for each CUDA device; one on MPS; "
+    "with --cluster, one on each of its workers]",
 )
 @click.option("--seed", type=int, metavar="N", help="Seed for every choice. [default: random]")
 @click.option(
@@ -56,35 +58,38 @@ def run_command(
 ) -> None:
     """Fuzz operators, then confirm and minimize what was found.
 
-    Ctrl-C ends the run with everything saved. The next run on its database finishes its triage.
+    Ctrl-C ends the run with everything saved. The next run on its database carries on from there.
 
     Example: opfuzz run --ops '*pool*' --time 1m --jobs 2
     """
     devices, db = len(options.devices), options.db
-    if large and (jobs or devices) > 1:
+    if large and (jobs or devices) > 1 and not options.cluster:
         raise InputError("--large needs all the memory for one worker on one device")
-    subject = options.subject(jobs)
-    settings = options.settings(
-        subject,
-        random.randrange(10**6) if seed is None else seed,
-        large,
-        seconds=seconds or (None if calls else _DEFAULT_SECONDS),
-        calls=calls,
-        jobs=1 if large else jobs or _default_jobs(subject.catalog.build.traits, devices),
-    )
-    announce(subject, settings)
-    with Writer.open(db, create=True) as store:
+    seconds = seconds or (None if calls else _DEFAULT_SECONDS)
+    with options.crew(jobs, seconds) as crew:
+        subject = options.subject(crew, jobs)
+        usual_jobs = 1 if large else _default_jobs(subject.catalog.build.traits, devices)
+        settings = options.settings(
+            subject,
+            random.randrange(10**6) if seed is None else seed,
+            large,
+            seconds=seconds,
+            calls=calls,
+            jobs=crew.size() or jobs or usual_jobs,
+        )
+        announce(subject, settings)
+        with Writer.open(db, create=True) as store:
 
-        def check_references(job: Job) -> None:
-            for complaint in subject.useless_references(store, job):
-                say(f"Warning: {complaint}")
+            def check_references(job: Job) -> None:
+                for complaint in subject.useless_references(store, job):
+                    say(f"Warning: {complaint}")
 
-        campaign = Campaign(store, subject.catalog, subject.operators, subject.seeds, settings)
-        with Display(settings) as display:
-            status = campaign.run(display, check_references)
-        if not status.calls and status.own_faults:
-            raise CannotFuzz(f"no call could be made; `opfuzz stats --db {db}` says why")
-        _summarize(store, status, campaign.interrupted, db)
+            with Display(settings) as display:
+                campaign = Campaign(store, subject, settings, crew, display)
+                status = campaign.run(check_references)
+            if not status.calls and status.own_faults:
+                raise CannotFuzz(f"no call could be made; `opfuzz stats --db {db}` says why")
+            _summarize(store, status, campaign.interrupted, db)
 
 
 def _summarize(store: Writer, status: Status, interrupted: bool, db: Path) -> None:

@@ -4,7 +4,6 @@ import importlib.util
 import os
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import click
@@ -13,6 +12,7 @@ from opfuzz._build import describe_build
 from opfuzz._cli.options import db_option, device_option, load_options, say
 from opfuzz._examples import targets_of
 from opfuzz._processes import child_environment
+from opfuzz._scratch import scratch_folder
 from opfuzz._seeds import pick_seeds, read_seeds, write_seeds
 from optriage._case import Case
 from optriage._codec import to_json
@@ -58,16 +58,16 @@ def seeds_command(out: Path, patterns: tuple[str, ...]) -> None:
     if missing := [name for name in ("expecttest", "numpy") if not importlib.util.find_spec(name)]:
         raise CannotFuzz(f"torch's samples need more packages: pip install {' '.join(missing)}")
     build = describe_build()
-    with tempfile.TemporaryDirectory(prefix="opfuzz-") as folder:
+    with scratch_folder() as folder:
         say("Running torch's samples, forward and backward")
-        command = [sys.executable, "-m", "opfuzz.worker._samples", folder, *patterns]
+        command = [sys.executable, "-m", "opfuzz.worker._samples", str(folder), *patterns]
         environment = child_environment(preload=False)
         ran = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
         if ran.returncode:
             last_line = ran.stderr.strip().rpartition("\n")[2]
             raise CannotFuzz(f"cannot run torch's samples: {last_line}")
         say("Checking the calls under the detectors")
-        seeds, _ = pick_seeds(Path(folder), build, "cpu", _SHIPPED_PER_OVERLOAD, say)
+        seeds, _ = pick_seeds(folder, build, "cpu", _SHIPPED_PER_OVERLOAD, say)
     if not seeds:
         raise InputError(f"no sample matches {', '.join(patterns)}")
     write_seeds(out, seeds)
@@ -99,9 +99,9 @@ def record_command(
     if not out:
         check_writable(db)
     build = describe_build(loads, device, on_slow_step=say)
-    with tempfile.TemporaryDirectory(prefix="opfuzz-") as folder:
+    with scratch_folder() as folder:
         search_path = os.pathsep.join(filter(None, [str(_STARTUP), os.environ.get("PYTHONPATH")]))
-        environment = os.environ | {"PYTHONPATH": search_path, "OPFUZZ_RECORD_TO": folder}
+        environment = os.environ | {"PYTHONPATH": search_path, "OPFUZZ_RECORD_TO": str(folder)}
         environment["OPFUZZ_RECORD_TARGETS"] = "\n".join(filter(target_in, loads))
         if build.traits.sanitized:
             environment |= {"LD_PRELOAD": sanitizer_preload(build.environment.loads[0])}
@@ -114,7 +114,7 @@ def record_command(
             status = 130
         if status:
             say(f"The command ended with status {status}; the calls that it completed still count.")
-        seeds, unknown = pick_seeds(Path(folder), build, device, _RECORDED_PER_OVERLOAD, say)
+        seeds, unknown = pick_seeds(folder, build, device, _RECORDED_PER_OVERLOAD, say)
     if unknown:
         say(f"Left out for want of a --load: {', '.join(sorted(unknown)[:5])}")
     if unseen := sorted(set(targets_of(build)) - {seed.operator for seed in seeds}):

@@ -17,7 +17,7 @@ SETTINGS_VARIABLE = "OPFUZZ_SETTINGS"
 _GENERAL = ("db", "load", "target", "reference", "rules")
 _CAMPAIGN = (
     *_GENERAL, "harness", "ops", "device", "time", "calls", "jobs", "seed", "seeds",
-    "triage-time", "memory", "checker", "without",
+    "triage-time", "memory", "checker", "without", "cluster",
 )  # fmt: skip
 KEYS = {"run": _CAMPAIGN, "smoke": (*_CAMPAIGN, "baseline", "fail-on", "junit", "sarif", "summary")}
 

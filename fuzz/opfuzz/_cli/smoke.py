@@ -138,17 +138,18 @@ def smoke_command(
     failure: BaseException | None = None
     try:
         baseline = read_baseline(baseline_path)
-        subject = options.subject(jobs)
-        jobs = jobs or len(options.devices)
-        budget = {"seconds": seconds, "calls": calls, "jobs": jobs}
-        repeatable = jobs == 1 and calls is not None
-        settings = options.settings(
-            subject, seed, False, replays_corpus=True, repeatable=repeatable, **budget
-        )
-        announce(subject, settings)
-        with Writer.open(options.db, create=True) as store, Display(settings) as display:
-            smoke = Smoke(store, subject, settings, baseline, fail_on, result)
-            smoke.run(display)
+        with options.crew(jobs, seconds) as crew:
+            subject = options.subject(crew, jobs)
+            jobs = crew.size() or jobs or len(options.devices)
+            budget = {"seconds": seconds, "calls": calls, "jobs": jobs}
+            repeatable = jobs == 1 and calls is not None and not options.cluster
+            settings = options.settings(
+                subject, seed, False, replays_corpus=True, repeatable=repeatable, **budget
+            )
+            announce(subject, settings)
+            with Writer.open(options.db, create=True) as store, Display(settings) as display:
+                smoke = Smoke(store, subject, settings, baseline, fail_on, result)
+                smoke.run(crew, display)
         if update_baseline:
             baseline_path.parent.mkdir(parents=True, exist_ok=True)
             write_baseline(baseline_path, smoke.updated_baseline())

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from opfuzz._cli.options import db_option, json_option, print_json, table
+from opfuzz._cli.options import db_option, json_option, print_json, shares_text, table
 from optriage._cause.classes import CAUSE_CLASSES
 from optriage._finding import KINDS
 from optriage._store.reader import Reader
@@ -42,6 +42,7 @@ def stats_command(db: Path, as_json: bool) -> None:
         ("blocks", f"{stats.blocks:,}"),
         ("corpus", count(stats.corpus, "case")),
         ("restarts", f"{stats.restarts:,}"),
+        ("time", shares_text(stats.time_spent)),
         ("buckets", _counts(stats.buckets, KINDS)),
         (
             "confirmed crashes",

@@ -4,7 +4,6 @@ import contextlib
 import math
 import subprocess
 import sys
-import tempfile
 from itertools import chain, zip_longest
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +17,7 @@ from opfuzz._ingest.reading import Reading
 from opfuzz._native.report import read_report, signal_name
 from opfuzz._processes import child_environment, kill_group
 from opfuzz._protocol import Trace
+from opfuzz._scratch import scratch_folder
 from opfuzz._scripts import capped
 from opfuzz._workshop import Workshop
 from optriage._case import Case
@@ -65,8 +65,8 @@ def _outcome(trace: Trace, folder: Path) -> Outcome:
 
 def _watch(script: Path, seconds: float, loads: tuple[str, ...]) -> _Run:
     """In the present folder, as `python SCRIPT` would run it."""
-    with tempfile.TemporaryDirectory(prefix="opfuzz-") as name:
-        folder = Path(name)
+    with scratch_folder() as folder:
+        name = str(folder)
         settings = {"OPFUZZ_WATCH_SECONDS": str(math.ceil(seconds)), "CUDA_LAUNCH_BLOCKING": "1"}
         settings["OPFUZZ_MOST_SECONDS"] = str(math.ceil(seconds) + _STARTING_SECONDS)
         watcher = [sys.executable, "-P", "-m", "opfuzz.worker._watch", name, str(script), *loads]

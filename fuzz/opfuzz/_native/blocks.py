@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from opfuzz._cache import cached
 from opfuzz._native.symbols import Library, library_at
@@ -30,8 +31,12 @@ class CoveragePlan(msgspec.Struct, frozen=True):
     seen_file: str  # a byte for each block, 1 once reached
     libraries: tuple[CoveredLibrary, ...]
 
-    def blocks_seen(self) -> int:
-        return Path(self.seen_file).read_bytes().count(1)
+    def seen(self) -> bytes:
+        return Path(self.seen_file).read_bytes()
+
+    def blank_copy(self, path: Path) -> "CoveragePlan":
+        path.write_bytes(bytes(sum(library.count for library in self.libraries)))
+        return replace(self, seen_file=str(path))
 
 
 def why_no_coverage() -> str | None:

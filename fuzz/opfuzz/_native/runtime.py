@@ -23,6 +23,7 @@ _POINTER, _SIZE, _INT = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 _SIGNATURES: dict[str, tuple[type | None, list[type]]] = {
     "opfuzz_prepare_guards": (ctypes.c_bool, [_SIZE]),
     "opfuzz_is_guarded": (ctypes.c_bool, [_POINTER]),
+    "opfuzz_guarded_bytes": (_SIZE, []),
     "opfuzz_fill_argument": (None, [_POINTER, _SIZE, ctypes.c_char_p, _SIZE, _INT]),
     "opfuzz_report_crashes": (ctypes.c_bool, [_INT, _POINTER]),
     "opfuzz_cover": (ctypes.c_bool, [ctypes.c_char_p, _POINTER, _SIZE, _POINTER]),

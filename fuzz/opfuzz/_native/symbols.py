@@ -3,6 +3,7 @@
 import bisect
 import ctypes
 import functools
+import hashlib
 import mmap
 import os
 import re
@@ -33,10 +34,10 @@ class Library:
                 self._read_headers(ELFFile(file))
             except ELFError as error:
                 raise ValueError(f"{path}: {error}") from None
-        status = os.stat(path)
+            file.seek(0)
+            identity = self._build_id or hashlib.file_digest(file, "sha256").hexdigest()
         # A stripped copy keeps its build id, so the size is part of the key.
-        identity = self._build_id or f"{path} {status.st_mtime_ns}"
-        self.key = digest(f"{identity} {status.st_size}")
+        self.key = digest(f"{identity} {os.stat(path).st_size}")
 
     def _read_headers(self, elf: ELFFile) -> None:
         if elf.elfclass != 64 or not elf.little_endian:

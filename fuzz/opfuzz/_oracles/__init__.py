@@ -11,6 +11,7 @@ from opfuzz._oracles import (
     device_fault,
     hang,
     internal_assert,
+    leak,
     mismatch,
     wrong_result,
 )
@@ -27,6 +28,7 @@ ORACLES: tuple[Callable[[Evidence], Kind | None], ...] = (
     bad_result.judge,
     wrong_result.judge,
     hang.judge,
+    leak.judge,
     internal_assert.judge,
     mismatch.judge,
     cryptic_error.judge,

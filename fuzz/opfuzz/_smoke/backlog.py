@@ -8,7 +8,7 @@ from opfuzz._campaign.job import Job
 from opfuzz._catalog import Catalog
 from optriage._case import Case
 from optriage._expected import matching_rule
-from optriage._finding import MILD_KINDS, Finding, Kind
+from optriage._finding import MILD_KINDS, SLOW_KINDS, Finding, Kind
 from optriage._schema import family
 from optriage._signature import signature
 from optriage._store.writer import Recorded, Writer
@@ -34,19 +34,20 @@ class SmokeBacklog(Backlog):
             return super().add(finding) if self._is_wanted(finding) else None
 
     def add_replayed(self, finding: Finding) -> None:
-        """It has had the full time limit, so a hang is no mere suspect."""
+        """It has had the full time limit, so it is no mere suspect."""
         with self._lock:
             if self._is_wanted(finding):
                 self.record(finding)
 
     def _is_wanted(self, finding: Finding) -> bool:
         key, operator, build = signature(finding), finding.case.operator, self._catalog.build
-        if matching_rule(finding) or (finding.kind == "hang" and "hang" not in self._fail_on):
+        unwanted = finding.kind in SLOW_KINDS and finding.kind not in self._fail_on
+        if matching_rule(finding) or unwanted:
             return False
         if finding.device_type != build.traits.type and operator not in build.loaded_operators:
             self.faults_of_the_cpu.add(key)
             return False
-        kin, can_join = family(operator), finding.kind not in ("hang", *MILD_KINDS)
+        kin, can_join = family(operator), finding.kind not in (*SLOW_KINDS, *MILD_KINDS)
         if key in self.known_to_fail:
             if can_join:
                 self._parked[kin].setdefault(key, finding)

@@ -1,11 +1,14 @@
 """Replays, fuzzes, and judges what was found against the baseline."""
 
-import tempfile
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from opfuzz._campaign.crew import Crew
 from opfuzz._campaign.job import Job
-from opfuzz._campaign.supervisor import Campaign, Observer, Settings, Status
+from opfuzz._campaign.settings import Settings
+from opfuzz._campaign.status import Observer, Status
+from opfuzz._campaign.supervisor import Campaign
+from opfuzz._scratch import scratch_folder
 from opfuzz._smoke.backlog import SmokeBacklog
 from opfuzz._smoke.replay import Replay, Replayed
 from opfuzz._subject import Subject
@@ -48,10 +51,10 @@ class Smoke:
         result.torch = subject.catalog.build.environment.torch
         result.device = subject.catalog.build.traits.type
 
-    def run(self, observer: Observer) -> None:
+    def run(self, crew: Crew, observer: Observer) -> None:
         subject, result = self._subject, self._result
         with (
-            tempfile.TemporaryDirectory(prefix="opfuzz-") as folder,
+            scratch_folder() as folder,
             Writer.open(Path(folder, "smoke.db"), create=True) as found,
         ):
             backlog = SmokeBacklog(found, self._store, subject.catalog, self._fail_on)
@@ -64,10 +67,9 @@ class Smoke:
                 known.buckets(self._store)
                 result.replayed = known.cases
 
-            parts = subject.catalog, subject.operators, subject.seeds, self._settings
-            campaign = Campaign(self._store, *parts, backlog)
+            campaign = Campaign(self._store, subject, self._settings, crew, observer, backlog)
             try:
-                status = campaign.run(observer, replay)
+                status = campaign.run(replay)
             finally:
                 self._judge(found)
             self._count(campaign, status, backlog)

@@ -16,7 +16,18 @@ from opfuzz._native import runtime
 from opfuzz._native.report import read_report, signal_name
 from opfuzz._oracles.hang import may_be_honest_work
 from opfuzz._processes import checked_environment
-from opfuzz._protocol import Channel, Incident, OwnError, Report, Rerun, Setup, Slice, Spawned
+from opfuzz._protocol import (
+    Channel,
+    Incident,
+    OwnError,
+    Report,
+    Rerun,
+    Setup,
+    Silence,
+    Slice,
+    Spawned,
+)
+from opfuzz._scratch import tail, trim_output
 from opfuzz.worker._detectors import report_crashes
 from opfuzz.worker._journal import (
     ACCEPTED,
@@ -27,6 +38,7 @@ from opfuzz.worker._journal import (
     PHASES,
     PID,
     REFERENCE,
+    REPEATS,
     SIDE,
     SIDES,
     Journal,
@@ -49,7 +61,9 @@ _POLL_SECONDS = 0.02
 _LARGE_CALL_SECONDS, _SMALL_CALL_SECONDS = 0.06, 0.5
 _REPEATABLE_SECONDS = 1.0  # for either, where few calls should end on one side of it by luck
 _REPORTING_SECONDS = 2.0
-_STARTING_SECONDS = 180
+_SPAWNING_SECONDS = 180
+# For a device to start or to answer, in seconds and in multiples of its grace.
+_ANSWERING_SECONDS, _ANSWERING_GRACES = 5, 8
 _ELEMENTS_PER_SECOND = 3e7  # what --large allows for
 _OUTPUT_TAIL_BYTES, _REPORT_BYTES = 2000, 1 << 16
 
@@ -61,7 +75,8 @@ class Child:
         spawned = self._checker or setup.traits.start == "spawn"
         self._journal_file = os.open(f"{name}.journal", os.O_RDWR | os.O_CREAT) if spawned else -1
         self.journal = Journal(self._journal_file)
-        self.used = False  # it has had an order
+        self.used = False  # it has run a case
+        self._started = False
         flags = os.O_RDWR | os.O_CREAT | os.O_APPEND
         self._output, self._crash = (os.open(f"{name}.{k}", flags) for k in ("out", "crash"))
         self._pid = 0
@@ -76,7 +91,7 @@ class Child:
     def start(self, fuzzes: bool) -> Channel | None:
         """After a fork it returns in the child too, with the channel that its orders come from."""
         self.journal.clear()
-        self.used = False
+        self.used = self._started = False
         os.ftruncate(self._output, 0)
         if native := runtime.loaded():
             native.opfuzz_remove_seen_breakpoints()
@@ -135,32 +150,52 @@ class Child:
 
     def carry_out(self, order: Slice | Rerun) -> Report:
         """Raises EOFError if the supervisor goes away meanwhile."""
-        if not self.used and self._wait(lambda: _STARTING_SECONDS) != STARTED:
-            self.stop()
-            output = self._tail(self._output).strip()
-            reason = output.rpartition("\n")[2] or "it gave no sign"
-            return Report(
-                0, 0, [OwnError(f"{self._setup.device} would not start: {reason}", output)]
-            )
-        counters, self.used = self.journal.counters, True
-        calls, accepted = counters[CALLS], counters[ACCEPTED]
+        starting = _SPAWNING_SECONDS if self._journal_file >= 0 else self._answering_seconds
+        if not self._started and self._wait(lambda: starting) != STARTED:
+            return self._silence("would not start")
+        self._started = True
+        counters = self.journal.counters
+        calls, accepted = counters[CALLS] - counters[REPEATS], counters[ACCEPTED]
         os.ftruncate(self._output, 0)
         os.ftruncate(self._crash, 0)
         assert self._channel
+        began = self.journal.clock[0] = time.monotonic()
         with contextlib.suppress(EOFError):
             self._channel.send(order)
+        if isinstance(order, Rerun) and not order.cases:
+            answered = self._wait(lambda: self._answering_seconds) == DONE
+            return Report(0, 0, []) if answered else self._silence("stopped answering")
+        self.used = True
         answer = self._wait(lambda: self._time_limit(order))
-        death = None if answer in (DONE, RETIRING) else self._death(order, timed_out=answer is None)
+        ended, survived = time.monotonic(), answer in (DONE, RETIRING)
+        last_call = ended if survived else min(ended, max(began, self.journal.clock[0]))
+        death = None if survived else self._death(order, timed_out=answer is None)
         if answer == RETIRING:
             self.stop()
-        notes = [*self.journal.take_notes(), *filter(None, [death])]
-        return Report(counters[CALLS] - calls, counters[ACCEPTED] - accepted, notes)
+        return Report(
+            counters[CALLS] - counters[REPEATS] - calls,
+            counters[ACCEPTED] - accepted,
+            [*self.journal.take_notes(), *filter(None, [death])],
+            call_seconds=last_call - began,
+            timeout_seconds=(ended - last_call) * (answer is None),
+        )
+
+    @property
+    def _answering_seconds(self) -> float:
+        return _ANSWERING_SECONDS + _ANSWERING_GRACES * self._setup.traits.grace_seconds
+
+    def _silence(self, what: str) -> Report:
+        self.stop()
+        errors = [n.summary for n in self.journal.take_notes() if isinstance(n, OwnError)]
+        said = errors[-1] if errors else self._tail(self._output).strip().rpartition("\n")[2]
+        return Report(0, 0, [Silence(f"{self._setup.device} {what}" + f": {said}" * bool(said))])
 
     def _wait(self, time_limit: Callable[[], float]) -> bytes | None:
         """The child's answer; empty if it died, and None if a call ran out of time."""
         assert self._channel
-        call, since, counters = (-1, -1), 0.0, self.journal.counters
+        call, waited, counters = (-1, -1), 0.0, self.journal.counters
         while True:
+            before = time.monotonic()
             ready = select.select([self._channel, self._supervisor], [], [], _POLL_SECONDS)[0]
             if self._supervisor in ready:  # it sends nothing while it waits, so it is gone
                 raise EOFError
@@ -168,10 +203,14 @@ class Child:
                 with contextlib.suppress(ConnectionError):
                     return self._channel.socket.recv(1)
                 return b""
-            now = time.monotonic()
+            trim_output(self._output)
             if (running := (counters[CALLS], counters[SIDE])) != call:
-                call, since = running, now
-            elif now - since > time_limit():
+                call, waited = running, 0.0
+                continue
+            # A call is not to blame for time in which it, or the whole machine, was stopped.
+            os.killpg(0, signal.SIGCONT)
+            waited += min(time.monotonic() - before, 5 * _POLL_SECONDS)
+            if waited > time_limit():
                 return None
 
     def _time_limit(self, order: Slice | Rerun) -> float:
@@ -245,4 +284,4 @@ class Child:
 
     @staticmethod
     def _tail(fd: int, size: int = _OUTPUT_TAIL_BYTES) -> str:
-        return os.pread(fd, size, max(0, os.fstat(fd).st_size - size)).decode(errors="replace")
+        return tail(fd, size).decode(errors="replace")

@@ -13,15 +13,17 @@ from msgspec.structs import replace
 
 from opfuzz._device import DeviceTraits
 from opfuzz._harness import Harness
+from opfuzz._native.symbols import library_at
 from opfuzz._protocol import Build
 from opfuzz.worker._backends import backend_for
 from opfuzz.worker._functions import targets
 from opfuzz.worker._loading import load
 from opfuzz.worker._public_calls import public_functions
 from optriage._case import Value
+from optriage._codec import digest
 from optriage._dtypes import DTYPES
 from optriage._finding import Environment
-from optriage._loads import ASAN_OPTIONS, is_sanitizer, sanitizer_preload
+from optriage._loads import ASAN_OPTIONS, is_sanitizer, sanitizer_preload, source_of
 from optriage._schema import Operator, Parameter, Type, TypeKind, base_name
 
 _KINDS: dict[str, TypeKind] = {
@@ -148,6 +150,13 @@ def _under_sanitizer(traits: DeviceTraits, path: str) -> DeviceTraits:
     return replace(traits, sanitized=True, environment=traits.environment | environment)
 
 
+def _identity(environment: Environment, libraries: Sequence[str]) -> str:
+    keys = sorted(library.key for library in filter(None, map(library_at, libraries)))
+    sources = [Path(s) for s in map(source_of, environment.loads) if s.endswith(".py")]
+    texts = [source.read_bytes() for source in sources if source.is_file()]
+    return digest(ascii((environment.torch, environment.torch_commit, keys, texts)))
+
+
 def describe(loads: tuple[str, ...], device: str, harness: Harness | str | None = None) -> Build:
     """`harness` may be the path of one."""
     own_names, own_libraries = set(torch._C._dispatch_get_all_op_names()), _mapped_libraries()
@@ -205,4 +214,6 @@ def describe_loaded(
         traits=traits,
         public=tuple(public_functions()),
         gpus=tuple(name for name in ("cuda", "mps") if getattr(torch.backends, name).is_built()),
+        identity=_identity(environment, libraries),
+        devices=backend.count(),
     )

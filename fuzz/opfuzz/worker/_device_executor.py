@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import deque
 from functools import cache, partial
 from typing import Any
 
@@ -10,12 +11,12 @@ from msgspec.structs import replace
 from opfuzz._native import runtime
 from opfuzz.worker._backends.base import COMPOSITE_KEYS, Backend
 from opfuzz.worker._builder import Builder
-from opfuzz.worker._caller import Attempt
+from opfuzz.worker._caller import Attempt, Caller
 from opfuzz.worker._comparison import Comparison, has_overlap, is_comparable
 from opfuzz.worker._describe import describe_operator
 from opfuzz.worker._executor import Executor
 from opfuzz.worker._functions import reference_for, targets
-from opfuzz.worker._journal import CPU_REJECTED, REFERENCE, VARIANT, Journal
+from opfuzz.worker._journal import CPU_REJECTED, HISTORY, REFERENCE, VARIANT, Journal
 from opfuzz.worker._margins import flaw_in_margins
 from opfuzz.worker._results import changed_input, first_outside_storage, read_only_inputs
 from optriage._case import Case, Tensor, elements_as
@@ -54,6 +55,7 @@ class DeviceExecutor(Executor):
         super().__init__(journal)
         self._backend, self._traits, self._output = backend, backend.traits(), output
         self._builder = Builder(backend.device)
+        self._kept_off_device: deque[Case] = deque(maxlen=HISTORY)
         self._output_read, self._has_values = 0, self._traits.has_values
 
     def _attempted(self, case: Case, mode: int, inspect: bool) -> Attempt:
@@ -66,6 +68,7 @@ class DeviceExecutor(Executor):
         on_cpu = self._caller.call(case, self._cpu, cpu_mode, REFERENCE, look)
         # Neither a size that the CPU had no room for nor a broken result is anything to go by.
         if on_cpu.starved or on_cpu.unbuilt or first_outside_storage(on_cpu.result) is not None:
+            self._kept_off_device.append(case)
             return _skipped(on_cpu)
         self._counters[CPU_REJECTED] = on_cpu.error is not None
         attempt = self._on_device(case, self._builder, mode, look_before=look)
@@ -83,6 +86,20 @@ class DeviceExecutor(Executor):
         elif reference.binding and is_comparable(case):
             self._look_at_results(case, mode, attempt, on_cpu)
         return attempt
+
+    def _repeated(self, caller: Caller, case: Case, mode: int) -> Attempt:
+        if not keeps_to(self._traits.layouts, case) or case in self._kept_off_device:
+            return _skipped(Attempt())
+        guarded = mode if self._traits.guards_host else None
+        attempt = caller.call(case, self._builder, guarded, wait=self._backend.synchronize)
+        self._met_device_fault(attempt)
+        return attempt
+
+    def held_bytes(self) -> int:
+        return super().held_bytes() + self._backend.held_bytes()
+
+    def check_device(self) -> None:
+        self._backend.check()
 
     def _attempted_alone(self, case: Case, mode: int, look: Any) -> Attempt:
         self._counters[CPU_REJECTED] = False
@@ -105,6 +122,7 @@ class DeviceExecutor(Executor):
         report = read_device_report(text) if text else None
         if poisoned or report:
             self._suspect(poisoned=poisoned, report=report)
+            self.can_repeat = False
         # After a report, what the device holds can no longer be trusted.
         self.worn_out |= bool(poisoned or report) or self._backend.has_grown()
         return bool(poisoned or report)
@@ -115,6 +133,8 @@ class DeviceExecutor(Executor):
         start, self._output_read = self._output_read, os.fstat(self._output).st_size
         if self._output_read == start:
             return ""
+        if self._output_read < start:  # the parent has trimmed it
+            start = max(0, self._output_read - _MOST_OUTPUT_BYTES)
         return os.pread(self._output, _MOST_OUTPUT_BYTES, start).decode(errors="replace")
 
     def forget_output(self) -> None:
@@ -143,7 +163,8 @@ class DeviceExecutor(Executor):
             case, self._backend, lambda b: self._on_device(case, b, mode, side=VARIANT)
         )
         if self._backend.is_poisoned() or read_device_report(self._new_output()):
-            self.worn_out = True  # the margins did that, so the case itself is not to blame
+            # The margins did that, so the case itself is not to blame.
+            self.worn_out, self.can_repeat = True, False
             return True
         if not flaw and not may_change_input:
             flaw = changed_input(case, attempt.before, attempt.arguments)

@@ -5,13 +5,15 @@ from itertools import zip_longest
 from typing import Any
 
 import torch
+from msgspec.structs import replace
 
 from opfuzz._native import runtime
 from opfuzz.worker._builder import Builder
 from opfuzz.worker._caller import Attempt, Caller
 from opfuzz.worker._comparison import Comparison, has_overlap, is_comparable
 from opfuzz.worker._functions import call_in_order, reference_for, references
-from opfuzz.worker._journal import ACCEPTED, IDLE, PHASE, VARIANT, Journal
+from opfuzz.worker._heap import heap_bytes
+from opfuzz.worker._journal import ACCEPTED, IDLE, PHASE, REPEATS, VARIANT, Journal
 from opfuzz.worker._results import (
     changed_input,
     digests,
@@ -27,6 +29,10 @@ from optriage._tree import tensors
 
 def _contiguous_copy(tensor: Any) -> Any:
     return torch.empty(tensor.shape, dtype=tensor.dtype).copy_(tensor)
+
+
+def _do_nothing(**arguments: object) -> None:
+    pass
 
 
 def _reference_callable(operator: str) -> Any:
@@ -48,7 +54,9 @@ class Executor:
         self.events = 0  # the runtime's SAW_ bits
         self.suspicious = False  # the oracles should see it, whatever its error
         self._has_values = True
+        self._idle_caller = Caller(journal, lambda operator: _do_nothing)
         self.worn_out = False  # the process should give way to a fresh one
+        self.can_repeat = True  # false once a fault has left the device in doubt
 
     def run(self, case: Case, packed: bytes, mode: int, inspect: bool = False) -> None:
         """An exception from here is a fault of opfuzz's own."""
@@ -63,6 +71,32 @@ class Executor:
             self._counters[ACCEPTED] += 1
         if attempt.events & runtime.SAW_FULL_POOL:
             self.worn_out = True
+
+    def repeat(self, case: Case, packed: bytes, mode: int, only_build: bool = False) -> None:
+        """Just the call under test, with nothing of it kept but how it ended."""
+        self._journal.begin(packed)
+        self._counters[REPEATS] += 1
+        self._evidence, self.suspicious = {}, False
+        if only_build:
+            attempt = self._repeated(self._idle_caller, replace(case, via=None), mode)
+        else:
+            self._attempt = attempt = self._repeated(self._caller, case, mode)
+        attempt.result, attempt.arguments = None, {}
+        self._counters[PHASE] = IDLE
+        self.suspicious |= attempt.unbuilt or attempt.starved
+        self.worn_out |= bool(attempt.events & runtime.SAW_FULL_POOL)
+
+    def _repeated(self, caller: Caller, case: Case, mode: int) -> Attempt:
+        return caller.call(case, self._cpu, mode)
+
+    def held_bytes(self) -> int:
+        return heap_bytes()
+
+    def note_leak(self, leaked: int) -> None:
+        self._suspect(leaked=leaked)
+
+    def check_device(self) -> None:
+        """Raises if it no longer works."""
 
     def outcome(self) -> Outcome:
         attempt = self._attempt

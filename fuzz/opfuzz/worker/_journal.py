@@ -19,7 +19,8 @@ _COUNTER_BYTES = 64 << 10  # a whole page on any system
 
 # Indices into Journal.counters.
 CALLS, ACCEPTED, PHASE, SIDE, DETECTORS, FIRST_MOVE, LAST_MOVE = range(7)
-CPU_REJECTED, PID, _NOTES_END, _LENGTHS = range(7, 11)
+# REPEATS are those of the CALLS that only looked for a leak.
+CPU_REJECTED, PID, REPEATS, _CLOCK, _NOTES_END, _LENGTHS = range(7, 13)
 PHASES = ("idle", "build", "call", "backward", "use")
 IDLE, BUILD, CALL, BACKWARD, USE = range(5)
 SIDES = ("subject", "reference", "variant")
@@ -34,7 +35,9 @@ class Journal:
         case_bytes = HISTORY * SLOT_BYTES
         if file >= 0:
             os.ftruncate(file, _COUNTER_BYTES + case_bytes + _NOTE_BYTES)
-        self.counters = memoryview(mmap.mmap(file, 8 * (_LENGTHS + HISTORY))).cast("q")
+        counters = memoryview(mmap.mmap(file, 8 * (_LENGTHS + HISTORY)))
+        self.counters = counters.cast("q")
+        self.clock = counters.cast("d")[_CLOCK : _CLOCK + 1]  # when the last call of a slice ended
         self._cases = mmap.mmap(file, case_bytes, offset=_COUNTER_BYTES * (file >= 0))
         self._notes = mmap.mmap(
             file, _NOTE_BYTES, offset=(_COUNTER_BYTES + case_bytes) * (file >= 0)

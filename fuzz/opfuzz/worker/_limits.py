@@ -12,9 +12,18 @@ _MOST_FILE_BYTES = 64 << 20
 _MOST_STACK_BYTES = 8 << 20
 
 
-def die_with_parent(enabled: bool = True) -> None:
+def _on_parents_death(number: signal.Signals) -> None:
     if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL * enabled, 0, 0, 0)
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, number, 0, 0, 0)
+
+
+def die_with_parent() -> None:
+    _on_parents_death(signal.SIGKILL)
+
+
+def outlive_parent() -> None:
+    """Even if someone has stopped this process, it then gets to notice and to clean up."""
+    _on_parents_death(signal.SIGCONT)
 
 
 def _lower(limit: int, to: int) -> None:

@@ -9,11 +9,13 @@ import torch
 
 from opfuzz._generation.dice import Dice
 from opfuzz._native import runtime
-from opfuzz._protocol import Channel, Incident, OwnError, Rerun, Setup
+from opfuzz._protocol import Channel, Incident, Kept, OwnError, Rerun, Setup
 from opfuzz.worker._backends import backend_for
 from opfuzz.worker._device_executor import DeviceExecutor
 from opfuzz.worker._executor import Executor
-from opfuzz.worker._journal import IDLE, PHASE, PID, Journal
+from opfuzz.worker._feedback import error_key
+from opfuzz.worker._journal import CALLS, IDLE, PHASE, PID, Journal
+from opfuzz.worker._leaks import GrowthWatch, look_for_leak
 from opfuzz.worker._limits import mapped_bytes
 from opfuzz.worker._slice import SliceRun
 from opfuzz.worker._wheel import Wheel
@@ -21,6 +23,8 @@ from optriage._codec import unpack_case
 
 STARTED, DONE, RETIRING = b"s", b"d", b"r"
 _OUTPUT = 1  # the parent has pointed it at a file
+# For whatever grows where no meter sees it.
+_MOST_CALLS = 1_000_000
 
 
 def executor_for(setup: Setup, journal: Journal, output: int | None) -> Executor:
@@ -43,15 +47,22 @@ class _Role:
         journal.counters[PID] = os.getpid()
         try:
             self._executor = executor_for(setup, journal, _OUTPUT)
+            self._most_held = self._executor.held_bytes() + setup.memory_bytes // 2
             orders.socket.sendall(STARTED)
         except BaseException:
             traceback.print_exc()
             sys.stderr.flush()
             os._exit(1)
 
-    def _answer(self, worn_out: bool) -> None:
-        grown = self._memory_limit is not None and (mapped_bytes() or 0) > self._memory_limit
-        self._orders.socket.sendall(RETIRING if worn_out or grown else DONE)
+    def _should_retire(self) -> bool:
+        if self._executor.worn_out or self._journal.counters[CALLS] > _MOST_CALLS:
+            return True
+        if self._memory_limit is None:
+            return self._executor.held_bytes() > self._most_held
+        return (mapped_bytes() or 0) > self._memory_limit
+
+    def _answer(self) -> None:
+        self._orders.socket.sendall(RETIRING if self._should_retire() else DONE)
 
     def _end_with_own_error(self) -> NoReturn:
         """Call while handling an exception of opfuzz's own code."""
@@ -71,22 +82,39 @@ class Rerunner(_Role):
             on_cpu = self._executor if self._setup.traits.is_cpu else Executor(self._journal)
             while True:
                 order: Rerun = self._orders.receive()
-                self._rerun(order, on_cpu if order.on_cpu else self._executor)
+                executor = on_cpu if order.on_cpu else self._executor
+                executor.forget_output()
+                if not order.cases:
+                    executor.check_device()
+                (self._survey if order.surveys else self._rerun)(order, executor)
+                self._executor.worn_out |= executor.worn_out
+                self._answer()
         except BaseException:
             self._end_with_own_error()
 
     def _rerun(self, order: Rerun, executor: Executor) -> None:
-        executor.forget_output()
         mode = runtime.mode_bits(order.detectors)
         for count, packed in enumerate(order.cases, 1):
             last = count == len(order.cases)
-            executor.run(unpack_case(packed), packed, mode, last and order.detectors.inspect)
+            case = unpack_case(packed)
+            executor.run(case, packed, mode, last and order.detectors.inspect)
+            if last and order.detectors.repeated and executor.can_repeat:
+                look_for_leak(executor, case, packed, mode)
             if last or executor.outcome().poisoned:  # no later call would stand a chance
                 self._journal.note(
                     Incident(order.cases[:count], order.detectors, executor.outcome())
                 )
                 break
-        self._answer(executor.worn_out)
+
+    def _survey(self, order: Rerun, executor: Executor) -> None:
+        if native := runtime.loaded():
+            native.opfuzz_record_coverage(True)
+        for packed in order.cases:
+            executor.run(unpack_case(packed), packed, runtime.mode_bits(order.detectors))
+            error = None if executor.error is None else error_key(executor.error)
+            self._journal.note(Kept(packed, error, bool(executor.events & runtime.SAW_NEW_BLOCKS)))
+            if executor.worn_out:
+                break
 
 
 class Fuzzer(_Role):
@@ -99,6 +127,8 @@ class Fuzzer(_Role):
         self._dice, self._wheel = Dice(0, setup.dtypes), Wheel(setup)
         self._run: SliceRun | None = None
         self._has_input = False
+        self._growth = GrowthWatch(self._executor, journal, self._wheel)
+        self._calls_before = 0
         if native := runtime.loaded():
             native.opfuzz_record_coverage(True)
 
@@ -113,8 +143,12 @@ class Fuzzer(_Role):
         try:
             if self._run is None or self._run.finished:
                 if self._run:
-                    self._answer(self._executor.worn_out)
+                    calls = self._journal.counters[CALLS] - self._calls_before
+                    self._run = None
+                    self._growth.after_slice(calls, self._should_retire())
+                    self._answer()
                 order = self._orders.receive()
+                self._calls_before = self._journal.counters[CALLS]
                 self._executor.forget_output()
                 self._run = SliceRun(
                     order, self._setup, self._wheel, self._dice, self._executor, self._journal

@@ -4,11 +4,13 @@ With Atheris the parent lives inside libFuzzer's first callback. A child that re
 carries on as a started libFuzzer, so a restart costs one fork.
 """
 
+import contextlib
 import gc
 import os
 import shutil
 import signal
 import sys
+import time
 from collections import deque
 from itertools import chain
 from typing import NoReturn
@@ -29,7 +31,7 @@ from opfuzz.worker._detectors import (
 from opfuzz.worker._feedback import NoveltyCounters
 from opfuzz.worker._journal import Journal
 from opfuzz.worker._late_imports import LateImports
-from opfuzz.worker._limits import cap_resources, die_with_parent, forbid_core_dumps, mapped_bytes
+from opfuzz.worker._limits import cap_resources, forbid_core_dumps, mapped_bytes, outlive_parent
 from opfuzz.worker._loading import load
 from opfuzz.worker._roles import Fuzzer, Rerunner
 from opfuzz.worker._warmup import use_huge_pages, warm_up
@@ -69,6 +71,7 @@ def serve_as_child(parent: Channel, request: Spawned) -> NoReturn:
     if late := _late_imports(request.setup):
         late.catch_up()
     report_crashes(request.crash_report)
+    gc.freeze()  # or each look for a leak would walk through all of torch's objects
     kind = Fuzzer if request.fuzzes else Rerunner
     role = kind(parent, Journal(request.journal), request.setup, _limit_memory(request.setup))
     if late:
@@ -122,10 +125,11 @@ class _Worker:
         if not self._setup.traits.sanitized:  # whose shadow memory is terabytes
             use_huge_pages()
         try:
-            die_with_parent(False)  # from here on the socket tells, and there is time to clean up
+            outlive_parent()  # from here on the socket tells
             self._supervisor.send(Ready(self._missing))
             order, kept = self._supervisor.receive(), []
             while True:
+                began = time.monotonic()
                 children = self._children_for(order)
                 for child in children:
                     if fuzzer := self._start(child, fuzzes=isinstance(order, Slice)):
@@ -136,12 +140,14 @@ class _Worker:
                     # The order is carried out again, but its blocks will no longer be new.
                     kept += [note for note in report.notes if isinstance(note, Kept)]
                     continue
-                self._supervisor.send(replace(report, notes=kept + report.notes))
+                seconds = time.monotonic() - began
+                self._supervisor.send(replace(report, notes=kept + report.notes, seconds=seconds))
                 order, kept = self._supervisor.receive(), []
         except EOFError:
-            self._stop_children()
-            shutil.rmtree(os.getcwd(), ignore_errors=True)
-            os._exit(0)
+            with contextlib.suppress(OSError):
+                shutil.rmtree(os.getcwd(), ignore_errors=True)
+            os.killpg(0, signal.SIGKILL)  # its children, whatever they have started, and itself
+            raise
 
     def _stop_children(self) -> None:
         for child in chain.from_iterable(self._children.values()):

@@ -49,7 +49,7 @@ class SliceRun:
         dice.reseed(order.seed)
         dice.makers = {name: [*map(unpack_case, cases)] for name, cases in order.makers.items()}
         self._dice, self._executor, self._journal, self._wheel = dice, executor, journal, wheel
-        self._counters = journal.counters
+        self._counters, self._clock = journal.counters, journal.clock
         accepted, rejected, relatives = (
             [*map(unpack_case, cases)]
             for cases in (order.accepted, order.rejected, order.relatives)
@@ -123,6 +123,7 @@ class SliceRun:
             self._calls_left = 0
             return False
         before, self._now = self._now, time.monotonic()
+        self._clock[0] = self._now
         slow = self._now - before > self._slow_seconds
         new_blocks = bool(executor.events & runtime.SAW_NEW_BLOCKS)
         if slow and not new_blocks:

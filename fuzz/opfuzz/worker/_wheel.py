@@ -20,7 +20,7 @@ class Wheel:
         )
         self.modes = tuple(map(runtime.mode_bits, self.choices))
         self.guarded = setup.guards
-        usual = _END if setup.guards else _OFF
+        self.usual = usual = _END if setup.guards else _OFF
         self.thorough = usual + INSPECTING
         # Most strays go past the end. Protecting freed blocks costs two system calls for each, and
         # inspecting costs more calls, though on a device it is the only way to see a stray access.

@@ -43,7 +43,7 @@ def _pattern(text: str) -> str:
 def _unfixed(finding: Finding) -> str:
     """A pattern for errors and reports that are no fix."""
     outcome, patterns = finding.outcome, [MARKER]
-    if outcome.ending == "raised" and finding.kind not in ("internal-assert", "mismatch"):
+    if outcome.ending == "raised" and finding.kind not in ("internal-assert", "mismatch", "leak"):
         patterns.append(_pattern(gist(outcome.message)) or r"\A\s*\Z")
     if outcome.report:
         patterns.append(_pattern(outcome.report.text))
@@ -103,7 +103,8 @@ def _comparison(dossier: Dossier) -> list[str] | None:
     operator, dense = dossier.store.operator(case.operator), [t for _, t in tensors(case)]
     unexplained = dossier.bucket.cause in (None, "unknown")
     on_cpu_too = device != "cpu" and reference and reference.error is None
-    if finding.outcome.difference or (finding.outcome.flaw and (unexplained or on_cpu_too)):
+    wrong = finding.outcome.difference or finding.kind == "leak"
+    if wrong or (finding.outcome.flaw and (unexplained or on_cpu_too)):
         return checking_statements(finding, operator)
     if dossier.bucket.cause == "dtype" and finding.kind != "mismatch":
         return None  # a device may refuse a dtype

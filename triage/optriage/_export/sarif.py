@@ -18,6 +18,7 @@ _RULES = {
     "crash": "An operator ends the process",
     "wrong-result": "An operator gives a wrong result",
     "hang": "An operator never returns",
+    "leak": "An operator keeps more memory on every call",
     "internal-assert": "An argument trips an internal assert",
     "mismatch": "A device and the CPU disagree about a call",
     "cryptic-error": "An error does not say what is wrong",

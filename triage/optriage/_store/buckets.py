@@ -29,22 +29,25 @@ class Regrouping(NamedTuple):
 class Buckets(Writable):
     def mark(self, bucket: str, action: Action, *values: str) -> None:
         with self._transaction():
+            bucket = self.resolve(bucket)  # a running campaign may just have joined it
             self._decide(action, values, [bucket])
             self._refresh(bucket)
 
     def join(self, buckets: Sequence[str]) -> str:
         """The id of the oldest, which now has them all."""
         with self._transaction():
-            self._decide("join", (), buckets)
+            self._decide("join", (), [*map(self.resolve, buckets)])
             self._regroup()
         return self.resolve(buckets[0])
 
     def split(self, bucket: str, action: Action, *values: str) -> list[str]:
         """The ids of its parts. It keeps its own id for the cases that stay."""
         with self._transaction():
+            bucket = self.resolve(bucket)
             members, decision = self._members(bucket), self._decide(action, values, [bucket])
             if staying := [m for m in members if values and not leaves_with(m, decision)]:
-                self._rows("update buckets set anchor = ? where id = ?", staying[0].id, bucket)
+                sql = "update buckets set anchor = ?, anchored = ? where id = ?"
+                self._rows(sql, staying[0].id, decision.time, bucket)
             self._regroup()
             parts = dict.fromkeys([bucket, *(self._bucket_of(member.id) for member in members)])
             if len(parts) == 1 and values:
@@ -81,19 +84,36 @@ class Buckets(Writable):
 
     def _members(self, bucket: str | None = None) -> list[Member]:
         sql = f"""select id, signature, operator, argument from findings
-                  where id = root {"and bucket = ?" if bucket else ""} order by found"""
+                  where id = root {"and bucket = ?" if bucket else ""} order by found, id"""
         return [*map(Member._make, self._rows(sql, *filter(None, [bucket])))]
 
     def _bucket_of(self, finding_id: str) -> str:
         """As of now: another job may have joined it to another."""
         return str(self._rows("select bucket from findings where id = ?", finding_id)[0][0])
 
-    def _create_bucket(self, key: str, anchor: str | None = None) -> str:
-        """A split leaves two buckets with one signature, of which only one can have its id."""
+    def _add_name(
+        self, id_: str, created: float | None, anchor: str | None, joined_to: str | None = None
+    ) -> bool:
+        """False if the id is taken."""
+        sql = """insert or ignore into buckets (id, created, anchor, anchored, joined_to, hits)
+                 values (?, ?, ?, 0, ?, 0)"""
+        return bool(self._connection.execute(sql, (id_, created, anchor, joined_to)).rowcount)
+
+    def _create_bucket(self, key: str, now: float) -> str:
         ids = (bucket_id(f"{key} #{n}" if n else key) for n in itertools.count())
-        free = next(id_ for id_ in ids if not self._rows("select 1 from buckets where id = ?", id_))
-        self._put("buckets", id=free, created=time.time(), anchor=anchor, hits=0)
-        return free
+        return next(id_ for id_ in ids if self._add_name(id_, now, None))
+
+    def _name_for(self, first: Member) -> str:
+        """A split leaves two buckets with one signature, of which only one can have its id.
+
+        The other is named after its first finding, on which all merged copies agree.
+        """
+        ((found,),) = self._rows("select found from findings where id = ?", first.id)
+        if self._add_name(plain := bucket_id(first.signature), found, first.id):
+            return plain
+        self._add_name(own := bucket_id(f"part {first.id}"), None, first.id)
+        self._rows("update buckets set anchor = ?, joined_to = null where id = ?", first.id, own)
+        return own
 
     def _regroup(self, refresh_all: bool = False) -> None:
         twins = self._rows("select finding, signature from twins")
@@ -102,15 +122,18 @@ class Buckets(Writable):
         for anchor, *row in self._rows("select anchor, created, id, joined_to from buckets"):
             names[anchor].append(row)
         changed, kept = set(), set()
-        for group in grouped(self._members(), twins, self.decisions()):
-            rows = sorted(row for member in group for row in names[member.id])
-            bucket = rows[0][1] if rows else self._create_bucket(group[0].signature, group[0].id)
+        members = self._members()
+        age = {member.id: number for number, member in enumerate(members)}
+        for group in grouped(members, twins, self.decisions()):
+            rows = [row for member in group for row in names[member.id]]
+            dated = [row for row in rows if row[0] is not None]
+            bucket = min(dated)[1] if dated else self._name_for(min(group, key=lambda m: age[m.id]))
             kept.add(bucket)
             for _, id_, joined_to in rows:
                 if joined_to != (wanted := None if id_ == bucket else bucket):
                     self._rows("update buckets set joined_to = ? where id = ?", wanted, id_)
             for member in group:
-                if present[member.id] != bucket:
+                if present[member.id] != bucket or refresh_all:
                     self._rows("update findings set bucket = ? where root = ?", bucket, member.id)
                     changed |= {bucket, present[member.id]}
         for bucket in kept if refresh_all else kept & changed:

@@ -8,9 +8,9 @@ from optriage._errors import InputError
 
 APPLICATION_ID = int.from_bytes(b"opfz")
 SCHEMA_VERSION = 1
+BUSY_SECONDS = 30
 
 _SQLITE_MAGIC = b"SQLite format 3\0"
-_BUSY_SECONDS = 30
 
 
 def check_file(path: Path) -> bool:
@@ -46,6 +46,16 @@ def _refuse_newer(path: Path, version: int) -> None:
         )
 
 
+def _refuse_programs(path: Path, connection: sqlite3.Connection) -> None:
+    """A database may come from anyone. These would run when it is read or changed."""
+    connection.execute("pragma trusted_schema = off")
+    sql = "select type, name from sqlite_master where coalesce(rootpage, 0) = 0"
+    for kind, name in connection.execute(sql).fetchall():
+        connection.close()
+        kind = "virtual table" if kind == "table" else kind
+        raise InputError(f"{path} holds the {kind} {name!r}, which opfuzz never makes; drop it")
+
+
 def connect(path: Path, *, create: bool) -> sqlite3.Connection:
     if not check_file(path) and not create:
         raise InputError(f"no database at {path}; `opfuzz run` makes one, and --db names another")
@@ -56,12 +66,13 @@ def connect(path: Path, *, create: bool) -> sqlite3.Connection:
         connection = sqlite3.connect(
             location.as_uri() + "?immutable=1" * frozen,
             uri=True,
-            timeout=_BUSY_SECONDS,
+            timeout=BUSY_SECONDS,
             isolation_level=None,
             check_same_thread=False,
         )
         # The header lags behind a write-ahead log.
         _refuse_newer(path, connection.execute("pragma user_version").fetchone()[0])
+        _refuse_programs(path, connection)
     except sqlite3.Error as error:
         raise InputError(f"cannot open {path}: {error}") from None
     return connection

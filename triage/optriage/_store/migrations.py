@@ -24,6 +24,7 @@ def create_format_1(db: Database) -> None:
             "worker_seconds": float,
             "blocks": int,
             "restarts": int,
+            "time_spent": str,
         },
         pk="id",
         foreign_keys=[("environment", "environments", "id")],
@@ -33,8 +34,15 @@ def create_format_1(db: Database) -> None:
         pk=("campaign", "operator"),
         foreign_keys=[("campaign", "campaigns", "id")],
     )
-    db.table("corpus").create({"id": str, "operator": str, "accepted": int, "body": str}, pk="id")
-    db.table("corpus").create_index(["operator"])
+    db.table("corpus").create(
+        {"id": str, "operator": str, "accepted": int, "body": str, "device": str, "needed": int},
+        pk="id",
+    )
+    db.table("corpus").create_index(["operator", "device", "needed"])
+    db.table("coverage").create({"build": str, "blocks": bytes, "saved": float}, pk="build")
+    db.table("schedule").create(
+        {"build": str, "operator": str, "calls": int, "body": str}, pk=("build", "operator")
+    )
     db.table("progress").create(
         {"campaign": str, "seconds": float, "calls": int, "blocks": int},
         pk=("campaign", "seconds"),
@@ -43,8 +51,9 @@ def create_format_1(db: Database) -> None:
     db.table("buckets").create(
         {
             "id": str,
-            "created": float,
+            "created": float,  # null for the name of a part that was split off
             "anchor": str,  # the id names whichever bucket has this finding
+            "anchored": float,  # when a split moved that, or 0
             "joined_to": str,  # the row stays, so that its id resolves forever
             # Derived from the other tables, so that listing reads none of them.
             "lead": str,
@@ -80,7 +89,7 @@ def create_format_1(db: Database) -> None:
         {"finding": str, "cases": bytes}, pk="finding", foreign_keys=of_finding
     )
     db.table("reruns").create(
-        {"finding": str, "tries": int, "reproduced": int, "confirmed": int},
+        {"finding": str, "tries": int, "reproduced": int, "confirmed": int, "saved": float},
         pk="finding",
         foreign_keys=of_finding,
     )
@@ -106,8 +115,8 @@ def create_format_1(db: Database) -> None:
     )
     seen_in = [*of_finding, ("environment", "environments", "id")]
     db.table("hits").create(
-        {"finding": str, "environment": str, "count": int, "last_seen": float},
-        pk=("finding", "environment"),
+        {"finding": str, "environment": str, "counter": str, "count": int, "last_seen": float},
+        pk=("finding", "environment", "counter"),
         foreign_keys=seen_in,
     )
     db.table("rechecks").create(

@@ -7,7 +7,7 @@ import sqlite3
 import statistics
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -46,7 +46,10 @@ class Reader:
 
     @classmethod
     def open(cls, path: Path) -> Self:
-        return cls(connect(path, create=False))
+        """It sees one moment, whatever a running campaign changes meanwhile."""
+        connection = connect(path, create=False)
+        connection.execute("begin")
+        return cls(connection)
 
     def __enter__(self) -> Self:
         return self
@@ -100,11 +103,13 @@ class Reader:
             f"""select id, bucket, step, origin, environment, found, body, coalesce(tries, 0),
                        coalesce(reproduced, 0), confirmed, root
                 from findings left join reruns on reruns.finding = id
-                where {condition} order by found""",
+                where {condition} order by found, id""",
             value,
         )
         return [
-            StoredFinding._make((*row[:6], _finding(row[6]), *row[7:9], bool(row[9]), row[10]))
+            StoredFinding._make(
+                (*row[:6], decoded_finding(row[6]), *row[7:9], bool(row[9]), row[10])
+            )
             for row in rows
         ]
 
@@ -116,7 +121,7 @@ class Reader:
     def cause(self, finding_id: str) -> Cause | None:
         for (body,) in self._rows("select body from causes where finding = ?", finding_id):
             cause = from_json(body, Cause)
-            _check_cases(filter(None, [cause.mended]))
+            check_cases(filter(None, [cause.mended]))
             return cause
         return None
 
@@ -140,7 +145,7 @@ class Reader:
         """Triage saves one only if it is better. Only after a join do older ones compete."""
         sql = """select finding, form, script, verified, minimize_seconds, shows_when_aligned
                  from reproducers join findings on id = finding where bucket = ?
-                 order by verified desc, instr(?, kind), public desc, saved desc"""
+                 order by verified desc, instr(?, kind), public desc, saved desc, id"""
         for finding, form, script, verified, seconds, aligned in self._rows(sql, bucket, _GRAVITY):
             shows = None if aligned is None else bool(aligned)
             return StoredReproducer(finding, form, script, bool(verified), seconds, shows)
@@ -163,18 +168,22 @@ class Reader:
         return [finding_id for (finding_id,) in self._rows(sql)]
 
     def suspects(self) -> list[Finding]:
-        """Timeouts that no rerun has yet shown to be hangs."""
-        return [_finding(body) for (body,) in self._rows("select body from suspects")]
+        """Timeouts and growth that no rerun has yet shown to be hangs or leaks."""
+        return [decoded_finding(body) for (body,) in self._rows("select body from suspects")]
 
-    def corpus(self) -> list[tuple[str, bool, str]]:
-        """Operator, whether the call was accepted, and the case as JSON."""
-        return self._rows("select operator, accepted, body from corpus order by rowid")
+    def corpus(self, operators: Iterable[str] | None = None) -> Iterator[tuple[str, bool, str]]:
+        """Operator, whether the call was accepted, and the case as JSON. The shortest first."""
+        if operators is None:
+            operators = [name for (name,) in self._rows("select distinct operator from corpus")]
+        sql = "select operator, accepted, body from corpus where operator = ?"
+        for operator in operators:
+            yield from self._rows(f"{sql} order by length(body), id", operator)
 
     def accepted_calls(self, operator: str) -> list[Case]:
-        sql, cases = "select body from corpus where operator = ? and accepted", []
-        for (body,) in self._rows(sql, operator):
+        cases = []
+        for _, accepted, body in self.corpus([operator]):
             with contextlib.suppress(InputError):
-                cases.append(case_from_json(body))
+                cases += [case_from_json(body)] if accepted else []
         return cases
 
     def calls_by_operator(self) -> dict[str, tuple[int, int]]:
@@ -213,13 +222,20 @@ class Reader:
         crashes = [b for b in listed if b.kind in ("memory", "crash") and b.is_confirmed]
         seconds = [s for (s,) in self._rows("select minimize_seconds from reproducers")]
         own_faults = self._rows("select summary, detail, hits from own_faults order by hits desc")
+        torch = campaigns[-1]["environment"]["torch"] if campaigns else None
+        time_spent: Counter[str] = Counter()
+        for campaign in campaigns:
+            time_spent.update(campaign["time_spent"])
         return Stats(
             calls=total_calls,
             accepted=sum(accepted for _, accepted in calls),
             calls_per_second=round(total_calls / worker_seconds, 1) if worker_seconds else 0.0,
             overloads_called=sum(made > 0 for made, _ in calls),
             overloads_accepted=sum(accepted > 0 for _, accepted in calls),
-            blocks=max((campaign["blocks"] for campaign in campaigns), default=0),
+            blocks=max(
+                (c["blocks"] for c in campaigns if c["environment"]["torch"] == torch), default=0
+            ),
+            time_spent={name: round(seconds, 1) for name, seconds in time_spent.items()},
             restarts=sum(campaign["restarts"] for campaign in campaigns),
             corpus=self._rows("select count(*) from corpus")[0][0],
             buckets=dict(Counter(bucket.kind for bucket in listed)),
@@ -238,25 +254,28 @@ class Reader:
     def _campaigns(self) -> list[dict[str, Any]]:
         columns = ("started", "ending", "seconds", "worker_seconds", "blocks", "restarts")
         rows = self._rows(
-            f"""select c.id, settings, body, {", ".join(columns)}
-                from campaigns c join environments e on e.id = environment order by started"""
+            f"""select c.id, settings, body, time_spent, {", ".join(columns)} from campaigns c
+                join environments e on e.id = environment order by started, c.id"""
         )
         return [
             {"id": id_, "settings": json.loads(settings), "environment": json.loads(environment)}
             | dict(zip(columns, rest, strict=True))
-            for id_, settings, environment, *rest in rows
+            | {"time_spent": json.loads(spent)}
+            for id_, settings, environment, spent, *rest in rows
         ]
 
 
-def _check_cases(cases: Iterable[Case]) -> None:
+def check_cases(cases: Iterable[Case]) -> None:
     """A database may come from anyone, and the names in its cases end up in scripts."""
     for problem in filter(None, map(problem_with, cases)):
         raise InputError(f"the database holds a malformed case: {problem}")
 
 
-def _finding(body: str) -> Finding:
+def decoded_finding(body: str) -> Finding:
     finding = from_json(body, Finding)
-    _check_cases(finding.cases)
+    if not finding.cases:
+        raise InputError("the database holds a finding without a case")
+    check_cases(finding.cases)
     return finding
 
 

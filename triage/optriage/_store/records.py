@@ -158,7 +158,8 @@ class Stats(msgspec.Struct):
     calls_per_second: float
     overloads_called: int
     overloads_accepted: int
-    blocks: int
+    blocks: int  # on the latest campaign's torch
+    time_spent: dict[str, float]  # the jobs' seconds, by what they went on
     restarts: int
     corpus: int
     buckets: dict[str, int]

@@ -1,7 +1,10 @@
 """A database that is open for writing, in its latest format."""
 
+import os
+import platform
 import sqlite3
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
@@ -9,16 +12,29 @@ from typing import Self
 from sqlite_utils import Database
 
 from optriage._codec import digest, to_json
+from optriage._errors import InputError
 from optriage._finding import Environment
-from optriage._store.file import check_writable, connect
+from optriage._store.file import BUSY_SECONDS, check_writable, connect
 from optriage._store.migrations import migrations
 from optriage._store.reader import Reader
+
+# SQLite heeds no signal while it waits, so it waits in short steps.
+_WAIT_MILLISECONDS = 500
+_MOST_IDLE_LOG_BYTES = 8 << 20
+
+
+def _give_up_in_time(seconds: float) -> None:
+    if seconds > BUSY_SECONDS:
+        raise InputError(f"another program has kept the database locked for {seconds:.0f} s")
 
 
 class Writable(Reader):
     def __init__(self, connection: sqlite3.Connection) -> None:
         super().__init__(connection)
+        # Told how long a change has waited for another writer. It ends the wait by raising.
+        self.while_locked: Callable[[float], None] = _give_up_in_time
         self._db = Database(connection, execute_plugins=False)
+        self._changing = False
         connection.execute("pragma foreign_keys = on")
         if migrations.pending(self._db):
             # One transaction, so that a file never exists half made or without our mark.
@@ -26,6 +42,12 @@ class Writable(Reader):
                 migrations.apply(self._db)
         connection.execute("pragma journal_mode = wal")  # readers work while a campaign runs
         connection.execute("pragma synchronous = normal")
+        connection.execute(f"pragma journal_size_limit = {_MOST_IDLE_LOG_BYTES}")
+        connection.execute(f"pragma busy_timeout = {_WAIT_MILLISECONDS}")
+        self.file: str = connection.execute("pragma database_list").fetchone()[2]
+        # A copy of the file counts under another name, so that merging can add the two up.
+        inode = self.file and os.stat(self.file).st_ino
+        self._counter = digest(ascii((platform.node(), self.file, inode)), 8)
 
     @classmethod
     def open(cls, path: Path, *, create: bool = False) -> Self:
@@ -34,15 +56,34 @@ class Writable(Reader):
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
-        # A deferred transaction fails at once, without waiting, when another writer came first.
         with self._lock:
-            self._connection.execute("begin immediate")
-            try:
+            if self._changing:
                 yield
+                return
+            try:
+                self._begin()
+                self._changing = True
+                yield
+                self._connection.commit()
             except BaseException:
                 self._connection.rollback()
                 raise
-            self._connection.commit()
+            finally:
+                self._changing = False
+
+    all_at_once = _transaction  # around several changes that only make sense together
+
+    def _begin(self) -> None:
+        started = time.monotonic()
+        while True:
+            try:
+                # A deferred one fails at once, without waiting, when another writer came first.
+                self._connection.execute("begin immediate")
+                return
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
+                    raise
+            self.while_locked(time.monotonic() - started)
 
     def _put(self, table: str, **row: object) -> None:
         marks = ", ".join("?" * len(row))

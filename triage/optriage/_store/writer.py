@@ -14,9 +14,10 @@ from optriage._cause.classes import Cause
 from optriage._codec import digest, pack, to_json
 from optriage._confirm import Reruns
 from optriage._finding import MILD_KINDS, Environment, Finding
-from optriage._schema import Operator
-from optriage._signature import signature
+from optriage._schema import Operator, base_name
+from optriage._signature import bucket_id, signature
 from optriage._store.buckets import Buckets
+from optriage._store.learning import Learning
 from optriage._store.records import RecheckResult, Step, StoredFinding, StoredReproducer
 from optriage._text import mask
 
@@ -24,7 +25,11 @@ from optriage._text import mask
 _MOST_FLAKY_CASES = 3
 # One message can be raised by a thousand overloads, and each case that is kept has to be rerun.
 _MOST_MILD_CASES = 12
+# Past the first number a bucket takes one case for each further operator, and past the second none.
+_MOST_VARIED_CASES, _MOST_CASES = 32, 256
 _MOST_LOGS = 5
+_MOST_GAPS_PER_OPERATOR = 30
+_MOST_OWN_FAULTS, _MOST_OWN_FAULT_CHARACTERS = 200, 20_000
 
 
 class Recorded(NamedTuple):
@@ -33,7 +38,7 @@ class Recorded(NamedTuple):
     finding: str | None  # None where the bucket has such a case already, and only counts a hit
 
 
-class Writer(Buckets):
+class Writer(Buckets, Learning):
     def begin_campaign(self, environment: Environment, settings: Mapping[str, Any]) -> str:
         campaign = uuid.uuid4().hex[:16]
         with self._transaction():
@@ -44,6 +49,7 @@ class Writer(Buckets):
                 settings=json.dumps(settings),
                 started=time.time(),
                 ending="unfinished",
+                time_spent="{}",
                 **dict.fromkeys(("seconds", "worker_seconds", "blocks", "restarts"), 0),
             )
         return campaign
@@ -66,20 +72,14 @@ class Writer(Buckets):
         with self._transaction():
             self._put("progress", campaign=campaign, seconds=seconds, calls=calls, blocks=blocks)
 
-    def add_to_corpus(self, cases: Iterable[tuple[Case, bool]]) -> None:
-        """Each with whether its call was accepted."""
-        bodies = [(case.operator, accepted, to_json(case)) for case, accepted in cases]
-        with self._transaction():
-            self._connection.executemany(
-                "insert or ignore into corpus values (?, ?, ?, ?)",
-                ((digest(row[2]), *row) for row in bodies),
-            )
-
     def add_support_gaps(self, gaps: Iterable[tuple[str, str, str]]) -> None:
         """Each is a device type, an operator and a refusal."""
         with self._transaction():
             self._connection.executemany(
-                "insert or ignore into support_gaps values (?, ?, ?)", gaps
+                f"""insert or ignore into support_gaps select ?1, ?2, ?3
+                    where (select count(*) from support_gaps where device = ?1 and operator = ?2)
+                          < {_MOST_GAPS_PER_OPERATOR}""",
+                gaps,
             )
 
     def record(
@@ -90,8 +90,8 @@ class Writer(Buckets):
         with self._transaction():
             environment_id = self._environment_id(environment)
             nearest = self._nearest(key, finding)
-            bucket = nearest[1] if nearest else self._create_bucket(key)
-            if nearest and not self._wants(bucket, finding):
+            bucket = nearest[1] if nearest else self._create_bucket(key, now)
+            if nearest and not self._wants(bucket, finding, environment_id):
                 self._count_hit(nearest[0], bucket, environment_id, now)
                 return Recorded(bucket, False, None)
             alone = replace(finding, cases=finding.cases[-1:])
@@ -100,6 +100,7 @@ class Writer(Buckets):
             self._rows(
                 "update buckets set anchor = coalesce(anchor, ?) where id = ?", finding_id, bucket
             )
+            self._add_name(bucket_id(key), now, finding_id, joined_to=bucket)  # if it is a twin
             if history := finding.cases[:-1]:
                 self._put("histories", finding=finding_id, cases=pack(history))
             self._count_hit(finding_id, bucket, environment_id, now)
@@ -114,40 +115,48 @@ class Writer(Buckets):
             """select id, bucket from findings
                where id in (select root from findings where signature = ?1
                             union select finding from twins where signature = ?1)
-               order by signature != ?1, operator != ?2, argument != ?3, found limit 1""",
+               order by signature != ?1, operator != ?2, argument != ?3, found, id limit 1""",
             *(key, finding.case.operator, finding.argument),
         )
         return rows[0] if rows else None
 
     def _count_hit(self, finding_id: str, bucket: str, environment_id: str, now: float) -> None:
         self._rows(
-            """insert into hits values (?1, ?2, 1, ?3)
-               on conflict do update set count = count + 1, last_seen = ?3""",
-            *(finding_id, environment_id, now),
+            """insert into hits values (?1, ?2, ?3, 1, ?4)
+               on conflict do update set count = count + 1, last_seen = ?4""",
+            *(finding_id, environment_id, self._counter, now),
         )
         self._rows("update buckets set hits = hits + 1, last_seen = ? where id = ?", now, bucket)
         if self._rows("select 1 from rechecks where finding = ? and result = 'passes'", finding_id):
             self._refresh(bucket)
 
-    def _wants(self, bucket: str, finding: Finding) -> bool:
+    def _wants(self, bucket: str, finding: Finding, environment_id: str) -> bool:
         if finding.log:
             logs = [stored.finding.log for stored in self.findings(bucket) if stored.finding.log]
             return len(logs) < _MOST_LOGS and finding.log not in logs
-        if finding.kind in MILD_KINDS:
-            if finding.is_valid_on_cpu and not any(
-                stored.finding.is_valid_on_cpu for stored in self.findings(bucket)
-            ):
-                return True
-            sql = "select count(*) from findings where bucket = ? and step = 'observed'"
-            if self._rows(sql, bucket)[0][0] >= _MOST_MILD_CASES:
-                return False
-        alike = self._rows(
-            """select confirmed from findings left join reruns on reruns.finding = id
-               where bucket = ? and operator = ? and argument = ? and kind = ?
-                     and step != 'logged'""",
-            *(bucket, finding.case.operator, finding.argument, finding.kind),
+        if (
+            finding.kind in MILD_KINDS
+            and finding.is_valid_on_cpu
+            and not any(stored.finding.is_valid_on_cpu for stored in self.findings(bucket))
+        ):
+            return True
+        # One that was never rerun on an earlier torch never will be, so it keeps no other out.
+        kept = self._rows(
+            """select operator, argument, kind, confirmed, step = 'observed'
+               from findings left join reruns on reruns.finding = id
+               where bucket = ? and step != 'logged' and (tries not null or environment = ?)""",
+            *(bucket, environment_id),
         )
-        return all(confirmed == 0 for (confirmed,) in alike) and len(alike) < _MOST_FLAKY_CASES
+        key = finding.case.operator, finding.argument, finding.kind
+        alike = [row[3] for row in kept if row[:3] == key]
+        if any(confirmed != 0 for confirmed in alike) or len(alike) >= _MOST_FLAKY_CASES:
+            return False
+        observed = sum(row[4] for row in kept)
+        if finding.kind in MILD_KINDS:
+            return bool(observed < _MOST_MILD_CASES)
+        shown = {(base_name(row[0]), row[2]) for row in kept if row[3] != 0}
+        is_new = (base_name(finding.case.operator), finding.kind) not in shown
+        return bool(observed < (_MOST_CASES if is_new else _MOST_VARIED_CASES))
 
     def _add_finding(
         self,
@@ -183,7 +192,7 @@ class Writer(Buckets):
             self._refresh(self._bucket_of(stored.id))
 
     def _save_reruns(self, finding_id: str, reruns: Reruns) -> None:
-        self._rows("insert or replace into reruns values (?, ?, ?, ?)", finding_id, *reruns)
+        self._put("reruns", finding=finding_id, **reruns._asdict(), saved=time.time())
         self._rows("delete from histories where finding = ?", finding_id)
 
     def save_derived(
@@ -251,5 +260,8 @@ class Writer(Buckets):
             self._rows(
                 """insert into own_faults values (?1, ?2, ?3, 1, ?4)
                    on conflict (id) do update set hits = hits + 1, last_seen = ?4""",
-                *(digest(mask(summary)), summary, details, time.time()),
+                *(digest(mask(summary)), summary, details[:_MOST_OWN_FAULT_CHARACTERS]),
+                time.time(),
             )
+            older = "select id from own_faults order by last_seen desc limit -1 offset ?"
+            self._rows(f"delete from own_faults where id in ({older})", _MOST_OWN_FAULTS)

@@ -36,6 +36,14 @@ class Backend(abc.ABC):
     def hardware(self) -> str:
         return ""
 
+    def count(self) -> int:
+        """How many devices of its type this process can see."""
+        return 1
+
+    def held_bytes(self) -> int:
+        """Device memory that tensors hold, without what is only cached."""
+        return 0
+
     def has_grown(self) -> bool:
         """Whether the process holds so much that it should give way to a fresh one."""
         return False

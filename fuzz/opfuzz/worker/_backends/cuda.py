@@ -70,6 +70,12 @@ class Cuda(Backend):
     def synchronize(self) -> None:
         torch.cuda.synchronize(self.device)
 
+    def count(self) -> int:
+        return int(torch.cuda.device_count())
+
+    def held_bytes(self) -> int:
+        return int(torch.cuda.memory_allocated(self.device))
+
     def hardware(self) -> str:
         return str(torch.cuda.get_device_name(self.device))
 

@@ -67,6 +67,9 @@ class Mps(Backend):
     def synchronize(self) -> None:
         torch.mps.synchronize()
 
+    def held_bytes(self) -> int:
+        return int(torch.mps.current_allocated_memory())
+
     def has_grown(self) -> bool:
         """Its graph cache never evicts, and torch's own counters miss that."""
         return _peak_resident_bytes() > self._most_resident_bytes

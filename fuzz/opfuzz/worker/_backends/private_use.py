@@ -44,5 +44,11 @@ class PrivateUse(Backend):
     def synchronize(self) -> None:
         self._wait()
 
+    def count(self) -> int:
+        return int(getattr(self._module, "device_count", lambda: 1)())
+
+    def held_bytes(self) -> int:
+        return int(getattr(self._module, "memory_allocated", int)())
+
     def hardware(self) -> str:
         return str(getattr(self._module, "get_device_name", lambda: self._type)())

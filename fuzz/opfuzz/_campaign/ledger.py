@@ -1,0 +1,138 @@
+"""Keeps a campaign's state in its database, and takes up what earlier campaigns left there."""
+
+import contextlib
+import math
+import threading
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from opfuzz._campaign.crew import Crew
+from opfuzz._campaign.schedule import OperatorState, Schedule
+from opfuzz._campaign.settings import Settings
+from opfuzz._campaign.status import Tally
+from opfuzz._catalog import Catalog
+from opfuzz._protocol import Gap, Kept, Report
+from opfuzz._scratch import check_room
+from opfuzz._seeds import suits
+from optriage._case import Case
+from optriage._codec import case_from_json, digest, pack, unpack_case
+from optriage._errors import InputError
+from optriage._store.writer import Writer
+
+_COVERAGE_SECONDS = 5.0
+# Samples of progress lie ever further apart, so that a campaign of days stores some hundreds.
+_SAMPLE_STEP = 0.03
+
+
+class Ledger:
+    def __init__(
+        self,
+        store: Writer,
+        catalog: Catalog,
+        settings: Settings,
+        schedule: Schedule,
+        schedule_lock: threading.Lock,
+        crew: Crew,
+    ) -> None:
+        self._store, self._catalog, self._settings = store, catalog, settings
+        self._schedule, self._lock, self._crew = schedule, schedule_lock, crew
+        self._resumes = not settings.replays_corpus
+        self._campaign = self._build = ""
+        self._kept: list[Kept] = []
+        self._operators: set[str] = set()
+        self._gaps: set[tuple[str, str]] = set()
+        self._earlier_seen, self._coverage_saved, self._sampled_seconds = b"", -math.inf, 0.0
+
+    def resume(self, seeds: Sequence[Case]) -> str | None:
+        """Once the crew has started. Says what it found, if anything."""
+        schedule, build, settings = self._schedule, self._catalog.build, self._settings
+        for seed in seeds:
+            if suits(seed, self._catalog):
+                schedule.add_seed(seed.operator, pack(seed))
+        schedule.load = self._load_cases
+        if not self._resumes:
+            return None
+        # Whatever changes what blocks, errors and moves mean, or which calls are slow.
+        blocks = len(self._seen())
+        version, mode = build.environment.opfuzz, (settings.checker, settings.large)
+        self._build = digest(f"{build.identity} {build.traits.type} {version} {blocks} {mode}")
+        records = self._store.schedule(self._build)
+        schedule.restore(records)
+        self._operators.update(schedule.states)
+        self._crew.add_coverage(self._store.coverage(self._build))
+        self._earlier_seen = self._seen()
+        if calls := sum(state.all_calls for state in schedule.states.values()):
+            covered = f" and {self._earlier_seen.count(1):,} blocks" * bool(blocks)
+            return f"Resuming after {calls:,} calls{covered}"
+        if self._store.has_learned_cases() and not records:
+            return "This build is new to the database: its cases are run again, to measure it"
+        return None
+
+    def _seen(self) -> bytes:
+        return b"" if self._crew.seen is None else bytes(self._crew.seen)
+
+    def _load_cases(self, state: OperatorState) -> None:
+        for operator, accepted, text in self._store.corpus([state.operator.name]):
+            with contextlib.suppress(InputError):
+                if suits(case := case_from_json(text), self._catalog) and case.operator == operator:
+                    if not state.measured:
+                        self._schedule.add_untried(operator, pack(case))
+                    # A rejected case that is run again comes back with its error, if that is new.
+                    if accepted or state.measured:
+                        self._schedule.add_parent(operator, pack(case), accepted)
+
+    def begin(self) -> None:
+        recorded = msgspec.to_builtins(self._settings) | {"missing": self._crew.missing}
+        self._campaign = self._store.begin_campaign(self._catalog.build.environment, recorded)
+
+    def note(self, operator: str, report: Report) -> None:
+        """Under the schedule's lock."""
+        self._operators.add(operator)
+        self._kept += [note for note in report.notes if isinstance(note, Kept)]
+        self._gaps |= {(operator, n.message) for n in report.notes if isinstance(n, Gap)}
+
+    def save(self, tally: Tally, seconds: float, ending: str = "unfinished") -> None:
+        store, device_type, seen = self._store, self._catalog.build.traits.type, self._seen()
+        with self._lock:
+            kept, gaps, names = list(self._kept), set(self._gaps), set(self._operators)
+            states = {name: self._schedule.states[name] for name in names}
+            records = {name: state.record() for name, state in states.items()}
+            calls = [
+                (n, state.calls, state.accepted_calls) for n, state in states.items() if state.calls
+            ]
+            totals = {"ending": ending, "seconds": seconds, "blocks": seen.count(1)}
+            totals |= {"worker_seconds": tally.worker_seconds, "restarts": tally.restarts}
+            totals["time_spent"] = msgspec.json.encode(tally.time_spent).decode()
+            all_calls, self._operators = tally.calls, set()
+        cases = [(unpack_case(entry.case), entry.error is None) for entry in kept]
+        last = ending != "unfinished"
+        try:
+            with store.all_at_once():
+                store.add_to_corpus(cases, device_type)
+                store.add_support_gaps((device_type, *gap) for gap in gaps)
+                store.save_progress(self._campaign, totals, calls)
+                if last or seconds > self._sampled_seconds * (1 + _SAMPLE_STEP):
+                    self._sampled_seconds = seconds
+                    store.add_progress(self._campaign, seconds, all_calls, seen.count(1))
+                if self._resumes:
+                    store.save_schedule(self._build, records)
+                    self._save_coverage(seen, last)
+        except BaseException:  # the last save may yet succeed
+            with self._lock:
+                self._operators |= names
+            raise
+        with self._lock:
+            del self._kept[: len(kept)]
+            self._gaps -= gaps
+        if not last:
+            check_room(Path(store.file).parent, "the database")
+
+    def _save_coverage(self, seen: bytes, last: bool) -> None:
+        """One save behind, by when the cases that reached those blocks have come back."""
+        if last or time.monotonic() - self._coverage_saved > _COVERAGE_SECONDS:
+            self._store.save_coverage(self._build, seen if last else self._earlier_seen)
+            self._coverage_saved = time.monotonic()
+        self._earlier_seen = seen

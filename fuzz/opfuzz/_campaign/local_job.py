@@ -1,0 +1,207 @@
+"""A job on this machine: it has a worker run cases, and the oracles judge them."""
+
+import contextlib
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from opfuzz._campaign.blame import culprit_behind, own_death
+from opfuzz._campaign.equipment import DEFAULT_MEMORY_BYTES, Equipment, equip, memory_for_large
+from opfuzz._campaign.job import Aborted, Harvest, Job
+from opfuzz._campaign.worker_slot import WorkerSlot
+from opfuzz._catalog import Catalog
+from opfuzz._device import Checker
+from opfuzz._native.lines import with_lines
+from opfuzz._oracles import is_ours, judge
+from opfuzz._oracles.hang import may_be_honest_work, with_modest_numbers
+from opfuzz._protocol import Incident, Kept, OwnError, Rerun, Slice
+from opfuzz._scratch import check_room, scratch_folder
+from opfuzz._scripts import ScriptRunner
+from optriage._case import Case
+from optriage._codec import pack, unpack_case
+from optriage._cryptic import Rules
+from optriage._finding import Finding
+from optriage._outcome import Detectors, DeviceReport, Outcome
+from optriage._runner import ScriptRun, Trial, Verdict
+
+_NO_SUCH_CHECKER = Checker(missing="the device has none of that name")
+_SURVEYED_CALL_SECONDS = 1.0
+
+
+def _cases_of(incident: Incident) -> tuple[Case, ...]:
+    """Without any that an operator's stray write damaged in the journal."""
+    cases = []
+    for packed in incident.cases:
+        with contextlib.suppress(msgspec.DecodeError):
+            cases.append(unpack_case(packed))
+    return tuple(cases)
+
+
+class LocalJob(Job):
+    def __init__(
+        self,
+        catalog: Catalog,
+        equipment: Equipment,
+        scratch: Path,
+        on_own_error: Callable[[OwnError], None],
+    ) -> None:
+        super().__init__(catalog, equipment.setup)
+        self._equipment, self._scratch, self._on_own_error = equipment, scratch, on_own_error
+        self._aborted = False
+        self._scripts = ScriptRunner(scratch, self.setup.traits, bool(self.setup.large_elements))
+        self._worker = WorkerSlot(equipment, scratch, on_own_error)
+        self._surveyor: WorkerSlot | None = None
+
+    def wait_until_ready(self) -> list[str]:
+        """Returns what turned out to be missing."""
+        return self._worker.wait_until_ready()
+
+    def abort(self) -> None:
+        self._aborted = True
+        for worker in filter(None, (self._worker, self._surveyor)):
+            worker.abort()
+        self._scripts.kill()
+
+    def close(self) -> None:
+        self.end_survey()
+        self._scripts.close()
+        self._worker.close()
+
+    def fuzz(self, orders: Sequence[Slice], seconds: float) -> list[Harvest]:
+        deadline, harvests = time.monotonic() + seconds, []
+        for order in orders:
+            harvests.append(self._harvest(order))
+            if time.monotonic() > deadline:
+                break
+        return harvests
+
+    def _harvest(self, order: Slice) -> Harvest:
+        started = time.monotonic()
+        report = self._worker.ask(order)
+        incidents = [note for note in report.notes if isinstance(note, Incident)]
+        findings, to_try = [], []
+        for incident in incidents:
+            if finding := self._finding_in(incident):
+                findings.append(finding)
+            elif incident.outcome.ending == "timed-out" and (cases := _cases_of(incident)):
+                smaller = with_modest_numbers(cases[-1])
+                if may_be_honest_work(cases[-1]) and not may_be_honest_work(smaller):
+                    to_try.append(pack(smaller))
+        death = next((i for i in incidents if i.outcome.ends_the_process), None)
+        lessons = [note for note in report.notes if not isinstance(note, Incident | OwnError)]
+        return Harvest(
+            replace(report, notes=lessons),
+            findings,
+            to_try,
+            fatal_moves=death.moves if death else None,
+            timed_out=death is not None and death.outcome.ending == "timed-out",
+            seconds=time.monotonic() - started,
+        )
+
+    def _finding_in(self, incident: Incident) -> Finding | None:
+        if not is_ours(incident.outcome):
+            return self._verdict_on(incident).finding
+        cases = _cases_of(incident)
+        if (culprit := culprit_behind(self, cases, incident.outcome)) is None:
+            self._on_own_error(own_death(cases, incident.outcome))
+        return culprit
+
+    def survey(self, cases: Sequence[bytes]) -> list[Kept]:
+        if self._surveyor is None:
+            plan = self.setup.coverage
+            blank = plan and plan.blank_copy(self._scratch / "surveyed")
+            setup = replace(self.setup, coverage=blank, engine="builtin")
+            equipment = self._equipment._replace(setup=setup)
+            self._surveyor = WorkerSlot(equipment, self._scratch, self._on_own_error)
+        if self._aborted:
+            raise Aborted
+        detectors = Detectors() if self.setup.guards else Detectors(guard="off")
+        left, results = list(cases), []
+        while left:
+            order = Rerun(left, detectors, False, _SURVEYED_CALL_SECONDS, False, surveys=True)
+            report = self._surveyor.ask(order)
+            results += [note for note in report.notes if isinstance(note, Kept)]
+            left = left[max(report.calls, 1) :]
+        return results
+
+    def end_survey(self) -> None:
+        if surveyor := self._surveyor:
+            self._surveyor = None
+            surveyor.close()
+
+    def run(self, trial: Trial) -> Verdict:
+        detectors = trial.detectors
+        checker = self.setup.traits.checkers.get(detectors.checker, _NO_SUCH_CHECKER)
+        if not all(map(self.can_run, trial.cases)) or (detectors.checker and checker.missing):
+            return Verdict(Outcome("raised", "build"), None)
+        packed = [pack(case) for case in trial.cases]
+        order = Rerun(packed, detectors, trial.fresh, trial.seconds, trial.on_cpu)
+        incident = next((n for n in self._worker.ask(order).notes if isinstance(n, Incident)), None)
+        if incident is None:  # our own code failed, which is on record
+            return Verdict(Outcome("raised", "build"), None)
+        return self._verdict_on(incident, trial)
+
+    def _verdict_on(self, incident: Incident, trial: Trial | None = None) -> Verdict:
+        """Without a `trial`, the incident is from fuzzing."""
+        cases, outcome, detectors = _cases_of(incident), incident.outcome, incident.detectors
+        again = (trial or Trial(cases[-1:], detectors))._replace(fresh=True)
+        on_cpu = again.on_cpu
+        if cases and outcome.needs_alignment and detectors.guard != "off" and not detectors.aligned:
+            # Our placement broke an alignment that torch's allocator promises.
+            return self.run(again._replace(detectors=replace(detectors, aligned=True)))
+        if cases and detectors.checker and outcome.side == "reference":
+            # A finding on the CPU is rerun without the device's checker, so it has to show there.
+            return self.run(Trial(cases[-1:], Detectors(), on_cpu=True))
+        checker = self.setup.traits.checkers.get(detectors.checker, _NO_SUCH_CHECKER)
+        if cases and checker.guards_heap and outcome.signal in ("SIGSEGV", "SIGBUS"):
+            plain = self.run(again._replace(detectors=replace(detectors, checker="")))
+            if plain.outcome.ending != "died":
+                text = f"{outcome.signal} at one of its guard pages"
+                report = DeviceReport(detectors.checker, "bad-access", "", text)
+                outcome = replace(outcome, report=report)
+        if cases and not on_cpu and outcome.side == "subject":
+            outcome = replace(outcome, borrowed=self._catalog.is_borrowed(cases[-1].operator))
+        if outcome.frames:
+            frames = with_lines(outcome.frames, self._catalog.build.libraries)
+            outcome = replace(outcome, frames=frames)
+        device = "cpu" if on_cpu else self.setup.device
+        return Verdict(outcome, judge(cases, device, detectors, outcome, self.setup.rules))
+
+    def run_script(self, script: str, under: Detectors | None, new_interpreter: bool) -> ScriptRun:
+        run = None if self._aborted else self._scripts.run(script, under, new_interpreter)
+        if run is None or self._aborted:  # a killed script says nothing about the fault
+            raise Aborted
+        check_room(self._scratch, "the scratch folder")
+        return run
+
+
+@contextlib.contextmanager
+def lone_job(
+    catalog: Catalog,
+    device: str,
+    on_own_error: Callable[[OwnError], None],
+    without: Collection[str] = ("coverage", "atheris"),
+    on_slow_step: Callable[[str], None] = lambda step: None,
+    *,
+    rules: Rules | None = None,
+    large: bool = False,
+) -> Iterator[tuple[LocalJob, list[str]]]:
+    """A started job outside any campaign, and what it has to do without."""
+    with scratch_folder() as scratch:
+        memory = memory_for_large() if large else DEFAULT_MEMORY_BYTES
+        equipment = equip(
+            catalog.build,
+            device,
+            scratch,
+            without,
+            on_slow_step,
+            0,
+            memory,
+            rules=rules,
+            large=large,
+        )
+        with contextlib.closing(LocalJob(catalog, equipment, scratch, on_own_error)) as job:
+            yield job, equipment.missing + job.wait_until_ready()

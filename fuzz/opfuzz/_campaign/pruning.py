@@ -1,0 +1,58 @@
+"""Drops the corpus cases that reach nothing which the others do not reach too."""
+
+import contextlib
+from collections.abc import Collection, Iterable
+
+from opfuzz._campaign.job import Job
+from opfuzz._catalog import Catalog
+from opfuzz._protocol import Kept
+from opfuzz._seeds import suits
+from optriage._codec import case_from_json, pack
+from optriage._errors import InputError
+from optriage._store.writer import Writer
+
+# A corpus has to double, and to outgrow what a first campaign learns, for a pruning to pay.
+_NEW_CASES_PER_OPERATOR, _FEWEST_NEW_CASES = 40, 1000
+# Operators share blocks, so one may need no valid call for coverage. It does to be mutated.
+_FEWEST_ACCEPTED = 6
+
+
+def is_overgrown(store: Writer, catalog: Catalog, operators: Collection[str]) -> bool:
+    counts = [row for row in store.learned_counts(catalog.build.traits.type) if row[0] in operators]
+    cases, needed = sum(row[1] for row in counts), sum(row[2] for row in counts)
+    return cases - needed > max(needed, _NEW_CASES_PER_OPERATOR * len(counts), _FEWEST_NEW_CASES)
+
+
+def _spare(results: Iterable[Kept]) -> set[bytes]:
+    spare, errors, accepted = set(), set(), 0
+    for result in results:
+        accepted += result.error is None
+        is_first = (
+            accepted <= _FEWEST_ACCEPTED if result.error is None else result.error not in errors
+        )
+        errors.add(result.error)
+        if not (result.new_blocks or is_first):
+            spare.add(result.case)
+    return spare
+
+
+def prune(store: Writer, catalog: Catalog, operators: Iterable[str], job: Job) -> tuple[int, int]:
+    """Runs every case on a blank map, the shortest first. Returns how many stay and how many go.
+
+    A case that this build cannot run, or dies of, stays.
+    """
+    stayed = dropped = 0
+    try:
+        for operator in operators:
+            stored, ids = store.learned_cases(catalog.build.traits.type, operator), {}
+            for learned in stored:
+                with contextlib.suppress(InputError):
+                    if suits(case := case_from_json(learned.body), catalog):
+                        ids[pack(case)] = learned.id
+            spare = {ids.get(case) for case in _spare(job.survey(list(ids)))} if ids else set()
+            needed = [learned.id for learned in stored if learned.id not in spare]
+            store.prune_corpus(needed, filter(None, spare))
+            stayed, dropped = stayed + len(needed), dropped + len(stored) - len(needed)
+    finally:
+        job.end_survey()
+    return stayed, dropped

@@ -1,0 +1,73 @@
+"""How a campaign is doing."""
+
+import time
+from collections import deque
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, Protocol
+
+from opfuzz._campaign.backlog import NewBucket
+from opfuzz._campaign.job import Harvest
+
+_RECENT_SECONDS = 15
+
+
+class Status(NamedTuple):
+    phase: Literal["fuzzing", "triage"]
+    seconds: float  # in this phase
+    jobs: int
+    calls: int
+    accepted: int
+    calls_per_second: float  # for each worker, over all its fuzzing
+    recent_rate: float  # of all jobs together
+    overloads_called: int
+    overloads_accepted: int
+    overloads: int
+    blocks: int | None
+    restarts: int
+    time_spent: dict[str, float]
+    new_buckets: Sequence[NewBucket]
+    seconds_since_bucket: float | None
+    triage_done: int
+    triage_left: int
+    own_faults: int
+
+
+class Observer(Protocol):
+    def note(self, text: str) -> None:
+        """From any thread."""
+
+    def update(self, status: Status) -> None: ...
+
+
+class Tally:
+    """A campaign's totals."""
+
+    def __init__(self) -> None:
+        self.calls = self.accepted = self.restarts = self.own_faults = 0
+        self.worker_seconds = 0.0  # that went on slices
+        activities = "calls", "restarts", "timeouts", "supervisor", "triage", "pruning"
+        self.time_spent: dict[str, float] = dict.fromkeys(activities, 0.0)
+        self._samples: deque[tuple[float, int]] = deque()
+
+    def add_slices(self, harvests: Sequence[Harvest], seconds: float) -> None:
+        spent = self.time_spent
+        for harvest in harvests:
+            report = harvest.report
+            self.calls += report.calls
+            self.accepted += report.accepted
+            self.restarts += harvest.fatal_moves is not None
+            spent["calls"] += report.call_seconds
+            spent["timeouts"] += report.timeout_seconds
+            spent["restarts"] += max(
+                0, report.seconds - report.call_seconds - report.timeout_seconds
+            )
+        spent["supervisor"] += max(0, seconds - sum(h.report.seconds for h in harvests))
+        self.worker_seconds += seconds
+
+    def recent_rate(self) -> float:
+        now, samples = time.monotonic(), self._samples
+        samples.append((now, self.calls))
+        while len(samples) > 2 and now - samples[0][0] > _RECENT_SECONDS:
+            samples.popleft()
+        then, calls = samples[0]
+        return (self.calls - calls) / (now - then) if now > then else 0.0

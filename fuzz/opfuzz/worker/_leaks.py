@@ -1,0 +1,102 @@
+"""Finds the call behind a process's growth: one that keeps more memory on every repeat."""
+
+import gc
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from msgspec.structs import replace
+
+from opfuzz._native import runtime
+from opfuzz._protocol import Incident
+from opfuzz.worker._executor import Executor
+from opfuzz.worker._journal import DETECTORS, HISTORY, Journal
+from opfuzz.worker._wheel import Wheel
+from optriage._case import Case
+from optriage._codec import unpack_case
+from optriage._leaks import LEAST_LEAK_BYTES, MOST_GROWTH_BYTES, ROUNDS
+
+# While fuzzing, these make a suspect. Triage then runs all the rounds.
+_QUICK_ROUNDS = ROUNDS[:3]
+_QUICK_SECONDS, _THOROUGH_SECONDS = 0.1, 10.0
+# Less than this in one slice is what first calls cache.
+_NOTABLE_BYTES = 16 << 10
+_RECENT_CASES = 16
+
+
+def _steady_growth(
+    executor: Executor, step: Callable[[], None], rounds: Sequence[int], deadline: float
+) -> int:
+    """Bytes for each step, or 0 unless every round grows about as fast as any before it."""
+
+    def held() -> int:
+        gc.collect()
+        return executor.held_bytes()
+
+    step()
+    first = before = held()
+    rates: list[int] = []
+    for repeats in rounds:
+        for _ in range(repeats):
+            step()
+            if executor.suspicious or time.monotonic() > deadline:
+                return 0
+        now = held()
+        rate = (now - before) // repeats
+        if rate < max(LEAST_LEAK_BYTES, min(rates, default=0) // 2):
+            return 0
+        rates.append(rate)
+        if now - first > MOST_GROWTH_BYTES and len(rates) > 1:
+            break
+        before = now
+    return rates[-1]
+
+
+def look_for_leak(executor: Executor, case: Case, packed: bytes, mode: int) -> None:
+    """The full test. Afterwards the executor's outcome has any leak as its flaw."""
+    deadline = time.monotonic() + _THOROUGH_SECONDS
+    build = partial(executor.repeat, case, packed, mode, only_build=True)
+    leaked = _steady_growth(
+        executor, partial(executor.repeat, case, packed, mode), ROUNDS, deadline
+    )
+    # What making the arguments leaks is not this operator's doing.
+    if leaked and _steady_growth(executor, build, ROUNDS[:5], deadline + 1) < leaked // 2:
+        executor.note_leak(leaked)
+
+
+class GrowthWatch:
+    """Looks at a fuzzing process after each slice."""
+
+    def __init__(self, executor: Executor, journal: Journal, wheel: Wheel) -> None:
+        self._executor, self._journal, self._wheel = executor, journal, wheel
+        self._held = executor.held_bytes()
+
+    def after_slice(self, calls: int, retiring: bool) -> None:
+        before, self._held = self._held, self._executor.held_bytes()
+        if (retiring or self._held - before > _NOTABLE_BYTES) and self._executor.can_repeat:
+            self._check(
+                self._journal.recent_cases(min(calls, HISTORY if retiring else _RECENT_CASES))
+            )
+            self._held = self._executor.held_bytes()
+
+    def _check(self, recent: list[bytes]) -> None:
+        executor, choice = self._executor, self._wheel.usual
+        self._journal.counters[DETECTORS] = choice
+        detectors = self._wheel.choices[choice]
+        mode, started = runtime.mode_bits(detectors), time.monotonic()
+        held = executor.held_bytes()
+        for packed in dict.fromkeys(reversed(recent)):
+            if time.monotonic() - started > _QUICK_SECONDS or not executor.can_repeat:
+                return
+            step = partial(executor.repeat, unpack_case(packed), packed, mode)
+            step()
+            before, held = held, executor.held_bytes()
+            if held - before < LEAST_LEAK_BYTES:
+                continue
+            deadline = time.monotonic() + _THOROUGH_SECONDS / 10
+            if leaked := _steady_growth(executor, step, _QUICK_ROUNDS, deadline):
+                executor.note_leak(leaked)
+                repeated = replace(detectors, repeated=True)
+                self._journal.note(Incident([packed], repeated, executor.outcome()))
+                return
+            held = executor.held_bytes()
