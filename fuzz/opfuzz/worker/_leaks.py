@@ -10,30 +10,36 @@ from msgspec.structs import replace
 from opfuzz._native import runtime
 from opfuzz._protocol import Incident
 from opfuzz.worker._executor import Executor
-from opfuzz.worker._journal import DETECTORS, HISTORY, Journal
+from opfuzz.worker._journal import CALLS, DETECTORS, HISTORY, Journal
 from opfuzz.worker._wheel import Wheel
 from optriage._case import Case
 from optriage._codec import unpack_case
 from optriage._leaks import LEAST_LEAK_BYTES, MOST_GROWTH_BYTES, ROUNDS
 
 # While fuzzing, these make a suspect. Triage then runs all the rounds.
-_QUICK_ROUNDS = ROUNDS[:3]
+_GLANCES, _QUICK_ROUNDS = (1, 1, 2), ROUNDS[:4]
 _QUICK_SECONDS, _THOROUGH_SECONDS = 0.1, 10.0
-# Less than this in one slice is what first calls cache.
-_NOTABLE_BYTES = 16 << 10
+# An operator's first calls in a process fill caches, and later ones add a little.
+_SETTLING_CALLS, _NOTABLE_BYTES = 40, 32 << 10
 _RECENT_CASES = 16
 
 
 def _steady_growth(
-    executor: Executor, step: Callable[[], None], rounds: Sequence[int], deadline: float
+    executor: Executor,
+    step: Callable[[], None],
+    rounds: Sequence[int],
+    deadline: float,
+    collects: bool = True,
 ) -> int:
     """Bytes for each step, or 0 unless every round grows about as fast as any before it."""
 
     def held() -> int:
-        gc.collect()
+        if collects:
+            gc.collect()
         return executor.held_bytes()
 
-    step()
+    if collects:  # what the last case left behind is replaced by this one's
+        step()
     first = before = held()
     rates: list[int] = []
     for repeats in rounds:
@@ -65,38 +71,40 @@ def look_for_leak(executor: Executor, case: Case, packed: bytes, mode: int) -> N
 
 
 class GrowthWatch:
-    """Looks at a fuzzing process after each slice."""
+    """Looks at a fuzzing process after each slice, since a crash may end it at any time."""
 
     def __init__(self, executor: Executor, journal: Journal, wheel: Wheel) -> None:
         self._executor, self._journal, self._wheel = executor, journal, wheel
-        self._held = executor.held_bytes()
+        self._held = self._first_call = self._settled_at = 0
 
-    def after_slice(self, calls: int, retiring: bool) -> None:
-        before, self._held = self._held, self._executor.held_bytes()
-        if (retiring or self._held - before > _NOTABLE_BYTES) and self._executor.can_repeat:
-            self._check(
-                self._journal.recent_cases(min(calls, HISTORY if retiring else _RECENT_CASES))
-            )
-            self._held = self._executor.held_bytes()
+    def begin_slice(self) -> None:
+        self._held, self._first_call = self._executor.held_bytes(), self._journal.counters[CALLS]
+        self._settled_at = self._first_call + _SETTLING_CALLS
+
+    def between_calls(self) -> None:
+        if 0 < self._settled_at <= self._journal.counters[CALLS]:
+            self._held, self._settled_at = self._executor.held_bytes(), 0
+
+    def end_slice(self, retiring: bool) -> None:
+        if retiring or self._executor.held_bytes() - self._held > _NOTABLE_BYTES:
+            calls = self._journal.counters[CALLS] - self._first_call
+            most = HISTORY if retiring else _RECENT_CASES
+            self._check(self._journal.recent_cases(min(calls, most)))
 
     def _check(self, recent: list[bytes]) -> None:
         executor, choice = self._executor, self._wheel.usual
         self._journal.counters[DETECTORS] = choice
         detectors = self._wheel.choices[choice]
         mode, started = runtime.mode_bits(detectors), time.monotonic()
-        held = executor.held_bytes()
         for packed in dict.fromkeys(reversed(recent)):
             if time.monotonic() - started > _QUICK_SECONDS or not executor.can_repeat:
                 return
             step = partial(executor.repeat, unpack_case(packed), packed, mode)
-            step()
-            before, held = held, executor.held_bytes()
-            if held - before < LEAST_LEAK_BYTES:
-                continue
             deadline = time.monotonic() + _THOROUGH_SECONDS / 10
-            if leaked := _steady_growth(executor, step, _QUICK_ROUNDS, deadline):
+            if _steady_growth(executor, step, _GLANCES, deadline, collects=False) and (
+                leaked := _steady_growth(executor, step, _QUICK_ROUNDS, deadline)
+            ):
                 executor.note_leak(leaked)
                 repeated = replace(detectors, repeated=True)
                 self._journal.note(Incident([packed], repeated, executor.outcome()))
                 return
-            held = executor.held_bytes()

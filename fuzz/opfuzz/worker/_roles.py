@@ -128,7 +128,6 @@ class Fuzzer(_Role):
         self._run: SliceRun | None = None
         self._has_input = False
         self._growth = GrowthWatch(self._executor, journal, self._wheel)
-        self._calls_before = 0
         if native := runtime.loaded():
             native.opfuzz_record_coverage(True)
 
@@ -143,16 +142,15 @@ class Fuzzer(_Role):
         try:
             if self._run is None or self._run.finished:
                 if self._run:
-                    calls = self._journal.counters[CALLS] - self._calls_before
-                    self._run = None
-                    self._growth.after_slice(calls, self._should_retire())
+                    self._growth.end_slice(self._should_retire())
                     self._answer()
                 order = self._orders.receive()
-                self._calls_before = self._journal.counters[CALLS]
                 self._executor.forget_output()
                 self._run = SliceRun(
                     order, self._setup, self._wheel, self._dice, self._executor, self._journal
                 )
+                self._growth.begin_slice()
+            self._growth.between_calls()
             self._has_input = True
             return self._run.next_input(offered)
         except BaseException:

@@ -192,9 +192,7 @@ class Reader:
 
     def calls_by_device(self) -> dict[tuple[str, str], tuple[int, int]]:
         """Calls and accepted calls, by operator and device type."""
-        devices = {
-            c["id"]: c["settings"]["devices"][0].partition(":")[0] for c in self._campaigns()
-        }
+        devices = {c["id"]: c["settings"]["devices"][0].partition(":")[0] for c in self.campaigns()}
         totals: dict[tuple[str, str], tuple[int, int]] = {}
         for campaign, operator, calls, accepted in self._rows("select * from operator_calls"):
             before = totals.get((operator, devices[campaign]), (0, 0))
@@ -215,7 +213,7 @@ class Reader:
 
     def stats(self) -> Stats:
         calls = self.calls_by_operator().values()
-        campaigns = self._campaigns()
+        campaigns = self.campaigns()
         total_calls = sum(made for made, _ in calls)
         worker_seconds = sum(campaign["worker_seconds"] for campaign in campaigns)
         listed = [bucket for bucket in self.buckets() if bucket.listed_by_default]
@@ -251,7 +249,7 @@ class Reader:
             campaigns=campaigns,
         )
 
-    def _campaigns(self) -> list[dict[str, Any]]:
+    def campaigns(self) -> list[dict[str, Any]]:
         columns = ("started", "ending", "seconds", "worker_seconds", "blocks", "restarts")
         rows = self._rows(
             f"""select c.id, settings, body, time_spent, {", ".join(columns)} from campaigns c
