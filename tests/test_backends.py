@@ -8,7 +8,7 @@ import torch
 
 from helpers import ROOT, floats
 from opfuzz._build import describe_build, shipped_file
-from opfuzz._campaign.job import lone_job
+from opfuzz._campaign.local_job import lone_job
 from opfuzz._catalog import Catalog
 from opfuzz._conformance import conformance
 from opfuzz._device_doctor import planted_faults

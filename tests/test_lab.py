@@ -10,7 +10,7 @@ import pytest
 
 from helpers import ROOT, Opfuzz, aten, floats, found_by
 from opfuzz._build import describe_build
-from opfuzz._campaign.job import lone_job
+from opfuzz._campaign.local_job import lone_job
 from opfuzz._catalog import Catalog
 from optriage._case import Tensor
 from optriage._confirm import Replayer

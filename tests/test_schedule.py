@@ -28,7 +28,7 @@ def test_an_operator_that_keeps_dying_the_same_way_loses_its_share():
 
 def test_workers_are_told_which_moves_were_fatal():
     _, order = slices_given(lambda name: ([], (7,)), rounds=4)
-    assert order.avoid == {7: 2}
+    assert order.avoid == {7: 1}  # from the one slice that it has had
 
 
 def test_a_failing_case_is_offered_to_relatives_only():

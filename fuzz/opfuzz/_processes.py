@@ -30,8 +30,9 @@ _LAST_WORDS_BYTES = 2000
 
 def child_environment(preload: bool, traits: DeviceTraits | None = None) -> dict[str, str]:
     environment = {**os.environ, **_ONE_THREAD, "PYTHONHASHSEED": "0"}
-    for noisy in ("TORCH_SHOW_CPP_STACKTRACES", "PYTHONFAULTHANDLER"):
-        environment.pop(noisy, None)
+    # The last is from Dask, and would have the heap handed back and faulted in again all the time.
+    for unwanted in ("TORCH_SHOW_CPP_STACKTRACES", "PYTHONFAULTHANDLER", "MALLOC_TRIM_THRESHOLD_"):
+        environment.pop(unwanted, None)
     for name, value in traits.environment.items() if traits else ():
         environment.pop(name, None)
         if value is not None:

@@ -26,6 +26,7 @@ from optriage._finding import MILD_KINDS, Finding
 from optriage._store.writer import Writer
 
 _MOST_EMPTY_SLICES, _MOST_FAILED_STARTS = 50, 5
+_FEW_SLICES = 6
 _TICK_SECONDS, _IDLE_SECONDS = 0.25, 0.02
 _SAVE_SECONDS = 2.0
 _LAST_SLICES_SECONDS = 5  # for those that are under way when all time is up
@@ -252,8 +253,10 @@ class Campaign:
 
     def _next_slices(self, job: Job) -> list[Slice]:
         orders: list[Slice] = []
+        # Slices of one operator that go out together learn nothing from each other.
+        fair_share = max(_FEW_SLICES, len(self._schedule.states) // max(len(self._threads), 1))
         with self._lock:
-            while len(orders) < job.slices_at_once and self._has_budget():
+            while len(orders) < min(job.slices_at_once, fair_share) and self._has_budget():
                 if (calls_left := self._calls_left() - self._calls_promised) <= 0:
                     break
                 orders.append(self._schedule.next_slice(self._seconds_left(), calls_left))

@@ -1,0 +1,66 @@
+"""The supervisor's way to one Dask worker: a request goes out as a task that only it may run."""
+
+import uuid
+import warnings
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import msgspec
+
+from opfuzz._campaign.job import Aborted, JobLost
+from opfuzz._cluster import messages
+from opfuzz._cluster.outpost import Outpost
+from opfuzz._protocol import OwnError
+from optriage._codec import pack
+from optriage._errors import InputError
+
+T = TypeVar("T")
+
+_POLL_SECONDS = 0.25
+
+
+class Line:
+    def __init__(self, client: Any, address: str) -> None:
+        self._client, self.address = client, address
+        self.on_own_error: Callable[[OwnError], None] = lambda error: None
+        self.broken = ""  # why no answer will come
+        self.aborted = self.forgotten = False
+        self._outpost = self._submit(Outpost)
+
+    def _submit(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        key = f"opfuzz-{uuid.uuid4().hex}"
+        return self._client.submit(function, *arguments, key=key, workers=[self.address])
+
+    def ask(self, request: messages.Request, kind: type[T]) -> T:
+        try:
+            answer, own_errors = messages.decode_answer(self._result(pack(request)))
+        except msgspec.DecodeError as error:
+            raise JobLost(f"its answer is from another version of opfuzz: {error}") from None
+        for own_error in own_errors:
+            self.on_own_error(own_error)
+        if isinstance(answer, messages.Failed):
+            self.forgotten = answer.forgotten
+            raise (InputError if answer.bad_input else JobLost)(answer.message)
+        assert isinstance(answer, kind)
+        return answer
+
+    def _result(self, packed: bytes) -> bytes:
+        task = None
+        while not self.aborted and not self.broken:
+            try:
+                if task is None:
+                    task = self._submit(Outpost.serve, self._outpost, packed)
+                return bytes(task.result(_POLL_SECONDS))
+            except TimeoutError:
+                pass
+            except Exception as error:  # Dask's own, or any that the task raised
+                self.broken = self.broken or f"{type(error).__name__}: {error}".partition("\n")[0]
+        raise Aborted if self.aborted else JobLost(self.broken)
+
+    def close(self) -> None:
+        self.aborted = True
+        self._outpost.release()
+
+
+# A library that is sent along makes for one large task.
+warnings.filterwarnings("ignore", "Sending large graph")

@@ -1,0 +1,95 @@
+"""What the supervisor asks of a Dask worker, and what it answers. Each is one task."""
+
+from typing import TypeAlias
+
+import msgspec
+
+from opfuzz._campaign.job import Harvest
+from opfuzz._campaign.settings import Settings
+from opfuzz._protocol import Build, Kept, OwnError, Setup, Slice
+from optriage._outcome import Detectors
+from optriage._runner import ScriptRun, Trial, Verdict
+
+
+class _Message(msgspec.Struct, tag=True):
+    pass
+
+
+class Parcel(msgspec.Struct):
+    """The files of one load, by their paths within its folder."""
+
+    source: str
+    files: dict[str, bytes]
+
+
+class Introduce(_Message):
+    loads: tuple[str, ...]
+    parcels: list[Parcel]
+    own_operators: str  # the supervisor's folder of those that come with opfuzz
+    device_type: str
+
+
+class Introduced(_Message):
+    build: Build
+    place: str  # the same for Dask workers that see the same devices
+
+
+class Start(_Message):
+    build: Build  # with the schemas that the supervisor has given to targets
+    settings: Settings
+
+
+class Started(_Message):
+    setup: Setup
+    missing: list[str]
+    has_runtime: bool
+
+
+class Fuzz(_Message):
+    orders: list[Slice]
+    seconds: float
+    new_blocks: bytes  # uint32 places in the map, which others have reached
+
+
+class Fuzzed(_Message):
+    harvests: list[Harvest]
+    new_blocks: bytes
+
+
+class Run(_Message):
+    trial: Trial
+
+
+class Ran(_Message):
+    verdict: Verdict
+
+
+class RunScript(_Message):
+    script: str
+    under: Detectors | None
+    new_interpreter: bool
+
+
+class RanScript(_Message):
+    run: ScriptRun
+
+
+class Survey(_Message):
+    cases: list[bytes] | None  # None ends it
+
+
+class Surveyed(_Message):
+    results: list[Kept]
+
+
+class Failed(_Message):
+    message: str
+    bad_input: bool = False
+    forgotten: bool = False  # the Dask worker has restarted, and has to be introduced again
+
+
+Request: TypeAlias = Introduce | Start | Fuzz | Run | RunScript | Survey
+Answer: TypeAlias = Introduced | Started | Fuzzed | Ran | RanScript | Surveyed | Failed
+
+decode_request = msgspec.msgpack.Decoder(Request).decode
+decode_answer = msgspec.msgpack.Decoder(tuple[Answer, list[OwnError]]).decode

@@ -1,0 +1,82 @@
+"""A job that a Dask worker carries out."""
+
+import threading
+from collections.abc import Sequence
+
+from opfuzz._campaign.job import Harvest, Job
+from opfuzz._catalog import Catalog
+from opfuzz._cluster import messages
+from opfuzz._cluster.blocks import mark, places_of
+from opfuzz._cluster.line import Line
+from opfuzz._protocol import Kept, Setup, Slice
+from optriage._outcome import Detectors
+from optriage._runner import ScriptRun, Trial, Verdict
+
+# Long enough to outweigh Dask's round trip, and all that is lost with a worker.
+_TASK_SECONDS = 2.0
+
+
+class SharedCoverage:
+    """The supervisor's map, and the order in which jobs have added to it."""
+
+    def __init__(self, blocks: int) -> None:
+        self.seen = bytearray(blocks)
+        self._log = bytearray()
+        self._lock = threading.Lock()
+
+    def add(self, places: bytes) -> None:
+        with self._lock:
+            news = b"".join(
+                places[4 * number : 4 * number + 4]
+                for number, place in enumerate(memoryview(places).cast("I"))
+                if not self.seen[place]
+            )
+            mark([self.seen], news)
+            self._log += news
+
+    def since(self, position: int | None) -> tuple[bytes, int]:
+        """Everything, for a job with no `position` yet; and its new position."""
+        with self._lock:
+            places = places_of(bytes(self.seen)) if position is None else self._log[position:]
+            return bytes(places), len(self._log)
+
+
+class RemoteJob(Job):
+    slices_at_once = 32
+
+    def __init__(
+        self, catalog: Catalog, setup: Setup, line: Line, coverage: SharedCoverage
+    ) -> None:
+        super().__init__(catalog, setup)
+        self._line, self._coverage = line, coverage
+        self._position: int | None = None
+
+    @property
+    def name(self) -> str:
+        return f"the job on {self._line.address}"
+
+    def fuzz(self, orders: Sequence[Slice], seconds: float) -> list[Harvest]:
+        new_blocks, self._position = self._coverage.since(self._position)
+        request = messages.Fuzz(list(orders), min(seconds, _TASK_SECONDS), new_blocks)
+        answer = self._line.ask(request, messages.Fuzzed)
+        self._coverage.add(answer.new_blocks)
+        return answer.harvests
+
+    def run(self, trial: Trial) -> Verdict:
+        return self._line.ask(messages.Run(trial), messages.Ran).verdict
+
+    def run_script(self, script: str, under: Detectors | None, new_interpreter: bool) -> ScriptRun:
+        request = messages.RunScript(script, under, new_interpreter)
+        return self._line.ask(request, messages.RanScript).run
+
+    def survey(self, cases: Sequence[bytes]) -> list[Kept]:
+        return self._line.ask(messages.Survey(list(cases)), messages.Surveyed).results
+
+    def end_survey(self) -> None:
+        self._line.ask(messages.Survey(None), messages.Surveyed)
+
+    def abort(self) -> None:
+        self._line.aborted = True
+
+    def close(self) -> None:
+        self._line.close()
