@@ -1,6 +1,8 @@
+import contextlib
 import functools
 import json
 import os
+import sqlite3
 import subprocess
 import sys
 import textwrap
@@ -9,10 +11,12 @@ from pathlib import Path
 
 from opfuzz._campaign.backlog import Backlog
 from optriage._case import Case, Tensor
+from optriage._errors import InputError
 from optriage._finding import Environment, Finding
 from optriage._outcome import Detectors, Frame, Outcome
 from optriage._runner import Trial
 from optriage._schema import Operator, Parameter, Type
+from optriage._store.reader import Reader
 
 ROOT = Path(__file__).resolve().parents[1]
 ENVIRONMENT = Environment("2.0", "abc", "3.11", "Linux", "AVX2", "0.1")
@@ -87,6 +91,37 @@ def wait_for(condition, seconds=90):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.1)
     return result
+
+
+def read_until(process, text):
+    return next(line for line in process.stderr if text in line)
+
+
+def children(pid):
+    found = []
+    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+        with contextlib.suppress(OSError):
+            found += map(int, listing.read_text().split())
+    return found
+
+
+def descendants(pid):
+    return [p for child in children(pid) for p in (child, *descendants(child))]
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except OSError:
+        return False
+
+
+def saved_stats(opfuzz):
+    try:
+        with Reader.open(opfuzz.folder / "opfuzz.db") as store:
+            return store.stats()
+    except (InputError, sqlite3.Error):
+        return None
 
 
 def floats(*shape, values=(0.0,), **fields):

@@ -1,0 +1,146 @@
+"""Campaigns on a real Dask scheduler and workers, all on 127.0.0.1."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from collections import Counter
+
+import pytest
+
+from helpers import descendants, is_running, read_until, saved_stats, wait_for
+from opfuzz._cluster.blocks import places_of
+from opfuzz._cluster.crew import pick_device
+from opfuzz._cluster.parcels import Whereabouts, own_operators, parcels_of
+from opfuzz._cluster.remote_job import SharedCoverage
+
+_LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
+
+
+class Cluster:
+    def __init__(self, folder):
+        self.folder, self.file, self.processes = folder, folder / "scheduler.json", []
+        self.scheduler = self._start("scheduler", "--port", "0")
+        wait_for(lambda: self.file.exists() and self.file.stat().st_size)
+
+    def _start(self, role, *flags, env=None):
+        home = self.folder / f"{role}{len(self.processes)}"
+        home.mkdir()
+        command = [sys.executable, "-m", f"distributed.cli.dask_{role}", *_LOOPBACK, *flags]
+        with (home / "log").open("w") as log:
+            environment = os.environ | {"TMPDIR": str(home)} | (env or {})
+            command += ["--scheduler-file", self.file]
+            process = subprocess.Popen(command, cwd=home, env=environment, stdout=log, stderr=log)
+        self.processes.append(process)
+        return process
+
+    def add_worker(self, **env):
+        return self._start("worker", "--no-nanny", "--nthreads", "1", env=env)
+
+
+@pytest.fixture
+def cluster(tmp_path_factory):
+    cluster = Cluster(tmp_path_factory.mktemp("cluster"))
+    yield cluster
+    for process in cluster.processes:
+        process.kill()
+        process.wait()
+
+
+def test_two_workers_fuzz_a_library_that_they_were_sent_and_one_is_killed(opfuzz, planted, cluster):
+    library = shutil.copy(planted, opfuzz.folder)
+    operators = ("--ops", "store", "--ops", "group_size", "--ops", "busy_sum")
+    run = opfuzz.start(
+        "run", "--cluster", cluster.file, "--load", library, *operators, "--time", "5m"
+    )
+    try:
+        read_until(run, "Waiting for a Dask worker")
+        os.remove(library)  # so that the workers cannot get it from the disk
+        doomed, survivor = cluster.add_worker(), cluster.add_worker()
+        read_until(run, "/s on 2 jobs")
+        orphans = descendants(doomed.pid)
+        before, shown = saved_stats(opfuzz), {b["id"] for b in opfuzz.json("list")}
+        doomed.kill()
+        read_until(run, "Lost the job on tcp://127.0.0.1")
+        wait_for(lambda: saved_stats(opfuzz).calls > before.calls + 2000)
+        wait_for(lambda: [b["verified"] for b in opfuzz.json("list")] == [True, True])
+        orphans += descendants(survivor.pid)
+    finally:
+        run.kill()
+    assert orphans and wait_for(lambda: not any(map(is_running, orphans)), 20)
+    assert shown <= {b["id"] for b in opfuzz.json("list", "--all")}
+    stats = saved_stats(opfuzz)
+    assert stats.corpus and stats.blocks and not stats.own_faults
+    assert f"load_library({library!r})" in opfuzz("repro", shown.pop()).stdout
+
+
+PRETENDS = "import os, torch; torch.__version__ = os.environ.get('PRETEND', torch.__version__)"
+
+
+def test_a_worker_with_another_torch_is_refused(opfuzz, cluster):
+    (opfuzz.folder / "pretends.py").write_text(PRETENDS)
+    cluster.add_worker(PRETEND="2.0.1")
+    arguments = ("run", "--cluster", cluster.file, "--load", "pretends.py", "--ops", "add")
+    error = opfuzz(*arguments, status=3).stderr.splitlines()[-1]
+    assert "builds differ: tcp://127.0.0.1" in error and "has torch 2.0.1" in error
+    assert not (opfuzz.folder / "opfuzz.db").exists()
+
+
+@pytest.mark.slow
+def test_a_smoke_on_a_cluster_goes_red_and_the_loss_of_the_scheduler_is_told(
+    opfuzz, planted, cluster
+):
+    cluster.add_worker()
+    shared = ("--cluster", cluster.file, "--load", planted, "--ops", "store")
+    assert "overrun in planted::store" in opfuzz("smoke", *shared, "--calls", 2000, status=1).stdout
+    run = opfuzz.start("run", *shared, "--time", "5m")
+    try:
+        read_until(run, "fuzzing 0:10")
+        cluster.scheduler.kill()
+        assert "Everything is saved" in read_until(run, "Error: ") and run.wait(60) == 3
+    finally:
+        run.kill()
+
+
+@pytest.mark.slow
+def test_an_address_where_nothing_answers_is_a_clear_error(opfuzz):
+    with socket.socket() as ours:
+        ours.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{ours.getsockname()[1]}"
+        assert "no Dask scheduler answers" in opfuzz.error("run", "--cluster", address, status=3)
+    assert "no scheduler file" in opfuzz.error("run", "--cluster", "missing.json")
+    assert "is not like tcp://" in opfuzz.error("run", "--cluster", "nonsense://")
+
+
+def test_workers_that_see_the_same_gpus_get_one_each():
+    taken = Counter()
+    for _ in range(3):
+        taken[pick_device(["cuda"], 4, taken)] += 1
+    assert taken == {"cuda:0": 1, "cuda:1": 1, "cuda:2": 1}
+    assert pick_device(["cuda:2", "cuda:3"], 4, taken) == "cuda:3"
+    assert pick_device(["cuda"], 1, taken) == "cuda"
+
+
+def test_a_job_is_sent_each_block_once():
+    coverage = SharedCoverage(4)
+    coverage.seen[0] = 1
+    everything, position = coverage.since(None)
+    coverage.add(places_of(b"\1\0\1\0"))
+    news, position = coverage.since(position)
+    assert (everything, news) == (places_of(b"\1"), places_of(b"\1\0\1", b"\1"))
+    assert coverage.since(position)[0] == b"" and coverage.seen == b"\1\0\1\0"
+
+
+def test_a_package_travels_whole_and_keeps_its_name_for_the_user(tmp_path):
+    (tmp_path / "src" / "mine").mkdir(parents=True)
+    (tmp_path / "src" / "mine" / "ops.py").write_text("f = 1")
+    loads = (f"target={tmp_path}/src/mine.ops:f", "installed_module")
+    parcels = parcels_of(loads)
+    assert Whereabouts(parcels, own_operators(), tmp_path).loads_here(loads) == loads
+    shutil.rmtree(tmp_path / "src")
+    whereabouts = Whereabouts(parcels, own_operators(), tmp_path)
+    here = whereabouts.loads_here(loads)
+    assert here == (f"target={tmp_path}/load-0/mine.ops:f", "installed_module")
+    assert (tmp_path / "load-0" / "mine" / "ops.py").read_text() == "f = 1"
+    assert whereabouts.loads_there(here) == loads
