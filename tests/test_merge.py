@@ -15,6 +15,7 @@ from optriage._case import Case
 from optriage._codec import digest
 from optriage._confirm import Reruns
 from optriage._errors import InputError
+from optriage._outcome import Flaw, Outcome
 from optriage._store.learning import OperatorRecord
 from optriage._store.merging import TABLES, Merger, Source
 from optriage._store.reader import Reader
@@ -155,6 +156,29 @@ def test_a_damaged_or_hostile_database_is_refused(tmp_path, damage, complaint):
     connection.close()
     with pytest.raises(InputError, match=complaint):
         Source.copy_of(tmp_path / "theirs.db")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"device": "cpu; import os"},
+        {"kind": "leak"},
+        {"outcome": Outcome("returned", flaw=Flaw("changed-input", argument=("x; import os",)))},
+    ],
+)
+def test_no_part_of_a_stored_finding_becomes_code(store, change):
+    with pytest.raises(InputError, match="malformed finding"):
+        record(store, replace(crash("at::native::f"), **change))
+
+
+def test_a_fault_stays_confirmed_though_another_machine_cannot_show_it(tmp_path):
+    here, there = tmp_path / "here.db", tmp_path / "there.db"
+    with Writer.open(here, create=True) as store:
+        stored = store.finding(record(store, crash("at::native::f")).finding)
+        store.save_reruns(stored, Reruns(5, 5, True))
+    with Writer.open(merge(there, here)) as store:
+        store.save_reruns(stored, Reruns(6, 0, False))
+    assert [bucket.status for bucket in everything(merge(here, there))[0]] == ["confirmed"]
 
 
 def test_coverage_that_unpacks_without_end_is_cut_short(store, monkeypatch):

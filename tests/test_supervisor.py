@@ -261,3 +261,18 @@ def test_a_device_that_stops_answering_gets_no_case_blamed(opfuzz):
         process.kill()
     with Reader.open(opfuzz.folder / "opfuzz.db") as store:
         assert store.suspects() == [] and not any(b.kind == "hang" for b in store.buckets())
+
+
+@pytest.mark.slow
+def test_a_closed_log_ends_no_campaign_and_a_rebuilt_library_does(opfuzz, planted):
+    library = shutil.copy(planted, opfuzz.folder)
+    process = opfuzz.start("run", "--load", library, "--ops", "store", "--time", "5m", "--jobs", 1)
+    try:
+        read_until(process, "Fuzzing")
+        process.stderr.close()
+        wait_for(lambda: (now := saved_stats(opfuzz)) and now.buckets)
+        assert goes_on(opfuzz)
+        os.utime(library)
+        assert process.wait(30) and saved_stats(opfuzz).campaigns[0]["ending"] == "failed"
+    finally:
+        process.kill()

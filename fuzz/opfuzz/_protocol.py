@@ -63,6 +63,12 @@ class Setup(_Message):
     large_elements: int  # what `--large` has tensors cross; 0 without it
     repeatable: bool  # the time that calls take steers nothing
 
+    @property
+    def patience_seconds(self) -> float:
+        """For a worker's parent, which enforces the time limits of calls itself."""
+        quick = self.traits.is_cpu and self.traits.start == "fork" and not self.large_elements
+        return 30 if quick else 1200  # starting a device, or a large case
+
 
 class Spawned(_Message):
     """Makes a new process the child of a worker, as a fork would be."""

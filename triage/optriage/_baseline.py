@@ -204,8 +204,12 @@ def read_baseline(path: Path) -> Baseline:
         raise InputError(f"cannot read the baseline {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise InputError(f"cannot read the baseline {path}: it is not UTF-8 text") from None
+    return baseline_from_text(text, str(path))
+
+
+def baseline_from_text(text: str, name: str) -> Baseline:
     reader = _Reader()
     try:
         return reader.read(text.split("\n"))
     except InputError as error:
-        raise InputError(f"{path}:{reader.line}: {error}") from None
+        raise InputError(f"{name}:{reader.line}: {error}") from None

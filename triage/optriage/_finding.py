@@ -1,5 +1,6 @@
 """A finding: one observed fault, never changed afterwards."""
 
+import re
 from typing import Literal, TypeAlias, get_args
 
 import msgspec
@@ -68,6 +69,23 @@ class Finding(msgspec.Struct, frozen=True, omit_defaults=True):
         """The argument that was overrun, or an empty string."""
         overrun = self.outcome.overrun
         return path_text(overrun.argument) if overrun and overrun.argument else ""
+
+
+def problem_with_finding(finding: Finding) -> str | None:
+    """Of one from elsewhere, beside its cases. Its device and its paths end up in scripts."""
+    outcome = finding.outcome
+    if not finding.cases:
+        return "it has no case"
+    if not re.fullmatch(r"[a-z_][a-z0-9_]*(:\d+)?", finding.device, re.ASCII):
+        return f"{finding.device!r} is no device"
+    if (finding.kind == "leak") > (outcome.leaked > 0):
+        return "it leaks nothing"
+    paths = [evidence.argument for evidence in (outcome.overrun, outcome.flaw) if evidence]
+    paths += [outcome.difference.product.path] if outcome.difference else []
+    for step in (step for path in paths for step in path if isinstance(step, str)):
+        if not (step.isascii() and step.isidentifier()):
+            return f"{step!r} is no part of an argument"
+    return None
 
 
 class Environment(msgspec.Struct, frozen=True, omit_defaults=True):

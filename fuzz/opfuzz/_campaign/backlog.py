@@ -32,8 +32,8 @@ from optriage._triage import Triage
 
 Task: TypeAlias = Callable[[Job], None]
 
-# An operator that was slow or grew this often, without a hang or leak, is not rerun again.
-_MOST_CLEARED_SUSPECTS = 2
+# An operator that was slow or grew this often, without a hang or leak, is not rerun for a while.
+_MOST_CLEARED_SUSPECTS, _CLEARED_SECONDS = 2, 3600
 
 
 class NewBucket(NamedTuple):
@@ -64,6 +64,7 @@ class Backlog:
         self._in_hand: set[str] = set()  # buckets that a job is at work on
         self._interrupted: deque[Task] = deque()  # their jobs were lost
         self._suspicions: Counter[tuple[str, Kind]] = Counter()
+        self._suspicions_since = time.monotonic()
         self._proven: set[tuple[str, str]] = set()  # signatures of slow kinds, with the operator
         self._running = 0
         self.done = 0
@@ -78,11 +79,12 @@ class Backlog:
         devices = "cpu", self._catalog.build.traits.type
 
         def comparable(stored: StoredFinding) -> bool:
-            torch = self._store.environment(stored.environment).torch
+            then, now = self._store.environment(stored.environment), self._catalog.build.environment
             return (
                 stored.finding.case.operator in operators
                 and stored.finding.device_type in devices
-                and torch == self._catalog.build.environment.torch
+                and then.torch == now.torch
+                and (then.hardware == now.hardware or stored.finding.device == "cpu")
                 and has_runtime >= (stored.finding.detectors.guard != "off")
             )
 
@@ -117,8 +119,10 @@ class Backlog:
         with self._lock:
             if (signature(finding), operator) in self._proven:
                 return self.record(finding)
-            self._suspicions[operator, finding.kind] += 1
-            if self._suspicions[operator, finding.kind] <= _MOST_CLEARED_SUSPECTS:
+            if time.monotonic() - self._suspicions_since > _CLEARED_SECONDS and not self._suspects:
+                self._suspicions, self._suspicions_since = Counter(), time.monotonic()
+            if self._suspicions[operator, finding.kind] < _MOST_CLEARED_SUSPECTS:
+                self._suspicions[operator, finding.kind] += 1
                 alone = replace(finding, cases=finding.cases[-1:])
                 self._store.add_suspect(alone)
                 self._suspects.append(alone)
@@ -241,4 +245,7 @@ class Backlog:
             if found.kind in SLOW_KINDS:
                 with self._lock:
                     self._proven.add((signature(found), found.case.operator))
+        if (signature(suspect), suspect.case.operator) in self._proven:
+            with self._lock:
+                self._suspicions[suspect.case.operator, suspect.kind] -= 1
         self._store.drop_suspect(suspect)

@@ -119,7 +119,7 @@ class Ledger:
                     store.add_progress(self._campaign, seconds, all_calls, seen.count(1))
                 if self._resumes:
                     store.save_schedule(self._build, records)
-                    self._save_coverage(seen, last)
+                    self._save_coverage(seen, ending)
         except BaseException:  # the last save may yet succeed
             with self._lock:
                 self._operators |= names
@@ -130,9 +130,10 @@ class Ledger:
         if not last:
             check_room(Path(store.file).parent, "the database")
 
-    def _save_coverage(self, seen: bytes, last: bool) -> None:
+    def _save_coverage(self, seen: bytes, ending: str) -> None:
         """One save behind, by when the cases that reached those blocks have come back."""
-        if last or time.monotonic() - self._coverage_saved > _COVERAGE_SECONDS:
-            self._store.save_coverage(self._build, seen if last else self._earlier_seen)
+        if ending != "unfinished" or time.monotonic() - self._coverage_saved > _COVERAGE_SECONDS:
+            settled = seen if ending == "finished" else self._earlier_seen
+            self._store.save_coverage(self._build, settled)
             self._coverage_saved = time.monotonic()
         self._earlier_seen = seen

@@ -1,6 +1,7 @@
 """A job on this machine: it has a worker run cases, and the oracles judge them."""
 
 import contextlib
+import os
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
@@ -23,6 +24,7 @@ from opfuzz._scripts import ScriptRunner
 from optriage._case import Case
 from optriage._codec import pack, unpack_case
 from optriage._cryptic import Rules
+from optriage._errors import CannotFuzz
 from optriage._finding import Finding
 from optriage._outcome import Detectors, DeviceReport, Outcome
 from optriage._runner import ScriptRun, Trial, Verdict
@@ -40,6 +42,13 @@ def _cases_of(incident: Incident) -> tuple[Case, ...]:
     return tuple(cases)
 
 
+def _stamp(path: str) -> tuple[int, int] | None:
+    with contextlib.suppress(OSError):
+        status = os.stat(path)
+        return status.st_mtime_ns, status.st_size
+    return None
+
+
 class LocalJob(Job):
     def __init__(
         self,
@@ -51,9 +60,17 @@ class LocalJob(Job):
         super().__init__(catalog, equipment.setup)
         self._equipment, self._scratch, self._on_own_error = equipment, scratch, on_own_error
         self._aborted = False
+        self._stamps = {path: _stamp(path) for path in catalog.build.libraries}
         self._scripts = ScriptRunner(scratch, self.setup.traits, bool(self.setup.large_elements))
-        self._worker = WorkerSlot(equipment, scratch, on_own_error)
+        self._worker = WorkerSlot(equipment, scratch, on_own_error, self._check_ground)
         self._surveyor: WorkerSlot | None = None
+
+    def _check_ground(self) -> None:
+        """Raises where evidence could no longer be trusted."""
+        check_room(self._scratch, "the scratch folder")
+        for path, stamp in self._stamps.items():
+            if _stamp(path) != stamp:  # its blocks and symbols have moved
+                raise CannotFuzz(f"{path} has changed; run again to carry on with the new build")
 
     def wait_until_ready(self) -> list[str]:
         """Returns what turned out to be missing."""
@@ -115,15 +132,18 @@ class LocalJob(Job):
             blank = plan and plan.blank_copy(self._scratch / "surveyed")
             setup = replace(self.setup, coverage=blank, engine="builtin")
             equipment = self._equipment._replace(setup=setup)
-            self._surveyor = WorkerSlot(equipment, self._scratch, self._on_own_error)
+            self._surveyor = WorkerSlot(
+                equipment, self._scratch, self._on_own_error, self._check_ground
+            )
         if self._aborted:
             raise Aborted
         detectors = Detectors() if self.setup.guards else Detectors(guard="off")
         left, results = list(cases), []
         while left:
             order = Rerun(left, detectors, False, _SURVEYED_CALL_SECONDS, False, surveys=True)
-            report = self._surveyor.ask(order)
-            results += [note for note in report.notes if isinstance(note, Kept)]
+            losses, report = self._surveyor.losses, self._surveyor.ask(order)
+            if self._surveyor.losses == losses:  # or a first try has used their blocks up
+                results += [note for note in report.notes if isinstance(note, Kept)]
             left = left[max(report.calls, 1) :]
         return results
 
@@ -174,7 +194,7 @@ class LocalJob(Job):
         run = None if self._aborted else self._scripts.run(script, under, new_interpreter)
         if run is None or self._aborted:  # a killed script says nothing about the fault
             raise Aborted
-        check_room(self._scratch, "the scratch folder")
+        self._check_ground()
         return run
 
 

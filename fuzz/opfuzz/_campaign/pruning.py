@@ -1,7 +1,7 @@
 """Drops the corpus cases that reach nothing which the others do not reach too."""
 
 import contextlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 from opfuzz._campaign.job import Job
 from opfuzz._catalog import Catalog
@@ -23,17 +23,19 @@ def is_overgrown(store: Writer, catalog: Catalog, operators: Collection[str]) ->
     return cases - needed > max(needed, _NEW_CASES_PER_OPERATOR * len(counts), _FEWEST_NEW_CASES)
 
 
-def _spare(results: Iterable[Kept]) -> set[bytes]:
-    spare, errors, accepted = set(), set(), 0
+def _spare(results: Sequence[Kept]) -> set[bytes]:
+    """A case may have run more than once."""
+    needed, errors, accepted = set(), set(), set()
     for result in results:
-        accepted += result.error is None
-        is_first = (
-            accepted <= _FEWEST_ACCEPTED if result.error is None else result.error not in errors
-        )
-        errors.add(result.error)
-        if not (result.new_blocks or is_first):
-            spare.add(result.case)
-    return spare
+        if result.error is None:
+            accepted.add(result.case)
+            is_first = len(accepted) <= _FEWEST_ACCEPTED
+        else:
+            is_first = result.error not in errors
+            errors.add(result.error)
+        if result.new_blocks or is_first:
+            needed.add(result.case)
+    return {result.case for result in results} - needed
 
 
 def prune(store: Writer, catalog: Catalog, operators: Iterable[str], job: Job) -> tuple[int, int]:

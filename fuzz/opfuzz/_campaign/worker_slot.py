@@ -8,13 +8,9 @@ from opfuzz._campaign.equipment import Equipment
 from opfuzz._campaign.job import Aborted, JobLost
 from opfuzz._processes import WorkerGone, WorkerProcess
 from opfuzz._protocol import Incident, OwnError, Report, Rerun, Silence, Slice
-from opfuzz._scratch import check_room
 from optriage._errors import CannotFuzz
 from optriage._outcome import NO_DETECTORS
 
-# A worker's parent enforces time limits itself; this is for when the parent is stuck.
-_PATIENCE_SECONDS = 30
-_PATIENCE_WITH_SLOW_WORK_SECONDS = 1200  # starting a device, or a large case
 _MOST_LOSSES_IN_A_ROW = 3
 _MOST_AGE_SECONDS = 6 * 3600
 _PROBE = Rerun([], NO_DETECTORS, fresh=False, seconds=0, on_cpu=False)
@@ -22,10 +18,15 @@ _PROBE = Rerun([], NO_DETECTORS, fresh=False, seconds=0, on_cpu=False)
 
 class WorkerSlot:
     def __init__(
-        self, equipment: Equipment, scratch: Path, on_own_error: Callable[[OwnError], None]
+        self,
+        equipment: Equipment,
+        scratch: Path,
+        on_own_error: Callable[[OwnError], None],
+        check_ground: Callable[[], None],
     ) -> None:
         self._equipment, self._scratch, self._on_own_error = equipment, scratch, on_own_error
-        self._aborted = False
+        self._check_ground, self._aborted = check_ground, False
+        self.losses = 0
         self._launch()
 
     def _launch(self) -> None:
@@ -54,40 +55,53 @@ class WorkerSlot:
     def ask(self, order: Slice | Rerun) -> Report:
         if time.monotonic() - self._launched > _MOST_AGE_SECONDS:
             self._replace()
-        for losses in range(1, _MOST_LOSSES_IN_A_ROW + 1):
-            try:
-                report = self._exchange(order)
-                # On a device that is gone, any call would seem to hang or to break it.
-                if self._ended_on_device(order, report):
-                    self._exchange(_PROBE)
-                break
-            except (WorkerGone, CannotFuzz) as loss:
-                if self._aborted:
-                    raise Aborted from None
-                check_room(self._scratch, "the scratch folder")
-                if losses == _MOST_LOSSES_IN_A_ROW:
-                    raise JobLost(f"{losses} workers in a row were lost: {loss}") from None
-                self._on_own_error(OwnError(f"a worker was lost and replaced: {loss}", ""))
-                self._replace()
-        check_room(self._scratch, "the scratch folder")
+        report = self._persist_with(order)
+        self._check_ground()
         for note in report.notes:
             if isinstance(note, OwnError):
                 self._on_own_error(note)
         return report
 
+    def _persist_with(self, order: Slice | Rerun) -> Report:
+        losses, silenced_after = 0, None
+        while True:
+            fatal = None
+            try:
+                if silenced_after:
+                    self._exchange(_PROBE)
+                report = self._exchange(order)
+                # On a device that is gone, any call would seem to hang or to break it.
+                if fatal := self._fatal_on_device(order, report):
+                    self._exchange(_PROBE)
+                return report
+            except (WorkerGone, CannotFuzz) as loss:
+                if self._aborted:
+                    raise Aborted from None
+                self._check_ground()
+                losses, self.losses = losses + 1, self.losses + 1
+                if fatal and fatal == silenced_after:  # it answered before this call, not after
+                    self._replace()
+                    return report
+                if losses == _MOST_LOSSES_IN_A_ROW:
+                    raise JobLost(f"{losses} workers in a row were lost: {loss}") from None
+                self._on_own_error(OwnError(f"a worker was lost and replaced: {loss}", ""))
+                silenced_after = fatal or silenced_after
+                self._replace()
+
     def _exchange(self, order: Slice | Rerun) -> Report:
         self.wait_until_ready()
         seconds = order.seconds * (len(order.cases) if isinstance(order, Rerun) else 1)
-        setup = self._equipment.setup
-        quick = setup.traits.is_cpu and setup.traits.start == "fork" and not setup.large_elements
-        patience = _PATIENCE_SECONDS if quick else _PATIENCE_WITH_SLOW_WORK_SECONDS
+        patience = self._equipment.setup.patience_seconds
         report: Report = self._worker.ask(order, min(seconds, 600) + patience)
         for silence in (note for note in report.notes if isinstance(note, Silence)):
             raise WorkerGone(silence.reason)
         return report
 
-    def _ended_on_device(self, order: Slice | Rerun, report: Report) -> bool:
+    def _fatal_on_device(self, order: Slice | Rerun, report: Report) -> bytes | None:
+        """The case that ended its process there."""
         if self._equipment.setup.traits.is_cpu or (isinstance(order, Rerun) and order.on_cpu):
-            return False
-        outcomes = (note.outcome for note in report.notes if isinstance(note, Incident))
-        return any(one.ends_the_process and one.side != "reference" for one in outcomes)
+            return None
+        for note in (note for note in report.notes if isinstance(note, Incident)):
+            if note.outcome.ends_the_process and note.outcome.side != "reference" and note.cases:
+                return note.cases[-1]
+        return None

@@ -41,10 +41,16 @@ def _since_bucket(status: Status) -> str:
     return "" if seconds is None else f" (last {clock(seconds)} ago)"
 
 
+class _Log(Console):
+    def on_broken_pipe(self) -> None:
+        """A campaign is worth more than its log."""
+        self.quiet = True
+
+
 class Display:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+        self._console = _Log(stderr=True, markup=False, highlight=False, emoji=False)
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
         self._last_line = ("fuzzing", 0.0)
         self._buckets_shown = 0
@@ -56,7 +62,7 @@ class Display:
         self._live.stop()
 
     def note(self, text: str) -> None:
-        with contextlib.suppress(OSError):  # a campaign is worth more than its log
+        with contextlib.suppress(OSError):  # its disk is full
             self._console.print(printable(text), soft_wrap=True)
 
     def update(self, status: Status) -> None:

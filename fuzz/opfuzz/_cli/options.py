@@ -40,7 +40,7 @@ class Duration(click.ParamType):  # type: ignore[type-arg]
 
 
 def _device(ctx: click.Context, param: click.Parameter, value: str) -> str:
-    if not re.fullmatch(r"[a-z_]+(:\d+)?", value.lower()):
+    if not re.fullmatch(r"[a-z_][a-z0-9_]*(:[0-9]+)?", value.lower()):
         raise click.BadParameter(f"{value!r} is not a device such as cpu or cuda:0")
     return "cpu" if value.lower().partition(":")[0] == "cpu" else value.lower()
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import os
 import threading
 import time
@@ -9,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -27,11 +28,15 @@ from optriage._errors import CannotFuzz, InputError
 from optriage._finding import Environment
 from optriage._loads import is_sanitizer
 
-_CONNECTING_SECONDS, _SILENT_SCHEDULER_SECONDS = 10, 60
+T = TypeVar("T")
+
+_CONNECTING_SECONDS, _RECONNECTING_SECONDS, _SILENT_SCHEDULER_SECONDS = 10, 15, 60
 _ROLL_CALL_SECONDS = 0.5
 # A batch system may take its time to start a worker, so opfuzz waits for as long as it was to fuzz.
 _LEAST_WAIT_SECONDS, _UNTIMED_WAIT_SECONDS = 20, 600
 _MOST_STARTS_AT_ONCE = 32
+# Until a Dask worker whose job was lost is asked again. It doubles with each loss.
+_FIRST_RETRY_SECONDS, _MOST_RETRY_SECONDS = 5, 900
 
 
 def _connect(address: str) -> Any:
@@ -63,6 +68,10 @@ def _versions(environment: Environment) -> str:
     return f"torch {environment.torch} ({commit}) and opfuzz {environment.opfuzz}"
 
 
+class _OtherBuild(CannotFuzz):
+    pass
+
+
 class _Member:
     """A Dask worker that has been asked to take part."""
 
@@ -70,6 +79,7 @@ class _Member:
         self.line = line
         self.introduced: messages.Introduced | None = None
         self.device = ""
+        self.retry_time: float | None = None
 
 
 class ClusterCrew(Crew):
@@ -82,6 +92,8 @@ class ClusterCrew(Crew):
         self._lock = threading.Lock()
         self._present: list[str] = []
         self._members: dict[str, _Member] = {}
+        self._losses: Counter[str] = Counter()
+        self._last_roll = time.monotonic()
         self._ready: list[Job] = []
         self._build: Build | None = None  # that every worker has to have
         self._coverage: SharedCoverage | None = None
@@ -109,16 +121,27 @@ class ClusterCrew(Crew):
     def _call_roll(self) -> None:
         try:
             present = sorted(self._client.nthreads(callback_timeout=_SILENT_SCHEDULER_SECONDS))
-        except Exception:
+            self._last_roll = time.monotonic()
+        except Exception:  # Dask tries to reconnect
+            if time.monotonic() - self._last_roll < _RECONNECTING_SECONDS:
+                return
             present, self._trouble = [], f"the Dask scheduler at {self._address} is gone"
         with self._lock:
             self._present = present
             for address, member in list(self._members.items()):
-                if address not in present or member.line.forgotten:
+                if address not in present or self._is_due_for_retry(member):
                     member.line.broken = self._trouble or "its Dask worker is gone"
                     del self._members[address]
             for member in self._new_members() if self._recruiting else ():
                 self._starts.submit(self._recruit, member)
+
+    def _is_due_for_retry(self, member: _Member) -> bool:
+        line, now = member.line, time.monotonic()
+        if line.aborted and member.retry_time is None:
+            pause = _FIRST_RETRY_SECONDS * 2 ** min(self._losses[line.address], 10)
+            member.retry_time = now + min(pause, _MOST_RETRY_SECONDS)
+            self._losses[line.address] += 1
+        return member.retry_time is not None and now > member.retry_time
 
     def _new_members(self) -> list[_Member]:
         """Under the lock."""
@@ -139,8 +162,9 @@ class ClusterCrew(Crew):
             loads, self._here = with_device(loads, device), here.environment
             parts = loads, parcels_of(loads), own_operators(), device.partition(":")[0]
             self._introduction = messages.Introduce(*parts)
-            members = self._first_members()
-            for member, _ in zip(members, self._starts.map(self._introduce, members), strict=True):
+            self._first = self._first_members()
+            self._first = [*self._with_each(self._introduce)]
+            for member in self._first:
                 assert member.introduced
                 self._build = self._build or member.introduced.build
                 self._check(member, member.introduced.build)
@@ -154,7 +178,6 @@ class ClusterCrew(Crew):
         while True:
             with self._lock:
                 if members := self._new_members():
-                    self._first = members
                     return members
             if self._trouble or time.monotonic() > deadline:
                 raise CannotFuzz(self._trouble or f"no Dask worker has joined {self._address}")
@@ -163,12 +186,26 @@ class ClusterCrew(Crew):
                 self._say(f"Waiting for a Dask worker to join {self._address}")
             time.sleep(_ROLL_CALL_SECONDS)
 
+    def _with_each(self, step: Callable[[_Member], T]) -> dict[_Member, T]:
+        """For the first members, all at once. Raises only if it fails for them all."""
+        steps = {member: self._starts.submit(step, member) for member in self._first}
+        results, failures = {}, {}
+        for member, future in steps.items():
+            try:
+                results[member] = future.result()
+            except CannotFuzz as error:
+                failures[member] = error
+        for member, failure in failures.items():
+            if not results:
+                raise CannotFuzz(f"{member.line.address} cannot take part: {failure}")
+            self._leave_out(member, failure)
+        return results
+
     def _introduce(self, member: _Member) -> None:
         try:
             member.introduced = member.line.ask(self._introduction, messages.Introduced)
-        except (InputError, CannotFuzz) as error:
-            kind = InputError if isinstance(error, InputError) else CannotFuzz
-            raise kind(f"the Dask worker {member.line.address} cannot take part: {error}") from None
+        except InputError as error:
+            raise InputError(f"on the Dask worker {member.line.address}: {error}") from None
 
     def _check(self, member: _Member, build: Build) -> None:
         """Blocks, errors and frames mean something else in another build."""
@@ -179,9 +216,9 @@ class ClusterCrew(Crew):
             member.line.address,
         )
         if theirs != ours:
-            raise CannotFuzz(f"builds differ: {worker} has {theirs}, and this machine {ours}")
+            raise _OtherBuild(f"builds differ: {worker} has {theirs}, and this machine {ours}")
         if build.identity != self._build.identity:
-            raise CannotFuzz(
+            raise _OtherBuild(
                 f"builds differ: {worker} has other libraries than {self._first[0].line.address}, "
                 f"though both have {ours}"
             )
@@ -193,16 +230,7 @@ class ClusterCrew(Crew):
         self, catalog: Catalog, settings: Settings, on_own_error: Callable[[OwnError], None]
     ) -> list[Job]:
         self._catalog, self._settings, self._on_own_error = catalog, settings, on_own_error
-        starts = [self._starts.submit(self._start_job, member) for member in self._first]
-        jobs, failure = [], None
-        for member, start in zip(self._first, starts, strict=True):
-            try:
-                jobs.append(start.result())
-            except CannotFuzz as error:
-                failure = error
-                self._leave_out(member, error)
-        if failure and not jobs:
-            raise failure
+        jobs = [*self._with_each(self._start_job).values()]
         self._recruiting = True
         return jobs
 
@@ -224,7 +252,7 @@ class ClusterCrew(Crew):
                 self.seen = self._coverage.seen if plan else None
                 self.missing, self.has_runtime = started.missing, started.has_runtime
         if (blocks, started.has_runtime) != (len(self._coverage.seen), self.has_runtime):
-            raise CannotFuzz("it has other detectors than the rest; compare `opfuzz doctor`")
+            raise _OtherBuild("it has other detectors than the rest; compare `opfuzz doctor`")
         return RemoteJob(self._catalog, started.setup, line, self._coverage)
 
     def _recruit(self, member: _Member) -> None:
@@ -243,6 +271,7 @@ class ClusterCrew(Crew):
                 self._ready.append(job)
 
     def _leave_out(self, member: _Member, error: Exception) -> None:
+        member.retry_time = math.inf if isinstance(error, _OtherBuild) else None
         member.line.close()
         self._say(f"Left out {member.line.address}: {error}")
 

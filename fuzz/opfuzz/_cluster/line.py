@@ -17,6 +17,8 @@ from optriage._errors import InputError
 T = TypeVar("T")
 
 _POLL_SECONDS = 0.25
+# A Dask worker that is paused or retiring stays on the roll, but runs no task.
+_MOST_SECONDS = 1800
 
 
 class Line:
@@ -24,35 +26,35 @@ class Line:
         self._client, self.address = client, address
         self.on_own_error: Callable[[OwnError], None] = lambda error: None
         self.broken = ""  # why no answer will come
-        self.aborted = self.forgotten = False
+        self.aborted = False
         self._outpost = self._submit(Outpost)
 
     def _submit(self, function: Callable[..., Any], *arguments: Any) -> Any:
         key = f"opfuzz-{uuid.uuid4().hex}"
         return self._client.submit(function, *arguments, key=key, workers=[self.address])
 
-    def ask(self, request: messages.Request, kind: type[T]) -> T:
+    def ask(self, request: messages.Request, kind: type[T], seconds: float = _MOST_SECONDS) -> T:
         try:
-            answer, own_errors = messages.decode_answer(self._result(pack(request)))
+            answer, own_errors = messages.decode_answer(self._result(pack(request), seconds))
         except msgspec.DecodeError as error:
             raise JobLost(f"its answer is from another version of opfuzz: {error}") from None
         for own_error in own_errors:
             self.on_own_error(own_error)
         if isinstance(answer, messages.Failed):
-            self.forgotten = answer.forgotten
             raise (InputError if answer.bad_input else JobLost)(answer.message)
         assert isinstance(answer, kind)
         return answer
 
-    def _result(self, packed: bytes) -> bytes:
-        task = None
+    def _result(self, packed: bytes, seconds: float) -> bytes:
+        task, turns_left = None, seconds / _POLL_SECONDS
         while not self.aborted and not self.broken:
             try:
                 if task is None:
                     task = self._submit(Outpost.serve, self._outpost, packed)
                 return bytes(task.result(_POLL_SECONDS))
             except TimeoutError:
-                pass
+                if (turns_left := turns_left - 1) <= 0:
+                    self.broken = f"it gave no answer in {seconds:.0f} s"
             except Exception as error:  # Dask's own, or any that the task raised
                 self.broken = self.broken or f"{type(error).__name__}: {error}".partition("\n")[0]
         raise Aborted if self.aborted else JobLost(self.broken)

@@ -85,7 +85,6 @@ class Surveyed(_Message):
 class Failed(_Message):
     message: str
     bad_input: bool = False
-    forgotten: bool = False  # the Dask worker has restarted, and has to be introduced again
 
 
 Request: TypeAlias = Introduce | Start | Fuzz | Run | RunScript | Survey

@@ -67,7 +67,7 @@ class Outpost:
                 return messages.Surveyed([])
             case messages.Survey(list(cases)) if job:
                 return messages.Surveyed(job.survey(cases))
-        return messages.Failed("its Dask worker has restarted", forgotten=True)
+        return messages.Failed("its Dask worker has restarted")
 
     def _introduce(self, request: messages.Introduce) -> messages.Introduced:
         self._whereabouts = Whereabouts(request.parcels, request.own_operators, self._scratch)

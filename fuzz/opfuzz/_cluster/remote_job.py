@@ -58,7 +58,7 @@ class RemoteJob(Job):
     def fuzz(self, orders: Sequence[Slice], seconds: float) -> list[Harvest]:
         new_blocks, self._position = self._coverage.since(self._position)
         request = messages.Fuzz(list(orders), min(seconds, _TASK_SECONDS), new_blocks)
-        answer = self._line.ask(request, messages.Fuzzed)
+        answer = self._line.ask(request, messages.Fuzzed, self.setup.patience_seconds * 4)
         self._coverage.add(answer.new_blocks)
         return answer.harvests
 

@@ -65,6 +65,11 @@ class Learning(Writable):
                    on conflict do update set device = '' where device != excluded.device""",
                 ((digest(row[2]), *row, device_type) for row in bodies),
             )
+            if not device_type:  # these have not run on any build yet
+                self._connection.executemany(
+                    "update schedule set body = json_remove(body, '$.measured') where operator = ?",
+                    {row[:1] for row in bodies},
+                )
 
     def has_learned_cases(self) -> bool:
         return bool(self._rows("select 1 from corpus where device != '' limit 1"))

@@ -174,7 +174,8 @@ TABLES = (
            id=_Id, bucket=_Id, step=Step, origin=_Id | None, root=_Id, signature=str, kind=str,
            operator=str, argument=str, device=str, environment=_Id, found=_Time, body=str),
     _table("histories", "finding", _greater(), _check_history, finding=_Id, cases=bytes),
-    _table("reruns", "finding", _greater("saved"),
+    # That a fault does not show on one machine says nothing against its showing on another.
+    _table("reruns", "finding", _greater("confirmed", "saved"),
            finding=_Id, tries=_Count, reproduced=_Count, confirmed=_Count, saved=_Time),
     _table("reproducers", "finding", _greater("saved"),
            finding=_Id, form=Form, script=str, verified=_Count, minimize_seconds=_Time,

@@ -17,7 +17,7 @@ from optriage._case import Case
 from optriage._cause.classes import Cause
 from optriage._codec import case_from_json, from_json
 from optriage._errors import InputError
-from optriage._finding import KINDS, Environment, Finding
+from optriage._finding import KINDS, Environment, Finding, problem_with_finding
 from optriage._schema import Operator, base_name
 from optriage._store.file import connect
 from optriage._store.records import (
@@ -271,8 +271,8 @@ def check_cases(cases: Iterable[Case]) -> None:
 
 def decoded_finding(body: str) -> Finding:
     finding = from_json(body, Finding)
-    if not finding.cases:
-        raise InputError("the database holds a finding without a case")
+    if problem := problem_with_finding(finding):
+        raise InputError(f"the database holds a malformed finding: {problem}")
     check_cases(finding.cases)
     return finding
 

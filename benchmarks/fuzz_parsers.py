@@ -1,0 +1,95 @@
+"""Fuzzes opfuzz's own readers with Atheris. Any exception but InputError is a bug.
+
+    python benchmarks/fuzz_parsers.py log -max_total_time=120
+    python benchmarks/fuzz_parsers.py case -max_total_time=120
+
+`case` also covers crash files and baselines. Other flags are libFuzzer's.
+"""
+
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["opfuzz", "optriage"]):
+    from opfuzz._ingest.logs import finding_in
+    from optriage._baseline import baseline_from_text, baseline_text
+    from optriage._case import Case
+    from optriage._codec import (
+        case_from_crash_file,
+        case_from_json,
+        from_json,
+        is_crash_file,
+        pack,
+        to_crash_file,
+        to_json,
+    )
+    from optriage._cryptic import Rules
+    from optriage._describe import listed_frames, sentence, title
+    from optriage._errors import InputError
+    from optriage._finding import Finding
+    from optriage._logs.failures import read_failures
+    from optriage._logs.text import decode
+    from optriage._signature import signature
+    from optriage._simplicity import complexity
+
+_TESTS = Path(__file__).resolve().parents[1] / "tests"
+
+
+def read_log(data: bytes) -> None:
+    try:
+        text = decode(data)
+    except InputError:
+        return
+    for finding in filter(None, (finding_in(one, Rules()) for one in read_failures(text))):
+        assert title(finding) and sentence(finding) and signature(finding).encode()
+        listed_frames(finding)
+        assert signature(from_json(to_json(finding), Finding)) == signature(finding)
+
+
+def _cases_in(data: bytes) -> list[Case]:
+    if is_crash_file(data):
+        return [case_from_crash_file(data)]
+    if not data.startswith(b"opfuzz baseline"):
+        return [case_from_json(data)]
+    baseline = baseline_from_text(data.decode(errors="replace"), "fuzzed")
+    baseline_text(baseline).encode()
+    return [case for entry in baseline.entries for case in entry.cases]
+
+
+def read_case(data: bytes) -> None:
+    try:
+        cases = _cases_in(data)
+    except InputError:
+        return
+    for case in cases:
+        complexity((case,))
+        assert to_json(case_from_json(to_json(case))) == to_json(case)
+        assert pack(case_from_crash_file(to_crash_file(case))) == pack(case)
+
+
+def _samples(reader: str) -> Iterator[bytes]:
+    if reader == "log":
+        yield from map(Path.read_bytes, (_TESTS / "logs").iterdir())
+        return
+    yield (_TESTS / "format-1" / "baseline.txt").read_bytes()
+    for line in (_TESTS / "format-1" / "corpus.jsonl").read_bytes().splitlines():
+        yield from (line, to_crash_file(case_from_json(line)))
+
+
+def main() -> None:
+    readers = {"log": read_log, "case": read_case}
+    if len(sys.argv) < 2 or sys.argv[1] not in readers:
+        sys.exit(__doc__)
+    corpus = Path(tempfile.mkdtemp(prefix="opfuzz-parsers-"))
+    for number, sample in enumerate(_samples(sys.argv[1])):
+        (corpus / str(number)).write_bytes(sample)
+    flags = ["-timeout=10", "-max_len=8192", *sys.argv[2:]]
+    atheris.Setup([sys.argv[0], str(corpus), *flags], readers[sys.argv[1]])
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main()
