@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from known_bugs import KnownBugs
+from optriage._finding import CRASH_KINDS
 from optriage._schema import base_name
 from optriage._store.reader import Reader
 
@@ -58,7 +59,7 @@ def run_opfuzz(db: Path, options: argparse.Namespace, seed: int, without: str | 
         stats, buckets = store.stats(), store.buckets()
         calls, started = store.calls_by_operator(), stats.campaigns[0]["started"]
         confirmed = [bucket for bucket in buckets if bucket.is_confirmed]
-        crashes = [b for b in confirmed if b.kind in ("memory", "crash") and not b.expected]
+        crashes = [b for b in confirmed if b.kind in CRASH_KINDS and not b.expected]
         total = re.search(r"^Fuzzing ([\d,]+) overloads", log, re.MULTILINE)
         assert total
         return {
@@ -75,7 +76,7 @@ def run_opfuzz(db: Path, options: argparse.Namespace, seed: int, without: str | 
                 {
                     base_name(name)
                     for bucket in confirmed
-                    if bucket.kind in ("memory", "crash")
+                    if bucket.kind in CRASH_KINDS
                     for name in bucket.confirmed_operators
                 }
             ),

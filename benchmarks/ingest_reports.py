@@ -15,6 +15,7 @@ from typing import Any
 from known_bugs import STILL_FAILS
 from opfuzz._scripts import ScriptRunner
 from optriage._export.dossier import Dossier
+from optriage._finding import CRASH_KINDS
 from optriage._reproducer import fails_as_stated
 from optriage._store.reader import Reader
 
@@ -31,7 +32,7 @@ def check(report: dict[str, Any]) -> bool:
             for bucket in map(store.bucket, entry["buckets"]):
                 dossier = Dossier(store, bucket)
                 said = f"{bucket.kind}, {bucket.script}, {bucket.cause}, {bucket.public}"
-                crashes = bucket.kind in ("memory", "crash")
+                crashes = bucket.kind in CRASH_KINDS
                 if not dossier.finding.log:
                     under = dossier.finding.detectors if dossier.form == "opfuzz" else None
                     run = ScriptRunner(folder).run(dossier.script, under, new_interpreter=True)

@@ -12,9 +12,8 @@ import time
 from pathlib import Path
 
 from optriage._case import Case, Tensor
-from optriage._cause.classes import Cause, Change
-from optriage._confirm import Reruns
-from optriage._finding import Environment, Finding
+from optriage._cause_classes import Cause, Change
+from optriage._finding import Environment, Finding, Reruns
 from optriage._outcome import Detectors, Frame, Outcome, Overrun
 from optriage._schema import Operator, Parameter, Type
 from optriage._store.records import StoredReproducer

@@ -18,6 +18,7 @@ from pathlib import Path
 from opfuzz._scripts import ScriptRunner
 from optriage._case import Case
 from optriage._codec import case_from_json
+from optriage._finding import CRASH_KINDS
 from optriage._reproducer import fails_as_stated
 from optriage._script import guard_helper
 from optriage._source import CallWriter
@@ -70,7 +71,7 @@ def measure(db: Path, jobs: int) -> dict[str, object]:
         crashes = [
             bucket
             for bucket in store.buckets()
-            if bucket.kind in ("memory", "crash") and bucket.is_confirmed
+            if bucket.kind in CRASH_KINDS and bucket.is_confirmed
             if not bucket.expected
         ]
         scripts = {b.id: script for b in crashes if (script := store.reproducer(b.id))}

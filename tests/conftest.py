@@ -10,9 +10,9 @@ from hypothesis import HealthCheck, settings
 
 from helpers import ROOT, Opfuzz, floats, planted_case, triage_in
 from opfuzz._build import describe_build
-from opfuzz._campaign.equipment import equip
 from opfuzz._campaign.local_job import LocalJob
 from opfuzz._catalog import Catalog
+from opfuzz._equipment import equip
 from opfuzz._seeds import write_seeds
 from optriage._store.writer import Writer
 
@@ -46,11 +46,11 @@ def job(catalog, tmp_path_factory):
     """A real worker, with every planted defect on."""
     scratch = tmp_path_factory.mktemp("job")
     equipment = equip(catalog.build, "cpu", scratch, ("coverage",), memory_bytes=256 << 20)
-    own_errors = []
-    with contextlib.closing(LocalJob(catalog, equipment, scratch, own_errors.append)) as job:
+    own_faults = []
+    with contextlib.closing(LocalJob(catalog, equipment, scratch, own_faults.append)) as job:
         assert job.wait_until_ready() == []
         yield job
-    assert own_errors == []
+    assert own_faults == []
 
 
 @pytest.fixture

@@ -141,11 +141,11 @@ def aten(name, backward=False, **args):
 
 
 def triage_in(store, catalog, job, *cases, **detectors):
-    own_errors = []
-    backlog = Backlog(store, catalog, own_errors.append)
+    own_faults = []
+    backlog = Backlog(store, catalog, own_faults.append)
     recorded = backlog.record(found_by(job, *cases, **detectors))
     backlog.work_off(job)
-    assert own_errors == []
+    assert own_faults == []
     return store.bucket(store.resolve(recorded.bucket))
 
 

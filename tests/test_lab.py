@@ -37,10 +37,10 @@ def lab_catalog():
 
 @pytest.fixture(scope="module")
 def lab(lab_catalog):
-    own_errors = []
-    with lone_job(lab_catalog, "lab", own_errors.append) as (job, _):
+    own_faults = []
+    with lone_job(lab_catalog, "lab", own_faults.append) as (job, _):
         yield job
-    assert own_errors == []
+    assert own_faults == []
 
 
 @pytest.mark.parametrize(

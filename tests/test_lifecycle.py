@@ -4,8 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from helpers import ENVIRONMENT, crash, record
-from optriage._confirm import Reruns
 from optriage._errors import InputError
+from optriage._finding import Reruns
 from optriage._recheck import is_same_fault
 
 URL = "https://example.org/issues/1"

@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from helpers import crash, record
-from optriage._cause.classes import Cause, Change
+from optriage._cause_classes import Cause, Change
 
 
 @pytest.fixture

@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from helpers import ENVIRONMENT, crash, floats, record
 from optriage._case import Case
 from optriage._codec import digest
-from optriage._confirm import Reruns
 from optriage._errors import InputError
+from optriage._finding import Reruns
 from optriage._outcome import Flaw, Outcome
 from optriage._store.learning import OperatorRecord
 from optriage._store.merging import TABLES, Merger, Source

@@ -2,7 +2,8 @@ import pytest
 
 from helpers import floats, found_by, planted_case
 from optriage._case import Alias, Tensor
-from optriage._confirm import Replayer, Reruns, isolate, rerun
+from optriage._confirm import Replayer, isolate, rerun
+from optriage._finding import Reruns
 from optriage._minimize import minimize
 from optriage._passes import PASSES
 from optriage._reproducer import make_reproducer, shows_when_aligned

@@ -11,7 +11,7 @@ from opfuzz._campaign.schedule import Schedule
 from opfuzz._protocol import Kept, Report
 from optriage._case import Tensor
 from optriage._codec import case_from_json, pack
-from optriage._confirm import Reruns
+from optriage._finding import Reruns
 from optriage._store.learning import OperatorRecord
 from optriage._store.writer import Writer
 
@@ -32,7 +32,7 @@ def test_a_schedule_carries_on_in_mid_round():
     second.restore({name: state.record() for name, state in first.states.items()})
     assert set(visited + take_turns(second, 2)) == set(first.states)
     order = second.next_slice(1, 1000)
-    assert (order.known_errors, order.avoid, order.calls) == ([5], {7: 1}, 102)
+    assert (order.known_faults, order.avoid, order.calls) == ([5], {7: 1}, 102)
 
 
 def test_an_operator_that_once_had_a_run_to_itself_still_gets_its_turns():

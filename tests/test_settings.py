@@ -3,7 +3,7 @@ import pytest
 
 from opfuzz._cli import cli
 from opfuzz._cli.campaign_options import _with_flags_winning
-from opfuzz._cli.settings import KEYS
+from opfuzz._cli.settings_file import KEYS
 from optriage._errors import InputError
 
 

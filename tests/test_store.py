@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from helpers import ENVIRONMENT, crash, floats, record
 from optriage._case import Case, Constant
-from optriage._confirm import Reruns
 from optriage._errors import InputError
+from optriage._finding import Reruns
 from optriage._outcome import Outcome, Overrun, Reference
 from optriage._store.file import SCHEMA_VERSION
 from optriage._store.reader import Reader

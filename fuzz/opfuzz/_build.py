@@ -17,6 +17,7 @@ from opfuzz._protocol import Build, Describe
 from opfuzz._scratch import scratch_folder
 from optriage._codec import digest, pack
 from optriage._errors import CannotFuzz, InputError
+from optriage._text import type_of_device
 
 _SLOW_LOAD_SECONDS = 10
 
@@ -28,7 +29,7 @@ def shipped_file(name: str) -> str:
 
 def with_device(loads: tuple[str, ...], device: str) -> tuple[str, ...]:
     """lab is a PrivateUse1 device like any other, but for being loaded unasked."""
-    if device.partition(":")[0] != "lab" or any(Path(load).name == "lab.py" for load in loads):
+    if type_of_device(device) != "lab" or any(Path(load).name == "lab.py" for load in loads):
         return loads
     return (shipped_file("lab.py"), *loads)
 
@@ -52,7 +53,7 @@ def describe_build(
     loads: tuple[str, ...] = (),
     device: str = "cpu",
     harness: Path | None = None,
-    on_slow_step: Callable[[str], None] = lambda step: None,
+    say: Callable[[str], None] = lambda step: None,
 ) -> Build:
     if harness and not harness.is_file():
         raise InputError(f"no harness at {harness}; to pick operators, use --ops")
@@ -61,7 +62,7 @@ def describe_build(
 
     def ask() -> Build:
         hint = "Still loading" + " (lab is compiled on first use)" * device.startswith("lab")
-        timer = threading.Timer(_SLOW_LOAD_SECONDS, on_slow_step, [hint])
+        timer = threading.Timer(_SLOW_LOAD_SECONDS, say, [hint])
         with scratch_folder() as scratch:
             worker = WorkerProcess(scratch, request, preload=False)
             with contextlib.closing(worker), contextlib.ExitStack() as cleanup:

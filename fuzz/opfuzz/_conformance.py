@@ -10,6 +10,7 @@ from optriage._outcome import Detectors
 from optriage._runner import Trial, Verdict
 from optriage._script import RETURNED
 from optriage._source import CallWriter
+from optriage._text import last_line
 
 _VALUES = (1.5, -2.0, 0.25, 8.0, -0.5, 3.0, 7.0)
 _VIEW = Tensor("float32", (2, 3), _VALUES, strides=(1, 2), offset=1)
@@ -52,7 +53,7 @@ def _runs_a_script(job: Job) -> str | None:
     call = CallWriter(_VALID, job.operator(_VALID.operator), job.setup.traits.type).statements()
     lines = ["import torch", *load_statements(job.environment.loads), *call, f"print({RETURNED!r})"]
     run = job.run_script("\n".join(lines), None, new_interpreter=False)
-    return None if RETURNED in run.stdout else run.stderr.strip().rpartition("\n")[2]
+    return None if RETURNED in run.stdout else last_line(run.stderr)
 
 
 _SUITE: dict[str, Callable[[Job], str | None]] = {

@@ -27,19 +27,19 @@ def _stray_read(job: Job, stride: int, detectors: Detectors) -> Outcome:
 
 
 def examine(
-    loads: tuple[str, ...], device: str, on_slow_step: Callable[[str], None]
+    loads: tuple[str, ...], device: str, say: Callable[[str], None]
 ) -> tuple[Environment, list[Check]]:
     if device != "cpu":
         loads += (shipped_file("faults.py"),)
-    catalog, own_errors = Catalog(describe_build(loads, device, on_slow_step=on_slow_step)), []
-    started = lone_job(catalog, device, lambda e: own_errors.append(e.summary), (), on_slow_step)
+    catalog, own_faults = Catalog(describe_build(loads, device, say=say)), []
+    started = lone_job(catalog, device, lambda e: own_faults.append(e.summary), (), say)
     with started as (job, missing):
-        checks = [*_host_checks(job, catalog, missing, own_errors), *conformance(job)]
+        checks = [*_host_checks(job, catalog, missing, own_faults), *conformance(job)]
         return job.environment, checks + list(planted_faults(job))
 
 
 def _host_checks(
-    job: Job, catalog: Catalog, missing: list[str], own_errors: list[str]
+    job: Job, catalog: Catalog, missing: list[str], own_faults: list[str]
 ) -> list[Check]:
     setup = job.setup
     order = Schedule(catalog.matching(["aten::clone.default"]), (), 0).next_slice(1, 100)
@@ -53,7 +53,7 @@ def _host_checks(
         reasons = [note for note in missing if note.startswith(topics)]
         if ok:
             return Check(name, True, "; without ".join([evidence, *reasons]))
-        return Check(name, False, "; ".join(reasons or own_errors) or "it did not work when tried")
+        return Check(name, False, "; ".join(reasons or own_faults) or "it did not work when tried")
 
     runtime = "the native runtime"
     named = [frame.function for frame in wild.frames if frame.function.startswith("at::native")]

@@ -72,9 +72,9 @@ class Harness:
                 environment = {**child_environment(True, traits), _RESTARTED: "1"}
                 sys.stdout.flush()
                 os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environment)
-            from opfuzz.worker._standalone import Target
+            from opfuzz.worker._standalone import AtherisEntry
 
-            return Target(self, device)
+            return AtherisEntry(self, device)
         except (InputError, CannotFuzz) as error:
             print(f"Error: {error}", file=sys.stderr)
             sys.exit(error.exit_status)

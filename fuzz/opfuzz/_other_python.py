@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from opfuzz._build import with_device
 from opfuzz._device import DeviceTraits
 from opfuzz._native import runtime
-from opfuzz._native.report import read_report
+from opfuzz._native.report import SILENT_SIGNALS, read_report
 from opfuzz._oracles import judge
 from opfuzz._scripts import ScriptRunner
 from optriage._cryptic import Rules
@@ -26,6 +26,7 @@ from optriage._runner import ScriptRun
 from optriage._script import RETURNED, readiness_statements, script_parts
 from optriage._store.reader import Reader
 from optriage._store.records import StoredFinding
+from optriage._text import last_line
 
 _READY = "ready to call"
 _DESCRIBE = """\
@@ -82,7 +83,7 @@ class OtherPython:
     def environment(self) -> Environment:
         run = self._run(_DESCRIBE)
         try:
-            fields = json.loads(run.stdout.strip().rpartition("\n")[2])
+            fields = json.loads(last_line(run.stdout))
             fields += [importlib.metadata.version("opfuzz"), self._loads]
             return Environment(*fields)
         except (ValueError, TypeError):
@@ -130,7 +131,7 @@ class OtherPython:
         elif run.signal or (RETURNED not in run.stdout and "Traceback" not in run.stderr):
             if finding.kind == "hang" and fails_as_stated(finding, run):
                 return Answer("same fault")
-            words = "" if run.signal in ("SIGSEGV", "SIGBUS", "SIGFPE") else run.stderr[-2000:]
+            words = "" if run.signal in SILENT_SIGNALS else run.stderr[-2000:]
             died = Outcome("died", message=words, signal=run.signal, exit_status=run.exit_status)
             outcome = replace(died, **crash)
         elif finding.kind != "internal-assert" and fails_as_stated(finding, run):

@@ -97,7 +97,7 @@ class Slice(_Message):
     untried: list[bytes]  # to be run as they are, before any mutation
     relatives: list[bytes]  # valid and failing cases of related operators, to be carried over
     makers: dict[str, list[bytes]]  # as Dice.makers
-    known_errors: list[int]
+    known_faults: list[int]
     avoid: dict[int, int]  # moves that led to a known death or a slow call, and how often
     seed: int
     seconds: float
@@ -142,7 +142,7 @@ class Gap(_Message):
     message: str
 
 
-class OwnError(_Message):
+class OwnFault(_Message):
     """An exception in opfuzz's own code."""
 
     summary: str
@@ -155,7 +155,7 @@ class Silence(_Message):
     reason: str
 
 
-Note: TypeAlias = Kept | Incident | SlowMoves | Gap | OwnError | Silence
+Note: TypeAlias = Kept | Incident | SlowMoves | Gap | OwnFault | Silence
 
 
 class Report(_Message):

@@ -19,7 +19,7 @@ from optriage._store.reader import Reader
 _MOST_TRIES = 20
 
 
-def only_subject(operators: Iterable[str]) -> str:
+def only_operator(operators: Iterable[str]) -> str:
     """What a reference that names no operator is for."""
     first, *others = sorted(set(map(base_name, operators)))
     if others:
@@ -29,11 +29,11 @@ def only_subject(operators: Iterable[str]) -> str:
     return first
 
 
-def with_subjects(build: Build, operators: Sequence[str]) -> Build:
+def with_references_tied(build: Build, operators: Sequence[str]) -> Build:
     def tied(load: str) -> str:
         if (reference := reference_in(load)) is None:
             return load
-        pattern = reference[0] or only_subject(operators)
+        pattern = reference[0] or only_operator(operators)
         try:
             Catalog(build).matching([pattern])
         except InputError as error:
@@ -44,7 +44,7 @@ def with_subjects(build: Build, operators: Sequence[str]) -> Build:
     return replace(build, environment=replace(build.environment, loads=loads))
 
 
-def with_subjects_from(store: Reader, loads: Sequence[str]) -> tuple[str, ...]:
+def with_references_tied_from(store: Reader, loads: Sequence[str]) -> tuple[str, ...]:
     """A reference that names no operator is for those that the stored campaigns used it for."""
     tied: list[str] = []
     for load in loads:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from opfuzz._catalog import Catalog
 from opfuzz._examples import stored_examples, with_examples
 from opfuzz._protocol import Build
-from opfuzz._references import useless_references, with_subjects
+from opfuzz._references import useless_references, with_references_tied
 from opfuzz._seeds import read_seeds, shipped_seeds, suits
 from optriage._case import Case
 from optriage._loads import reference_in
@@ -55,5 +55,5 @@ def find_subject(
         build = with_examples(build, seeds + (stored_examples(store, build) if store else []))
     patterns = patterns or build.harness_patterns
     operators = Catalog(build).to_fuzz(patterns)
-    catalog = Catalog(with_subjects(build, [operator.name for operator in operators]))
+    catalog = Catalog(with_references_tied(build, [operator.name for operator in operators]))
     return Subject(catalog, patterns, operators, seeds + shipped_seeds() * with_shipped_seeds)

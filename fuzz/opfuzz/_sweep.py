@@ -11,7 +11,7 @@ from opfuzz._generation.kinship import carry, with_synonyms
 from opfuzz._workshop import Bench
 from optriage._breaks import breaks
 from optriage._case import Case
-from optriage._cause.classes import Cause, CauseClass
+from optriage._cause_classes import Cause, CauseClass
 from optriage._dtypes import DTYPES
 from optriage._finding import KINDS, Finding
 from optriage._outcome import Detectors

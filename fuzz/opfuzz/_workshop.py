@@ -13,8 +13,8 @@ from opfuzz._campaign.job import Job
 from opfuzz._campaign.local_job import lone_job
 from opfuzz._catalog import Catalog
 from opfuzz._examples import stored_examples, with_examples
-from opfuzz._protocol import OwnError
-from opfuzz._references import with_subjects_from
+from opfuzz._protocol import OwnFault
+from opfuzz._references import with_references_tied_from
 from optriage._case import Case
 from optriage._cryptic import Rules
 from optriage._errors import CannotFuzz, InputError
@@ -24,11 +24,11 @@ from optriage._store.records import StoredFinding
 from optriage._store.writer import Writer
 from optriage._tree import total_elements
 
-_LARGE_ELEMENTS = 1 << 22  # only a run with --large makes more
+_MOST_USUAL_ELEMENTS = 1 << 22  # only a run with --large makes more
 
 
 def is_large(case: Case) -> bool:
-    return total_elements(case) > _LARGE_ELEMENTS
+    return total_elements(case) > _MOST_USUAL_ELEMENTS
 
 
 class Bench(NamedTuple):
@@ -43,7 +43,7 @@ class Workshop(contextlib.ExitStack):
     ) -> None:
         super().__init__()
         self.store, self.rules, self._say = store, rules or Rules(), say
-        self.loads = with_subjects_from(store, loads)
+        self.loads = with_references_tied_from(store, loads)
         self._benches: dict[object, Bench | CannotFuzz] = {}
 
     def bench(self, device: str, large: bool = False, more_loads: tuple[str, ...] = ()) -> Bench:
@@ -52,7 +52,7 @@ class Workshop(contextlib.ExitStack):
         key = device, large, loads
         if key not in self._benches:
             try:
-                build = describe_build(loads, device, on_slow_step=self._say)
+                build = describe_build(loads, device, say=self._say)
                 catalog = Catalog(with_examples(build, stored_examples(self.store, build)))
                 started = lone_job(catalog, device, self._complain, rules=self.rules, large=large)
                 job, _ = self.enter_context(started)
@@ -91,5 +91,5 @@ class Workshop(contextlib.ExitStack):
                 bench.backlog.work_off(bench.job, started + seconds - time.monotonic())
         return time.monotonic() - started
 
-    def _complain(self, error: OwnError) -> None:
+    def _complain(self, error: OwnFault) -> None:
         self._say(f"opfuzz failed: {error.summary}")

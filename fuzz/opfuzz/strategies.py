@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 from opfuzz._generation.dice import Dice
 from opfuzz._generation.generator import generate
 from opfuzz._generation.mutator import Mutator
-from opfuzz._oracles.hang import large_values
+from opfuzz._modesty import large_values
 from opfuzz.worker._calls import Call, live_catalog, seeds_of
 
 __all__ = ["Call", "calls"]

@@ -61,7 +61,7 @@ def shaped_arguments(case: Case) -> list[Shaped]:
     ]
 
 
-class Call:
+class Arguments:
     def __init__(self, case: Case, operator: Operator) -> None:
         self.case, self.operator, self.tensors = case, operator, shaped_arguments(case)
         self._parameters = {parameter.name: parameter for parameter in operator.parameters}

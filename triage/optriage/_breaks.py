@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection, Iterator
 
 from msgspec.structs import replace
 
-from optriage._arguments import Call
+from optriage._arguments import Arguments
 from optriage._case import Case, Tensor, elements_as, with_dtype
-from optriage._cause.classes import CauseClass
+from optriage._cause_classes import CauseClass
 from optriage._dtypes import DTYPES
 from optriage._schema import Operator
 from optriage._sparse import sparse_like
@@ -18,7 +18,7 @@ _HUGE = (2**31, 2**32, 2**62, 2**63 - 1, -(2**63))
 _MOST_SPARSE_ELEMENTS = 4096
 
 
-def _empty_tensor(call: Call) -> _Breaks:
+def _empty_tensor(call: Arguments) -> _Breaks:
     for tensor in call.tensors:
         for shape in (*(tensor.with_size(dim, 0) for dim in range(len(tensor.shape))), (0,)):
             yield tensor.path, tensor.reshaped(call.case, shape)
@@ -30,7 +30,7 @@ def _empty_tensor(call: Call) -> _Breaks:
             yield tensor.path, case
 
 
-def _shapes(call: Call) -> _Breaks:
+def _shapes(call: Arguments) -> _Breaks:
     for tensor in call.tensors:
         for dim, old in enumerate(tensor.shape):
             for size in (old - 1 or 1, 1, old + 1, old * 8):
@@ -40,20 +40,20 @@ def _shapes(call: Call) -> _Breaks:
             yield from ((path, with_value(call.case, path, value + more)) for more in (1, 16))
 
 
-def _rank(call: Call) -> _Breaks:
+def _rank(call: Arguments) -> _Breaks:
     for tensor in call.tensors:
         old = tensor.shape
         for shape in (old[1:], old[:-1], (), (1, *old), (*old, 1), (*old, 2), (1, 1, *old)):
             yield tensor.path, tensor.reshaped(call.case, shape)
 
 
-def _numbers(call: Call, wanted: Callable[[str], bool], values: Collection[int]) -> _Breaks:
+def _numbers(call: Arguments, wanted: Callable[[str], bool], values: Collection[int]) -> _Breaks:
     for path, _ in call.integers:
         for value in values if wanted(call.role(path)) else ():
             yield path, with_value(call.case, path, value)
 
 
-def _contents(call: Call, values: Collection[int]) -> _Breaks:
+def _contents(call: Arguments, values: Collection[int]) -> _Breaks:
     for path, tensor in call.values:
         if isinstance(tensor, Tensor) and DTYPES[tensor.dtype].category == "int":
             for value in values:
@@ -61,26 +61,26 @@ def _contents(call: Call, values: Collection[int]) -> _Breaks:
                 yield path, with_value(call.case, path, filled)
 
 
-def _dim_range(call: Call) -> _Breaks:
+def _dim_range(call: Arguments) -> _Breaks:
     rank = max((len(tensor.shape) for tensor in call.tensors), default=1)
     return _numbers(call, "dim".__eq__, (-1, rank, -rank - 1, rank + 8, 2**40, -(2**40)))
 
 
-def _index_value(call: Call) -> _Breaks:
+def _index_value(call: Arguments) -> _Breaks:
     sizes = sorted({size for tensor in call.tensors for size in tensor.shape})
     values = (-1, *sizes, max(sizes, default=1) * 64, -64, 2**40)
     yield from _contents(call, values)
     yield from _numbers(call, "index".__eq__, values)
 
 
-def _zero_or_negative(call: Call) -> _Breaks:
+def _zero_or_negative(call: Arguments) -> _Breaks:
     yield from _numbers(call, "dim".__ne__, (0, -1, -9))
     for path, value in call.values:
         if type(value) is float:
             yield from ((path, with_value(call.case, path, low)) for low in (0.0, -1.0))
 
 
-def _overflow(call: Call) -> _Breaks:
+def _overflow(call: Arguments) -> _Breaks:
     yield from _numbers(call, "dim".__ne__, _HUGE)
     yield from _contents(call, _HUGE)
     for path, value in call.values:
@@ -90,7 +90,7 @@ def _overflow(call: Call) -> _Breaks:
             yield from ((path, with_value(call.case, path, (h,) * len(value))) for h in _HUGE)
 
 
-def _each_dense(call: Call, changes: Callable[[Tensor], Iterator[object]]) -> _Breaks:
+def _each_dense(call: Arguments, changes: Callable[[Tensor], Iterator[object]]) -> _Breaks:
     for path, value in call.values:
         for changed in changes(value) if isinstance(value, Tensor) else ():
             yield path, with_value(call.case, path, changed)  # type: ignore[arg-type]
@@ -112,14 +112,14 @@ def _layouts(tensor: Tensor) -> Iterator[object]:
         yield sparse_like("sparse_coo", tensor.shape, tensor.dtype, 1)
 
 
-def _list_length(call: Call) -> _Breaks:
+def _list_length(call: Arguments) -> _Breaks:
     for path, items in call.values:
         if isinstance(items, tuple):
             for other in ((), items[:-1], items[:1], items + items[-1:], items * 2):
                 yield path, with_value(call.case, path, other)
 
 
-_BREAKS: dict[CauseClass, Callable[[Call], _Breaks]] = {
+_BREAKS: dict[CauseClass, Callable[[Arguments], _Breaks]] = {
     "empty tensor": _empty_tensor,
     "shapes disagree": _shapes,
     "rank": _rank,
@@ -139,7 +139,7 @@ def breaks(
     case: Case, operator: Operator, cause: CauseClass, arguments: Collection[str] = ()
 ) -> list[Case]:
     """Of the `arguments` that the case has, or else of any."""
-    broken = list(_BREAKS[cause](Call(case, operator))) if cause in _BREAKS else []
+    broken = list(_BREAKS[cause](Arguments(case, operator))) if cause in _BREAKS else []
     chosen = [new for path, new in broken if path[0] in arguments] or [new for _, new in broken]
     distinct = {repr(new): new for new in chosen if new != case}
     return [new for new in distinct.values() if not problem_with(new)]

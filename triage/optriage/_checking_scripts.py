@@ -11,6 +11,7 @@ from optriage._messages import gist
 from optriage._outcome import MARGIN_BYTES, MARGIN_POISONS, Difference, Flaw, Product
 from optriage._schema import Operator
 from optriage._source import CallWriter, callee_source, function_source
+from optriage._text import indented
 from optriage._tree import Path
 
 COMPLAINTS = {
@@ -59,7 +60,7 @@ def checking_statements(finding: Finding, operator: Operator) -> list[str] | Non
 
 def _function(parameter: str, statements: Sequence[str], returned: str = "") -> list[str]:
     body = [*statements, *[f"return {returned}"] * bool(returned)]
-    return [f"def run({parameter}):", *(f"    {line}" for line in body)]
+    return [f"def run({parameter}):", *indented(body)]
 
 
 def _variable(path: Path) -> str:

@@ -1,12 +1,11 @@
 """Reruns a finding in fresh processes, and works out which earlier calls it needs."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from optriage._case import Case
-from optriage._finding import MILD_KINDS, SLOW_KINDS, Finding
+from optriage._finding import MILD_KINDS, SLOW_KINDS, Finding, Reruns
 from optriage._outcome import NO_DETECTORS, Detectors
 from optriage._runner import HANG_SECONDS, Runner, Trial
 from optriage._signature import signature
@@ -14,12 +13,6 @@ from optriage._signature import signature
 # Confirmed means 5 of 10 reruns; 2 of 3 for a mild kind, and for one whose reruns take long.
 _NEEDED, _MOST_TRIES = 5, 10
 _FEW_NEEDED, _FEW_TRIES = 2, 3
-
-
-class Reruns(NamedTuple):
-    tries: int
-    reproduced: int
-    confirmed: bool
 
 
 class Replayer:

@@ -7,7 +7,7 @@ from optriage._finding import NO_OPERATOR, Finding
 from optriage._messages import gist
 from optriage._outcome import DeviceReport, Difference, Flaw, Overrun, Product
 from optriage._signature import faulting_function, telling_functions
-from optriage._text import count, shorten
+from optriage._text import count, last_line, shorten
 from optriage._tree import path_text, value_at
 
 _VERBS = {"read": "Reads", "write": "Writes", "free": "Frees", "call": "Calls", None: "Accesses"}
@@ -151,7 +151,7 @@ def _fault_sentence(finding: Finding) -> str:
         return "Divides an integer by zero, or the lowest integer by -1."
     if outcome.signal is None:
         return f"Ends the process with exit status {outcome.exit_status}."
-    last_words = shorten(outcome.message.strip().rpartition("\n")[2].strip(), _MESSAGE_WIDTH)
+    last_words = shorten(last_line(outcome.message).strip(), _MESSAGE_WIDTH)
     ending = "Aborts" if outcome.signal == "SIGABRT" else f"Dies with {outcome.signal}"
     return f"{ending}: {last_words}" if last_words else f"{ending}."
 

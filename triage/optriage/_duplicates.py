@@ -1,7 +1,7 @@
 """Joins a bucket with those that its cause shows to be the same bug."""
 
-from optriage._cause.classes import Cause
 from optriage._cause.sameness import are_one_bug
+from optriage._cause_classes import Cause
 from optriage._schema import family
 from optriage._store.records import Bucket
 from optriage._store.writer import Writer

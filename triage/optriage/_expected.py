@@ -12,7 +12,7 @@ from optriage._sparse import is_well_formed
 from optriage._tree import tensors, walk
 
 
-class Rule(NamedTuple):
+class Excuse(NamedTuple):
     name: str
     applies: Callable[[Finding], bool]
     reason: str
@@ -63,37 +63,37 @@ def _updates_state(finding: Finding) -> bool:
     return re.search(r"running_|workspace|reserve", name) is not None
 
 
-RULES = (
-    Rule(
+EXCUSES = (
+    Excuse(
         "unsafe",
         _named(r"::_unsafe_|_unsafe(\.|$)"),
         "Operators named `_unsafe` leave their checks to the caller by design.",
     ),
-    Rule(
+    Excuse(
         "sparse-invariants",
         _has_broken_sparse,
         "A sparse argument breaks its invariants, which torch checks only on request "
         "(torch.sparse.check_sparse_tensor_invariants).",
     ),
-    Rule(
+    Excuse(
         "linalg-non-finite",
         _is_linalg_of_non_finite,
         "The libraries behind torch.linalg may do anything, even crash, on NaN or infinity "
         "(PyTorch's note 'Numerical accuracy').",
     ),
-    Rule(
+    Excuse(
         "device-assert",
         _is_intended_assert,
         "The CPU rejects the call too. A device asserts on values, because checking them first "
         "would make the host wait (pytorch/pytorch#66076).",
     ),
-    Rule(
+    Excuse(
         "outside-the-backend",
         _is_outside_the_backend,
         "The operator is torch's own code for any device, and no frame is this backend's. "
         "A kernel of the backend's that is at fault gets its bucket when it is called itself.",
     ),
-    Rule(
+    Excuse(
         "state",
         _updates_state,
         "Running statistics and workspaces are there to be updated, though the schema omits it.",
@@ -101,12 +101,12 @@ RULES = (
 )
 
 
-def matching_rule(finding: Finding) -> Rule | None:
+def excuse_for(finding: Finding) -> Excuse | None:
     if finding.kind == "cryptic-error":  # it is as cryptic on any other input that gets there
         return None
-    return next((rule for rule in RULES if rule.applies(finding)), None)
+    return next((excuse for excuse in EXCUSES if excuse.applies(finding)), None)
 
 
 def why_expected(finding: Finding) -> str | None:
-    rule = matching_rule(finding)
-    return rule.reason if rule else None
+    excuse = excuse_for(finding)
+    return excuse.reason if excuse else None

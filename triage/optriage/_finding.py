@@ -1,12 +1,13 @@
 """A finding: one observed fault, never changed afterwards."""
 
 import re
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, NamedTuple, TypeAlias, get_args
 
 import msgspec
 
 from optriage._case import Case
 from optriage._outcome import Detectors, Outcome
+from optriage._text import type_of_device
 from optriage._tree import path_text
 
 # Worst first.
@@ -15,6 +16,8 @@ Kind: TypeAlias = Literal[
     "cryptic-error",
 ]  # fmt: skip
 KINDS: tuple[Kind, ...] = get_args(Kind)
+# Guard pages turn one of these into the other.
+CRASH_KINDS: tuple[Kind, ...] = ("memory", "crash")
 # These are many and never depend on luck, so they are triaged last and with less effort.
 MILD_KINDS: tuple[Kind, ...] = ("mismatch", "cryptic-error")
 # Fuzzing gives these too little time to be sure. They are suspects until they are rerun.
@@ -40,7 +43,7 @@ class Finding(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def device_type(self) -> str:
-        return self.device.partition(":")[0]
+        return type_of_device(self.device)
 
     @property
     def mismatch(self) -> Literal["rejects", "accepts", "facts", "form"] | None:
@@ -69,6 +72,12 @@ class Finding(msgspec.Struct, frozen=True, omit_defaults=True):
         """The argument that was overrun, or an empty string."""
         overrun = self.outcome.overrun
         return path_text(overrun.argument) if overrun and overrun.argument else ""
+
+
+class Reruns(NamedTuple):
+    tries: int
+    reproduced: int
+    confirmed: bool
 
 
 def problem_with_finding(finding: Finding) -> str | None:

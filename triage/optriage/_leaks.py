@@ -3,12 +3,13 @@
 from optriage._finding import Finding
 from optriage._schema import Operator
 from optriage._source import CallWriter
+from optriage._text import indented
 
 # Repeats between two measurements. Together they outlast a cache of 1,024 entries.
 ROUNDS = (4, 8, 16, 32, 64, 128, 256, 512, 1024)
 LEAST_LEAK_BYTES = 8
 MOST_GROWTH_BYTES = 64 << 20  # more is proof enough
-COMPLAINT = "every call keeps more memory"
+_COMPLAINT = "every call keeps more memory"
 
 _SCRIPT_REPEATS = 1000
 _HELPER = '''\
@@ -37,7 +38,7 @@ def leak_statements(finding: Finding, operator: Operator) -> list[str]:
     meter = _DEVICE_METERS.get(device, f" + getattr(torch.{device}, 'memory_allocated', int)()")
     call = CallWriter(finding.case, operator, device).statements()
     if finding.outcome.ending == "raised":
-        call = ["with contextlib.suppress(Exception):", *(f"    {line}" for line in call)]
+        call = ["with contextlib.suppress(Exception):", *indented(call)]
     repeats = max(2, min(_SCRIPT_REPEATS, MOST_GROWTH_BYTES // leaked))
     return [
         *_HELPER.format(on_device=meter).split("\n"),
@@ -47,5 +48,5 @@ def leak_statements(finding: Finding, operator: Operator) -> list[str]:
         *(f"        {line}" for line in call),
         "    return held() - before",
         "growth()  # fills any cache",
-        f"assert growth() < {repeats * leaked // 4}, {COMPLAINT!r}",
+        f"assert growth() < {repeats * leaked // 4}, {_COMPLAINT!r}",
     ]

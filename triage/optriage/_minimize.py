@@ -19,7 +19,7 @@ from optriage._threshold import with_threshold
 from optriage._tree import total_elements, walk, with_value
 from optriage._validity import problem_with
 
-MOST_SECONDS = 20.0
+_MOST_SECONDS = 20.0
 # One try at billions of elements takes seconds.
 _ELEMENTS_PER_EXTRA_SECOND = 10**7
 # Far enough to leave any mapping, near enough for no multiplication to wrap around.
@@ -53,7 +53,7 @@ def minimize(
 
 
 def _budget(finding: Finding) -> float:
-    return MOST_SECONDS + total_elements(finding.case) / _ELEMENTS_PER_EXTRA_SECOND
+    return _MOST_SECONDS + total_elements(finding.case) / _ELEMENTS_PER_EXTRA_SECOND
 
 
 class _Minimizer:

@@ -23,7 +23,6 @@ class _Record(msgspec.Struct, frozen=True, omit_defaults=True):
 
 class Detectors(_Record, frozen=True):
     guard: Placement = "end"  # which side of a block is protected; "freed" is "end", and once freed
-    heap: bool = True  # guard malloc blocks made during the call, not only tensors
     aligned: bool = False  # keep torch's 64-byte alignment, and watch the padding
     poison: int = 0xBE  # the byte that new guarded memory is filled with
     # Look closer, which takes more calls: with another poison, with contiguous copies of strided
@@ -33,7 +32,7 @@ class Detectors(_Record, frozen=True):
     repeated: bool = False  # the call is repeated, and the memory that stays allocated is measured
 
 
-NO_DETECTORS = Detectors(guard="off", heap=False)
+NO_DETECTORS = Detectors(guard="off")
 
 
 class Frame(_Record, frozen=True):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from optriage._describe import title
-from optriage._finding import Finding
+from optriage._finding import CRASH_KINDS, Finding
 from optriage._loads import reference_in, target_in
 from optriage._messages import gist, is_misuse
 from optriage._outcome import Outcome
@@ -59,7 +59,7 @@ class Death(msgspec.Struct, frozen=True, omit_defaults=True):
 
 def death_in(finding: Finding) -> Death | None:
     outcome = finding.outcome
-    if finding.kind not in ("memory", "crash") or outcome.ending != "died":
+    if finding.kind not in CRASH_KINDS or outcome.ending != "died":
         return None
     frames = tuple(telling_functions(finding)[:_NEAR_FRAMES])
     return Death(outcome.signal, outcome.access, finding.argument, frames)

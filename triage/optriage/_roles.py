@@ -1,4 +1,4 @@
-"""Guesses from a parameter's name what a valid value looks like. Mutation ignores the guess."""
+"""Guesses from a parameter's name what a valid value looks like."""
 
 import functools
 import re

@@ -2,7 +2,7 @@
 
 import shlex
 import textwrap
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 from optriage._checking_scripts import checking_statements, waiting_statements
@@ -12,7 +12,7 @@ from optriage._loads import as_flags, load_statements
 from optriage._runner import HANG_SECONDS
 from optriage._schema import Operator
 from optriage._source import FUNCTIONAL, LINE_WIDTH, CallWriter, callee_source
-from optriage._text import printable
+from optriage._text import indented, printable
 
 RETURNED = "the call returned"
 
@@ -59,7 +59,7 @@ def is_asserted(finding: Finding) -> bool:
     return quiet or finding.kind == "leak" or finding.mismatch == "facts"
 
 
-def stated_failure(finding: Finding) -> str:
+def _stated_failure(finding: Finding) -> str:
     if finding.kind == "hang":
         return f"stopped after {HANG_SECONDS:g} s"
     if is_asserted(finding):
@@ -107,7 +107,7 @@ def script_parts(
     finding: Finding, form: Form, operator: Callable[[str], Operator], loads: tuple[str, ...]
 ) -> Script:
     comments = comment(
-        f"{sentence(finding).removesuffix('.')}. Expected: {stated_failure(finding)}."
+        f"{sentence(finding).removesuffix('.')}. Expected: {_stated_failure(finding)}."
     )
     if form == "opfuzz":
         comments += comment(f"Plain Python may not notice. Run: {replay_command(finding, loads)}")
@@ -138,10 +138,6 @@ def write_script(
 ) -> str:
     text = script_parts(finding, form, operator, loads).text
     return text + f"print({RETURNED!r})\n" * (finding.outcome.exit_status is not None)
-
-
-def indented(lines: Iterable[str]) -> list[str]:
-    return [line and f"    {line}" for line in lines]
 
 
 def comment(text: str, width: int = LINE_WIDTH) -> list[str]:

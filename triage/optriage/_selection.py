@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from optriage._schema import catalog_spelling, is_named_by
 from optriage._store.records import Bucket
+from optriage._text import type_of_device
 
 
 class Selection(NamedTuple):
@@ -28,7 +29,7 @@ class Selection(NamedTuple):
             return any(named) or catalog_spelling(bucket.public or "") in patterns
 
         def has_device(bucket: Bucket) -> bool:
-            types = (device.partition(":")[0] for device in bucket.devices)
+            types = (type_of_device(device) for device in bucket.devices)
             return not {*bucket.devices, *types}.isdisjoint(self.devices)
 
         return [

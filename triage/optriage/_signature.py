@@ -4,7 +4,7 @@ import re
 
 from optriage._assertion import read_assertion
 from optriage._codec import digest
-from optriage._expected import matching_rule
+from optriage._expected import excuse_for
 from optriage._facts import conflict_in
 from optriage._finding import Finding
 from optriage._frames import (
@@ -37,9 +37,9 @@ def signature(finding: Finding) -> str:
     # Guard pages turn one of these into the other.
     fault_class = "crash" if finding.kind == "memory" else finding.kind
     # Unchecked input must not hide a real bug in the same function, so it has buckets of its own.
-    rule = matching_rule(finding)
-    excuse = f" [{rule.name}]" if rule else ""
-    return f"v{SIGNATURE_VERSION} {fault_class} {finding.device_type} {_site(finding)}{excuse}"
+    excuse = excuse_for(finding)
+    excused = f" [{excuse.name}]" if excuse else ""
+    return f"v{SIGNATURE_VERSION} {fault_class} {finding.device_type} {_site(finding)}{excused}"
 
 
 def bucket_id(first_signature: str) -> str:

@@ -1,6 +1,7 @@
 """Handles text that came from an operator or a user."""
 
 import re
+from collections.abc import Iterable
 
 from optriage._dtypes import DTYPES, QUANTIZED_DTYPES
 
@@ -45,3 +46,16 @@ def count(number: int, noun: str) -> str:
 
 def is_web_address(text: str) -> bool:
     return text.isprintable() and re.fullmatch(r"(?i)https?://[^\s/]+\S*", text) is not None
+
+
+def type_of_device(device: str) -> str:
+    """`cuda` for `cuda:1`."""
+    return device.partition(":")[0]
+
+
+def last_line(text: str) -> str:
+    return text.strip().rpartition("\n")[2]
+
+
+def indented(lines: Iterable[str]) -> list[str]:
+    return [line and f"    {line}" for line in lines]

@@ -10,12 +10,12 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from optriage._case import Case
-from optriage._cause.classes import Cause
 from optriage._cause.neighbours import near_valid
 from optriage._cause.search import find_cause, has_change
-from optriage._confirm import Replayer, Reruns, isolate, rerun
+from optriage._cause_classes import Cause
+from optriage._confirm import Replayer, isolate, rerun
 from optriage._duplicates import join_duplicates
-from optriage._finding import KINDS, MILD_KINDS, SLOW_KINDS, Finding
+from optriage._finding import KINDS, MILD_KINDS, SLOW_KINDS, Finding, Reruns
 from optriage._minimize import is_scriptable, louder_forms, minimize
 from optriage._reach import public_findings
 from optriage._reproducer import (

@@ -6,7 +6,7 @@ its own. One missing check then faults in different functions.
 
 from collections.abc import Iterator
 
-from optriage._finding import Finding
+from optriage._finding import CRASH_KINDS, Finding
 from optriage._runner import QUICK_SECONDS, Runner, Trial
 from optriage._signature import signature
 from optriage._tree import swap_dtype, tensors
@@ -22,7 +22,7 @@ def _symptom(finding: Finding) -> tuple[object, ...]:
 def dtype_twins(minimized: Finding, runner: Runner) -> Iterator[Finding]:
     """Only of a minimized case: a larger one may hold a second bug for another dtype to meet."""
     if (
-        minimized.kind not in ("memory", "crash")
+        minimized.kind not in CRASH_KINDS
         or len(minimized.cases) > 1
         or minimized.outcome.ending != "died"
     ):

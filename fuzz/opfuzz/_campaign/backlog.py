@@ -16,12 +16,12 @@ from opfuzz._campaign.job import Aborted, Job, JobLost
 from opfuzz._catalog import Catalog
 from opfuzz._generation.dice import Dice
 from opfuzz._generation.kinship import carry
-from opfuzz._protocol import OwnError
+from opfuzz._protocol import OwnFault
 from opfuzz._seeds import shipped_seeds_of, suits
 from optriage._case import Case
 from optriage._describe import title
 from optriage._errors import CannotFuzz
-from optriage._expected import matching_rule
+from optriage._expected import excuse_for
 from optriage._finding import KINDS, MILD_KINDS, SLOW_KINDS, Finding, Kind
 from optriage._runner import Trial
 from optriage._schema import base_name
@@ -54,9 +54,9 @@ class Backlog:
     """Safe to use from every job's thread."""
 
     def __init__(
-        self, store: Writer, catalog: Catalog, on_own_error: Callable[[OwnError], None]
+        self, store: Writer, catalog: Catalog, on_own_fault: Callable[[OwnFault], None]
     ) -> None:
-        self._store, self._catalog, self._on_own_error = store, catalog, on_own_error
+        self._store, self._catalog, self._on_own_fault = store, catalog, on_own_fault
         self._lock = threading.RLock()
         # Those of the graver kinds, and those of the mild ones.
         self._queues = _Queue(), _Queue()
@@ -135,7 +135,7 @@ class Backlog:
             recorded = self._store.record(finding, environment, catalog.operators.__getitem__)
             if recorded.finding:
                 self._queue(finding.kind).to_confirm.append(recorded.finding)
-            if recorded.new_bucket and not matching_rule(finding):
+            if recorded.new_bucket and not excuse_for(finding):
                 self.new_buckets.append(NewBucket(recorded.bucket, finding.kind, title(finding)))
                 self.last_bucket_time = time.monotonic()
         return recorded
@@ -189,7 +189,7 @@ class Backlog:
         except (Aborted, CannotFuzz, sqlite3.Error, OSError):
             raise
         except Exception as error:  # one bucket's trouble must not end the campaign
-            self._on_own_error(OwnError(f"triage failed: {error!r}", traceback.format_exc()))
+            self._on_own_fault(OwnFault(f"triage failed: {error!r}", traceback.format_exc()))
         finally:
             with self._lock:
                 self._running -= 1
@@ -220,7 +220,7 @@ class Backlog:
     def _confirm(self, finding_id: str, job: Job) -> None:
         stored = self._store.finding(finding_id)
         # Nobody has to fix an expected fault, so it is minimized only on request.
-        if self.triage(job).confirm(stored) and not matching_rule(stored.finding):
+        if self.triage(job).confirm(stored) and not excuse_for(stored.finding):
             with self._lock:
                 self._queue(stored.finding.kind).to_minimize[stored.bucket] = stored.finding.kind
 

@@ -8,13 +8,13 @@ from itertools import cycle, islice
 from pathlib import Path
 
 from opfuzz._build import describe_build
-from opfuzz._campaign.equipment import Equipment, equip
 from opfuzz._campaign.job import Job, JobLost
 from opfuzz._campaign.local_job import LocalJob
 from opfuzz._campaign.settings import Settings
 from opfuzz._catalog import Catalog
+from opfuzz._equipment import Equipment, equip
 from opfuzz._native.blocks import map_file
-from opfuzz._protocol import Build, OwnError
+from opfuzz._protocol import Build, OwnFault
 from opfuzz._scratch import scratch_folder
 from optriage._store.learning import joined_coverage
 
@@ -35,7 +35,7 @@ class Crew(contextlib.ExitStack, abc.ABC):
 
     @abc.abstractmethod
     def start(
-        self, catalog: Catalog, settings: Settings, on_own_error: Callable[[OwnError], None]
+        self, catalog: Catalog, settings: Settings, on_own_fault: Callable[[OwnFault], None]
     ) -> list[Job]:
         """The first jobs, ready for work."""
 
@@ -80,13 +80,13 @@ class LocalCrew(Crew):
         return describe_build(loads, device, harness, self._say)
 
     def start(
-        self, catalog: Catalog, settings: Settings, on_own_error: Callable[[OwnError], None]
+        self, catalog: Catalog, settings: Settings, on_own_fault: Callable[[OwnFault], None]
     ) -> list[Job]:
         scratch = self.enter_context(scratch_folder())
         equipment = equip_for(catalog.build, settings, scratch, self._say)
         jobs = []
         for device in islice(cycle(settings.devices), settings.jobs):
-            job = LocalJob(catalog, equipment.on(device), scratch, on_own_error)
+            job = LocalJob(catalog, equipment.on(device), scratch, on_own_fault)
             jobs.append(self.enter_context(contextlib.closing(job)))
         missing = [note for job in jobs for note in job.wait_until_ready()]
         self.missing = list(dict.fromkeys(equipment.missing + missing))

@@ -10,15 +10,15 @@ import msgspec
 from msgspec.structs import replace
 
 from opfuzz._campaign.blame import culprit_behind, own_death
-from opfuzz._campaign.equipment import DEFAULT_MEMORY_BYTES, Equipment, equip, memory_for_large
 from opfuzz._campaign.job import Aborted, Harvest, Job
 from opfuzz._campaign.worker_slot import WorkerSlot
 from opfuzz._catalog import Catalog
 from opfuzz._device import Checker
+from opfuzz._equipment import Equipment, equip, usual_memory
+from opfuzz._modesty import may_be_honest_work, with_modest_numbers
 from opfuzz._native.lines import with_lines
 from opfuzz._oracles import is_ours, judge
-from opfuzz._oracles.hang import may_be_honest_work, with_modest_numbers
-from opfuzz._protocol import Incident, Kept, OwnError, Rerun, Slice
+from opfuzz._protocol import Incident, Kept, OwnFault, Rerun, Slice
 from opfuzz._scratch import check_room, scratch_folder
 from opfuzz._scripts import ScriptRunner
 from optriage._case import Case
@@ -26,7 +26,7 @@ from optriage._codec import pack, unpack_case
 from optriage._cryptic import Rules
 from optriage._errors import CannotFuzz
 from optriage._finding import Finding
-from optriage._outcome import Detectors, DeviceReport, Outcome
+from optriage._outcome import NO_DETECTORS, Detectors, DeviceReport, Outcome
 from optriage._runner import ScriptRun, Trial, Verdict
 
 _NO_SUCH_CHECKER = Checker(missing="the device has none of that name")
@@ -55,14 +55,14 @@ class LocalJob(Job):
         catalog: Catalog,
         equipment: Equipment,
         scratch: Path,
-        on_own_error: Callable[[OwnError], None],
+        on_own_fault: Callable[[OwnFault], None],
     ) -> None:
         super().__init__(catalog, equipment.setup)
-        self._equipment, self._scratch, self._on_own_error = equipment, scratch, on_own_error
+        self._equipment, self._scratch, self._on_own_fault = equipment, scratch, on_own_fault
         self._aborted = False
         self._stamps = {path: _stamp(path) for path in catalog.build.libraries}
         self._scripts = ScriptRunner(scratch, self.setup.traits, bool(self.setup.large_elements))
-        self._worker = WorkerSlot(equipment, scratch, on_own_error, self._check_ground)
+        self._worker = WorkerSlot(equipment, scratch, on_own_fault, self._check_ground)
         self._surveyor: WorkerSlot | None = None
 
     def _check_ground(self) -> None:
@@ -108,7 +108,7 @@ class LocalJob(Job):
                 if may_be_honest_work(cases[-1]) and not may_be_honest_work(smaller):
                     to_try.append(pack(smaller))
         death = next((i for i in incidents if i.outcome.ends_the_process), None)
-        lessons = [note for note in report.notes if not isinstance(note, Incident | OwnError)]
+        lessons = [note for note in report.notes if not isinstance(note, Incident | OwnFault)]
         return Harvest(
             replace(report, notes=lessons),
             findings,
@@ -123,7 +123,7 @@ class LocalJob(Job):
             return self._verdict_on(incident).finding
         cases = _cases_of(incident)
         if (culprit := culprit_behind(self, cases, incident.outcome)) is None:
-            self._on_own_error(own_death(cases, incident.outcome))
+            self._on_own_fault(own_death(cases, incident.outcome))
         return culprit
 
     def survey(self, cases: Sequence[bytes]) -> list[Kept]:
@@ -133,11 +133,11 @@ class LocalJob(Job):
             setup = replace(self.setup, coverage=blank, engine="builtin")
             equipment = self._equipment._replace(setup=setup)
             self._surveyor = WorkerSlot(
-                equipment, self._scratch, self._on_own_error, self._check_ground
+                equipment, self._scratch, self._on_own_fault, self._check_ground
             )
         if self._aborted:
             raise Aborted
-        detectors = Detectors() if self.setup.guards else Detectors(guard="off")
+        detectors = Detectors() if self.setup.guards else NO_DETECTORS
         left, results = list(cases), []
         while left:
             order = Rerun(left, detectors, False, _SURVEYED_CALL_SECONDS, False, surveys=True)
@@ -202,26 +202,26 @@ class LocalJob(Job):
 def lone_job(
     catalog: Catalog,
     device: str,
-    on_own_error: Callable[[OwnError], None],
+    on_own_fault: Callable[[OwnFault], None],
     without: Collection[str] = ("coverage", "atheris"),
-    on_slow_step: Callable[[str], None] = lambda step: None,
+    say: Callable[[str], None] = lambda step: None,
     *,
     rules: Rules | None = None,
     large: bool = False,
 ) -> Iterator[tuple[LocalJob, list[str]]]:
     """A started job outside any campaign, and what it has to do without."""
     with scratch_folder() as scratch:
-        memory = memory_for_large() if large else DEFAULT_MEMORY_BYTES
+        memory = usual_memory(large)
         equipment = equip(
             catalog.build,
             device,
             scratch,
             without,
-            on_slow_step,
+            say,
             0,
             memory,
             rules=rules,
             large=large,
         )
-        with contextlib.closing(LocalJob(catalog, equipment, scratch, on_own_error)) as job:
+        with contextlib.closing(LocalJob(catalog, equipment, scratch, on_own_fault)) as job:
             yield job, equipment.missing + job.wait_until_ready()

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from opfuzz._campaign.job import Job
 from opfuzz._catalog import Catalog
+from opfuzz._generation.pools import FEWEST_VALID_PARENTS
 from opfuzz._protocol import Kept
 from opfuzz._seeds import suits
 from optriage._codec import case_from_json, pack
@@ -13,8 +14,6 @@ from optriage._store.writer import Writer
 
 # A corpus has to double, and to outgrow what a first campaign learns, for a pruning to pay.
 _NEW_CASES_PER_OPERATOR, _FEWEST_NEW_CASES = 40, 1000
-# Operators share blocks, so one may need no valid call for coverage. It does to be mutated.
-_FEWEST_ACCEPTED = 6
 
 
 def is_overgrown(store: Writer, catalog: Catalog, operators: Collection[str]) -> bool:
@@ -29,7 +28,7 @@ def _spare(results: Sequence[Kept]) -> set[bytes]:
     for result in results:
         if result.error is None:
             accepted.add(result.case)
-            is_first = len(accepted) <= _FEWEST_ACCEPTED
+            is_first = len(accepted) <= FEWEST_VALID_PARENTS
         else:
             is_first = result.error not in errors
             errors.add(result.error)

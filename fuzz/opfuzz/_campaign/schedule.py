@@ -211,7 +211,7 @@ class Schedule:
                 name: self._lent(self._makers[name], _RELATIVES_PER_SLICE)
                 for name in state.object_types
             },
-            known_errors=list(state.errors),
+            known_faults=list(state.errors),
             avoid=dict(state.avoid),
             seed=self._random.getrandbits(63),
             seconds=seconds,

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from opfuzz._campaign.equipment import DEFAULT_MEMORY_BYTES
+from opfuzz._equipment import DEFAULT_MEMORY_BYTES
 from optriage._cryptic import Rules
 
 

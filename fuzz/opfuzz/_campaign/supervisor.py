@@ -18,11 +18,11 @@ from opfuzz._campaign.schedule import OperatorState, Schedule
 from opfuzz._campaign.settings import Settings
 from opfuzz._campaign.status import Observer, Status, Tally
 from opfuzz._processes import stop_signals
-from opfuzz._protocol import OwnError, Slice
+from opfuzz._protocol import OwnFault, Slice
 from opfuzz._subject import Subject
 from optriage._codec import pack
 from optriage._errors import CannotFuzz
-from optriage._finding import MILD_KINDS, Finding
+from optriage._finding import CRASH_KINDS, MILD_KINDS, Finding
 from optriage._store.writer import Writer
 
 _MOST_EMPTY_SLICES, _MOST_FAILED_STARTS = 50, 5
@@ -53,7 +53,7 @@ class Campaign:
             subject.operators, others, settings.seed, favoured, settings.repeatable
         )
         self._pacing = RepeatablePacing() if settings.repeatable else Pacing()
-        self._backlog = backlog or Backlog(store, catalog, self._record_own_error)
+        self._backlog = backlog or Backlog(store, catalog, self._record_own_fault)
         self._lock = threading.Lock()
         self._ledger = Ledger(store, catalog, settings, self._schedule, self._lock, crew)
         self._tally = Tally()
@@ -64,7 +64,7 @@ class Campaign:
         self._started = self._fuzzing_ended = math.inf
         self._calls_promised = self._empty_slices = 0
         self._next_pruning_check, self._lock_noted = -math.inf, False
-        self._last_own_error = ""
+        self._last_own_fault = ""
         self.interrupted = False
         self.replayed_calls = 0
 
@@ -76,7 +76,7 @@ class Campaign:
         crew, observer = self._crew, self._observer
         usual_wait, self._store.while_locked = self._store.while_locked, self._while_locked
         try:
-            jobs = crew.start(self._subject.catalog, self._settings, self._record_own_error)
+            jobs = crew.start(self._subject.catalog, self._settings, self._record_own_fault)
             self._backlog.resume(self._schedule.states, crew.has_runtime)
             for note in crew.missing:
                 observer.note(f"Running without {note}")
@@ -279,7 +279,7 @@ class Campaign:
                     self._schedule.take_back(order)
         if self._empty_slices > (_MOST_EMPTY_SLICES if self._tally.calls else _MOST_FAILED_STARTS):
             raise CannotFuzz(
-                f"workers make no calls: {self._last_own_error or 'no reason is known'}"
+                f"workers make no calls: {self._last_own_fault or 'no reason is known'}"
             )
 
     def _learn(self, order: Slice, harvest: Harvest) -> None:
@@ -296,15 +296,15 @@ class Campaign:
     def _record(self, finding: Finding) -> Novelty:
         """Returns what the schedule should hear of."""
         novelty = self._pacing.novelty(finding, self._backlog.add(finding))
-        if novelty.case and finding.kind in ("memory", "crash"):
+        if novelty.case and finding.kind in CRASH_KINDS:
             with self._lock:
                 self._schedule.add_failing(finding.case.operator, pack(finding.case))
         # Time would otherwise go to whichever operators have the most messages.
         return Novelty() if finding.kind in MILD_KINDS else novelty
 
-    def _record_own_error(self, error: OwnError) -> None:
+    def _record_own_fault(self, error: OwnFault) -> None:
         self._tally.own_faults += 1
-        self._last_own_error = error.summary
+        self._last_own_fault = error.summary
         self._store.record_own_fault(error.summary, error.detail)
 
     def _status(self) -> Status:

@@ -4,10 +4,10 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from opfuzz._campaign.equipment import Equipment
 from opfuzz._campaign.job import Aborted, JobLost
+from opfuzz._equipment import Equipment
 from opfuzz._processes import WorkerGone, WorkerProcess
-from opfuzz._protocol import Incident, OwnError, Report, Rerun, Silence, Slice
+from opfuzz._protocol import Incident, OwnFault, Report, Rerun, Silence, Slice
 from optriage._errors import CannotFuzz
 from optriage._outcome import NO_DETECTORS
 
@@ -21,10 +21,10 @@ class WorkerSlot:
         self,
         equipment: Equipment,
         scratch: Path,
-        on_own_error: Callable[[OwnError], None],
+        on_own_fault: Callable[[OwnFault], None],
         check_ground: Callable[[], None],
     ) -> None:
-        self._equipment, self._scratch, self._on_own_error = equipment, scratch, on_own_error
+        self._equipment, self._scratch, self._on_own_fault = equipment, scratch, on_own_fault
         self._check_ground, self._aborted = check_ground, False
         self.losses = 0
         self._launch()
@@ -58,8 +58,8 @@ class WorkerSlot:
         report = self._persist_with(order)
         self._check_ground()
         for note in report.notes:
-            if isinstance(note, OwnError):
-                self._on_own_error(note)
+            if isinstance(note, OwnFault):
+                self._on_own_fault(note)
         return report
 
     def _persist_with(self, order: Slice | Rerun) -> Report:
@@ -84,7 +84,7 @@ class WorkerSlot:
                     return report
                 if losses == _MOST_LOSSES_IN_A_ROW:
                     raise JobLost(f"{losses} workers in a row were lost: {loss}") from None
-                self._on_own_error(OwnError(f"a worker was lost and replaced: {loss}", ""))
+                self._on_own_fault(OwnFault(f"a worker was lost and replaced: {loss}", ""))
                 silenced_after = fatal or silenced_after
                 self._replace()
 

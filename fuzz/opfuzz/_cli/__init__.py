@@ -8,7 +8,7 @@ import sys
 
 import click
 
-from opfuzz._cli.settings import defaults_for
+from opfuzz._cli.settings_file import defaults_for
 from optriage._errors import CannotFuzz, InputError
 from optriage._text import printable
 

@@ -6,7 +6,8 @@ from pathlib import Path
 import click
 import msgspec
 
-from opfuzz._cli.options import bucket_argument, db_option, json_option, print_json, say
+from opfuzz._cli.options import bucket_argument, db_option, json_option
+from opfuzz._cli.output import print_json, say
 from optriage._describe import sentence
 from optriage._export.dossier import Dossier
 from optriage._export.issue import issue_text

@@ -10,7 +10,6 @@ import click
 from click.core import ParameterSource
 
 from opfuzz._campaign.crew import Crew, LocalCrew
-from opfuzz._campaign.equipment import DEFAULT_MEMORY_BYTES, PARTS, find_checker, memory_for_large
 from opfuzz._campaign.settings import Settings
 from opfuzz._cli.options import (
     checker_option,
@@ -18,9 +17,10 @@ from opfuzz._cli.options import (
     devices_option,
     load_options,
     rules_option,
-    say,
     triage_time_option,
 )
+from opfuzz._cli.output import say
+from opfuzz._equipment import DEFAULT_MEMORY_BYTES, PARTS, find_checker, usual_memory
 from opfuzz._subject import Subject, find_subject
 from optriage._cryptic import Rules
 from optriage._errors import InputError
@@ -67,14 +67,13 @@ class CampaignOptions(NamedTuple):
         return subject
 
     def settings(self, subject: Subject, seed: int, large: bool = False, **budget: Any) -> Settings:
-        usual_memory = memory_for_large() if large else DEFAULT_MEMORY_BYTES
         return Settings(
             patterns=subject.patterns,
             devices=self.devices,
             seed=seed % 2**63,
             triage_seconds=self.triage_time,
             without=self.without,
-            memory_bytes=self.memory << 20 if self.memory else usual_memory,
+            memory_bytes=self.memory << 20 if self.memory else usual_memory(large),
             rules=self.rules or Rules(),
             checker=self.checker,
             large=large,

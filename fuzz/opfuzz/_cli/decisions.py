@@ -4,7 +4,8 @@ from pathlib import Path
 
 import click
 
-from opfuzz._cli.options import bucket_argument, complete_ids, db_option, say, table
+from opfuzz._cli.options import bucket_argument, complete_ids, db_option
+from opfuzz._cli.output import say, table
 from optriage._errors import InputError
 from optriage._schema import catalog_spelling, is_named_by
 from optriage._store.records import Action

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from opfuzz._campaign.settings import Settings
 from opfuzz._campaign.status import Status
-from opfuzz._cli.options import shares_text
+from opfuzz._cli.output import shares_text
 from optriage._finding import KINDS
 from optriage._text import count, printable
 

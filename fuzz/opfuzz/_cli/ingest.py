@@ -10,11 +10,10 @@ from opfuzz._cli.options import (
     device_option,
     json_option,
     load_options,
-    print_json,
     rules_option,
-    say,
     triage_time_option,
 )
+from opfuzz._cli.output import print_json, say
 from opfuzz._ingest.files import ingest_file
 from opfuzz._ingest.reading import Reading
 from opfuzz._workshop import Workshop

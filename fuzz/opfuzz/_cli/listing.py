@@ -8,10 +8,11 @@ from typing import get_args
 
 import click
 
-from opfuzz._cli.options import Duration, db_option, json_option, print_json, say, table
-from optriage._cause.classes import CAUSE_CLASSES, cause_class
+from opfuzz._cli.options import Duration, db_option, json_option
+from opfuzz._cli.output import print_json, say, table
+from optriage._cause_classes import CAUSE_CLASSES, cause_class
 from optriage._errors import InputError
-from optriage._export.table import csv_text
+from optriage._export.csv_text import csv_text
 from optriage._finding import KINDS
 from optriage._selection import Selection
 from optriage._store.reader import Reader

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import click
 
-from opfuzz._cli.options import db_flag, db_option, say
+from opfuzz._cli.options import db_flag, db_option
+from opfuzz._cli.output import say
 from optriage._store.file import check_writable
 from optriage._store.merging import Merger, Source
 from optriage._text import count

@@ -5,7 +5,8 @@ from pathlib import Path
 import click
 
 from opfuzz._cli.buckets import dossier_of
-from opfuzz._cli.options import bucket_argument, db_option, load_options, rules_option, say
+from opfuzz._cli.options import bucket_argument, db_option, load_options, rules_option
+from opfuzz._cli.output import say
 from opfuzz._workshop import Workshop
 from optriage._cryptic import Rules
 from optriage._errors import InputError
@@ -21,7 +22,7 @@ from optriage._store.writer import Writer
 def minimize_command(bucket_id: str, loads: tuple[str, ...], rules: Rules | None, db: Path) -> None:
     """Minimize every case of a bucket, keep the best, and find its cause and public call.
 
-    A campaign does this for one case of a bucket. Operators from a library need its --load again.
+    A campaign does this for up to three cases. Operators from a library need its --load again.
 
     Example: opfuzz minimize 3f9a
     """

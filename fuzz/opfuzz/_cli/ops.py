@@ -8,11 +8,12 @@ import click
 
 from opfuzz._build import describe_build
 from opfuzz._catalog import Catalog
-from opfuzz._cli.options import db_option, device_option, json_option, load_options, print_json, say
+from opfuzz._cli.options import db_option, device_option, json_option, load_options
+from opfuzz._cli.output import print_json, say
 from opfuzz._examples import stored_examples, with_examples
 from optriage._store.file import check_file
 from optriage._store.reader import Reader
-from optriage._text import count, printable
+from optriage._text import count, printable, type_of_device
 
 
 @click.command("ops")
@@ -46,7 +47,7 @@ def ops_command(
     counts, refusals = {}, {}
     has_store = check_file(db) or unaccepted or gaps
     with Reader.open(db) if has_store else contextlib.nullcontext() as store:
-        build = describe_build(loads, device, on_slow_step=say)
+        build = describe_build(loads, device, say=say)
         if store:
             counts, refusals = store.calls_by_operator(), store.support_gaps()
             build = with_examples(build, stored_examples(store, build))
@@ -62,7 +63,9 @@ def ops_command(
         if (excluded and not reason) or (unaccepted and (accepted or not calls)):
             continue
         refused = [
-            g for g in refusals.get(operator.name, ()) if device.split(":")[0] in ("cpu", g.device)
+            g
+            for g in refusals.get(operator.name, ())
+            if type_of_device(device) in ("cpu", g.device)
         ]
         if gaps and not refused:
             continue

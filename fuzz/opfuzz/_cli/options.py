@@ -1,12 +1,11 @@
-"""Options and output that several commands share."""
+"""Options that several commands share."""
 
 import functools
-import json
 import math
 import re
 import shlex
 import sqlite3
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +14,8 @@ from click.core import ParameterSource
 from click.shell_completion import CompletionItem
 
 from opfuzz._user_loads import as_loads, resolve_loads
-from optriage._codec import to_plain
 from optriage._errors import InputError
-from optriage._text import printable
+from optriage._text import printable, type_of_device
 
 _UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
@@ -42,12 +40,12 @@ class Duration(click.ParamType):  # type: ignore[type-arg]
 def _device(ctx: click.Context, param: click.Parameter, value: str) -> str:
     if not re.fullmatch(r"[a-z_][a-z0-9_]*(:[0-9]+)?", value.lower()):
         raise click.BadParameter(f"{value!r} is not a device such as cpu or cuda:0")
-    return "cpu" if value.lower().partition(":")[0] == "cpu" else value.lower()
+    return "cpu" if type_of_device(value.lower()) == "cpu" else value.lower()
 
 
 def _devices(ctx: click.Context, param: click.Parameter, value: str) -> tuple[str, ...]:
     devices = tuple(dict.fromkeys(_device(ctx, param, name.strip()) for name in value.split(",")))
-    if len({device.partition(":")[0] for device in devices}) > 1:
+    if len({type_of_device(device) for device in devices}) > 1:
         raise click.BadParameter("devices have to be of one type, such as cuda:0,cuda:1")
     return devices
 
@@ -153,24 +151,3 @@ def db_flag(db: Path) -> str:
     """For a hint that names another command."""
     source = click.get_current_context().get_parameter_source("db")
     return f" --db {shlex.quote(str(db))}" if source is ParameterSource.COMMANDLINE else ""
-
-
-def print_json(data: object) -> None:
-    click.echo(json.dumps(to_plain(data), indent=2))
-
-
-def say(text: str) -> None:
-    """Progress and hints, which go to standard error."""
-    click.echo(printable(text), err=True)
-
-
-def shares_text(seconds: Mapping[str, float]) -> str:
-    total, largest_first = sum(seconds.values()), sorted(seconds, key=lambda name: -seconds[name])
-    shown = (name for name in largest_first if seconds[name] > total / 200)
-    return ", ".join(f"{seconds[name] / total:.0%} {name}" for name in shown) or "none yet"
-
-
-def table(rows: Iterable[Sequence[object]]) -> list[str]:
-    cells = [[printable(str(cell)) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]

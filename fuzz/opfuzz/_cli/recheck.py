@@ -12,12 +12,10 @@ from opfuzz._cli.options import (
     db_option,
     json_option,
     load_options,
-    print_json,
     rules_option,
-    say,
-    table,
     triage_time_option,
 )
+from opfuzz._cli.output import print_json, say, table
 from opfuzz._other_python import OtherPython, find_interpreter
 from opfuzz._rechecking import Place, ThisPython, recheck_bucket
 from opfuzz._scratch import scratch_folder

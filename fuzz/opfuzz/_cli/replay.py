@@ -7,8 +7,8 @@ from pathlib import Path
 import click
 
 from opfuzz._build import describe_build
-from opfuzz._campaign.equipment import find_checker
 from opfuzz._cli.options import checker_option, device_option, load_options
+from opfuzz._equipment import find_checker
 from opfuzz._native import runtime
 from opfuzz._processes import child_environment
 from opfuzz._scripts import replay_arguments

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import click
 
-from opfuzz._cli.options import db_option, say
+from opfuzz._cli.options import db_option
+from opfuzz._cli.output import say
 from optriage._export.report import write_report
 from optriage._store.reader import Reader
 from optriage._text import count

@@ -12,7 +12,8 @@ from opfuzz._campaign.status import Status
 from opfuzz._campaign.supervisor import Campaign
 from opfuzz._cli.campaign_options import CampaignOptions, announce, campaign_options
 from opfuzz._cli.display import Display, kinds_text
-from opfuzz._cli.options import Duration, db_flag, say
+from opfuzz._cli.options import Duration, db_flag
+from opfuzz._cli.output import say
 from opfuzz._device import DeviceTraits
 from optriage._errors import CannotFuzz, InputError
 from optriage._schema import base_name

@@ -9,18 +9,20 @@ from pathlib import Path
 import click
 
 from opfuzz._build import describe_build
-from opfuzz._cli.options import db_option, device_option, load_options, say
+from opfuzz._cli.options import db_option, device_option, load_options
+from opfuzz._cli.output import say
 from opfuzz._examples import targets_of
 from opfuzz._processes import child_environment
 from opfuzz._scratch import scratch_folder
-from opfuzz._seeds import pick_seeds, read_seeds, write_seeds
+from opfuzz._seed_picking import pick_seeds
+from opfuzz._seeds import read_seeds, write_seeds
 from optriage._case import Case
 from optriage._codec import to_json
 from optriage._errors import CannotFuzz, InputError
 from optriage._loads import ASAN_OPTIONS, sanitizer_preload, target_in
 from optriage._store.file import check_writable
 from optriage._store.writer import Writer
-from optriage._text import count
+from optriage._text import count, last_line
 
 _SHIPPED_PER_OVERLOAD = 3
 _RECORDED_PER_OVERLOAD = 8
@@ -64,8 +66,7 @@ def seeds_command(out: Path, patterns: tuple[str, ...]) -> None:
         environment = child_environment(preload=False)
         ran = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
         if ran.returncode:
-            last_line = ran.stderr.strip().rpartition("\n")[2]
-            raise CannotFuzz(f"cannot run torch's samples: {last_line}")
+            raise CannotFuzz(f"cannot run torch's samples: {last_line(ran.stderr)}")
         say("Checking the calls under the detectors")
         seeds, _ = pick_seeds(folder, build, "cpu", _SHIPPED_PER_OVERLOAD, say)
     if not seeds:
@@ -98,7 +99,7 @@ def record_command(
     earlier = _earlier_seeds(out) if out else []
     if not out:
         check_writable(db)
-    build = describe_build(loads, device, on_slow_step=say)
+    build = describe_build(loads, device, say=say)
     with scratch_folder() as folder:
         search_path = os.pathsep.join(filter(None, [str(_STARTUP), os.environ.get("PYTHONPATH")]))
         environment = os.environ | {"PYTHONPATH": search_path, "OPFUZZ_RECORD_TO": str(folder)}

@@ -11,8 +11,9 @@ import click
 from opfuzz._catalog import NothingToFuzz
 from opfuzz._cli.campaign_options import CampaignOptions, announce, campaign_options
 from opfuzz._cli.display import Display
-from opfuzz._cli.options import Duration, json_option, print_json, say
-from opfuzz._cli.settings import folders_to_checkout_top
+from opfuzz._cli.options import Duration, json_option
+from opfuzz._cli.output import print_json, say
+from opfuzz._cli.settings_file import folders_to_checkout_top
 from opfuzz._smoke.smoke import Smoke
 from optriage._baseline import read_baseline, write_baseline
 from optriage._errors import CannotFuzz, InputError

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import click
 
-from opfuzz._cli.options import db_option, json_option, print_json, shares_text, table
-from optriage._cause.classes import CAUSE_CLASSES
+from opfuzz._cli.options import db_option, json_option
+from opfuzz._cli.output import print_json, shares_text, table
+from optriage._cause_classes import CAUSE_CLASSES
 from optriage._finding import KINDS
 from optriage._store.reader import Reader
 from optriage._text import count, printable

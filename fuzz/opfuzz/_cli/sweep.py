@@ -11,23 +11,22 @@ from opfuzz._cli.options import (
     db_option,
     json_option,
     load_options,
-    print_json,
     rules_option,
-    say,
     triage_time_option,
 )
+from opfuzz._cli.output import print_json, say
 from opfuzz._sweep import Break, Sweep, break_of, related
 from opfuzz._workshop import Workshop
-from optriage._cause.classes import cause_class
+from optriage._cause_classes import cause_class
 from optriage._cryptic import Rules
 from optriage._dtypes import DTYPES
 from optriage._errors import CannotFuzz, InputError
-from optriage._expected import matching_rule
+from optriage._expected import excuse_for
 from optriage._finding import KINDS
 from optriage._schema import kin
 from optriage._store.records import Bucket
 from optriage._store.writer import Writer
-from optriage._text import count, printable
+from optriage._text import count, printable, type_of_device
 from optriage._tree import tensors
 
 _DTYPES = ("float32", "float64", "bfloat16", "int64")
@@ -63,7 +62,7 @@ def _subject(target: str, workshop: Workshop) -> tuple[list[Bucket], Break]:
 
 
 def _devices_at_hand(workshop: Workshop, buckets: list[Bucket]) -> list[str]:
-    own = (device.partition(":")[0] for bucket in buckets for device in bucket.devices)
+    own = (type_of_device(device) for bucket in buckets for device in bucket.devices)
     devices = []
     for device in dict.fromkeys(["cpu", *own, *workshop.bench("cpu").catalog.build.gpus, "meta"]):
         try:
@@ -153,7 +152,7 @@ def sweep_command(
                 results, ids = {}, []
                 for dtype in dtypes:
                     result, finding = sweeps[device].cell(near, operator, dtype)
-                    results[dtype] = "expected" if finding and matching_rule(finding) else result
+                    results[dtype] = "expected" if finding and excuse_for(finding) else result
                     ids += [bench.backlog.record(finding).bucket] if finding else []
                 ids = list(dict.fromkeys(ids))
                 entries.append((operator.name, device, results, ids))

@@ -23,10 +23,11 @@ from opfuzz._cluster import messages
 from opfuzz._cluster.line import Line
 from opfuzz._cluster.parcels import own_operators, parcels_of
 from opfuzz._cluster.remote_job import RemoteJob, SharedCoverage
-from opfuzz._protocol import Build, OwnError
+from opfuzz._protocol import Build, OwnFault
 from optriage._errors import CannotFuzz, InputError
 from optriage._finding import Environment
 from optriage._loads import is_sanitizer
+from optriage._text import type_of_device
 
 T = TypeVar("T")
 
@@ -160,7 +161,7 @@ class ClusterCrew(Crew):
             if harness:
                 loads = tuple(load for load in here.environment.loads if not is_sanitizer(load))
             loads, self._here = with_device(loads, device), here.environment
-            parts = loads, parcels_of(loads), own_operators(), device.partition(":")[0]
+            parts = loads, parcels_of(loads), own_operators(), type_of_device(device)
             self._introduction = messages.Introduce(*parts)
             self._first = self._first_members()
             self._first = [*self._with_each(self._introduce)]
@@ -227,9 +228,9 @@ class ClusterCrew(Crew):
         return len(self._first)
 
     def start(
-        self, catalog: Catalog, settings: Settings, on_own_error: Callable[[OwnError], None]
+        self, catalog: Catalog, settings: Settings, on_own_fault: Callable[[OwnFault], None]
     ) -> list[Job]:
-        self._catalog, self._settings, self._on_own_error = catalog, settings, on_own_error
+        self._catalog, self._settings, self._on_own_fault = catalog, settings, on_own_fault
         jobs = [*self._with_each(self._start_job).values()]
         self._recruiting = True
         return jobs
@@ -241,7 +242,7 @@ class ClusterCrew(Crew):
             peers = (m for m in self._members.values() if m.introduced and not m.line.aborted)
             taken = Counter(m.device for m in peers if m.introduced and m.introduced.place == place)
             member.device = pick_device(self._settings.devices, count, taken)
-        line.on_own_error = self._on_own_error
+        line.on_own_fault = self._on_own_fault
         settings = replace(self._settings, devices=(member.device,))
         started = line.ask(messages.Start(self._catalog.build, settings), messages.Started)
         plan = started.setup.coverage

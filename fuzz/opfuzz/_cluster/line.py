@@ -10,7 +10,7 @@ import msgspec
 from opfuzz._campaign.job import Aborted, JobLost
 from opfuzz._cluster import messages
 from opfuzz._cluster.outpost import Outpost
-from opfuzz._protocol import OwnError
+from opfuzz._protocol import OwnFault
 from optriage._codec import pack
 from optriage._errors import InputError
 
@@ -24,7 +24,7 @@ _MOST_SECONDS = 1800
 class Line:
     def __init__(self, client: Any, address: str) -> None:
         self._client, self.address = client, address
-        self.on_own_error: Callable[[OwnError], None] = lambda error: None
+        self.on_own_fault: Callable[[OwnFault], None] = lambda error: None
         self.broken = ""  # why no answer will come
         self.aborted = False
         self._outpost = self._submit(Outpost)
@@ -35,11 +35,11 @@ class Line:
 
     def ask(self, request: messages.Request, kind: type[T], seconds: float = _MOST_SECONDS) -> T:
         try:
-            answer, own_errors = messages.decode_answer(self._result(pack(request), seconds))
+            answer, own_faults = messages.decode_answer(self._result(pack(request), seconds))
         except msgspec.DecodeError as error:
             raise JobLost(f"its answer is from another version of opfuzz: {error}") from None
-        for own_error in own_errors:
-            self.on_own_error(own_error)
+        for own_fault in own_faults:
+            self.on_own_fault(own_fault)
         if isinstance(answer, messages.Failed):
             raise (InputError if answer.bad_input else JobLost)(answer.message)
         assert isinstance(answer, kind)

@@ -6,7 +6,7 @@ import msgspec
 
 from opfuzz._campaign.job import Harvest
 from opfuzz._campaign.settings import Settings
-from opfuzz._protocol import Build, Kept, OwnError, Setup, Slice
+from opfuzz._protocol import Build, Kept, OwnFault, Setup, Slice
 from optriage._outcome import Detectors
 from optriage._runner import ScriptRun, Trial, Verdict
 
@@ -91,4 +91,4 @@ Request: TypeAlias = Introduce | Start | Fuzz | Run | RunScript | Survey
 Answer: TypeAlias = Introduced | Started | Fuzzed | Ran | RanScript | Surveyed | Failed
 
 decode_request = msgspec.msgpack.Decoder(Request).decode
-decode_answer = msgspec.msgpack.Decoder(tuple[Answer, list[OwnError]]).decode
+decode_answer = msgspec.msgpack.Decoder(tuple[Answer, list[OwnFault]]).decode

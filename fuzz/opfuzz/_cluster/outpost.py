@@ -16,7 +16,7 @@ from opfuzz._cluster import messages
 from opfuzz._cluster.blocks import mark, places_of
 from opfuzz._cluster.parcels import Whereabouts
 from opfuzz._native.blocks import map_file
-from opfuzz._protocol import Build, OwnError
+from opfuzz._protocol import Build, OwnFault
 from opfuzz._scratch import scratch_folder
 from optriage._codec import pack
 from optriage._errors import CannotFuzz, InputError
@@ -31,7 +31,7 @@ class Outpost:
         self._cleanup = contextlib.ExitStack()
         weakref.finalize(self, self._cleanup.close)
         self._scratch = self._cleanup.enter_context(scratch_folder())
-        self._own_errors: list[OwnError] = []
+        self._own_faults: list[OwnFault] = []
         self._build: Build | None = None
         self._job: LocalJob | None = None
 
@@ -44,8 +44,8 @@ class Outpost:
             answer = self._answer(messages.decode_request(packed))
         except (InputError, CannotFuzz, OSError) as error:
             answer = messages.Failed(str(error), isinstance(error, InputError))
-        reply = pack((answer, self._own_errors))
-        self._own_errors.clear()
+        reply = pack((answer, self._own_faults))
+        self._own_faults.clear()
         return reply
 
     def _answer(self, request: messages.Request) -> messages.Answer:
@@ -82,7 +82,7 @@ class Outpost:
         build = _with_loads(request.build, self._whereabouts.loads_here(self._loads_there))
         build = replace(build, libraries=own.libraries, traits=own.traits)
         equipment = equip_for(build, request.settings, self._scratch, lambda step: None)
-        job = LocalJob(Catalog(build), equipment, self._scratch, self._own_errors.append)
+        job = LocalJob(Catalog(build), equipment, self._scratch, self._own_faults.append)
         self._cleanup.callback(job.close)
         missing = equipment.missing + job.wait_until_ready()
         plan = equipment.setup.coverage

@@ -122,8 +122,8 @@ class Breeder:
         old, count = scene_of(case).dtype, len(KERNEL_DTYPES)
         for index in self._dice.sample(count, count) if self._wants(RETYPING, 1) else ():
             new = KERNEL_DTYPES[index]
-            if new in self._dice.dtypes and (twin := swap_dtype(case, old, new)) != case:
-                yield twin
+            if new in self._dice.dtypes and (retyped := swap_dtype(case, old, new)) != case:
+                yield retyped
 
     def _wants(self, move: int, chance: float) -> bool:
         return self._dice.random() * (1 + self._avoid.get(move, 0) / 2) < chance

@@ -100,7 +100,7 @@ def _draw_item(dice: Dice, parameter: Parameter, scene: Scene, type_: Type) -> I
     if kind == "tensor":
         return _draw_tensor(dice, role_of(parameter), scene)
     if kind == "int":
-        return draw_int(dice, role_of(parameter), scene)
+        return _draw_int(dice, role_of(parameter), scene)
     if kind == "bool":
         return dice.random() < 0.5 and role_of(parameter) != "fixed"
     if kind == "float":
@@ -133,7 +133,7 @@ def _draw_item(dice: Dice, parameter: Parameter, scene: Scene, type_: Type) -> I
     return None
 
 
-def draw_int(dice: Dice, role: Role, scene: Scene) -> int:
+def _draw_int(dice: Dice, role: Role, scene: Scene) -> int:
     shape = scene.shape
     if role == "dim":
         rank = len(shape) or 1
@@ -161,8 +161,8 @@ def _draw_ints(dice: Dice, parameter: Parameter, scene: Scene) -> tuple[int, ...
     spatial = max(1, len(shape) - 2)
     length = fixed or dice.pick((spatial, spatial, len(shape), 1, 2, 2 * spatial, dice.below(5)))
     if dice.random() < 0.6:
-        return (draw_int(dice, role, scene),) * length
-    return tuple([draw_int(dice, role, scene) for _ in range(length)])
+        return (_draw_int(dice, role, scene),) * length
+    return tuple([_draw_int(dice, role, scene) for _ in range(length)])
 
 
 def dense(dice: Dice, dtype: str, shape: tuple[int, ...], flavour: str = "plain") -> Tensor:

@@ -46,7 +46,7 @@ def as_layout(dice: Dice, tensor: Tensor, layout: Layout) -> Item:
         return tensor
     plain = Tensor(tensor.dtype, tensor.shape, tensor.values)
     if layout == "quantized":
-        return _quantized(dice, with_dtype(replace(plain, strides=None), "float32"))
+        return _quantized(dice, with_dtype(plain, "float32"))
     if layout == "nested":
         return _nested(dice, plain)
     if layout == "mkldnn":

@@ -108,3 +108,8 @@ def patterns(flavour: str, dtype: str) -> list[_Pattern]:
             ]
         )
     return [elements_as(pattern, dtype) for pattern in chosen]
+
+
+# Operators share blocks, so a valid call of a relative reaches nothing new. This many are kept
+# regardless, to be mutated.
+FEWEST_VALID_PARENTS = 6

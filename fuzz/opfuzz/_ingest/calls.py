@@ -33,12 +33,12 @@ def first_failing(
     workshop: Workshop,
     device: str,
     loads: tuple[str, ...],
-    suspects: Sequence[Sequence[Case]],
+    candidates: Sequence[Sequence[Case]],
     is_wanted: Callable[[Finding], bool],
 ) -> Reading | None:
     """Each suspect is a call after any that it needs. Large ones are tried small first."""
-    small = [[scaled_down(c) if is_large(c) else c for c in cases] for cases in suspects]
-    large = [cases for cases in suspects[:2] if any(map(is_large, cases))]
+    small = [[scaled_down(c) if is_large(c) else c for c in cases] for cases in candidates]
+    large = [cases for cases in candidates[:2] if any(map(is_large, cases))]
     for roomy, attempts in ((False, small), (True, large)):
         for cases in attempts:
             bench = workshop.bench(device, roomy, loads)

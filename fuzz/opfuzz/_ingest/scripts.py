@@ -27,9 +27,9 @@ from optriage._frames import is_outside_operators
 from optriage._logs.failures import Failure
 from optriage._messages import gist
 from optriage._outcome import Outcome
-from optriage._text import mask, shorten
+from optriage._text import last_line, mask, shorten
 
-_MOST_SUSPECTS = 24
+_MOST_CANDIDATES = 24
 _OUTPUT_TAIL_BYTES = 1 << 16
 _STARTING_SECONDS = 60
 
@@ -69,7 +69,15 @@ def _watch(script: Path, seconds: float, loads: tuple[str, ...]) -> _Run:
         name = str(folder)
         settings = {"OPFUZZ_WATCH_SECONDS": str(math.ceil(seconds)), "CUDA_LAUNCH_BLOCKING": "1"}
         settings["OPFUZZ_MOST_SECONDS"] = str(math.ceil(seconds) + _STARTING_SECONDS)
-        watcher = [sys.executable, "-P", "-m", "opfuzz.worker._watch", name, str(script), *loads]
+        watcher = [
+            sys.executable,
+            "-P",
+            "-m",
+            "opfuzz.worker._watch_parent",
+            name,
+            str(script),
+            *loads,
+        ]
         with (folder / "output").open("wb") as output:
             process = subprocess.Popen(
                 [*capped(roomy=True), *watcher],
@@ -87,20 +95,20 @@ def _watch(script: Path, seconds: float, loads: tuple[str, ...]) -> _Run:
             process.wait()
         printed = _text(folder / "output")
         if not (folder / "trace").exists():
-            raise CannotFuzz(f"cannot watch it run: {printed.strip().rpartition(chr(10))[2]}")
+            raise CannotFuzz(f"cannot watch it run: {last_line(printed)}")
         trace = msgspec.msgpack.decode((folder / "trace").read_bytes(), type=Trace)
         libraries = tuple(_text(folder / "libraries").splitlines())
         return _Run(trace, _outcome(trace, folder), printed, libraries)
 
 
-def _suspects(trace: Trace, device: str) -> list[list[Case]]:
+def _candidates(trace: Trace, device: str) -> list[list[Case]]:
     """The latest first, then with a backward pass, then all in a row."""
     latest = chain.from_iterable(zip_longest(trace.dispatched, trace.written))
     calls = {repr(call.case): call.case for call in latest if call and call.device == device}
-    alone = list(calls.values())[:_MOST_SUSPECTS]
+    alone = list(calls.values())[:_MOST_CANDIDATES]
     written = [call.case for call in trace.written if call.device == device]
     in_order = [call.case for call in reversed(trace.dispatched) if call.device == device]
-    differentiated = [replace(case, backward=True) for case in written[:_MOST_SUSPECTS]]
+    differentiated = [replace(case, backward=True) for case in written[:_MOST_CANDIDATES]]
     return [[case] for case in alone + differentiated] + [in_order] * bool(in_order)
 
 
@@ -126,9 +134,9 @@ def ingest_script(script: Path, workshop: Workshop, seconds: float) -> Reading:
     earlier = [call.device for call in (*calls, *run.trace.dispatched) if call.device != "cpu"]
     for device in dict.fromkeys([*earlier[:1], "cpu"]):
         loads = tuple(library for library in run.libraries if device != "lab")
-        suspects = _suspects(run.trace, device)
+        candidates = _candidates(run.trace, device)
         if found := first_failing(
-            workshop, device, loads, suspects, lambda f: _explains(outcome, f)
+            workshop, device, loads, candidates, lambda f: _explains(outcome, f)
         ):
             return found
     return _without_a_call(run, workshop, seconds)

@@ -67,12 +67,12 @@ def _block_starts(library: Library, wanted: re.Pattern[bytes]) -> bytes:
 
 
 def plan_coverage(
-    paths: Iterable[str], folder: Path, on_slow_step: Callable[[str], None]
+    paths: Iterable[str], folder: Path, say: Callable[[str], None]
 ) -> tuple[CoveragePlan | None, list[str]]:
     """The plan, and a note for each library that cannot be covered."""
 
     def decode(path: str, library: Library) -> bytes:
-        on_slow_step(f"Finding the blocks of {Path(path).name} (once for each build)")
+        say(f"Finding the blocks of {Path(path).name} (once for each build)")
         is_torch = Path(path).name.startswith("libtorch_")
         return _block_starts(library, _TORCH_KERNELS if is_torch else _EVERYTHING)
 

@@ -16,6 +16,9 @@ from optriage._tree import tensors
 # The frames below the call from Python are the same for every fault.
 _PYTHON_ENTRY = ("libtorch_python", "libpython", "python")
 
+# A process prints nothing before one of these, so any output is from earlier calls.
+SILENT_SIGNALS = ("SIGSEGV", "SIGBUS", "SIGFPE")
+
 
 def signal_name(number: int) -> str:
     try:

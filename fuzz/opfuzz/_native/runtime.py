@@ -88,7 +88,7 @@ def mode_bits(detectors: Detectors) -> int:
         return 0
     return (
         _GUARD_TENSORS
-        | _GUARD_HEAP * detectors.heap
+        | _GUARD_HEAP
         | _GUARD_START * (detectors.guard == "start")
         | _GUARD_FREED * (detectors.guard == "freed")
         | _GUARD_ALIGNED * detectors.aligned

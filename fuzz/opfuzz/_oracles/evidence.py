@@ -14,7 +14,7 @@ class Evidence(NamedTuple):
     rules: Rules
 
     @property
-    def own_error(self) -> str | None:
+    def answerable_error(self) -> str | None:
         """The error, if the device has to answer for it.
 
         It does not for a lack of memory, a support gap, a check that the CPU fails as well, or a
@@ -36,5 +36,5 @@ class Evidence(NamedTuple):
 
     @property
     def why_cryptic(self) -> str | None:
-        error = self.own_error
+        error = self.answerable_error
         return None if error is None else why_cryptic(error, self.rules)

@@ -6,5 +6,5 @@ from optriage._finding import Kind
 
 
 def judge(evidence: Evidence) -> Kind | None:
-    failed = MARKER in evidence.outcome.message and evidence.own_error is not None
+    failed = MARKER in evidence.outcome.message and evidence.answerable_error is not None
     return "internal-assert" if failed else None

@@ -37,7 +37,9 @@ def judge(evidence: Evidence) -> Kind | None:
             return None
         # A cryptic refusal may well be right to refuse; what is sure to need mending is its text.
         unmuted = Rules(cryptic=evidence.rules.cryptic)
-        rejects = evidence.own_error is not None and not why_cryptic(outcome.message, unmuted)
+        rejects = evidence.answerable_error is not None and not why_cryptic(
+            outcome.message, unmuted
+        )
         return "mismatch" if rejects else None
     if not _is_verdict_on_the_call(reference.error, case.operator):
         return None

@@ -7,8 +7,8 @@ from opfuzz._campaign.backlog import Backlog
 from opfuzz._campaign.job import Job
 from opfuzz._catalog import Catalog
 from optriage._case import Case
-from optriage._expected import matching_rule
-from optriage._finding import MILD_KINDS, SLOW_KINDS, Finding, Kind
+from optriage._expected import excuse_for
+from optriage._finding import CRASH_KINDS, MILD_KINDS, SLOW_KINDS, Finding, Kind
 from optriage._schema import family
 from optriage._signature import signature
 from optriage._store.writer import Recorded, Writer
@@ -22,8 +22,8 @@ class SmokeBacklog(Backlog):
     ) -> None:
         super().__init__(empty, catalog, lambda e: users.record_own_fault(e.summary, e.detail))
         self._users, self._fail_on = users, set(fail_on)
-        if self._fail_on & {"memory", "crash"}:  # one can turn out to be the other
-            self._fail_on |= {"memory", "crash"}
+        if self._fail_on & set(CRASH_KINDS):
+            self._fail_on |= set(CRASH_KINDS)
         self.known_to_fail: set[str] = set()  # signatures in the baseline
         self._parked: dict[str, dict[str, Finding]] = defaultdict(dict)  # by family
         self._suspect_families: set[str] = set()
@@ -42,20 +42,20 @@ class SmokeBacklog(Backlog):
     def _is_wanted(self, finding: Finding) -> bool:
         key, operator, build = signature(finding), finding.case.operator, self._catalog.build
         unwanted = finding.kind in SLOW_KINDS and finding.kind not in self._fail_on
-        if matching_rule(finding) or unwanted:
+        if excuse_for(finding) or unwanted:
             return False
         if finding.device_type != build.traits.type and operator not in build.loaded_operators:
             self.faults_of_the_cpu.add(key)
             return False
-        kin, can_join = family(operator), finding.kind not in (*SLOW_KINDS, *MILD_KINDS)
+        family_name, can_join = family(operator), finding.kind not in (*SLOW_KINDS, *MILD_KINDS)
         if key in self.known_to_fail:
             if can_join:
-                self._parked[kin].setdefault(key, finding)
+                self._parked[family_name].setdefault(key, finding)
         elif can_join:
-            self._suspect_families.add(kin)
+            self._suspect_families.add(family_name)
         # Only triage of both can show that a new signature is a known bug in another guise.
-        if kin in self._suspect_families:
-            for parked in self._parked.pop(kin, {}).values():
+        if family_name in self._suspect_families:
+            for parked in self._parked.pop(family_name, {}).values():
                 self.record(parked)
         return key not in self.known_to_fail
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 import torch
 
 from opfuzz._catalog import Catalog
-from opfuzz._seeds import shipped_seeds, suits
+from opfuzz._seeds import shipped_seeds_of, suits
 from opfuzz.worker._builder import Builder, Unbuildable
 from opfuzz.worker._capture import capture, capture_named
 from opfuzz.worker._describe import describe_loaded, describe_operator, overload
@@ -96,8 +96,5 @@ def live_catalog(operator: Any) -> tuple[Catalog, list[Operator]]:
         raise ValueError(str(error)) from None
 
 
-_shipped = functools.cache(shipped_seeds)
-
-
 def seeds_of(operator: Operator, catalog: Catalog) -> list[Case]:
-    return [case for case in _shipped() if case.operator == operator.name and suits(case, catalog)]
+    return [case for case in shipped_seeds_of(operator.name) if suits(case, catalog)]

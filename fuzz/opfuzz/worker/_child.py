@@ -12,14 +12,14 @@ from typing import Any
 
 import msgspec
 
+from opfuzz._modesty import may_be_honest_work
 from opfuzz._native import runtime
-from opfuzz._native.report import read_report, signal_name
-from opfuzz._oracles.hang import may_be_honest_work
+from opfuzz._native.report import SILENT_SIGNALS, read_report, signal_name
 from opfuzz._processes import checked_environment
 from opfuzz._protocol import (
     Channel,
     Incident,
-    OwnError,
+    OwnFault,
     Report,
     Rerun,
     Setup,
@@ -50,6 +50,7 @@ from optriage._case import Case
 from optriage._codec import unpack_case
 from optriage._device_reports import read_device_report, read_sanitizer_report
 from optriage._outcome import Outcome, Reference
+from optriage._text import last_line
 from optriage._tree import total_elements
 
 # Where a spawned child finds its files: above any that a worker has open.
@@ -186,8 +187,8 @@ class Child:
 
     def _silence(self, what: str) -> Report:
         self.stop()
-        errors = [n.summary for n in self.journal.take_notes() if isinstance(n, OwnError)]
-        said = errors[-1] if errors else self._tail(self._output).strip().rpartition("\n")[2]
+        errors = [n.summary for n in self.journal.take_notes() if isinstance(n, OwnFault)]
+        said = errors[-1] if errors else last_line(self._tail(self._output))
         return Report(0, 0, [Silence(f"{self._setup.device} {what}" + f": {said}" * bool(said))])
 
     def _wait(self, time_limit: Callable[[], float]) -> bytes | None:
@@ -236,7 +237,7 @@ class Child:
             return unpack_case(self.journal.recent_cases(1)[-1])
         return None
 
-    def _death(self, order: Slice | Rerun, timed_out: bool) -> Incident | OwnError:
+    def _death(self, order: Slice | Rerun, timed_out: bool) -> Incident | OwnFault:
         if timed_out and not (self._checker and self._checker.command):
             assert self._channel
             os.kill(self._pid, signal.SIGXCPU)  # the runtime answers with the frames
@@ -246,7 +247,7 @@ class Child:
         status = os.waitstatus_to_exitcode(self._reap())
         counters, case = self.journal.counters, self._running_case()
         if case is None and counters[CALLS]:
-            return OwnError("a worker's journal was overwritten", self._tail(self._output))
+            return OwnFault("a worker's journal was overwritten", self._tail(self._output))
         fields: dict[str, Any] = (
             {"signal": signal_name(-status)} if status < 0 else {"exit_status": status}
         )
@@ -255,8 +256,7 @@ class Child:
         timed_out &= fields.get("signal") in ("SIGXCPU", "SIGKILL")
         if timed_out:
             fields["signal"] = None
-        # Before a bad access a process prints nothing, so any output is from earlier calls.
-        silent = timed_out or fields.get("signal") in ("SIGSEGV", "SIGBUS", "SIGFPE")
+        silent = timed_out or fields.get("signal") in SILENT_SIGNALS
         side = SIDES[counters[SIDE] % len(SIDES)]
         on_cpu = self._setup.traits.is_cpu or (isinstance(order, Rerun) and order.on_cpu)
         if side == "subject" and not on_cpu:  # its child has read, and acted on, any earlier report

@@ -121,7 +121,7 @@ class DeviceExecutor(Executor):
         text = self._new_output() + (f"\n{gist(attempt.error)}" if attempt.error else "")
         report = read_device_report(text) if text else None
         if poisoned or report:
-            self._suspect(poisoned=poisoned, report=report)
+            self._note(poisoned=poisoned, report=report)
             self.can_repeat = False
         # After a report, what the device holds can no longer be trusted.
         self.worn_out |= bool(poisoned or report) or self._backend.has_grown()
@@ -169,7 +169,7 @@ class DeviceExecutor(Executor):
         if not flaw and not may_change_input:
             flaw = changed_input(case, attempt.before, attempt.arguments)
         if flaw:
-            self._suspect(flaw=flaw)
+            self._note(flaw=flaw)
         return flaw is not None
 
     def _look_at_results(self, case: Case, mode: int, attempt: Attempt, on_cpu: Attempt) -> None:
@@ -179,7 +179,7 @@ class DeviceExecutor(Executor):
                 return
         comparison = Comparison(case, self._caller, runtime.guarding_the_end(mode))
         if difference := comparison.difference(attempt, on_cpu, self._traits.has_values):
-            self._suspect(reference=Reference("cpu", difference=difference))
+            self._note(reference=Reference("cpu", difference=difference))
 
 
 def _skipped(attempt: Attempt) -> Attempt:

@@ -93,7 +93,7 @@ class Executor:
         return heap_bytes()
 
     def note_leak(self, leaked: int) -> None:
-        self._suspect(leaked=leaked)
+        self._note(leaked=leaked)
 
     def check_device(self) -> None:
         """Raises if it no longer works."""
@@ -113,7 +113,7 @@ class Executor:
     def forget_output(self) -> None:
         """Call when an order begins, for which the parent has emptied the process's output file."""
 
-    def _suspect(self, **evidence: object) -> None:
+    def _note(self, **evidence: object) -> None:
         self._evidence |= evidence
         self.suspicious = True
 
@@ -127,13 +127,13 @@ class Executor:
             return attempt
         count = len(tensors_in(attempt.result))
         if (number := first_outside_storage(attempt.result)) is not None:
-            self._suspect(flaw=Flaw("outside-storage", number, count))
+            self._note(flaw=Flaw("outside-storage", number, count))
             return attempt
         self._evidence["digests"] = first = digests(attempt.result)
         if mode and (number := self._first_uninitialized(case, mode, attempt, first)) is not None:
-            self._suspect(flaw=Flaw("uninitialized", number, count))
+            self._note(flaw=Flaw("uninitialized", number, count))
         elif flaw := changed_input(case, attempt.before, attempt.arguments):
-            self._suspect(flaw=flaw)
+            self._note(flaw=flaw)
         elif not all(is_plainly_laid_out(t) for _, t in tensors(case)) and is_comparable(case):
             self._compare_with_contiguous(case, mode, attempt)
         return attempt
@@ -158,7 +158,7 @@ class Executor:
         if copied.error is None:
             comparison = Comparison(case, self._caller, mode, _contiguous_copy)
             if difference := comparison.difference(attempt, copied):
-                self._suspect(reference=Reference("contiguous", difference=difference))
+                self._note(reference=Reference("contiguous", difference=difference))
 
     def _compare_with_function(self, case: Case, mode: int, attempt: Attempt) -> None:
         """An error from the user's reference is no finding: it need not take every call."""
@@ -173,4 +173,4 @@ class Executor:
         if expected.error is None:
             comparison = Comparison(case, caller, mode)
             if difference := comparison.difference(attempt, expected, self._has_values):
-                self._suspect(reference=Reference("function", None, True, difference, name))
+                self._note(reference=Reference("function", None, True, difference, name))

@@ -59,7 +59,7 @@ def _steady_growth(
 
 
 def look_for_leak(executor: Executor, case: Case, packed: bytes, mode: int) -> None:
-    """The full test. Afterwards the executor's outcome has any leak as its flaw."""
+    """The full test. Afterwards the executor's outcome says what was `leaked`."""
     deadline = time.monotonic() + _THOROUGH_SECONDS
     build = partial(executor.repeat, case, packed, mode, only_build=True)
     leaked = _steady_growth(

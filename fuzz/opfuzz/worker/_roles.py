@@ -9,7 +9,7 @@ import torch
 
 from opfuzz._generation.dice import Dice
 from opfuzz._native import runtime
-from opfuzz._protocol import Channel, Incident, Kept, OwnError, Rerun, Setup
+from opfuzz._protocol import Channel, Incident, Kept, OwnFault, Rerun, Setup
 from opfuzz.worker._backends import backend_for
 from opfuzz.worker._device_executor import DeviceExecutor
 from opfuzz.worker._executor import Executor
@@ -64,11 +64,11 @@ class _Role:
     def _answer(self) -> None:
         self._orders.socket.sendall(RETIRING if self._should_retire() else DONE)
 
-    def _end_with_own_error(self) -> NoReturn:
+    def _end_with_own_fault(self) -> NoReturn:
         """Call while handling an exception of opfuzz's own code."""
         error = sys.exception()
         if not isinstance(error, EOFError | MemoryError):
-            self._journal.note(OwnError(f"{type(error).__name__}: {error}", traceback.format_exc()))
+            self._journal.note(OwnFault(f"{type(error).__name__}: {error}", traceback.format_exc()))
         self._journal.counters[PHASE] = IDLE
         try:
             self._orders.socket.sendall(RETIRING)
@@ -90,7 +90,7 @@ class Rerunner(_Role):
                 self._executor.worn_out |= executor.worn_out
                 self._answer()
         except BaseException:
-            self._end_with_own_error()
+            self._end_with_own_fault()
 
     def _rerun(self, order: Rerun, executor: Executor) -> None:
         mode = runtime.mode_bits(order.detectors)
@@ -154,7 +154,7 @@ class Fuzzer(_Role):
             self._has_input = True
             return self._run.next_input(offered)
         except BaseException:
-            self._end_with_own_error()
+            self._end_with_own_fault()
 
     def execute(self) -> bool:
         """libFuzzer starts with inputs of its own, and needs one of them to look new."""
@@ -164,4 +164,4 @@ class Fuzzer(_Role):
         try:
             return self._run.execute()
         except BaseException:
-            self._end_with_own_error()
+            self._end_with_own_fault()

@@ -6,8 +6,9 @@ import traceback
 
 from opfuzz._generation.breeder import GOING_BACKWARD, NO_MOVE, RETYPING, Breeder, is_cheap
 from opfuzz._generation.dice import Dice
+from opfuzz._generation.pools import FEWEST_VALID_PARENTS
 from opfuzz._native import runtime
-from opfuzz._protocol import Kept, OwnError, Setup, Slice, SlowMoves
+from opfuzz._protocol import Kept, OwnFault, Setup, Slice, SlowMoves
 from opfuzz.worker._executor import Executor
 from opfuzz.worker._feedback import error_key
 from opfuzz.worker._journal import DETECTORS, FIRST_MOVE, LAST_MOVE, Journal
@@ -27,9 +28,6 @@ from optriage._assertion import MARKER
 from optriage._case import Case
 from optriage._codec import pack, unpack_case
 
-# Coverage is shared by all operators, so a valid call of a twin reaches nothing new. Up to this
-# many are kept regardless.
-_FEWEST_ACCEPTED_PARENTS = 6
 _MOST_ERRORS_PER_OPERATOR = 150
 _MOST_FRUITLESS_DTYPES = 3
 _SLOW_CALL_SECONDS = 0.002
@@ -57,7 +55,7 @@ class SliceRun:
         self._breeder = Breeder(dice, order.operator, accepted, rejected, relatives, order.avoid)
         self._planner = Planner(order, setup, dice, self._breeder)
         self._screen = Screen(setup, wheel, executor, journal)
-        self._errors = set(order.known_errors)
+        self._errors = set(order.known_faults)
         self._on_cpu = setup.traits.is_cpu
         self._slow_seconds = (
             _SLOW_CALL_SECONDS
@@ -119,7 +117,7 @@ class SliceRun:
                 self._screen.look_at(case)
         except Exception as error:
             summary = f"{type(error).__name__}: {error}".partition("\n")[0]
-            self._journal.note(OwnError(summary, f"{traceback.format_exc()}\n{case}"))
+            self._journal.note(OwnFault(summary, f"{traceback.format_exc()}\n{case}"))
             self._calls_left = 0
             return False
         before, self._now = self._now, time.monotonic()
@@ -158,7 +156,7 @@ class SliceRun:
                     (backward, pack(backward), GOING_BACKWARD, NO_MOVE, EXPLORE)
                 )
         elif not slow and (
-            (len(self._breeder.accepted) < _FEWEST_ACCEPTED_PARENTS and is_cheap(case))
+            (len(self._breeder.accepted) < FEWEST_VALID_PARENTS and is_cheap(case))
             or self._breeder.is_much_smaller(case)
         ):
             self._follow_ups.append((*accepted[:4], PARENT))
@@ -166,10 +164,10 @@ class SliceRun:
     def _try_other_dtypes(self, case: Case) -> None:
         """They do not become parents, which would crowd out those that differ in more than that."""
         misses = 0
-        for twin in self._breeder.in_other_dtypes(case):
+        for retyped in self._breeder.in_other_dtypes(case):
             if misses == _MOST_FRUITLESS_DTYPES or not self._can_go_on:
                 return
-            self._run((twin, pack(twin), RETYPING, NO_MOVE, ASIDE))
+            self._run((retyped, pack(retyped), RETYPING, NO_MOVE, ASIDE))
             if self._executor.error is None:
                 misses = 0 if self._executor.events & runtime.SAW_NEW_BLOCKS else misses + 1
 

@@ -8,8 +8,8 @@ import tempfile
 from pathlib import Path
 
 from opfuzz._build import with_device
-from opfuzz._campaign.equipment import DEFAULT_MEMORY_BYTES, equip
 from opfuzz._catalog import Catalog
+from opfuzz._equipment import DEFAULT_MEMORY_BYTES, equip
 from opfuzz._examples import with_examples
 from opfuzz._generation.device_moves import misplace
 from opfuzz._generation.dice import Dice
@@ -17,10 +17,10 @@ from opfuzz._generation.generator import generate
 from opfuzz._generation.mutator import Mutator
 from opfuzz._generation.pools import MOST_CASE_BYTES
 from opfuzz._harness import Harness
+from opfuzz._modesty import may_be_honest_work
 from opfuzz._native import runtime
 from opfuzz._oracles import judge
-from opfuzz._oracles.hang import may_be_honest_work
-from opfuzz._references import only_subject
+from opfuzz._references import only_operator
 from opfuzz._seeds import shipped_seeds, suits
 from opfuzz.worker._backends import backend_for
 from opfuzz.worker._crash_reader import note_running_case, print_crashes
@@ -52,7 +52,7 @@ class FaultFound(Exception):
     pass
 
 
-class Target:
+class AtherisEntry:
     def __init__(self, harness: Harness, device: str) -> None:
         forbid_core_dumps()
         build = describe(with_device((), device), device, harness)
@@ -61,7 +61,7 @@ class Target:
             operator.name: operator for operator in catalog.to_fuzz(harness.operators)
         }
         if bare := references.pop("", None):
-            references[only_subject(self._operators)] = bare
+            references[only_operator(self._operators)] = bare
         self._names = list(self._operators)
         self._seeds = [
             case

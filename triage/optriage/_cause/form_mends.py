@@ -16,7 +16,7 @@ from optriage._case import (
     is_plainly_laid_out,
     with_dtype,
 )
-from optriage._cause.mend import Mend, Subject, joint_mend, mend
+from optriage._cause.mend import FailingCall, Mend, joint_mend, mend
 from optriage._dtypes import DTYPES, QUANTIZED_DTYPES
 from optriage._sparse import sparse_like
 from optriage._tree import swap_dtype, tensors, with_value
@@ -24,22 +24,22 @@ from optriage._tree import swap_dtype, tensors, with_value
 _DTYPES = ("float32", "int64", "int32", "float64", "uint8", "int8", "bool", "bfloat16", "complex64")
 
 
-def devices(subject: Subject) -> Iterator[Mend]:
-    for path, tensor in tensors(subject.case):
+def devices(failing: FailingCall) -> Iterator[Mend]:
+    for path, tensor in tensors(failing.case):
         if tensor.device:
-            case = with_value(subject.case, path, replace(tensor, device=None))
-            yield mend("device", path, f"is on {subject.finding.device_type}, not on the CPU", case)
+            case = with_value(failing.case, path, replace(tensor, device=None))
+            yield mend("device", path, f"is on {failing.finding.device_type}, not on the CPU", case)
 
 
-def strides(subject: Subject) -> Iterator[Mend]:
-    odd = [(path, t) for path, t in tensors(subject.case) if not is_plainly_laid_out(t)]
-    together = subject.case
+def strides(failing: FailingCall) -> Iterator[Mend]:
+    odd = [(path, t) for path, t in tensors(failing.case) if not is_plainly_laid_out(t)]
+    together = failing.case
     for path, tensor in odd:
         plain = Tensor(tensor.dtype, tensor.shape, tensor.values, device=tensor.device)
         lazy = "conjugate" if tensor.conj else "negative" if tensor.neg else ""
         clause = f"is not a {lazy} view" if lazy else "is contiguous"
         clause = clause if lazy or tensor.strides is not None else "has no storage offset"
-        yield mend("layout", path, clause, with_value(subject.case, path, plain))
+        yield mend("layout", path, clause, with_value(failing.case, path, plain))
         together = with_value(together, path, plain)
     yield from joint_mend("layout", [path for path, _ in odd], "are contiguous", together)
 
@@ -55,19 +55,19 @@ def _as_dense(value: Value) -> Tensor | None:
     return None
 
 
-def layouts(subject: Subject) -> Iterator[Mend]:
-    case = together = subject.case
-    special = [(path, v, dense) for path, v in subject.values if (dense := _as_dense(v))]
+def layouts(failing: FailingCall) -> Iterator[Mend]:
+    case = together = failing.case
+    special = [(path, v, dense) for path, v in failing.values if (dense := _as_dense(v))]
     for path, value, dense in special:
         clause = f"is dense and not {type(value).__name__.lower()}"
         yield mend("layout", path, clause, with_value(case, path, dense))
         together = with_value(together, path, dense)
     yield from joint_mend("layout", [path for path, *_ in special], "are dense", together)
     hints = (
-        f"{subject.operator.name} {subject.operator.kernels} {[v for _, v, _ in special]}".lower()
+        f"{failing.operator.name} {failing.operator.kernels} {[v for _, v, _ in special]}".lower()
     )
-    for path, value in subject.values:
-        if isinstance(value, Constant) and subject.parameter(path).type.required.kind in (
+    for path, value in failing.values:
+        if isinstance(value, Constant) and failing.parameter(path).type.required.kind in (
             "layout",
             "memory_format",
         ):
@@ -85,9 +85,9 @@ def layouts(subject: Subject) -> Iterator[Mend]:
                 yield mend("layout", path, clause, with_value(case, path, forms[word]))
 
 
-def dtypes(subject: Subject) -> Iterator[Mend]:
-    case, present = subject.case, [tensor.dtype for _, tensor in tensors(subject.case)]
-    for path, value in subject.values:
+def dtypes(failing: FailingCall) -> Iterator[Mend]:
+    case, present = failing.case, [tensor.dtype for _, tensor in tensors(failing.case)]
+    for path, value in failing.values:
         options: dict[str, Value] = {}
         if isinstance(value, Tensor):
             old, options = (
@@ -105,25 +105,25 @@ def dtypes(subject: Subject) -> Iterator[Mend]:
             yield mend("dtype", path, f"is {new} and not {old}", with_value(case, path, changed))
 
 
-def joint_dtypes(subject: Subject) -> Iterator[Mend]:
-    whole = [(path, value) for path, value in subject.values if isinstance(value, Tensor)]
+def joint_dtypes(failing: FailingCall) -> Iterator[Mend]:
+    whole = [(path, value) for path, value in failing.values if isinstance(value, Tensor)]
     for old in dict.fromkeys(tensor.dtype for _, tensor in whole):
         paths = [path for path, tensor in whole if tensor.dtype == old]
         for new in _DTYPES[:2]:
-            swapped = swap_dtype(subject.case, old, new)
+            swapped = swap_dtype(failing.case, old, new)
             yield from joint_mend("dtype", paths, f"are {new} and not {old}", swapped)
 
 
-def presence(subject: Subject) -> Iterator[Mend]:
+def presence(failing: FailingCall) -> Iterator[Mend]:
     """These fit no class, but may still help whoever reads them."""
-    case = subject.case
-    for parameter in subject.operator.parameters:
+    case = failing.case
+    for parameter in failing.operator.parameters:
         path, value = (parameter.name,), case.args.get(parameter.name)
         if isinstance(value, Alias):
             clause = f"shares no memory with `{value.of}`"
             yield mend("unknown", path, clause, with_value(case, path, case.args[value.of]))
         elif value is None and parameter.type.required.kind == "tensor" and not case.via:
-            for other in subject.tensors[:3]:
+            for other in failing.tensors[:3]:
                 yield mend("unknown", path, "is given", with_value(case, path, other.value))
         elif value is not None and parameter.type.kind == "optional":
             yield mend("unknown", path, "is None", with_value(case, path, None))

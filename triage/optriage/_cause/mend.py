@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from optriage._arguments import Call, Shaped
+from optriage._arguments import Arguments, Shaped
 from optriage._case import Case, Value
-from optriage._cause.classes import CauseClass, Change
+from optriage._cause_classes import CauseClass, Change
 from optriage._finding import Finding
 from optriage._schema import Operator
 from optriage._source import number_source
@@ -40,7 +40,7 @@ def value_text(value: Value) -> str:
     return number_source(value) if isinstance(value, int | float) else repr(value)
 
 
-class Subject(Call):
+class FailingCall(Arguments):
     def __init__(self, finding: Finding, operator: Operator, hint: Case | None) -> None:
         """`hint` is a valid call like the failing one."""
         super().__init__(finding.case, operator)

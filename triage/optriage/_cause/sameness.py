@@ -2,7 +2,7 @@
 
 import re
 
-from optriage._cause.classes import Cause, Change
+from optriage._cause_classes import Cause, Change
 from optriage._finding import MILD_KINDS, Finding
 from optriage._schema import family
 from optriage._signature import telling_functions

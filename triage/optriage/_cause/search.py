@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from optriage._case import Case
 from optriage._cause import form_mends, hinted_mends, shape_mends, value_mends
-from optriage._cause.classes import Cause, Change
-from optriage._cause.mend import Mend, Subject
+from optriage._cause.mend import FailingCall, Mend
+from optriage._cause_classes import Cause, Change
 from optriage._codec import pack
 from optriage._confirm import Replayer
 from optriage._finding import Finding
@@ -17,7 +17,7 @@ from optriage._validity import problem_with
 
 _MOST_SECONDS, _MOST_QUICK_SECONDS = 8.0, 3.0
 _SECONDS_FOR_FURTHER_CHANGES = 1.0
-_Mends = Callable[[Subject], Iterator[Mend]]
+_Mends = Callable[[FailingCall], Iterator[Mend]]
 
 # The most telling first. What is still odd about a minimized case is needed for its fault, so that
 # goes first. Another dtype or layout mostly passes by reaching another kernel, so those go last.
@@ -62,7 +62,7 @@ class _Search:
     def __init__(self, finding: Finding, replayer: Replayer, hint: Case | None) -> None:
         self._finding, self._replayer = finding, replayer
         self._tried = {pack(finding.case)}
-        self.subject = Subject(finding, replayer.runner.operator(finding.case.operator), hint)
+        self.failing = FailingCall(finding, replayer.runner.operator(finding.case.operator), hint)
 
     def passes(self, case: Case) -> bool:
         """Also with the other end guarded, or an overrun that moved there would pass."""
@@ -103,7 +103,7 @@ def find_cause(
     deadline = time.monotonic() + (_MOST_QUICK_SECONDS if quick else _MOST_SECONDS)
     found: dict[object, tuple[Change, Case]] = {}
     for mends in _MENDS:
-        for mend in mends(search.subject):
+        for mend in mends(search.failing):
             known = any(change.cause != "unknown" for change, _ in found.values())
             if time.monotonic() > deadline or (known and mends in _LAST_RESORTS):
                 break
@@ -127,7 +127,7 @@ def has_change(like: Change, hint: Case | None, replayer: Replayer, finding: Fin
     return any(
         (change := search.change_by(mend)) and change.cause == like.cause
         for mends in _MENDS
-        for mend in mends(search.subject)
+        for mend in mends(search.failing)
         if like.cause in (mend.change.cause, mend.otherwise)
         and arguments(mend.change) == arguments(like)
     )

@@ -37,7 +37,7 @@ def charts(progress: Sequence[Progress], buckets: Sequence[Bucket]) -> list[Char
     blocks, starts, spans, end, most = [], [], [], 0.0, 0
     for _, group in groupby(progress, key=lambda sample: sample.campaign):
         samples = list(group)
-        for sample in samples:  # each campaign counts its blocks from nothing
+        for sample in samples:  # a smoke or a new build counts its blocks from nothing
             most = max(most, sample.blocks)
             blocks.append((end + sample.seconds, most))
         starts.append(samples[0].started)

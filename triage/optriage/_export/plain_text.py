@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from optriage._export.dossier import Dossier
-from optriage._script import indented
-from optriage._text import count, printable
+from optriage._text import count, indented, printable
 
 _SHOWN_CASES = 12
 

@@ -14,12 +14,12 @@ from optriage._schema import base_name
 from optriage._script import (
     comment,
     earlier_statements,
-    indented,
     is_asserted,
     readiness_statements,
     replay_flags,
 )
 from optriage._source import LINE_WIDTH, CallWriter
+from optriage._text import indented
 from optriage._tree import tensors
 
 _QUOTED_CHARACTERS = 60

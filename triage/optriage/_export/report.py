@@ -16,7 +16,7 @@ from optriage._finding import KINDS
 from optriage._schema import base_name
 from optriage._store.reader import Reader
 from optriage._store.records import Bucket
-from optriage._text import count, is_web_address, printable
+from optriage._text import count, is_web_address, printable, printable_lines, type_of_device
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _MARK = '<meta name="generator" content="opfuzz">'
@@ -42,7 +42,7 @@ def _support(store: Reader, buckets: Sequence[Bucket]) -> dict[str, dict[str, Su
         for gap in gaps:
             table[operator][gap.device].gaps.append(gap.message)
     for bucket in buckets:
-        for device in {device.partition(":")[0] for device in bucket.devices}:
+        for device in {type_of_device(device) for device in bucket.devices}:
             for operator in bucket.operators:
                 table[operator][device].buckets.append(bucket.id)
     return {operator: dict(table[operator]) for operator in sorted(table)}
@@ -51,7 +51,7 @@ def _support(store: Reader, buckets: Sequence[Bucket]) -> dict[str, dict[str, Su
 def _without_controls(value: object) -> object:
     """Every value goes through this before it is escaped."""
     if type(value) is str and not value.isprintable():
-        return "\n".join(map(printable, value.split("\n")))
+        return printable_lines(value)
     return value
 
 

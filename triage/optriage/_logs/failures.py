@@ -13,6 +13,7 @@ from optriage._outcome import Outcome
 from optriage._schema import operator_of_call
 
 _STARTS = [(re.compile(row.start), row) for row in FORMATS]
+# A quick filter: the first line of every format has one of these words.
 _ANY_START = re.compile(
     r"(?i)error|exception|====|assert|fault|invalid|terminat|signal|stop|abort|free|alloc|corrupt"
     r"|detected|illegal|opfuzz"

@@ -1,6 +1,6 @@
 """Gives one store what another has learnt about a bucket."""
 
-from optriage._confirm import Reruns
+from optriage._finding import Reruns
 from optriage._signature import signature
 from optriage._store.reader import Reader
 from optriage._store.records import StoredFinding

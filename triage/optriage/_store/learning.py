@@ -16,17 +16,17 @@ from optriage._store.transactions import Writable
 _MOST_BUILDS = 8
 _MOST_BLOCKS = 1 << 28
 
-_Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 53)]
+Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 53)]
 _Amount = Annotated[float, msgspec.Meta(ge=0, le=1e15)]
 
 
 class OperatorRecord(msgspec.Struct, frozen=True, omit_defaults=True):
     """An operator's place in the schedule, on one build."""
 
-    calls: _Count = 0
-    accepted_calls: _Count = 0
-    errors: tuple[_Count, ...] = ()
-    avoid: dict[_Count, _Count] = {}
+    calls: Count = 0
+    accepted_calls: Count = 0
+    errors: tuple[Count, ...] = ()
+    avoid: dict[Count, Count] = {}
     reward: _Amount = 0.0
     wasted: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.0
     virtual_time: _Amount = 0.0

@@ -15,21 +15,20 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 
 from optriage._case import Case
-from optriage._cause.classes import Cause
+from optriage._cause_classes import Cause
 from optriage._codec import case_from_json, digest, from_json
 from optriage._errors import InputError
 from optriage._finding import Environment, Form
 from optriage._schema import Operator
 from optriage._signature import signature
 from optriage._store.file import connect
-from optriage._store.learning import OperatorRecord, joined_coverage, unpacked_coverage
+from optriage._store.learning import Count, OperatorRecord, joined_coverage, unpacked_coverage
 from optriage._store.reader import check_cases, decoded_finding
 from optriage._store.records import Decision, RecheckResult, Step
 from optriage._store.writer import Writer
 
 Row = dict[str, Any]
 _Id = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]+\Z")]
-_Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 53)]
 _Time = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
 
 
@@ -156,18 +155,18 @@ TABLES = (
            operator=str, body=str),
     _table("campaigns", "id", _join_campaigns, _check_campaign,
            id=_Id, environment=_Id, settings=str, started=_Time, ending=str, seconds=_Time,
-           worker_seconds=_Time, blocks=_Count, restarts=_Count, time_spent=str),
+           worker_seconds=_Time, blocks=Count, restarts=Count, time_spent=str),
     _table("operator_calls", "campaign operator", _greater("calls"),
-           campaign=_Id, operator=str, calls=_Count, accepted=_Count),
+           campaign=_Id, operator=str, calls=Count, accepted=Count),
     _table("progress", "campaign seconds", _greater("calls"),
-           campaign=_Id, seconds=_Time, calls=_Count, blocks=_Count),
+           campaign=_Id, seconds=_Time, calls=Count, blocks=Count),
     _table("corpus", "id", _each(accepted=max, needed=max, device=lambda a, b: a * (a == b)),
            _check_case,
-           id=_Id, operator=str, accepted=_Count, body=str, device=str, needed=_Count),
+           id=_Id, operator=str, accepted=Count, body=str, device=str, needed=Count),
     _table("coverage", "build", _each(blocks=_join_blocks, saved=max),
            lambda row: unpacked_coverage(row["blocks"]), build=_Id, blocks=bytes, saved=_Time),
     _table("schedule", "build operator", _greater("calls"), _check_body(OperatorRecord),
-           build=_Id, operator=str, calls=_Count, body=str),
+           build=_Id, operator=str, calls=Count, body=str),
     _table("buckets", "id", _join_names,
            id=_Id, created=_Time | None, anchor=_Id, anchored=_Time),
     _table("findings", "id", _each(found=min), _check_finding,
@@ -176,15 +175,15 @@ TABLES = (
     _table("histories", "finding", _greater(), _check_history, finding=_Id, cases=bytes),
     # That a fault does not show on one machine says nothing against its showing on another.
     _table("reruns", "finding", _greater("confirmed", "saved"),
-           finding=_Id, tries=_Count, reproduced=_Count, confirmed=_Count, saved=_Time),
+           finding=_Id, tries=Count, reproduced=Count, confirmed=Count, saved=_Time),
     _table("reproducers", "finding", _greater("saved"),
-           finding=_Id, form=Form, script=str, verified=_Count, minimize_seconds=_Time,
-           shows_when_aligned=_Count | None, public=_Count, saved=_Time),
+           finding=_Id, form=Form, script=str, verified=Count, minimize_seconds=_Time,
+           shows_when_aligned=Count | None, public=Count, saved=_Time),
     _table("causes", "finding", _each(body=_longer), _check_cause, finding=_Id, body=str),
     _table("twins", "signature finding", _greater(), _check_twin,
            finding=_Id, signature=str, body=str),
     _table("hits", "finding environment counter", _each(count=max, last_seen=max),
-           finding=_Id, environment=_Id, counter=_Id, count=_Count, last_seen=_Time),
+           finding=_Id, environment=_Id, counter=_Id, count=Count, last_seen=_Time),
     _table("rechecks", "finding time", _greater(),
            finding=_Id, time=_Time, environment=_Id, result=RecheckResult, detail=str),
     _table("decisions", "id", _each(), _check_decision, id=_Id, time=_Time, body=str),
@@ -193,7 +192,7 @@ TABLES = (
            device=str, operator=str, message=str),
     _table("suspects", "id", _each(), _check_suspect, id=_Id, body=str),
     _table("own_faults", "id", _greater("hits", "last_seen"),
-           id=_Id, summary=str, detail=str, hits=_Count, last_seen=_Time),
+           id=_Id, summary=str, detail=str, hits=Count, last_seen=_Time),
 )
 # fmt: on
 

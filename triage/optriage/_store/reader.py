@@ -14,23 +14,24 @@ from typing import Any, Self
 import msgspec
 
 from optriage._case import Case
-from optriage._cause.classes import Cause
+from optriage._cause_classes import Cause
 from optriage._codec import case_from_json, from_json
 from optriage._errors import InputError
-from optriage._finding import KINDS, Environment, Finding, problem_with_finding
+from optriage._finding import CRASH_KINDS, KINDS, Environment, Finding, problem_with_finding
 from optriage._schema import Operator, base_name
 from optriage._store.file import connect
 from optriage._store.records import (
     Bucket,
     Decision,
-    OwnFault,
     Progress,
     Recheck,
     Stats,
     StoredFinding,
+    StoredOwnFault,
     StoredReproducer,
     SupportGap,
 )
+from optriage._text import type_of_device
 from optriage._validity import problem_with
 
 # A joined bucket shows a script of its worst kind. Guard pages make memory and crash one.
@@ -159,7 +160,10 @@ class Reader:
 
     def operator(self, name: str) -> Operator:
         ((body,),) = self._rows("select body from schemas where operator = ?", name)
-        return from_json(body, Operator)
+        operator = from_json(body, Operator)
+        if operator.name != name or not all(p.name.isidentifier() for p in operator.parameters):
+            raise InputError(f"the database holds a malformed schema of {name}")  # for a script
+        return operator
 
     def unconfirmed_findings(self) -> list[str]:
         """Ids of the findings that were never rerun, oldest first."""
@@ -192,7 +196,7 @@ class Reader:
 
     def calls_by_device(self) -> dict[tuple[str, str], tuple[int, int]]:
         """Calls and accepted calls, by operator and device type."""
-        devices = {c["id"]: c["settings"]["devices"][0].partition(":")[0] for c in self.campaigns()}
+        devices = {c["id"]: type_of_device(c["settings"]["devices"][0]) for c in self.campaigns()}
         totals: dict[tuple[str, str], tuple[int, int]] = {}
         for campaign, operator, calls, accepted in self._rows("select * from operator_calls"):
             before = totals.get((operator, devices[campaign]), (0, 0))
@@ -217,7 +221,7 @@ class Reader:
         total_calls = sum(made for made, _ in calls)
         worker_seconds = sum(campaign["worker_seconds"] for campaign in campaigns)
         listed = [bucket for bucket in self.buckets() if bucket.listed_by_default]
-        crashes = [b for b in listed if b.kind in ("memory", "crash") and b.is_confirmed]
+        crashes = [b for b in listed if b.kind in CRASH_KINDS and b.is_confirmed]
         seconds = [s for (s,) in self._rows("select minimize_seconds from reproducers")]
         own_faults = self._rows("select summary, detail, hits from own_faults order by hits desc")
         torch = campaigns[-1]["environment"]["torch"] if campaigns else None
@@ -245,7 +249,7 @@ class Reader:
                 Counter(b.script if b.verified else "unverified" for b in listed if b.script)
             ),
             median_minimize_seconds=round(statistics.median(seconds), 2) if seconds else None,
-            own_faults=[OwnFault(*row) for row in own_faults],
+            own_faults=[StoredOwnFault(*row) for row in own_faults],
             campaigns=campaigns,
         )
 

@@ -4,7 +4,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import msgspec
 
-from optriage._cause.classes import CauseClass
+from optriage._cause_classes import CauseClass
 from optriage._finding import Finding, Form, Kind
 from optriage._schema import base_name
 from optriage._text import shorten
@@ -142,7 +142,7 @@ class SupportGap(msgspec.Struct):
     message: str
 
 
-class OwnFault(msgspec.Struct):
+class StoredOwnFault(msgspec.Struct):
     """A failure of opfuzz itself."""
 
     summary: str
@@ -169,5 +169,5 @@ class Stats(msgspec.Struct):
     causes: dict[str, int]
     scripts: dict[str, int]
     median_minimize_seconds: float | None
-    own_faults: list[OwnFault]
+    own_faults: list[StoredOwnFault]
     campaigns: list[dict[str, Any]]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from optriage._cause.classes import Cause
+from optriage._cause_classes import Cause
 from optriage._describe import detail, listed_frames, sentence, title
 from optriage._expected import why_expected
 from optriage._finding import KINDS

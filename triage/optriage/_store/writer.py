@@ -10,10 +10,9 @@ import msgspec
 from msgspec.structs import replace
 
 from optriage._case import Case
-from optriage._cause.classes import Cause
+from optriage._cause_classes import Cause
 from optriage._codec import digest, pack, to_json
-from optriage._confirm import Reruns
-from optriage._finding import MILD_KINDS, Environment, Finding
+from optriage._finding import MILD_KINDS, Environment, Finding, Reruns
 from optriage._schema import Operator, base_name
 from optriage._signature import bucket_id, signature
 from optriage._store.buckets import Buckets
@@ -236,14 +235,14 @@ class Writer(Buckets, Learning):
             self._refresh(self._bucket_of(finding_id))
 
     def save_recheck(
-        self, bucket: str, environment: Environment, result: RecheckResult, details: str
+        self, bucket: str, environment: Environment, result: RecheckResult, detail: str
     ) -> None:
         with self._transaction():
             bucket = self.resolve(bucket)
             self._rows(
                 """insert or replace into rechecks
                    select id, ?, ?, ?, ? from findings where bucket = ? and id = root""",
-                *(time.time(), self._environment_id(environment), result, details, bucket),
+                *(time.time(), self._environment_id(environment), result, detail, bucket),
             )
             self._refresh(bucket)
 
@@ -255,12 +254,12 @@ class Writer(Buckets, Learning):
         with self._transaction():
             self._rows("delete from suspects where id = ?", digest(to_json(finding)))
 
-    def record_own_fault(self, summary: str, details: str) -> None:
+    def record_own_fault(self, summary: str, detail: str) -> None:
         with self._transaction():
             self._rows(
                 """insert into own_faults values (?1, ?2, ?3, 1, ?4)
                    on conflict (id) do update set hits = hits + 1, last_seen = ?4""",
-                *(digest(mask(summary)), summary, details[:_MOST_OWN_FAULT_CHARACTERS]),
+                *(digest(mask(summary)), summary, detail[:_MOST_OWN_FAULT_CHARACTERS]),
                 time.time(),
             )
             older = "select id from own_faults order by last_seen desc limit -1 offset ?"

@@ -9,6 +9,7 @@ from opfuzz.worker._backends.meta import Meta
 from opfuzz.worker._backends.mps import Mps
 from opfuzz.worker._backends.private_use import PrivateUse
 from optriage._errors import CannotFuzz
+from optriage._text import type_of_device
 
 _BACKENDS: dict[str, type[Backend]] = {
     "cpu": Cpu,
@@ -20,7 +21,7 @@ _BACKENDS: dict[str, type[Backend]] = {
 
 def backend_for(device: str) -> Backend:
     """Call after the loads, one of which may register the device. It is not started yet."""
-    kind = device.partition(":")[0]
+    kind = type_of_device(device)
     if kind in _BACKENDS:
         return _BACKENDS[kind](device)
     if kind == torch._C._get_privateuse1_backend_name():

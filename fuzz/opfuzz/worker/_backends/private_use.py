@@ -6,12 +6,13 @@ import torch
 
 from opfuzz._device import Checker, DeviceTraits
 from opfuzz.worker._backends.base import COMPOSITE_KEYS, Backend
+from optriage._text import type_of_device
 
 
 class PrivateUse(Backend):
     def __init__(self, device: str) -> None:
         super().__init__(device)
-        self._type = device.partition(":")[0]
+        self._type = type_of_device(device)
         self._module: Any = getattr(torch, self._type, None)
         self._wait = getattr(self._module, "synchronize", lambda: None)
 

@@ -17,7 +17,7 @@ from optriage._cryptic import Rules
 from optriage._errors import CannotFuzz, InputError
 
 PARTS = ("seeds", "atheris", "coverage", "guards", "runtime", "fork")
-LARGE_ELEMENTS = 2**31
+_LARGE_ELEMENTS = 2**31
 DEFAULT_MEMORY_BYTES = 2 << 30
 
 
@@ -30,7 +30,9 @@ class Equipment(NamedTuple):
         return self._replace(setup=replace(self.setup, device=device))
 
 
-def memory_for_large() -> int:
+def usual_memory(large: bool) -> int:
+    if not large:
+        return DEFAULT_MEMORY_BYTES
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") * 3 // 4
 
 
@@ -48,7 +50,7 @@ def equip(
     device: str,
     scratch: Path,
     without: Collection[str],
-    on_slow_step: Callable[[str], None] = lambda step: None,
+    say: Callable[[str], None] = lambda step: None,
     seed: int = 0,
     memory_bytes: int = DEFAULT_MEMORY_BYTES,
     *,
@@ -81,7 +83,7 @@ def equip(
     elif reason := (off if "coverage" in without else why_no_coverage() or ""):
         missing.append(f"coverage: {reason}")
     else:
-        plan, uncovered = plan_coverage(build.libraries, scratch, on_slow_step)
+        plan, uncovered = plan_coverage(build.libraries, scratch, say)
         missing += uncovered
     no_guards = "AddressSanitizer takes their place" if traits.sanitized else ""
     no_guards = off if "guards" in without else no_guards
@@ -101,7 +103,7 @@ def equip(
         seed=seed,
         rules=rules or Rules(),
         checker=checker,
-        large_elements=LARGE_ELEMENTS * large,
+        large_elements=_LARGE_ELEMENTS * large,
         repeatable=repeatable,
     )
     return Equipment(setup, preload, missing)

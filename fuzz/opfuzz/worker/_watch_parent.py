@@ -1,4 +1,4 @@
-"""`python -m opfuzz.worker._watch FOLDER SCRIPT [LOAD]...` runs a script, noting its last calls.
+"""`python -m opfuzz.worker._watch_parent FOLDER SCRIPT [LOAD]...` notes a script's last calls.
 
 The script runs in a child. This process outlives it, and writes FOLDER/trace.
 """
@@ -32,7 +32,7 @@ def main(folder: Path, script: str, loads: list[str]) -> None:
     # Before torch is imported, so that any device may start in the child.
     if (child := os.fork()) == 0:
         die_with_parent()
-        from opfuzz.worker._watcher import run_watched
+        from opfuzz.worker._watch_child import run_watched
 
         run_watched(folder, script, loads, dispatched, written)
     signal.signal(signal.SIGALRM, lambda *_: os.kill(child, signal.SIGKILL))

@@ -11,7 +11,7 @@ import click
 
 from optriage._errors import InputError
 
-SETTINGS_VARIABLE = "OPFUZZ_SETTINGS"
+_SETTINGS_VARIABLE = "OPFUZZ_SETTINGS"
 
 # A key is its option without the dashes. These hold for every command that has the option.
 _GENERAL = ("db", "load", "target", "reference", "rules")
@@ -56,7 +56,7 @@ def folders_to_checkout_top() -> list[Path]:
 
 
 def _find() -> tuple[Path, Any] | None:
-    if (chosen := os.environ.get(SETTINGS_VARIABLE)) is not None:
+    if (chosen := os.environ.get(_SETTINGS_VARIABLE)) is not None:
         return (Path(chosen), _table_in(Path(chosen)) or {}) if chosen else None
     for folder in (Path(os.path.relpath(one)) for one in folders_to_checkout_top()):
         files = filter(Path.is_file, (folder / "opfuzz.toml", folder / "pyproject.toml"))
