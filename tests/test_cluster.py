@@ -50,29 +50,32 @@ def cluster(tmp_path_factory):
 
 def test_two_workers_fuzz_a_library_that_they_were_sent_and_one_is_killed(opfuzz, planted, cluster):
     library = shutil.copy(planted, opfuzz.folder)
-    operators = ("--ops", "store", "--ops", "group_size", "--ops", "busy_sum")
-    run = opfuzz.start(
-        "run", "--cluster", cluster.file, "--load", library, *operators, "--time", "5m"
-    )
+    arguments = ("run", "--cluster", cluster.file, "--load", library, "--ops", "store")
+    run = opfuzz.start(*arguments, "--calls", 2000)
     try:
         read_until(run, "Waiting for a Dask worker")
         os.remove(library)  # so that the workers cannot get it from the disk
         doomed, survivor = cluster.add_worker(), cluster.add_worker()
-        read_until(run, "/s on 2 jobs")
+        assert run.wait(200) == 0, run.stderr.read()
+        (bucket,), first = opfuzz.json("list"), saved_stats(opfuzz)
+        assert bucket["verified"] and first.calls == 2000 and first.corpus and first.blocks
+        assert f"load_library({library!r})" in opfuzz("repro", bucket["id"]).stdout
+
+        shutil.copy(planted, library)
+        run = opfuzz.start(*arguments, "--time", "5m")
+        assert "with 2 jobs" in read_until(run, "Fuzzing") and read_until(run, "Resuming")
+        wait_for(lambda: saved_stats(opfuzz).calls > first.calls)
         orphans = descendants(doomed.pid)
-        before, shown = saved_stats(opfuzz), {b["id"] for b in opfuzz.json("list")}
         doomed.kill()
         read_until(run, "Lost the job on tcp://127.0.0.1")
-        wait_for(lambda: saved_stats(opfuzz).calls > before.calls + 2000)
-        wait_for(lambda: [b["verified"] for b in opfuzz.json("list")] == [True, True])
+        calls = saved_stats(opfuzz).calls
+        wait_for(lambda: saved_stats(opfuzz).calls > calls + 2000)
         orphans += descendants(survivor.pid)
     finally:
         run.kill()
     assert orphans and wait_for(lambda: not any(map(is_running, orphans)), 20)
-    assert shown <= {b["id"] for b in opfuzz.json("list", "--all")}
-    stats = saved_stats(opfuzz)
-    assert stats.corpus and stats.blocks and not stats.own_faults
-    assert f"load_library({library!r})" in opfuzz("repro", shown.pop()).stdout
+    assert [b["id"] for b in opfuzz.json("list", "--all")] == [bucket["id"]]
+    assert not saved_stats(opfuzz).own_faults
 
 
 PRETENDS = "import os, torch; torch.__version__ = os.environ.get('PRETEND', torch.__version__)"

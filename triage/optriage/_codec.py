@@ -51,7 +51,7 @@ def to_json(thing: msgspec.Struct) -> str:
     text = msgspec.json.encode(thing)
     if b"null" in text:  # None, or a float that needs spelling; the quick way suits most cases
         text = msgspec.json.encode(to_plain(thing))
-    return f'{{"version":{FORMAT_VERSION},{text[1:].decode()}'
+    return f'{{"version":{FORMAT_VERSION}{"," * (text != b"{}")}{text[1:].decode()}'
 
 
 def from_json(text: str | bytes, kind: type[T]) -> T:
