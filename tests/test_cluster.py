@@ -96,7 +96,7 @@ def test_a_smoke_on_a_cluster_goes_red_and_the_loss_of_the_scheduler_is_told(
 ):
     cluster.add_worker()
     shared = ("--cluster", cluster.file, "--load", planted, "--ops", "store")
-    assert "overrun in planted::store" in opfuzz("smoke", *shared, "--calls", 2000, status=1).stdout
+    assert "past the end" in opfuzz("smoke", *shared, "--calls", 2000, status=1).stdout
     run = opfuzz.start("run", *shared, "--time", "5m")
     try:
         read_until(run, "fuzzing 0:10")

@@ -220,8 +220,9 @@ threading.Thread(target=chatter, daemon=True).start()
 def test_endless_output_fills_no_disk_and_is_no_bug(opfuzz):
     library = LIBRARY.format(action="os.write(1, bytes(8 << 20))", extra=CHATTER)
     (opfuzz.folder / "mine.py").write_text(library)
-    arguments = ("run", "--load", "mine", "--time", 4, "--jobs", 1)
+    arguments = ("run", "--load", "mine", "--time", 6, "--jobs", 1)
     process, largest = opfuzz.start(*arguments, env={"TMPDIR": str(opfuzz.folder)}), 0
+    wait_for(lambda: (now := saved_stats(opfuzz)) and now.calls)
     while process.poll() is None:
         with contextlib.suppress(OSError):
             files = [*opfuzz.folder.glob("opfuzz-*/worker-*/*")]

@@ -1,6 +1,7 @@
 """A job on each worker of a Dask cluster, for as long as that worker lasts."""
 
 import contextlib
+import json
 import logging
 import math
 import os
@@ -43,16 +44,20 @@ _FIRST_RETRY_SECONDS, _MOST_RETRY_SECONDS = 5, 900
 def _connect(address: str) -> Any:
     try:
         from distributed import Client
+        from distributed.comm import get_address_host_port, resolve_address
     except ImportError:
         raise InputError("--cluster needs Dask: pip install 'opfuzz[cluster]'") from None
     logging.getLogger("distributed").setLevel(logging.CRITICAL)  # a loss is told in one line
     if address.endswith(".json") and not os.path.isfile(address):
         raise InputError(f"there is no scheduler file {address}")
-    where = {"scheduler_file" if os.path.isfile(address) else "address": address}
     try:
-        return Client(**where, timeout=_CONNECTING_SECONDS, set_as_default=False, name="opfuzz")
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{address!r} is not like tcp://HOST:8786: {error}") from None
+        found = (
+            json.loads(Path(address).read_text())["address"] if os.path.isfile(address) else address
+        )
+        get_address_host_port(resolve_address(found))  # a Client that fails on it hangs the exit
+        return Client(found, timeout=_CONNECTING_SECONDS, set_as_default=False, name="opfuzz")
+    except (ValueError, KeyError, TypeError, NotImplementedError):
+        raise InputError(f"{address!r} is not like tcp://HOST:8786, nor a scheduler file") from None
     except OSError:
         raise CannotFuzz(f"no Dask scheduler answers at {address}") from None
 

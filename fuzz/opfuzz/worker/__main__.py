@@ -5,12 +5,13 @@ import socket
 import sys
 
 from opfuzz._protocol import Channel, Describe, Refusal, Spawned
-from opfuzz.worker._limits import die_with_parent
+from opfuzz.worker._limits import cap_loading, die_with_parent
 from optriage._errors import CannotFuzz, InputError
 
 
 def main() -> None:
     die_with_parent()  # loading may block, with nobody watching the socket
+    cap_loading()
     channel = Channel(socket.socket(fileno=int(sys.argv[1])))
     request = channel.receive()
     try:

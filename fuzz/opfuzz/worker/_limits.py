@@ -9,6 +9,7 @@ import sys
 
 _PR_SET_PDEATHSIG, _PR_SET_DUMPABLE = 1, 4
 _MOST_FILE_BYTES = 64 << 20
+_MOST_LOADING_FILE_BYTES = 2 << 30  # a load may compile itself
 _MOST_STACK_BYTES = 8 << 20
 
 
@@ -37,6 +38,10 @@ def forbid_core_dumps() -> None:
     _lower(resource.RLIMIT_CORE, 0)
     if sys.platform == "linux":  # a core handler behind a pipe ignores the limit
         ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
+
+
+def cap_loading() -> None:
+    _lower(resource.RLIMIT_FSIZE, _MOST_LOADING_FILE_BYTES)
 
 
 def mapped_bytes() -> int | None:

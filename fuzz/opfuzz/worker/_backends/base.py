@@ -63,6 +63,7 @@ class Backend(abc.ABC):
         """Starts the device and has it work, since one can claim to be available and not be."""
         try:
             self._try_it()
+            self.synchronize()
         except (RuntimeError, AssertionError, TypeError) as error:
             raise CannotFuzz(
                 f"device {self.device} is not available to torch {torch.__version__}: "
