@@ -3,37 +3,36 @@
     python benchmarks/fuzz_parsers.py log -max_total_time=120
     python benchmarks/fuzz_parsers.py case -max_total_time=120
 
-`case` also covers crash files and baselines. Other flags are libFuzzer's.
+`case` also covers crash files and baselines. Other flags are libFuzzer's, and its corpus goes into
+the current folder.
 """
 
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["opfuzz", "optriage"]):
-    from opfuzz._ingest.logs import finding_in
-    from optriage._baseline import baseline_from_text, baseline_text
-    from optriage._case import Case
-    from optriage._codec import (
-        case_from_crash_file,
-        case_from_json,
-        from_json,
-        is_crash_file,
-        pack,
-        to_crash_file,
-        to_json,
-    )
-    from optriage._cryptic import Rules
-    from optriage._describe import listed_frames, sentence, title
-    from optriage._errors import InputError
-    from optriage._finding import Finding
-    from optriage._logs.failures import read_failures
-    from optriage._logs.text import decode
-    from optriage._signature import signature
-    from optriage._simplicity import complexity
+from opfuzz._ingest.logs import finding_in
+from optriage._baseline import baseline_from_text, baseline_text
+from optriage._case import Case
+from optriage._codec import (
+    case_from_crash_file,
+    case_from_json,
+    from_json,
+    is_crash_file,
+    pack,
+    to_crash_file,
+    to_json,
+)
+from optriage._cryptic import Rules
+from optriage._describe import listed_frames, sentence, title
+from optriage._errors import InputError
+from optriage._finding import Finding
+from optriage._logs.failures import read_failures
+from optriage._logs.text import decode
+from optriage._signature import signature
+from optriage._simplicity import complexity
 
 _TESTS = Path(__file__).resolve().parents[1] / "tests"
 
@@ -83,10 +82,12 @@ def main() -> None:
     readers = {"log": read_log, "case": read_case}
     if len(sys.argv) < 2 or sys.argv[1] not in readers:
         sys.exit(__doc__)
-    corpus = Path(tempfile.mkdtemp(prefix="opfuzz-parsers-"))
+    corpus = Path(f"{sys.argv[1]}-corpus")
+    corpus.mkdir(exist_ok=True)
     for number, sample in enumerate(_samples(sys.argv[1])):
         (corpus / str(number)).write_bytes(sample)
     flags = ["-timeout=10", "-max_len=8192", *sys.argv[2:]]
+    atheris.instrument_all()  # the import hook misses an editable install
     atheris.Setup([sys.argv[0], str(corpus), *flags], readers[sys.argv[1]])
     atheris.Fuzz()
 
