@@ -7,6 +7,8 @@
 the current folder.
 """
 
+import gc
+import inspect
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -78,6 +80,15 @@ def _samples(reader: str) -> Iterator[bytes]:
         yield from (line, to_crash_file(case_from_json(line)))
 
 
+def _instrument_our_code() -> None:
+    """Atheris's import hook misses an editable install."""
+    for found in gc.get_objects():
+        if inspect.isfunction(found) and (found.__module__ or "").startswith(
+            ("opfuzz", "optriage")
+        ):
+            atheris.instrument_func(found)
+
+
 def main() -> None:
     readers = {"log": read_log, "case": read_case}
     if len(sys.argv) < 2 or sys.argv[1] not in readers:
@@ -87,7 +98,7 @@ def main() -> None:
     for number, sample in enumerate(_samples(sys.argv[1])):
         (corpus / str(number)).write_bytes(sample)
     flags = ["-timeout=10", "-max_len=8192", *sys.argv[2:]]
-    atheris.instrument_all()  # the import hook misses an editable install
+    _instrument_our_code()
     atheris.Setup([sys.argv[0], str(corpus), *flags], readers[sys.argv[1]])
     atheris.Fuzz()
 

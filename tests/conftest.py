@@ -13,6 +13,7 @@ from opfuzz._build import describe_build
 from opfuzz._campaign.local_job import LocalJob
 from opfuzz._catalog import Catalog
 from opfuzz._equipment import equip
+from opfuzz._native import runtime
 from opfuzz._seeds import write_seeds
 from optriage._store.writer import Writer
 
@@ -27,6 +28,11 @@ os.environ["OPFUZZ_LAB_DEFECTS"] = "all"
 os.environ["OPFUZZ_SETTINGS"] = ""
 os.environ.pop("OPFUZZ_DB", None)
 os.environ.pop("GITHUB_STEP_SUMMARY", None)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("needs_runtime") and runtime.library_path() is None:
+        pytest.skip("needs the native runtime")
 
 
 @pytest.fixture(scope="session")
