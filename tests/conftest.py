@@ -4,6 +4,7 @@ import resource
 import subprocess
 import sys
 from functools import partial
+from importlib.metadata import version
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -31,8 +32,12 @@ os.environ.pop("GITHUB_STEP_SUMMARY", None)
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("needs_runtime") and runtime.library_path() is None:
+    needs_runtime = item.get_closest_marker("needs_runtime") or "campaign" in item.fixturenames
+    if needs_runtime and runtime.library_path() is None:
         pytest.skip("needs the native runtime")
+    pinned = (ROOT / "constraints.txt").read_text().strip().removeprefix("torch==")
+    if item.get_closest_marker("real_bug") and version("torch").partition("+")[0] != pinned:
+        pytest.skip(f"needs a bug of torch {pinned}")
 
 
 @pytest.fixture(scope="session")

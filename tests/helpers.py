@@ -9,6 +9,8 @@ import textwrap
 import time
 from pathlib import Path
 
+import pytest
+
 from opfuzz._campaign.backlog import Backlog
 from optriage._case import Case, Tensor
 from optriage._errors import InputError
@@ -98,6 +100,8 @@ def read_until(process, text):
 
 
 def children(pid):
+    if not Path("/proc/self/task").exists():
+        pytest.skip("needs /proc")
     found = []
     for listing in Path(f"/proc/{pid}/task").glob("*/children"):
         with contextlib.suppress(OSError):

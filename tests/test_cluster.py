@@ -48,6 +48,7 @@ def cluster(tmp_path_factory):
         process.wait()
 
 
+@pytest.mark.needs_runtime
 def test_two_workers_fuzz_a_library_that_they_were_sent_and_one_is_killed(opfuzz, planted, cluster):
     library = shutil.copy(planted, opfuzz.folder)
     arguments = ("run", "--cluster", cluster.file, "--load", library, "--ops", "store")
@@ -91,6 +92,7 @@ def test_a_worker_with_another_torch_is_refused(opfuzz, cluster):
 
 
 @pytest.mark.slow
+@pytest.mark.needs_runtime
 def test_a_smoke_on_a_cluster_goes_red_and_the_loss_of_the_scheduler_is_told(
     opfuzz, planted, cluster
 ):

@@ -67,6 +67,7 @@ from optriage._runner import Trial
         ),
     ],
 )  # fmt: skip
+@pytest.mark.needs_runtime
 def test_a_fault_is_caught_named_and_described(job, case, guard, kind, function, said):
     finding = found_by(job, case, guard=guard)
     assert finding.kind == kind
@@ -90,6 +91,7 @@ def test_valid_calls_raise_no_alarm(job, guard):
         assert job.run(Trial((case,), Detectors(guard=guard))).outcome.ending == "returned"
 
 
+@pytest.mark.needs_runtime
 def test_a_write_into_alignment_padding_is_noticed(job):
     def damaged(size):
         case = planted_case("store", self=floats(size), target=floats(2))
@@ -98,6 +100,7 @@ def test_a_write_into_alignment_padding_is_noticed(job):
     assert damaged(3) and not damaged(2)
 
 
+@pytest.mark.needs_runtime
 def test_only_the_empty_family_may_return_uninitialized_memory(job):
     empty = Case("aten::empty_like", {"self": floats(2)})
     verdict = job.run(Trial((empty,), Detectors(inspect=True)))
@@ -107,6 +110,7 @@ def test_only_the_empty_family_may_return_uninitialized_memory(job):
     assert found_by(job, planted_case("pad_right", self=floats(2), extra=0), inspect=True) is None
 
 
+@pytest.mark.needs_runtime
 def test_a_hang_is_found_with_its_frames(job):
     case = planted_case("count_steps", self=floats(1), step=0)
     finding = job.run(Trial((case,), Detectors(), seconds=0.2)).finding
@@ -148,6 +152,7 @@ def test_infinity_is_no_excuse_for_a_timeout_but_a_large_number_is():
     assert timed_out(float("inf")).kind == "hang" and timed_out(1e30) is None
 
 
+@pytest.mark.needs_runtime
 def test_an_alias_is_minimized_to_a_tensor_of_its_views_shape(job):
     finding = found_by(job, planted_case("store", self=floats(2), target=Alias("self", "tail")))
     smallest = minimize(finding, Replayer(job, finding, print))

@@ -12,6 +12,7 @@ from optriage._runner import Trial
 from optriage._source import CallWriter
 
 
+@pytest.mark.needs_runtime
 def test_shape_comes_before_dtype_and_every_stated_change_was_run(triaged, store, job):
     bucket = triaged(planted_case("weighted_sum", self=floats(7, 3), weight=floats(5)))
     cause = store.cause(store.lead(bucket.id).id)
@@ -19,6 +20,8 @@ def test_shape_comes_before_dtype_and_every_stated_change_was_run(triaged, store
     assert job.run(Trial((cause.mended,), Detectors())).outcome.ending == "returned"
 
 
+@pytest.mark.needs_runtime
+@pytest.mark.real_bug
 def test_a_huge_index_is_no_overflow_where_a_modest_one_fails_too(triaged):
     indices = Tensor("int64", (1, 1, 1), (2**40,))
     case = aten(
@@ -30,11 +33,14 @@ def test_a_huge_index_is_no_overflow_where_a_modest_one_fails_too(triaged):
     assert triaged(case).cause == "index value"
 
 
+@pytest.mark.needs_runtime
 def test_a_fault_that_no_argument_decides_has_no_cause(triaged):
     bucket = triaged(planted_case("first_of_copy", self=floats(3)), guard="freed")
     assert (bucket.cause, bucket.public) == ("unknown", None)
 
 
+@pytest.mark.needs_runtime
+@pytest.mark.real_bug
 def test_a_backward_operator_is_reached_through_autograd(triaged, store):
     bucket = triaged(
         aten("_pdist_backward", grad=floats(0), self=floats(0, 4), p=2.0, pdist=floats(0))
@@ -45,6 +51,8 @@ def test_a_backward_operator_is_reached_through_autograd(triaged, store):
     assert bucket.verified and bucket.operators == ["aten::_pdist_backward"]
 
 
+@pytest.mark.needs_runtime
+@pytest.mark.real_bug
 def test_a_function_that_checks_first_does_not_count(triaged):
     arguments = {"grad_output": floats(1, 0, 5, 5), "self": floats(1, 3, 3, 3), "padding": (1,) * 4}
     bucket = triaged(aten("replication_pad2d_backward", **arguments))
@@ -80,6 +88,8 @@ def test_every_class_has_breaks_for_real_calls(catalog, cause):
     assert sum(bool(breaks(seed, catalog.operators[seed.operator], cause)) for seed in seeds) > 5
 
 
+@pytest.mark.needs_runtime
+@pytest.mark.real_bug
 def test_one_missing_check_is_one_bucket_wherever_it_was_inlined(triaged, store):
     for p in (1.0, 2.0):
         triaged(aten("_pdist_backward", grad=floats(1), self=floats(3, 1), p=p, pdist=floats(3)))
@@ -87,11 +97,15 @@ def test_one_missing_check_is_one_bucket_wherever_it_was_inlined(triaged, store)
     assert len(store.signatures(bucket.id)) == 2
 
 
+@pytest.mark.needs_runtime
+@pytest.mark.real_bug
 def test_a_fault_that_minimizing_buries_is_found_again_beside_a_valid_call(triaged):
     case = aten("reflection_pad1d_backward", grad_output=floats(1), self=floats(1), padding=())
     assert triaged(case).cause == "list length"
 
 
+@pytest.mark.needs_runtime
+@pytest.mark.real_bug
 def test_one_missing_check_is_one_bucket_of_its_worst_kind(triaged, store):
     arguments = {"self": floats(1, 1, values=(1.0,)), "b": floats(1, 0)}
     triaged(aten("linalg_lstsq", **arguments, driver="gelss"))

@@ -22,6 +22,7 @@ def new_buckets(opfuzz, *arguments):
     return [bucket for bucket in result["buckets"] if bucket["standing"] == "new"]
 
 
+@pytest.mark.needs_runtime
 def test_a_pybind_defect_is_found_from_one_recorded_call(opfuzz, planted):
     folder = Path(planted).parent
     (opfuzz.folder / "use.py").write_text(
@@ -37,6 +38,7 @@ def test_a_pybind_defect_is_found_from_one_recorded_call(opfuzz, planted):
 
 
 @pytest.mark.slow
+@pytest.mark.needs_runtime
 def test_a_library_built_with_asan_is_run_under_it(opfuzz, planted):
     library = Path(planted).with_name("libsanitized.so")
     (bucket,) = new_buckets(opfuzz, "--load", library, "--calls", 300)

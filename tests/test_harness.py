@@ -1,3 +1,4 @@
+import importlib.util
 import re
 import runpy
 import subprocess
@@ -19,6 +20,8 @@ def harness_for(opfuzz, declaration):
 
 
 def alone(opfuzz, harness, *flags):
+    if importlib.util.find_spec("atheris") is None:
+        pytest.skip("needs Atheris")
     command = [sys.executable, harness, "-seed=1", *flags]
     return subprocess.run(
         command, cwd=opfuzz.folder, capture_output=True, text=True, errors="replace", timeout=300

@@ -47,6 +47,7 @@ def replayer(job, finding, others=None):
         ),
     ],
 )
+@pytest.mark.needs_runtime
 def test_the_result_is_minimal_and_fails_the_same_way(job, start, smallest):
     finding = found_by(job, start)
     result = minimize(finding, replayer(job, finding))
@@ -69,6 +70,7 @@ def test_no_pass_empties_a_tensor_and_none_fails_on_any_case(catalog):
     assert proposed > 5000
 
 
+@pytest.mark.needs_runtime
 def test_another_failure_on_the_way_is_a_finding_of_its_own(job):
     finding = found_by(
         job, planted_case("lookup", self=floats(1), table=floats(1), at=1, scaled=True)
@@ -78,6 +80,7 @@ def test_another_failure_on_the_way_is_a_finding_of_its_own(job):
     assert {signature(other) for other in others} == {"v1 crash cpu planted::lookup_nearest_kernel"}
 
 
+@pytest.mark.needs_runtime
 def test_the_earlier_call_that_a_fault_needs_is_picked_out(job):
     noise = [planted_case("group_size", self=floats(n), groups=1) for n in range(1, 12)]
     small, large = (planted_case("cached_sum", self=floats(n)) for n in (1, 2))
@@ -87,6 +90,7 @@ def test_the_earlier_call_that_a_fault_needs_is_picked_out(job):
     assert rerun(isolated, replayer(job, finding)) == Reruns(5, 5, True)
 
 
+@pytest.mark.needs_runtime
 def test_a_fault_that_does_not_come_back_is_not_confirmed(job):
     small, large = (planted_case("cached_sum", self=floats(n)) for n in (1, 2))
     finding = found_by(job, small, large)
@@ -94,6 +98,7 @@ def test_a_fault_that_does_not_come_back_is_not_confirmed(job):
     assert rerun(alone, replayer(job, finding)) == Reruns(6, 0, False)
 
 
+@pytest.mark.needs_runtime
 def test_a_kernel_for_another_dtype_is_the_same_bug(job):
     finding = found_by(job, planted_case("weighted_sum", self=floats(2), weight=floats(1)))
     twins = [signature(twin) for twin in dtype_twins(finding, job)]
@@ -108,6 +113,7 @@ def test_a_kernel_for_another_dtype_is_the_same_bug(job):
         (planted_case("weighted_sum", self=floats(2), weight=floats(1)), False),  # times zero
     ],
 )
+@pytest.mark.needs_runtime
 def test_an_overrun_is_tried_at_the_usual_alignment(job, case, shows):
     finding = found_by(job, case)
     assert shows_when_aligned(finding, replayer(job, finding)) is shows

@@ -205,11 +205,14 @@ def test_later_runs_finish_the_triage_and_find_the_same_buckets(opfuzz, campaign
     assert [bucket["verified"] for bucket in opfuzz.json("list")] == [True, True]
 
 
+BOTH = {"planted::store", "planted::group_size"}
+
+
 @pytest.mark.parametrize(
     ("part", "said", "operators"),
     [
-        ("atheris", "built-in loop", {"planted::store", "planted::group_size"}),
-        ("coverage", "without coverage", {"planted::store", "planted::group_size"}),
+        pytest.param("atheris", "built-in loop", BOTH, marks=pytest.mark.needs_runtime),
+        pytest.param("coverage", "without coverage", BOTH, marks=pytest.mark.needs_runtime),
         ("runtime", "without the native runtime", {"planted::group_size"}),
     ],
 )

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from msgspec.structs import replace
 
 from helpers import ENVIRONMENT, crash, floats, planted_case, record, saved_stats, schema, wait_for
@@ -42,6 +43,7 @@ def test_an_operator_that_once_had_a_run_to_itself_still_gets_its_turns():
     assert "a::solo" in take_turns(schedule, 4)
 
 
+@pytest.mark.needs_runtime
 def test_a_killed_campaign_resumes_and_a_new_build_is_measured_anew(opfuzz, planted):
     (opfuzz.folder / "more.py").write_text("")
     run = ("run", "--load", planted, "--load", "more.py", "--ops", "group_size", "--ops", "store")
@@ -72,6 +74,7 @@ def test_a_killed_campaign_resumes_and_a_new_build_is_measured_anew(opfuzz, plan
     assert opfuzz.json("show", bucket)["status"] == "reported"
 
 
+@pytest.mark.needs_runtime
 def test_pruning_keeps_every_block_and_error_and_what_a_user_gave(store, catalog):
     name = "planted::weighted_sum"
     sizes = [(n, dtype) for n in range(1, 600) for dtype in ("float32", "int8")] + [

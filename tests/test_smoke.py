@@ -22,6 +22,7 @@ def smoker(opfuzz, planted, *flags):
     return smoke
 
 
+@pytest.mark.needs_runtime
 def test_red_then_accepted_then_red_for_a_second_defect(opfuzz, planted):
     smoke, folder = smoker(opfuzz, planted, "--ops", "planted::lookup"), opfuzz.folder
     reports = "--junit", "out/smoke.xml", "--sarif", "smoke.sarif"
@@ -60,6 +61,7 @@ def test_stale_entries_and_other_kinds_are_pointed_out_and_fail_nothing(opfuzz, 
     assert read_baseline(path).entries == ()
 
 
+@pytest.mark.needs_runtime
 def test_the_same_seed_and_calls_give_the_same_cases(tmp_path, planted):
     def start(name, seed):
         (tmp_path / name).mkdir()
@@ -99,6 +101,7 @@ def from_another_build(entry, *frames):
     return entry._replace(signatures=("v1 older",), death=replace(entry.death, frames=frames))
 
 
+@pytest.mark.needs_runtime
 def test_an_entry_follows_its_fault_into_another_build(triaged, store, catalog, job, tmp_path):
     entry = entry_for(store, triaged(LOOKUP))
     subject = Subject(catalog, (), catalog.to_fuzz(["planted::lookup"]), [])
@@ -121,6 +124,7 @@ def test_an_entry_follows_its_fault_into_another_build(triaged, store, catalog, 
     assert replayed(entry._replace(device="cuda")) == ("skipped", False)
 
 
+@pytest.mark.needs_runtime
 def test_a_join_in_the_database_accepts_nothing(triaged, store, catalog, job, tmp_path):
     accepted, other = triaged(LOOKUP), triaged(replace(LOOKUP, args=LOOKUP.args | {"scaled": True}))
     entry, wanted = entry_for(store, accepted), store.signatures(other.id)

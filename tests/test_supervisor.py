@@ -134,6 +134,7 @@ rm small/filling; "$2" -m opfuzz list --all --db "$4"
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("scratch", "db"), [("small", "opfuzz.db"), (".", "small/opfuzz.db")])
+@pytest.mark.needs_runtime
 def test_a_full_disk_ends_a_campaign_with_a_clear_message(opfuzz, planted, scratch, db):
     if subprocess.run(["unshare", "-rm", "true"]).returncode:
         pytest.skip("needs a mount namespace")
@@ -199,6 +200,7 @@ def test_a_fault_in_our_own_code_is_reported_as_ours(opfuzz, sabotage, summary):
 
 
 @pytest.mark.slow
+@pytest.mark.needs_runtime
 def test_a_stripped_library_is_fuzzed_without_coverage(opfuzz, planted):
     stripped = shutil.copy(planted, opfuzz.folder / "libstripped.so")
     subprocess.run(["strip", stripped], check=True)
@@ -265,6 +267,7 @@ def test_a_device_that_stops_answering_gets_no_case_blamed(opfuzz):
 
 
 @pytest.mark.slow
+@pytest.mark.needs_runtime
 def test_a_closed_log_ends_no_campaign_and_a_rebuilt_library_does(opfuzz, planted):
     library = shutil.copy(planted, opfuzz.folder)
     process = opfuzz.start("run", "--load", library, "--ops", "store", "--time", "5m", "--jobs", 1)
