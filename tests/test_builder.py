@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import pytest
 from opfuzz._processes import child_environment
 
 COMPARE = """
@@ -25,6 +26,7 @@ print(*made)
 """
 
 
+@pytest.mark.needs_runtime
 def test_the_shortcut_makes_the_same_bytes():
     command, environment = [sys.executable, "-c", COMPARE], child_environment(preload=True)
     made = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=True)

@@ -87,6 +87,7 @@ def test_ops_lists_what_is_never_called_with_the_reason(opfuzz):
     )
 
 
+@pytest.mark.needs_runtime
 def test_doctor_finds_every_part_working(opfuzz):
     checks = opfuzz.json("doctor")["checks"]
     assert {"worker", "coverage", "guard pages", "backend"} <= {check["name"] for check in checks}

@@ -24,6 +24,7 @@ from optriage._signature import signature
 
 FAMILIES = ("linear", "var", "constant_pad_nd", "cat", "mm")
 ONES = (1.0,)
+NEEDS_FRAMES = pytest.mark.needs_runtime
 
 
 def integers(*shape, values=(0,)):
@@ -101,6 +102,7 @@ def test_an_assert_is_expected_where_the_cpu_rejects_too_and_the_process_is_repl
     assert lab.run(bad._replace(cases=(aten("neg", self=floats(1)),))).outcome.ending == "returned"
 
 
+@pytest.mark.needs_runtime
 def test_a_fault_that_the_cpu_shares_is_not_the_devices(lab):
     view = aten("_reshape_alias", self=floats(2), size=(2,), stride=(2,))
     finding = found_by(lab, aten("_reshape_alias_copy", **view.args))
@@ -130,6 +132,7 @@ def test_minimizing_states_the_size_at_which_a_limit_strikes(lab):
 
 
 @pytest.mark.slow
+@pytest.mark.needs_runtime
 def test_a_spawned_process_finds_what_a_fork_does(lab_catalog):
     with lone_job(lab_catalog, "lab", pytest.fail, ("coverage", "fork")) as (job, missing):
         finding = found_by(job, aten("var.correction", self=floats(2, 2), dim=(-1,)))
@@ -153,8 +156,8 @@ def lab_campaign(tmp_path_factory):
     ("operator", "kind", "title"),
     [
         ("linear", "cryptic-error", "Placeholder storage"),
-        ("linear", "crash", "null pointer in lab::linear"),
-        ("var", "memory", "overrun in lab::var"),
+        pytest.param("linear", "crash", "null pointer in lab::linear", marks=NEEDS_FRAMES),
+        pytest.param("var", "memory", "overrun in lab::var", marks=NEEDS_FRAMES),
         ("constant_pad_nd", "mismatch", "invalid padding argument"),
         ("cat", "mismatch", "misleading error"),
         ("mm", "cryptic-error", "unimplemented data type"),
@@ -178,8 +181,8 @@ def test_a_campaign_finds_each_reference_bug_as_one_bucket(lab_campaign, operato
     ("title", "cause"),
     [
         ("Placeholder storage", "device"),
-        ("null pointer in lab::linear", "dtype"),
-        ("overrun in lab::var", "dim range"),
+        pytest.param("null pointer in lab::linear", "dtype", marks=NEEDS_FRAMES),
+        pytest.param("overrun in lab::var", "dim range", marks=NEEDS_FRAMES),
         ("invalid padding argument", "list length"),
         ("misleading error", "shapes disagree"),
         ("unimplemented data type", "dtype"),
@@ -215,6 +218,7 @@ def test_with_the_defects_off_nothing_is_blamed_on_lab_and_gaps_are_shown(tmp_pa
 
 
 @pytest.mark.slow
+@pytest.mark.needs_runtime
 def test_a_family_harness_runs_alone_on_a_device(opfuzz):
     command = [
         sys.executable,

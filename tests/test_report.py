@@ -41,6 +41,7 @@ def shown(page):
     return page.locator("tbody tr:visible td:first-child")
 
 
+@pytest.mark.needs_runtime
 def test_a_reader_filters_the_list_and_copies_a_reproducer(opfuzz, store, triaged, page):
     campaign = store.begin_campaign(ENVIRONMENT, {"devices": ["cpu"]})
     store.add_progress(campaign, 9, 100, 1234)
