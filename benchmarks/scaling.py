@@ -58,7 +58,7 @@ def _calls(db: Path) -> tuple[int, float, int]:
     return len(campaigns), campaigns[-1]["seconds"], calls
 
 
-def _measure(start: Path, setting: str, seconds: int, seed: int) -> Run:
+def _measure(start: Path, setting: str, seconds: int, seed: int, *flags: str) -> Run:
     with tempfile.TemporaryDirectory() as name, contextlib.ExitStack() as cleanup:
         db = Path(name, "opfuzz.db")
         db.write_bytes(start.read_bytes())
@@ -67,7 +67,7 @@ def _measure(start: Path, setting: str, seconds: int, seed: int) -> Run:
             file, scheduler = cleanup.enter_context(_cluster(Path(name)))
             flag, pids = f"--cluster={file}", [scheduler]
         command = [sys.executable, "-m", "opfuzz", "run", f"--db={db}", flag, f"--seed={seed}"]
-        command += [f"--time={seconds}", "--triage-time=0"]
+        command += [f"--time={seconds}", "--triage-time=0", *flags]
         with subprocess.Popen(command, stderr=subprocess.DEVNULL) as campaign:
             while _calls(db)[0] == earlier and campaign.poll() is None:
                 time.sleep(0.5)
@@ -87,11 +87,18 @@ def main() -> None:
     parser.add_argument("--time", type=int, default=90, help="seconds of each run")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
+    # Few enough operators that their stored cases, which a resume reads once, are soon in memory.
+    steady = _measure(options.start, "2 Dask workers", options.time, 0, "--ops=aten::m*")
+    supervisor, scheduler = (1e6 * share / steady.calls_per_second for share in steady[1:])
+    print(steady)
+    print(f"A slice of 1,000 calls costs the supervisor {supervisor:.1f} ms, Dask {scheduler:.1f}")
     runs: dict[str, list[Run]] = {"1 job": [], "2 jobs": [], "2 Dask workers": []}
     for seed in range(1, options.rounds + 1):
         for setting, done in runs.items():
             done.append(_measure(options.start, setting, options.time, seed))
             print(setting, done[-1], flush=True)
+    if not options.rounds:
+        return
     one, two, dask = (statistics.median(r.calls_per_second for r in done) for done in runs.values())
     print(
         f"Two jobs make {two / one:.2f} times the calls of one, and Dask {dask / two:.0%} of that"

@@ -43,7 +43,7 @@ from opfuzz.worker._journal import (
     SIDES,
     Journal,
 )
-from opfuzz.worker._limits import die_with_parent
+from opfuzz.worker._limits import die_with_parent, mapped_bytes
 from opfuzz.worker._roles import DONE, RETIRING, STARTED
 from opfuzz.worker._wheel import Wheel
 from optriage._case import Case
@@ -80,6 +80,8 @@ class Child:
         self._started = False
         flags = os.O_RDWR | os.O_CREAT | os.O_APPEND
         self._output, self._crash = (os.open(f"{name}.{k}", flags) for k in ("out", "crash"))
+        watched = setup.traits.caps_host and runtime.loaded() is None
+        self._most_mapped = (mapped_bytes() or 0) + setup.memory_bytes if watched else None
         self._pid = 0
         self._channel: Channel | None = None
 
@@ -205,6 +207,8 @@ class Child:
                     return self._channel.socket.recv(1)
                 return b""
             trim_output(self._output)
+            if self._most_mapped and (mapped_bytes(self._pid) or 0) > self._most_mapped:
+                self._kill()  # as the system would, so that nobody is blamed
             if (running := (counters[CALLS], counters[SIDE])) != call:
                 call, waited = running, 0.0
                 continue

@@ -44,9 +44,9 @@ def cap_loading() -> None:
     _lower(resource.RLIMIT_FSIZE, _MOST_LOADING_FILE_BYTES)
 
 
-def mapped_bytes() -> int | None:
+def mapped_bytes(pid: int | str = "self") -> int | None:
     try:
-        with open("/proc/self/statm") as statm:
+        with open(f"/proc/{pid}/statm") as statm:
             return int(statm.read().split()[0]) * mmap.PAGESIZE
     except OSError:
         return None

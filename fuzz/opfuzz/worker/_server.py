@@ -46,6 +46,7 @@ _LIBFUZZER_FLAGS = (
 )  # fmt: skip
 # Cases hold no cycles, so frequent collections find nothing.
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
+_BACKSTOP_BYTES = 64 << 30
 
 
 def _bring_up(setup: Setup) -> list[str]:
@@ -182,7 +183,11 @@ class _Worker:
 def _limit_memory(setup: Setup) -> int | None:
     """Returns the size at which a child should retire, or None where memory is not capped."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    capped = cap_resources(setup.memory_bytes if setup.traits.caps_host else None)
-    if native := runtime.loaded():
+    native = runtime.loaded()
+    # Only the runtime can tell a death after a failed allocation from a bug. Without it, the
+    # parent ends a child that passes the cap, and the system's limit is a far backstop.
+    allowed = setup.memory_bytes + (0 if native else _BACKSTOP_BYTES)
+    capped = cap_resources(allowed if setup.traits.caps_host else None)
+    if native:
         native.opfuzz_find_stack_end()
     return (mapped_bytes() or 0) + setup.memory_bytes // 2 if capped else None
