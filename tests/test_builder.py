@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+
 from opfuzz._processes import child_environment
 
 COMPARE = """

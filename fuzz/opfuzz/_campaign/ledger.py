@@ -1,9 +1,7 @@
 """Keeps a campaign's state in its database, and takes up what earlier campaigns left there."""
 
 import contextlib
-import math
 import threading
-import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -22,7 +20,6 @@ from optriage._codec import case_from_json, digest, pack, unpack_case
 from optriage._errors import InputError
 from optriage._store.writer import Writer
 
-_COVERAGE_SECONDS = 5.0
 # Samples of progress lie ever further apart, so that a campaign of days stores some hundreds.
 _SAMPLE_STEP = 0.03
 
@@ -44,7 +41,8 @@ class Ledger:
         self._kept: list[Kept] = []
         self._operators: set[str] = set()
         self._gaps: set[tuple[str, str]] = set()
-        self._earlier_seen, self._coverage_saved, self._sampled_seconds = b"", -math.inf, 0.0
+        self._earlier_seen, self._sampled_seconds = b"", 0.0
+        self._saved_seen: bytes | None = None
 
     def resume(self, seeds: Sequence[Case]) -> str | None:
         """Once the crew has started. Says what it found, if anything."""
@@ -119,21 +117,17 @@ class Ledger:
                     store.add_progress(self._campaign, seconds, all_calls, seen.count(1))
                 if self._resumes:
                     store.save_schedule(self._build, records)
-                    self._save_coverage(seen, ending)
+                    # One save behind, by when the cases that reached those blocks have come back.
+                    settled = seen if ending == "finished" else self._earlier_seen
+                    if settled != self._saved_seen:
+                        store.save_coverage(self._build, settled)
         except BaseException:  # the last save may yet succeed
             with self._lock:
                 self._operators |= names
             raise
+        self._saved_seen, self._earlier_seen = self._earlier_seen, seen
         with self._lock:
             del self._kept[: len(kept)]
             self._gaps -= gaps
         if not last:
             check_room(Path(store.file).parent, "the database")
-
-    def _save_coverage(self, seen: bytes, ending: str) -> None:
-        """One save behind, by when the cases that reached those blocks have come back."""
-        if ending != "unfinished" or time.monotonic() - self._coverage_saved > _COVERAGE_SECONDS:
-            settled = seen if ending == "finished" else self._earlier_seen
-            self._store.save_coverage(self._build, settled)
-            self._coverage_saved = time.monotonic()
-        self._earlier_seen = seen
