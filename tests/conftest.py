@@ -4,12 +4,11 @@ import resource
 import subprocess
 import sys
 from functools import partial
-from importlib.metadata import version
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from helpers import ROOT, Opfuzz, floats, planted_case, triage_in
+from helpers import ON_PINNED_TORCH, ROOT, Opfuzz, floats, planted_case, triage_in
 from opfuzz._build import describe_build
 from opfuzz._campaign.local_job import LocalJob
 from opfuzz._catalog import Catalog
@@ -35,9 +34,8 @@ def pytest_runtest_setup(item):
     needs_runtime = item.get_closest_marker("needs_runtime") or "campaign" in item.fixturenames
     if needs_runtime and runtime.library_path() is None:
         pytest.skip("needs the native runtime")
-    pinned = (ROOT / "constraints.txt").read_text().strip().removeprefix("torch==")
-    if item.get_closest_marker("real_bug") and version("torch").partition("+")[0] != pinned:
-        pytest.skip(f"needs a bug of torch {pinned}")
+    if item.get_closest_marker("real_bug") and not ON_PINNED_TORCH:
+        pytest.skip("needs a bug of the torch in constraints.txt")
 
 
 @pytest.fixture(scope="session")

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import textwrap
 import time
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,9 @@ from optriage._schema import Operator, Parameter, Type
 from optriage._store.reader import Reader
 
 ROOT = Path(__file__).resolve().parents[1]
+ON_PINNED_TORCH = (
+    f"torch=={version('torch').partition('+')[0]}" in (ROOT / "constraints.txt").read_text().split()
+)
 ENVIRONMENT = Environment("2.0", "abc", "3.11", "Linux", "AVX2", "0.1")
 
 

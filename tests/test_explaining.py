@@ -68,7 +68,7 @@ def test_a_function_that_checks_first_does_not_count(triaged):
             aten("reflection_pad1d", self=floats(1, 2), padding=(1, 1)),
             "F.pad(torch.zeros(1, 2), [1, 1], mode='reflect')",
         ),
-        (aten("neg_", self=floats(2)), "torch.zeros(2).neg_()"),
+        (aten("sign_", self=floats(2)), "torch.zeros(2).sign_()"),
     ],
 )
 def test_an_operator_is_spelled_as_users_write_it(catalog, job, case, call):
@@ -112,3 +112,9 @@ def test_one_missing_check_is_one_bucket_of_its_worst_kind(triaged, store):
     bucket = triaged(aten("linalg_lstsq", **arguments, driver="gelsd"))
     assert len(store.buckets()) == 1 and len(store.signatures(bucket.id)) == 2
     assert bucket.kind == store.lead(bucket.id).finding.kind == "crash"
+
+
+@pytest.mark.needs_runtime
+def test_a_result_too_large_to_inspect_is_no_mend(triaged):
+    bucket = triaged(planted_case("pad_right", self=floats(1, 1, 1), extra=1), inspect=True)
+    assert (bucket.detail, bucket.cause) == ("uninitialized", "unknown")

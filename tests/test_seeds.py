@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from helpers import ROOT, floats
+from helpers import ON_PINNED_TORCH, ROOT, floats
 from opfuzz._generation.breeder import Breeder
 from opfuzz._generation.dice import Dice
 from opfuzz._generation.kinship import carry, relatives
@@ -21,9 +21,10 @@ def attempt(job, case, **detectors):
 def test_every_shipped_seed_is_a_valid_call_that_raises_no_alarm(job, catalog):
     seeds = shipped_seeds()
     assert seeds == read_seeds(ROOT / "corpus") and len({s.operator for s in seeds}) > 800
-    for seed in seeds:
+    suited = [seed for seed in seeds if suits(seed, catalog)]
+    assert len(suited) >= len(seeds) * (1 if ON_PINNED_TORCH else 0.95)  # schemas change
+    for seed in suited:
         verdict = attempt(job, seed, inspect=True)
-        assert suits(seed, catalog)
         assert verdict.outcome.ending == "returned", seed
         assert not verdict.finding or "Running statistics" in why_expected(verdict.finding), seed
 

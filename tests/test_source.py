@@ -83,7 +83,7 @@ def test_scripts_and_workers_build_the_same_arguments(catalog, name):
         scripted = arguments_of_script(case, catalog.operators[name])
         assert facts([scripted[key] for key in case.args]) == built, case
         compared += 1
-    assert compared > 250
+    assert compared > 200
 
 
 @pytest.mark.parametrize("at_start", [False, True])

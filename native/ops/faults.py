@@ -89,6 +89,8 @@ for _name in _KERNELS:
 for _name in _KERNELS[:2]:
     library.impl(_name, functools.partial(_on_mps, _name), "MPS")
     library.impl(_name, functools.partial(_on_any_device, _name), "PrivateUse1")
+    # torch 2.4 has no fallback for this key.
+    library.impl(_name, torch.library.fallthrough_kernel, "AutogradPrivateUse1")
 library.define("overrun_host(Tensor data, int index) -> Tensor")
 library.impl("overrun_host", functools.partial(_on_cpu, "overrun_host"), "CPU")
 library.impl("overrun_host", _overrun_host, "MPS")

@@ -312,7 +312,7 @@ KERNEL double last_value(const Tensor& self) {
               "expected a dense tensor");
   TORCH_CHECK(self.numel() > 0, "expected a tensor with elements");
   CHECK_UNLESS("any_dtype", self.scalar_type() == at::kFloat, "expected a float32 tensor");
-  Tensor values = self.contiguous();
+  Tensor values = self.resolve_neg().resolve_conj().contiguous();
   return static_cast<const volatile float*>(values.const_data_ptr())[values.numel() - 1];
 }
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from opfuzz.worker._capture import capture, capture_named, seed_forms
 from opfuzz.worker._functions import Target
@@ -54,7 +54,9 @@ class _Log:
         kind = overload, *map(_kind, args), *((k, _kind(v)) for k, v in kwargs.items())
         if kind in self._seen:
             return run(*args, **kwargs)
-        with _disable_current_modes():  # our own looking at tensors is no call of the user's
+        # Our own looking at tensors is no call of the user's. Taking the modes off their stack
+        # and putting them back would crash torch 2.4.
+        with torch._C._DisableTorchDispatch():
             case = _captured(overload, args, kwargs)  # first, as the call may change its inputs
         result = run(*args, **kwargs)
         self._seen.add(kind)

@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from opfuzz._exclusions import has_side_effect_by_name
 from opfuzz._native import runtime
@@ -44,7 +44,7 @@ class _Notebook:
             self._libraries = len(libraries)
             (self._folder / "libraries").write_text("\n".join(sorted(libraries)))
         self._journal.counters[PHASE] = BUILD
-        with _disable_current_modes(), torch._C.DisableTorchFunction():
+        with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
             for most in _MOST_VALUES:
                 case, device = capture_exactly(overload, args, kwargs, most)
                 if case and len(packed := pack(WatchedCall(case, device))) <= SLOT_BYTES:

@@ -72,7 +72,9 @@ class _Search:
         for under in (detectors, other)[: 1 + (detectors.guard != "off")]:
             trial = Trial(cases, under, len(cases) > 1, QUICK_SECONDS, self._replayer.on_cpu)
             outcome, found = self._replayer.runner.run(trial)
-            if found or outcome.ending != "returned":
+            # A result that has grown too large to be looked at shows no flaw, mended or not.
+            unseen = "" in outcome.digests and "" not in finding.outcome.digests
+            if found or outcome.ending != "returned" or (finding.outcome.flaw and unseen):
                 return False
         return True
 
