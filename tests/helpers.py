@@ -22,7 +22,8 @@ from optriage._schema import Operator, Parameter, Type
 from optriage._store.reader import Reader
 
 ROOT = Path(__file__).resolve().parents[1]
-ON_PINNED_TORCH = (
+_REQUIREMENT = f"torch=={version('torch').partition('+')[0]}"
+ON_PINNED_TORCH = _REQUIREMENT in (ROOT / "constraints.txt").read_text().split()
     f"torch=={version('torch').partition('+')[0]}" in (ROOT / "constraints.txt").read_text().split()
 )
 ENVIRONMENT = Environment("2.0", "abc", "3.11", "Linux", "AVX2", "0.1")

@@ -21,12 +21,15 @@ def attempt(job, case, **detectors):
 def test_every_shipped_seed_is_a_valid_call_that_raises_no_alarm(job, catalog):
     seeds = shipped_seeds()
     assert seeds == read_seeds(ROOT / "corpus") and len({s.operator for s in seeds}) > 800
-    suited = [seed for seed in seeds if suits(seed, catalog)]
-    assert len(suited) >= len(seeds) * (1 if ON_PINNED_TORCH else 0.95)  # schemas change
-    for seed in suited:
-        verdict = attempt(job, seed, inspect=True)
-        assert verdict.outcome.ending == "returned", seed
-        assert not verdict.finding or "Running statistics" in why_expected(verdict.finding), seed
+
+    def is_harmless(seed):
+        outcome, finding = attempt(job, seed, inspect=True)
+        excused = not finding or "Running statistics" in (why_expected(finding) or "")
+        return outcome.ending == "returned" and excused
+
+    others = [seed for seed in seeds if not (suits(seed, catalog) and is_harmless(seed))]
+    # Another torch has other schemas, and other bugs.
+    assert len(others) <= (0 if ON_PINNED_TORCH else len(seeds) // 20), others[:3]
 
 
 @pytest.mark.slow
