@@ -24,8 +24,6 @@ from optriage._store.reader import Reader
 ROOT = Path(__file__).resolve().parents[1]
 _REQUIREMENT = f"torch=={version('torch').partition('+')[0]}"
 ON_PINNED_TORCH = _REQUIREMENT in (ROOT / "constraints.txt").read_text().split()
-    f"torch=={version('torch').partition('+')[0]}" in (ROOT / "constraints.txt").read_text().split()
-)
 ENVIRONMENT = Environment("2.0", "abc", "3.11", "Linux", "AVX2", "0.1")
 
 
