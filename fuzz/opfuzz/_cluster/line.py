@@ -3,6 +3,7 @@
 import uuid
 import warnings
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from typing import Any, TypeVar
 
 import msgspec
@@ -55,6 +56,8 @@ class Line:
             except TimeoutError:
                 if (turns_left := turns_left - 1) <= 0:
                     self.broken = f"it gave no answer in {seconds:.0f} s"
+            except CancelledError as error:
+                self.broken = f"Dask cancelled its task ({getattr(error, 'reason', 'no reason')})"
             except Exception as error:  # Dask's own, or any that the task raised
                 self.broken = self.broken or f"{type(error).__name__}: {error}".partition("\n")[0]
         raise Aborted if self.aborted else JobLost(self.broken)
