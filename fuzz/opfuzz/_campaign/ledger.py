@@ -76,11 +76,12 @@ class Ledger:
         for operator, accepted, text in self._store.corpus([state.operator.name]):
             with contextlib.suppress(InputError):
                 if suits(case := case_from_json(text), self._catalog) and case.operator == operator:
+                    packed = pack(case)
                     if not state.measured:
-                        self._schedule.add_untried(operator, pack(case))
+                        self._schedule.add_untried(operator, packed)
                     # A rejected case that is run again comes back with its error, if that is new.
                     if accepted or state.measured:
-                        self._schedule.add_parent(operator, pack(case), accepted)
+                        self._schedule.add_parent(operator, packed, accepted)
 
     def begin(self) -> None:
         recorded = msgspec.to_builtins(self._settings) | {"missing": self._crew.missing}
@@ -94,6 +95,7 @@ class Ledger:
 
     def save(self, tally: Tally, seconds: float, ending: str = "unfinished") -> None:
         store, device_type, seen = self._store, self._catalog.build.traits.type, self._seen()
+        blocks = seen.count(1)
         with self._lock:
             kept, gaps, names = list(self._kept), set(self._gaps), set(self._operators)
             states = {name: self._schedule.states[name] for name in names}
@@ -101,7 +103,7 @@ class Ledger:
             calls = [
                 (n, state.calls, state.accepted_calls) for n, state in states.items() if state.calls
             ]
-            totals = {"ending": ending, "seconds": seconds, "blocks": seen.count(1)}
+            totals = {"ending": ending, "seconds": seconds, "blocks": blocks}
             totals |= {"worker_seconds": tally.worker_seconds, "restarts": tally.restarts}
             totals["time_spent"] = msgspec.json.encode(tally.time_spent).decode()
             all_calls, self._operators = tally.calls, set()
@@ -114,7 +116,7 @@ class Ledger:
                 store.save_progress(self._campaign, totals, calls)
                 if last or seconds > self._sampled_seconds * (1 + _SAMPLE_STEP):
                     self._sampled_seconds = seconds
-                    store.add_progress(self._campaign, seconds, all_calls, seen.count(1))
+                    store.add_progress(self._campaign, seconds, all_calls, blocks)
                 if self._resumes:
                     store.save_schedule(self._build, records)
                     # One save behind, by when the cases that reached those blocks have come back.

@@ -251,7 +251,7 @@ class ClusterCrew(Crew):
         settings = replace(self._settings, devices=(member.device,))
         started = line.ask(messages.Start(self._catalog.build, settings), messages.Started)
         plan = started.setup.coverage
-        blocks = sum(library.count for library in plan.libraries) if plan else 0
+        blocks = plan.blocks if plan else 0
         with self._lock:
             if self._coverage is None:
                 self._coverage = SharedCoverage(blocks)

@@ -17,7 +17,7 @@ from opfuzz._ingest.reading import Reading
 from opfuzz._native.report import read_report, signal_name
 from opfuzz._processes import child_environment, kill_group
 from opfuzz._protocol import Trace
-from opfuzz._scratch import scratch_folder
+from opfuzz._scratch import scratch_folder, tail
 from opfuzz._scripts import capped
 from opfuzz._workshop import Workshop
 from optriage._case import Case
@@ -43,8 +43,7 @@ class _Run(NamedTuple):
 
 def _text(path: Path) -> str:
     with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - _OUTPUT_TAIL_BYTES))
-        return file.read().decode(errors="replace")
+        return tail(file.fileno(), _OUTPUT_TAIL_BYTES).decode(errors="replace")
     return ""
 
 

@@ -31,11 +31,15 @@ class CoveragePlan(msgspec.Struct, frozen=True):
     seen_file: str  # a byte for each block, 1 once reached
     libraries: tuple[CoveredLibrary, ...]
 
+    @property
+    def blocks(self) -> int:
+        return sum(library.count for library in self.libraries)
+
     def seen(self) -> bytes:
         return Path(self.seen_file).read_bytes()
 
     def blank_copy(self, path: Path) -> "CoveragePlan":
-        path.write_bytes(bytes(sum(library.count for library in self.libraries)))
+        path.write_bytes(bytes(self.blocks))
         return replace(self, seen_file=str(path))
 
 

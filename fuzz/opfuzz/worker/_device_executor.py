@@ -90,8 +90,7 @@ class DeviceExecutor(Executor):
     def _repeated(self, caller: Caller, case: Case, mode: int) -> Attempt:
         if not keeps_to(self._traits.layouts, case) or case in self._kept_off_device:
             return _skipped(Attempt())
-        guarded = mode if self._traits.guards_host else None
-        attempt = caller.call(case, self._builder, guarded, wait=self._backend.synchronize)
+        attempt = self._on_device(case, self._builder, mode, caller)
         self._met_device_fault(attempt)
         return attempt
 
@@ -112,9 +111,12 @@ class DeviceExecutor(Executor):
             self._is_flawed(case, mode, attempt, may_change_input=False)
         return attempt
 
-    def _on_device(self, case: Case, builder: Builder, mode: int, **options: Any) -> Attempt:
+    def _on_device(
+        self, case: Case, builder: Builder, mode: int, caller: Caller | None = None, **options: Any
+    ) -> Attempt:
         guarded = mode if self._traits.guards_host else None
-        return self._caller.call(case, builder, guarded, wait=self._backend.synchronize, **options)
+        caller = caller or self._caller
+        return caller.call(case, builder, guarded, wait=self._backend.synchronize, **options)
 
     def _met_device_fault(self, attempt: Attempt) -> bool:
         poisoned = attempt.error is not None and self._backend.is_poisoned()

@@ -34,7 +34,6 @@ class Writable(Reader):
         # Told how long a change has waited for another writer. It ends the wait by raising.
         self.while_locked: Callable[[float], None] = _give_up_in_time
         self._db = Database(connection, execute_plugins=False)
-        self._changing = False
         connection.execute("pragma foreign_keys = on")
         if migrations.pending(self._db):
             # One transaction, so that a file never exists half made or without our mark.
@@ -57,19 +56,16 @@ class Writable(Reader):
     @contextmanager
     def _transaction(self) -> Iterator[None]:
         with self._lock:
-            if self._changing:
+            if self._connection.in_transaction:
                 yield
                 return
             try:
                 self._begin()
-                self._changing = True
                 yield
                 self._connection.commit()
             except BaseException:
                 self._connection.rollback()
                 raise
-            finally:
-                self._changing = False
 
     all_at_once = _transaction  # around several changes that only make sense together
 
