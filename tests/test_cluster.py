@@ -109,6 +109,27 @@ def test_a_smoke_on_a_cluster_goes_red_and_the_loss_of_the_scheduler_is_told(
 
 
 @pytest.mark.slow
+def test_a_late_worker_is_put_to_work_and_one_whose_job_was_lost_is_asked_again(
+    opfuzz, planted, cluster
+):
+    library = shutil.copy(planted, opfuzz.folder)
+    cluster.add_worker()
+    shared = ("--cluster", cluster.file, "--load", library, "--ops", "combination")
+    run = opfuzz.start("run", *shared, "--time", "5m")
+    try:
+        assert "with 1 job" in read_until(run, "Fuzzing")
+        cluster.add_worker()
+        assert "Added the job on" in read_until(run, "the job on")
+        os.remove(library)  # both have loaded it from the disk, and will now need their copies
+        told = [read_until(run, "the job on").split()[0] for _ in range(4)]
+        assert sorted(told) == ["Added", "Added", "Lost", "Lost"]
+        calls = saved_stats(opfuzz).calls
+        wait_for(lambda: saved_stats(opfuzz).calls > calls + 2000)
+    finally:
+        run.kill()
+
+
+@pytest.mark.slow
 def test_an_address_where_nothing_answers_is_a_clear_error(opfuzz):
     with socket.socket() as ours:
         ours.bind(("127.0.0.1", 0))

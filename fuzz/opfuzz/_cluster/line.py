@@ -47,6 +47,7 @@ class Line:
         return answer
 
     def _result(self, packed: bytes, seconds: float) -> bytes:
+        # By turns, as the clock runs on while this machine is suspended.
         task, turns_left = None, seconds / _POLL_SECONDS
         while not self.aborted and not self.broken:
             try:
