@@ -75,6 +75,38 @@ def test_a_reference_that_takes_no_call_cannot_pass(opfuzz):
     assert "the reference flip gave no result" in said
 
 
+PLAIN_HARNESS = """
+import torch
+import opfuzz
+from opfuzz.strategies import Call
+
+def copied(x):
+    return x.clone()
+
+def negated(x):
+    return -x if x.dim() < 3 else x.clone()
+
+def same(x):
+    return x
+
+def minus(x):
+    return -x
+
+harness = opfuzz.Harness(
+    seeds=[Call(copied, torch.ones(2, 2)), Call(negated, torch.ones(2, 2))],
+    reference={"copied": same, "negated": minus},
+)
+"""
+
+
+@pytest.mark.slow
+def test_a_harness_of_plain_functions_compares_each_with_its_own_reference(opfuzz):
+    (opfuzz.folder / "mine.py").write_text(PLAIN_HARNESS)
+    (bucket,) = new_buckets(opfuzz, "mine.py", "--calls", 1500, "--fail-on", "wrong-result")
+    assert "negated" in bucket["operator"] and "minus" in bucket["reproducer"]
+    assert "AssertionError" in opfuzz.python(bucket["reproducer"]).stderr
+
+
 SUITE = """
 import torch
 

@@ -96,6 +96,6 @@ def test_a_report_replaces_its_own_pages_and_no_others(opfuzz, store):
 
 
 def test_charts_leave_out_the_time_between_campaigns():
-    progress = [Progress("a", 0, 30, 1, 50), Progress("b", 9000, 30, 1, 100)]
+    progress = [Progress("a", 0, 30, 50), Progress("b", 9000, 30, 100)]
     (coverage,) = charts(progress, [])
     assert (coverage.top, coverage.end) == ("100", "60 s") and "200.0,60.0" in coverage.points

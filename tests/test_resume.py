@@ -103,6 +103,18 @@ def test_pruning_keeps_every_block_and_error_and_what_a_user_gave(store, catalog
     assert given in left and cases[-1] in left and not is_overgrown(store, catalog, [name])
 
 
+@pytest.mark.slow
+@pytest.mark.needs_runtime
+def test_a_campaign_prunes_a_corpus_that_has_grown(opfuzz, store, planted):
+    tensors = [floats(n) for n in range(1, 1200)]
+    cases = [planted_case("weighted_sum", self=tensor, weight=tensor) for tensor in tensors]
+    store.add_to_corpus([(case, True) for case in cases], "cpu")
+    flags = ("--ops", "weighted_sum", "--calls", 500, "--jobs", 1, "--triage-time", 0)
+    assert "Pruned the corpus: 1,1" in opfuzz("run", "--load", planted, *flags).stderr
+    assert cases[0] in store.accepted_calls("planted::weighted_sum")
+    assert saved_stats(opfuzz).corpus < 100
+
+
 def test_a_bucket_keeps_a_bounded_number_of_cases_and_counts_every_hit(store):
     operators = [f"aten::f.overload{n}" for n in range(50)] + [f"aten::g{n}" for n in range(250)]
     kept = [record(store, crash("at::native::f", operator=name)).finding for name in operators]

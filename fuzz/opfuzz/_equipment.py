@@ -13,7 +13,7 @@ from opfuzz._native import runtime
 from opfuzz._native.blocks import plan_coverage, why_no_coverage
 from opfuzz._native.lines import why_no_lines
 from opfuzz._protocol import Build, Setup
-from optriage._cryptic import Rules
+from optriage._cryptic import USUAL_RULES, Rules
 from optriage._errors import CannotFuzz, InputError
 
 PARTS = ("seeds", "atheris", "coverage", "guards", "runtime", "fork")
@@ -54,7 +54,7 @@ def equip(
     seed: int = 0,
     memory_bytes: int = DEFAULT_MEMORY_BYTES,
     *,
-    rules: Rules | None = None,
+    rules: Rules = USUAL_RULES,
     checker: str = "",
     large: bool = False,
     repeatable: bool = False,
@@ -101,7 +101,7 @@ def equip(
         coverage=plan,
         memory_bytes=memory_bytes,
         seed=seed,
-        rules=rules or Rules(),
+        rules=rules,
         checker=checker,
         large_elements=_LARGE_ELEMENTS * large,
         repeatable=repeatable,

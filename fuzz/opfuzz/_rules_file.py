@@ -9,18 +9,15 @@ import msgspec
 
 from optriage._cryptic import BUILT_IN, Rules
 from optriage._errors import InputError
+from optriage._user_files import read_text, unreadable
 
 
 def read_rules(path: Path) -> Rules:
     def refusal(reason: object) -> InputError:
-        return InputError(f"cannot read rules from {path}: {reason}")
+        return unreadable("rules", path, reason)
 
     try:
-        rules = msgspec.convert(tomllib.loads(path.read_text(encoding="utf-8-sig")), Rules)
-    except OSError as error:
-        raise refusal(error.strerror) from None
-    except UnicodeDecodeError:
-        raise refusal("it is not UTF-8 text") from None
+        rules = msgspec.convert(tomllib.loads(read_text("rules", path)), Rules)
     except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
         raise refusal(error) from None
     for pattern in (*(rule.pattern for rule in rules.cryptic), *rules.mute_messages):

@@ -11,6 +11,7 @@ from optriage._case import Case
 from optriage._codec import case_from_json, pack, to_json
 from optriage._errors import InputError
 from optriage._tree import keeps_to, tensors
+from optriage._user_files import read_text
 from optriage._validity import problem_with
 
 
@@ -18,14 +19,8 @@ def read_seeds(path: Path) -> list[Case]:
     """From a file with a case on each line, or from every .jsonl file of a folder."""
     if path.is_dir():
         return [case for file in sorted(path.glob("*.jsonl")) for case in read_seeds(file)]
-    try:
-        lines = path.read_text(encoding="utf-8-sig").split("\n")
-    except OSError as error:
-        raise InputError(f"cannot read seeds from {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"cannot read seeds from {path}: it is not UTF-8 text") from None
     cases = []
-    for number, line in enumerate(lines, 1):
+    for number, line in enumerate(read_text("seeds", path).split("\n"), 1):
         try:
             cases += [case_from_json(line)] if line.strip() else []
         except InputError as error:
@@ -60,3 +55,12 @@ def suits(case: Case, catalog: Catalog) -> bool:
         and all(not is_too_large(t) for _, t in tensors(case))
         and len(pack(case)) <= MOST_CASE_BYTES
     )
+
+
+def suitable_case(stored: str, catalog: Catalog) -> Case | None:
+    """None where the text is damaged, or the case does not suit."""
+    try:
+        case = case_from_json(stored)
+    except InputError:
+        return None
+    return case if suits(case, catalog) else None

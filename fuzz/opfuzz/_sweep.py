@@ -12,7 +12,7 @@ from opfuzz._workshop import Bench
 from optriage._breaks import breaks
 from optriage._case import Case
 from optriage._cause_classes import Cause, CauseClass
-from optriage._dtypes import DTYPES
+from optriage._dtypes import is_floating
 from optriage._finding import KINDS, Finding
 from optriage._outcome import Detectors
 from optriage._runner import QUICK_SECONDS, Trial
@@ -61,9 +61,7 @@ def related(bench: Bench, operators: Iterable[str]) -> list[Operator]:
 
 def _main_dtype(case: Case) -> str | None:
     dtypes = [tensor.dtype for _, tensor in tensors(case)]
-    return next(
-        (d for d in dtypes if DTYPES[d].category in ("float", "complex")), next(iter(dtypes), None)
-    )
+    return next((d for d in dtypes if is_floating(d)), next(iter(dtypes), None))
 
 
 def _in_dtype(case: Case, dtype: str) -> Case | None:

@@ -39,10 +39,10 @@ class Bench(NamedTuple):
 
 class Workshop(contextlib.ExitStack):
     def __init__(
-        self, store: Writer, loads: tuple[str, ...], rules: Rules | None, say: Callable[[str], None]
+        self, store: Writer, loads: tuple[str, ...], rules: Rules, say: Callable[[str], None]
     ) -> None:
         super().__init__()
-        self.store, self.rules, self._say = store, rules or Rules(), say
+        self.store, self.rules, self._say = store, rules, say
         self.loads = with_references_tied_from(store, loads)
         self._benches: dict[object, Bench | CannotFuzz] = {}
 

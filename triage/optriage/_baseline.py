@@ -20,6 +20,7 @@ from optriage._simplicity import complexity
 from optriage._store.reader import Reader
 from optriage._store.records import Bucket
 from optriage._text import printable, shorten
+from optriage._user_files import read_text
 
 BASELINE_VERSION = 1
 _HEADER = re.compile(r"opfuzz baseline (\d{1,9})")
@@ -196,14 +197,7 @@ class _Reader:
 
 def read_baseline(path: Path) -> Baseline:
     """A missing file accepts nothing."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except FileNotFoundError:
-        return Baseline()
-    except OSError as error:
-        raise InputError(f"cannot read the baseline {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"cannot read the baseline {path}: it is not UTF-8 text") from None
+    text = read_text("the baseline", path, if_missing=baseline_text(Baseline()))
     return baseline_from_text(text, str(path))
 
 

@@ -22,6 +22,8 @@ class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     mute_messages: tuple[str, ...] = ()  # patterns
 
 
+USUAL_RULES = Rules()
+
 _VAGUE_WORD = (
     r"(?:un(?:implemented|supported|known|expected|defined|handled|reachable|recognized)|invalid"
     r"|illegal|bad|wrong|incorrect|internal|fatal|not?|yet|nyi|implemented|supported|fail\w*"
@@ -104,7 +106,7 @@ BUILT_IN = (
 
 
 @functools.lru_cache(maxsize=4096)
-def why_cryptic(message: str, rules: Rules = Rules()) -> str | None:  # noqa: B008
+def why_cryptic(message: str, rules: Rules = USUAL_RULES) -> str | None:
     """`message` may start with the name of its exception."""
     text = gist(message)
     if any(re.search(pattern, text) for pattern in rules.mute_messages):

@@ -43,3 +43,8 @@ DTYPES: dict[str, DTypeInfo] = {
 
 QUANTIZED_DTYPES = ("quint8", "qint8", "qint32", "quint4x2", "quint2x4")
 MKLDNN_DTYPES = ("float32", "bfloat16", "float16", "uint8", "int8")
+
+
+def is_floating(dtype: str) -> bool:
+    """Complex ones too: all that can have a gradient."""
+    return DTYPES[dtype].category in ("float", "complex")

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import msgspec
 
 from optriage._case import Case, Tensor, Value, Via
-from optriage._dtypes import DTYPES
+from optriage._dtypes import is_floating
 from optriage._schema import Operator, base_name, kin
 from optriage._tree import tensors
 from optriage._validity import problem_with
@@ -175,8 +175,7 @@ def _with_backward(case: Case) -> Iterator[Case]:
     floating = dict.fromkeys(
         str(path[0])
         for path, tensor in tensors(case)
-        if DTYPES[tensor.dtype].category in ("float", "complex")
-        and isinstance(case.args[str(path[0])], Tensor | tuple)
+        if is_floating(tensor.dtype) and isinstance(case.args[str(path[0])], Tensor | tuple)
     )
     names = tuple(floating)
     for wanted in dict.fromkeys((*((name,) for name in names[:2]), names)) if names else ():

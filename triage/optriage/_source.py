@@ -24,7 +24,7 @@ from optriage._case import (
     Value,
     contiguous_strides,
 )
-from optriage._dtypes import DTYPES
+from optriage._dtypes import DTYPES, is_floating
 from optriage._errors import InputError
 from optriage._loads import is_dotted_name
 from optriage._schema import Operator
@@ -204,7 +204,7 @@ class CallWriter:
                 items = (self._value(item, (*path, i)) for i, item in enumerate(value))
                 return f"[{', '.join(items)}]"
             case Tensor():
-                differentiable = DTYPES[value.dtype].category in ("float", "complex")
+                differentiable = is_floating(value.dtype)
                 via = self._case.via
                 asks = self._case.backward and (via is None or path[0] in via.gradients)
                 wanted = asks and differentiable

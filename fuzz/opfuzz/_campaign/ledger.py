@@ -1,9 +1,9 @@
 """Keeps a campaign's state in its database, and takes up what earlier campaigns left there."""
 
-import contextlib
 import threading
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -14,14 +14,25 @@ from opfuzz._campaign.status import Tally
 from opfuzz._catalog import Catalog
 from opfuzz._protocol import Gap, Kept, Report
 from opfuzz._scratch import check_room
-from opfuzz._seeds import suits
+from opfuzz._seeds import suitable_case, suits
 from optriage._case import Case
-from optriage._codec import case_from_json, digest, pack, unpack_case
-from optriage._errors import InputError
+from optriage._codec import digest, pack, unpack_case
+from optriage._store.learning import OperatorRecord
 from optriage._store.writer import Writer
 
 # Samples of progress lie ever further apart, so that a campaign of days stores some hundreds.
 _SAMPLE_STEP = 0.03
+
+
+class _News(NamedTuple):
+    """What one save writes, copied so that the jobs need not wait for the disk."""
+
+    kept: list[Kept]
+    gaps: set[tuple[str, str]]
+    records: dict[str, OperatorRecord]
+    operator_calls: list[tuple[str, int, int]]
+    calls: int
+    totals: dict[str, object]
 
 
 class Ledger:
@@ -74,14 +85,15 @@ class Ledger:
 
     def _load_cases(self, state: OperatorState) -> None:
         for operator, accepted, text in self._store.corpus([state.operator.name]):
-            with contextlib.suppress(InputError):
-                if suits(case := case_from_json(text), self._catalog) and case.operator == operator:
-                    packed = pack(case)
-                    if not state.measured:
-                        self._schedule.add_untried(operator, packed)
-                    # A rejected case that is run again comes back with its error, if that is new.
-                    if accepted or state.measured:
-                        self._schedule.add_parent(operator, packed, accepted)
+            case = suitable_case(text, self._catalog)
+            if case is None or case.operator != operator:
+                continue
+            packed = pack(case)
+            if not state.measured:
+                self._schedule.add_untried(operator, packed)
+            # A rejected case that is run again comes back with its error, if that is new.
+            if accepted or state.measured:
+                self._schedule.add_parent(operator, packed, accepted)
 
     def begin(self) -> None:
         recorded = msgspec.to_builtins(self._settings) | {"missing": self._crew.missing}
@@ -94,42 +106,52 @@ class Ledger:
         self._gaps |= {(operator, n.message) for n in report.notes if isinstance(n, Gap)}
 
     def save(self, tally: Tally, seconds: float, ending: str = "unfinished") -> None:
-        store, device_type, seen = self._store, self._catalog.build.traits.type, self._seen()
-        blocks = seen.count(1)
-        with self._lock:
-            kept, gaps, names = list(self._kept), set(self._gaps), set(self._operators)
-            states = {name: self._schedule.states[name] for name in names}
-            records = {name: state.record() for name, state in states.items()}
-            calls = [
-                (n, state.calls, state.accepted_calls) for n, state in states.items() if state.calls
-            ]
-            totals = {"ending": ending, "seconds": seconds, "blocks": blocks}
-            totals |= {"worker_seconds": tally.worker_seconds, "restarts": tally.restarts}
-            totals["time_spent"] = msgspec.json.encode(tally.time_spent).decode()
-            all_calls, self._operators = tally.calls, set()
-        cases = [(unpack_case(entry.case), entry.error is None) for entry in kept]
-        last = ending != "unfinished"
+        seen = self._seen()
+        news = self._take_news(tally)
         try:
-            with store.all_at_once():
-                store.add_to_corpus(cases, device_type)
-                store.add_support_gaps((device_type, *gap) for gap in gaps)
-                store.save_progress(self._campaign, totals, calls)
-                if last or seconds > self._sampled_seconds * (1 + _SAMPLE_STEP):
-                    self._sampled_seconds = seconds
-                    store.add_progress(self._campaign, seconds, all_calls, blocks)
-                if self._resumes:
-                    store.save_schedule(self._build, records)
-                    # One save behind, by when the cases that reached those blocks have come back.
-                    settled = seen if ending == "finished" else self._earlier_seen
-                    if settled != self._saved_seen:
-                        store.save_coverage(self._build, settled)
+            self._write(news, seen, seconds, ending)
         except BaseException:  # the last save may yet succeed
             with self._lock:
-                self._operators |= names
+                self._operators |= news.records.keys()
             raise
         self._saved_seen, self._earlier_seen = self._earlier_seen, seen
         with self._lock:
-            del self._kept[: len(kept)]
-            self._gaps -= gaps
-        if not last:
-            check_room(Path(store.file).parent, "the database")
+            del self._kept[: len(news.kept)]
+            self._gaps -= news.gaps
+        if ending == "unfinished":
+            check_room(Path(self._store.file).parent, "the database")
+
+    def _take_news(self, tally: Tally) -> _News:
+        with self._lock:
+            states = {name: self._schedule.states[name] for name in self._operators}
+            self._operators = set()
+            return _News(
+                list(self._kept),
+                set(self._gaps),
+                {name: state.record() for name, state in states.items()},
+                [(name, s.calls, s.accepted_calls) for name, s in states.items() if s.calls],
+                tally.calls,
+                {
+                    "worker_seconds": tally.worker_seconds,
+                    "restarts": tally.restarts,
+                    "time_spent": msgspec.json.encode(tally.time_spent).decode(),
+                },
+            )
+
+    def _write(self, news: _News, seen: bytes, seconds: float, ending: str) -> None:
+        store, device_type, blocks = self._store, self._catalog.build.traits.type, seen.count(1)
+        cases = [(unpack_case(entry.case), entry.error is None) for entry in news.kept]
+        totals = news.totals | {"ending": ending, "seconds": seconds, "blocks": blocks}
+        with store.all_at_once():
+            store.add_to_corpus(cases, device_type)
+            store.add_support_gaps((device_type, *gap) for gap in news.gaps)
+            store.save_progress(self._campaign, totals, news.operator_calls)
+            if ending != "unfinished" or seconds > self._sampled_seconds * (1 + _SAMPLE_STEP):
+                self._sampled_seconds = seconds
+                store.add_progress(self._campaign, seconds, news.calls, blocks)
+            if self._resumes:
+                store.save_schedule(self._build, news.records)
+                # One save behind, by when the cases that reached those blocks have come back.
+                settled = seen if ending == "finished" else self._earlier_seen
+                if settled != self._saved_seen:
+                    store.save_coverage(self._build, settled)

@@ -23,7 +23,7 @@ from opfuzz._scratch import check_room, scratch_folder
 from opfuzz._scripts import ScriptRunner
 from optriage._case import Case
 from optriage._codec import pack, unpack_case
-from optriage._cryptic import Rules
+from optriage._cryptic import USUAL_RULES, Rules
 from optriage._errors import CannotFuzz
 from optriage._finding import Finding
 from optriage._outcome import NO_DETECTORS, Detectors, DeviceReport, Outcome
@@ -206,7 +206,7 @@ def lone_job(
     without: Collection[str] = ("coverage", "atheris"),
     say: Callable[[str], None] = lambda step: None,
     *,
-    rules: Rules | None = None,
+    rules: Rules = USUAL_RULES,
     large: bool = False,
 ) -> Iterator[tuple[LocalJob, list[str]]]:
     """A started job outside any campaign, and what it has to do without."""

@@ -1,15 +1,13 @@
 """Drops the corpus cases that reach nothing which the others do not reach too."""
 
-import contextlib
 from collections.abc import Collection, Iterable, Sequence
 
 from opfuzz._campaign.job import Job
 from opfuzz._catalog import Catalog
 from opfuzz._generation.pools import FEWEST_VALID_PARENTS
 from opfuzz._protocol import Kept
-from opfuzz._seeds import suits
-from optriage._codec import case_from_json, pack
-from optriage._errors import InputError
+from opfuzz._seeds import suitable_case
+from optriage._codec import pack
 from optriage._store.writer import Writer
 
 # A corpus has to double, and to outgrow what a first campaign learns, for a pruning to pay.
@@ -45,11 +43,8 @@ def prune(store: Writer, catalog: Catalog, operators: Iterable[str], job: Job) -
     stayed = dropped = 0
     try:
         for operator in operators:
-            stored, ids = store.learned_cases(catalog.build.traits.type, operator), {}
-            for learned in stored:
-                with contextlib.suppress(InputError):
-                    if suits(case := case_from_json(learned.body), catalog):
-                        ids[pack(case)] = learned.id
+            stored = store.learned_cases(catalog.build.traits.type, operator)
+            ids = {pack(c): one.id for one in stored if (c := suitable_case(one.body, catalog))}
             spare = {ids.get(case) for case in _spare(job.survey(list(ids)))} if ids else set()
             needed = [learned.id for learned in stored if learned.id not in spare]
             store.prune_corpus(needed, filter(None, spare))

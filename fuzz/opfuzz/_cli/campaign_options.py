@@ -38,7 +38,7 @@ class CampaignOptions(NamedTuple):
     triage_time: float
     memory: int | None
     checker: str
-    rules: Rules | None
+    rules: Rules
     without: tuple[str, ...]
     cluster: str | None
     db: Path
@@ -74,7 +74,7 @@ class CampaignOptions(NamedTuple):
             triage_seconds=self.triage_time,
             without=self.without,
             memory_bytes=self.memory << 20 if self.memory else usual_memory(large),
-            rules=self.rules or Rules(),
+            rules=self.rules,
             checker=self.checker,
             large=large,
             **budget,

@@ -63,7 +63,7 @@ def ingest_command(
     triage_time: float,
     device: str,
     loads: tuple[str, ...],
-    rules: Rules | None,
+    rules: Rules,
     db: Path,
     as_json: bool,
 ) -> int:

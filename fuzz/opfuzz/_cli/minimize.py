@@ -19,7 +19,7 @@ from optriage._store.writer import Writer
 @load_options
 @rules_option
 @db_option
-def minimize_command(bucket_id: str, loads: tuple[str, ...], rules: Rules | None, db: Path) -> None:
+def minimize_command(bucket_id: str, loads: tuple[str, ...], rules: Rules, db: Path) -> None:
     """Minimize every case of a bucket, keep the best, and find its cause and public call.
 
     A campaign does this for up to three cases. Operators from a library need its --load again.

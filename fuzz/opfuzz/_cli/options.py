@@ -52,8 +52,9 @@ def _devices(ctx: click.Context, param: click.Parameter, value: str) -> tuple[st
 
 def _rules(ctx: click.Context, param: click.Parameter, path: Path | None) -> object:
     from opfuzz._rules_file import read_rules
+    from optriage._cryptic import USUAL_RULES
 
-    return path and read_rules(path)
+    return read_rules(path) if path else USUAL_RULES
 
 
 db_option = click.option(

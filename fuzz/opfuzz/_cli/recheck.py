@@ -96,7 +96,7 @@ def recheck_command(
     pythons: tuple[str, ...],
     triage_time: float,
     loads: tuple[str, ...],
-    rules: Rules | None,
+    rules: Rules,
     db: Path,
     as_json: bool,
 ) -> int:

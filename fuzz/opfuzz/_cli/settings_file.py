@@ -1,5 +1,6 @@
 """Reads opfuzz.toml, or [tool.opfuzz] of pyproject.toml, as the defaults of a command's options."""
 
+import contextlib
 import difflib
 import os
 import tomllib
@@ -10,6 +11,7 @@ from typing import Any
 import click
 
 from optriage._errors import InputError
+from optriage._user_files import read_text, unreadable
 
 _SETTINGS_VARIABLE = "OPFUZZ_SETTINGS"
 
@@ -25,17 +27,13 @@ _Table = dict[str, Any]
 
 
 def _parsed(path: Path, only_if_named: bool) -> _Table:
+    with contextlib.suppress(OSError):  # the second reading says what is wrong
+        if only_if_named and b"opfuzz" not in path.read_bytes():
+            return {}  # other tools' settings are not ours to judge
     try:
-        data = path.read_bytes()
-        if only_if_named and b"opfuzz" not in data:  # other tools' settings are not ours to judge
-            return {}
-        return tomllib.loads(data.decode("utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"cannot read settings from {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"cannot read settings from {path}: it is not UTF-8 text") from None
+        return tomllib.loads(read_text("settings", path))
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"cannot read settings from {path}: {error}") from None
+        raise unreadable("settings", path, error) from None
 
 
 def _table_in(path: Path) -> Any:

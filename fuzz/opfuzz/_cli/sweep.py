@@ -109,7 +109,7 @@ def sweep_command(
     dtypes: tuple[str, ...],
     triage_time: float,
     loads: tuple[str, ...],
-    rules: Rules | None,
+    rules: Rules,
     db: Path,
     as_json: bool,
 ) -> None:

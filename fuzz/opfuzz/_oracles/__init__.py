@@ -17,7 +17,7 @@ from opfuzz._oracles import (
 )
 from opfuzz._oracles.evidence import Evidence
 from optriage._case import Case
-from optriage._cryptic import Rules
+from optriage._cryptic import USUAL_RULES, Rules
 from optriage._finding import KINDS, Finding, Kind
 from optriage._frames import RUNTIME_LIBRARY
 from optriage._outcome import Detectors, Outcome
@@ -33,7 +33,6 @@ ORACLES: tuple[Callable[[Evidence], Kind | None], ...] = (
     mismatch.judge,
     cryptic_error.judge,
 )
-_NO_RULES = Rules()
 
 
 def is_ours(outcome: Outcome) -> bool:
@@ -52,7 +51,7 @@ def judge(
     device: str,
     detectors: Detectors,
     outcome: Outcome,
-    rules: Rules = _NO_RULES,
+    rules: Rules = USUAL_RULES,
 ) -> Finding | None:
     """The worst finding that the last case's outcome amounts to."""
     if not cases or not outcome.is_the_operators_doing or is_ours(outcome):

@@ -32,7 +32,7 @@ from optriage._case import (
     Tensor,
     contiguous_strides,
 )
-from optriage._dtypes import DTYPES
+from optriage._dtypes import DTYPES, is_floating
 
 _MOST_CACHED_PATTERNS = 4096
 _TORCH_DTYPES = {name: getattr(torch, name) for name in DTYPES if hasattr(torch, name)}
@@ -124,7 +124,7 @@ class Builder:
         tensor = self._dense(spec)
         if self._finish:
             tensor = _by_torch(self._finish, tensor)
-        if self._needs_grad and DTYPES[spec.dtype].category in ("float", "complex"):
+        if self._needs_grad and is_floating(spec.dtype):
             tensor.requires_grad_()
         return tensor
 

@@ -25,7 +25,7 @@ from optriage._case import (
     contiguous_strides,
     elements_as,
 )
-from optriage._dtypes import DTYPES
+from optriage._dtypes import DTYPES, is_floating
 from optriage._tree import SMALL_SIZE, map_leaves, scaled_down, tensors
 from optriage._validity import problem_with
 
@@ -194,7 +194,7 @@ def capture_exactly(
 
 
 def _with_plain_floats(value: Any) -> Any:
-    floating = type(value) is Tensor and DTYPES[value.dtype].category in ("float", "complex")
+    floating = type(value) is Tensor and is_floating(value.dtype)
     return replace(value, values=_PATTERN) if floating and len(value.values) > 7 else value
 
 

@@ -204,7 +204,7 @@ class Reader:
         return totals
 
     def progress(self) -> list[Progress]:
-        sql = """select campaign, started, p.seconds, calls, p.blocks
+        sql = """select campaign, started, p.seconds, p.blocks
                  from progress p join campaigns on id = campaign order by started, p.seconds"""
         return [*map(Progress._make, self._rows(sql))]
 

@@ -131,7 +131,6 @@ class Progress(NamedTuple):
     campaign: str
     started: float
     seconds: float  # into its campaign
-    calls: int
     blocks: int
 
 

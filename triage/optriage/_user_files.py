@@ -1,0 +1,21 @@
+"""Reads the text files that users write: settings, rules, seeds and the baseline."""
+
+from pathlib import Path
+
+from optriage._errors import InputError
+
+
+def unreadable(what: str, path: Path, reason: object) -> InputError:
+    return InputError(f"cannot read {what} from {path}: {reason}")
+
+
+def read_text(what: str, path: Path, if_missing: str | None = None) -> str:
+    """Without the byte order mark that some editors add."""
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        if isinstance(error, FileNotFoundError) and if_missing is not None:
+            return if_missing
+        raise unreadable(what, path, error.strerror) from None
+    except UnicodeDecodeError:
+        raise unreadable(what, path, "it is not UTF-8 text") from None
