@@ -26,7 +26,7 @@ def _connect(address: str) -> Any:
         from distributed import Client
         from distributed.comm import get_address_host_port, resolve_address
     except ImportError:
-        raise InputError("--cluster needs Dask: pip install 'dask[distributed]'") from None
+        raise InputError("--cluster needs Dask: pip install 'opfuzz[cluster]'") from None
     logging.getLogger("distributed").setLevel(logging.CRITICAL)  # a loss is told in one line
     if address.endswith(".json") and not os.path.isfile(address):
         raise InputError(f"there is no scheduler file {address}")
