@@ -1,5 +1,7 @@
 import csv
 import io
+import os
+import pty
 import subprocess
 import sys
 
@@ -55,6 +57,31 @@ def test_by_cause_puts_the_largest_class_first(opfuzz, ids):
     lines = opfuzz("list", "--by", "cause").stdout.splitlines()
     assert lines[0] == "empty tensor: 2 buckets, 0 public"
     assert [line.split()[0] for line in lines[1:3]] == [ids["pad"], ids["cat"]]
+
+
+def on_a_terminal(opfuzz, columns, *arguments):
+    ours, theirs = pty.openpty()
+    with open(ours, "rb", buffering=0) as screen, open(theirs, "wb") as terminal:
+        command = [sys.executable, "-m", "opfuzz", *arguments]
+        environment = os.environ | {"COLUMNS": str(columns)}
+        subprocess.run(command, cwd=opfuzz.folder, env=environment, stdout=terminal, check=True)
+        terminal.write(b"end")
+        terminal.flush()
+        shown = b""
+        while not shown.endswith(b"end"):
+            shown += screen.read(4096)
+    return shown.decode().splitlines()[:-1]
+
+
+@pytest.mark.parametrize(("columns", "has_cause"), [(80, False), (160, True)])
+def test_a_list_fits_the_terminal_and_a_pipe_gets_it_whole(opfuzz, store, ids, columns, has_cause):
+    function = "very_" * 24 + "long"
+    long = record(store, crash(f"at::native::{function}", operator="aten::" + "a" * 40)).bucket
+    header, *lines = on_a_terminal(opfuzz, columns, "list")
+    assert max(map(len, lines)) == columns and ("CAUSE" in header) is has_cause
+    assert {line.split()[0] for line in lines} == {long, *ids.values()}
+    assert max(map(len, on_a_terminal(opfuzz, columns, "list", "--by", "cause"))) == columns
+    assert "very_" * 15 in opfuzz("list").stdout
 
 
 def test_csv_has_the_fields_and_order_of_json(opfuzz, ids):

@@ -9,7 +9,7 @@ from typing import get_args
 import click
 
 from opfuzz._cli.options import Duration, db_option, json_option
-from opfuzz._cli.output import print_json, say, table
+from opfuzz._cli.output import line_width, print_json, say, table
 from optriage._cause_classes import CAUSE_CLASSES, cause_class
 from optriage._errors import InputError
 from optriage._export.csv_text import csv_text
@@ -21,6 +21,7 @@ from optriage._text import count, printable
 
 _STATUSES = (*get_args(Observed), *get_args(Decided), "expected")
 _NOT_LOOKED_FOR = "not looked for yet"
+_LEAST_WIDTH_FOR_ALL_COLUMNS = 150
 
 
 def _causes(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]) -> object:
@@ -52,6 +53,14 @@ def _by_cause(buckets: list[Bucket]) -> dict[str, list[Bucket]]:
     return dict(sorted(groups.items(), key=lambda item: (item[0] in last, -len(item[1]), item[0])))
 
 
+def _narrow_table(buckets: list[Bucket]) -> list[str]:
+    header = "ID", "KIND", "STATUS", "CALL", "TITLE"
+    rows = (
+        (b.id, b.kind, b.status_text, b.public_text or b.operators_text, b.title) for b in buckets
+    )
+    return table([header, *rows], line_width())
+
+
 def _table(buckets: list[Bucket]) -> list[str]:
     header = "ID", "KIND", "STATUS", "OPERATOR", "PUBLIC", "CAUSE", "TITLE"
     rows = (
@@ -66,7 +75,9 @@ def _table(buckets: list[Bucket]) -> list[str]:
         )
         for b in buckets
     )
-    return table([header, *rows]) if buckets else []
+    lines, width = table([header, *rows], line_width()), line_width()
+    is_cramped = width < _LEAST_WIDTH_FOR_ALL_COLUMNS and max(map(len, lines)) >= width
+    return _narrow_table(buckets) if is_cramped else lines
 
 
 def _grouped(groups: dict[str, list[Bucket]]) -> list[str]:
@@ -78,7 +89,7 @@ def _grouped(groups: dict[str, list[Bucket]]) -> list[str]:
             for b in members
         ]
         lines += ["", printable(f"{name}: {count(len(members), 'bucket')}, {public} public")]
-        lines += [f"  {line}" for line in table(rows)]
+        lines += [f"  {line}" for line in table(rows, line_width() - 2)]
     return lines[1:]
 
 

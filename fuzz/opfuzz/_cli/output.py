@@ -1,12 +1,18 @@
 """What commands print with."""
 
 import json
+import math
+import shutil
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 
 import click
 
 from optriage._codec import to_plain
-from optriage._text import printable
+from optriage._text import printable, shorten
+
+_GAP = "  "
+_LEAST_CUT_WIDTH = 15  # ids and kinds stay whole
 
 
 def print_json(data: object) -> None:
@@ -24,7 +30,20 @@ def shares_text(seconds: Mapping[str, float]) -> str:
     return ", ".join(f"{seconds[name] / total:.0%} {name}" for name in shown) or "none yet"
 
 
-def table(rows: Iterable[Sequence[object]]) -> list[str]:
+def line_width() -> float:
+    """How much of a line of data is seen unwrapped. A pipe or a file takes any length."""
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else math.inf
+
+
+def table(rows: Iterable[Sequence[object]], most_width: float = math.inf) -> list[str]:
+    """Cuts the widest columns to keep within `most_width`."""
     cells = [[printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    room = most_width - len(_GAP) * (len(widths) - 1)
+    while sum(widths) > room and max(widths, default=0) > _LEAST_CUT_WIDTH:
+        widths[widths.index(max(widths))] -= 1
+    return [_GAP.join(map(_fitted, row, widths)).rstrip() for row in cells]
+
+
+def _fitted(cell: str, width: int) -> str:
+    return shorten(cell, width).ljust(width)
