@@ -1,3 +1,5 @@
+import math
+
 import pytest
 
 from helpers import floats, found_by, planted_case
@@ -110,7 +112,8 @@ def test_a_kernel_for_another_dtype_is_the_same_bug(job):
     [
         (planted_case("store", self=floats(2), target=floats(1)), True),
         (planted_case("window_low", self=floats(1), width=2), True),
-        (planted_case("weighted_sum", self=floats(2), weight=floats(1)), False),  # times zero
+        (planted_case("weighted_sum", self=floats(2), weight=floats(1)), True),  # times zero
+        (planted_case("weighted_sum", self=floats(2, values=(math.nan,)), weight=floats(1)), False),
     ],
 )
 @pytest.mark.needs_runtime

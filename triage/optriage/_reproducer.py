@@ -6,15 +6,18 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from optriage._assertion import MARKER
+from optriage._case import Case, Tensor, Value
 from optriage._checking_scripts import COMPLAINTS
 from optriage._confirm import Replayer
 from optriage._device_reports import read_device_report
+from optriage._dtypes import is_floating
 from optriage._finding import Finding, Form
 from optriage._messages import gist
 from optriage._outcome import NO_DETECTORS
 from optriage._runner import ScriptRun, Trial
 from optriage._script import RETURNED, is_asserted, write_script
 from optriage._text import mask
+from optriage._tree import map_leaves
 
 # Whether a stray access hits mapped memory is luck, so a plain script has to show that it lasts.
 _LUCKY_REPEATS = 3
@@ -95,10 +98,22 @@ def shows_when_aligned(finding: Finding, replayer: Replayer) -> bool | None:
     overrun = finding.outcome.overrun
     if not overrun or overrun.place != "after" or overrun.owner == "heap" or not replayer.on_cpu:
         return None
+    # A minimized case is mostly zeros, and a product with those hides what a stray read gave.
+    with_ones = tuple(map_leaves(case, _ones_for_zeros) for case in finding.cases)
+    return any(_feels_padding(cases, finding, replayer) for cases in (finding.cases, with_ones))
+
+
+def _ones_for_zeros(value: Value) -> Value:
+    if isinstance(value, Tensor) and is_floating(value.dtype) and not any(value.values):
+        return replace(value, values=(1,))
+    return value
+
+
+def _feels_padding(cases: tuple[Case, ...], finding: Finding, replayer: Replayer) -> bool:
     digests = set()
     for poison in (0x00, 0x3F):
         detectors = replace(finding.detectors, aligned=True, poison=poison, inspect=True)
-        outcome = replayer.runner.run(Trial(finding.cases, detectors, on_cpu=True)).outcome
+        outcome = replayer.runner.run(Trial(cases, detectors, on_cpu=True)).outcome
         if outcome.ending == "died" or outcome.damaged_padding:
             return True
         digests.add((outcome.digests, outcome.message))

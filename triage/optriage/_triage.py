@@ -172,7 +172,7 @@ class Triage:
         """Makes it the bucket's reproducer, if it is the best. `keeps` is its test of a cause."""
         replayer, runner, store = self._replayer(smallest), self._runner, self._store
         aligned = shows_when_aligned(smallest, replayer)
-        if aligned is False:  # zeros can hide a stray read that the original values show
+        if aligned is False:  # the original's values may show a stray read that these hide
             aligned = shows_when_aligned(origin.finding, self._replayer(origin.finding)) or False
         written = None
         if not is_scriptable(smallest) and not crashes_without_guards(smallest, replayer):
