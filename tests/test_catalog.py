@@ -33,6 +33,8 @@ def test_a_schema_becomes_plain_data(catalog):
         ("aten::var.correction", "aten::var.correction", "aten::var"),
         ("aten::var.default", "aten::var", "aten::var.dim"),
         ("*pad*", "aten::constant_pad_nd", "aten::add.Tensor"),
+        ("*cat*", "aten::cat", "prims::cat"),
+        ("prims::*cat*", "prims::cat", "aten::cat"),
         ("planted::*", "planted::store", "aten::var"),
         ("torch.var", "aten::var.dim", "prims::var"),
         ("F.linear", "aten::linear", "quantized::linear"),

@@ -64,7 +64,7 @@ class Catalog:
         for pattern in patterns:
             wanted = catalog_spelling(pattern)
             found = [name for name in self.operators if is_named_by(wanted, name)]
-            if "::" not in wanted and not any(character in wanted for character in "*?["):
+            if "::" not in wanted:
                 found = [name for name in found if not _NOT_BY_DEFAULT.match(name)] or found
             if not found:
                 raise NothingToFuzz(f"no operator matches {pattern!r}{self._suggestion(wanted)}")

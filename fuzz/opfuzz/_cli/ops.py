@@ -55,7 +55,7 @@ def ops_command(
     entries: list[dict[str, Any]] = []
     loaded = [catalog.operators[name] for name in build.loaded_operators]
     wanted = (*globs, *patterns)
-    for operator in catalog.matching(wanted or ("*",)) if wanted or not loaded else loaded:
+    for operator in catalog.matching(wanted or ("*::*",)) if wanted or not loaded else loaded:
         reason, (calls, accepted) = (
             catalog.why_not_called(operator),
             counts.get(operator.name, (0, 0)),

@@ -109,10 +109,12 @@ def _summarize(store: Writer, status: Status, interrupted: bool, db: Path) -> No
         kinds = kinds_text(Counter(bucket.kind for bucket in buckets))
         operators = {base_name(name) for bucket in buckets for name in bucket.operators}
         verified = sum(bucket.verified for bucket in buckets)
+        public = sum(bucket.public is not None for bucket in buckets)
+        reach = f", {public} reached by a public call" * bool(public)
         say(
             f"{count(len(buckets), 'bucket')} ({len(new)} new) in "
-            f"{count(len(operators), 'operator')}: {kinds}. {verified} with a verified script, "
-            f"{sum(bucket.public is not None for bucket in buckets)} of them a public call."
+            f"{count(len(operators), 'operator')}: {kinds}. "
+            f"{verified} with a verified script{reach}."
         )
         say(f"Next: opfuzz list{flag}, then opfuzz show {buckets[0].id}{flag}")
     if gaps := store.support_gaps():
