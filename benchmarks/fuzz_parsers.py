@@ -27,7 +27,7 @@ from optriage._codec import (
     to_crash_file,
     to_json,
 )
-from optriage._cryptic import Rules
+from optriage._cryptic import USUAL_RULES
 from optriage._describe import listed_frames, sentence, title
 from optriage._errors import InputError
 from optriage._finding import Finding
@@ -44,7 +44,7 @@ def read_log(data: bytes) -> None:
         text = decode(data)
     except InputError:
         return
-    for finding in filter(None, (finding_in(one, Rules()) for one in read_failures(text))):
+    for finding in filter(None, (finding_in(one, USUAL_RULES) for one in read_failures(text))):
         assert title(finding) and sentence(finding) and signature(finding).encode()
         listed_frames(finding)
         assert signature(from_json(to_json(finding), Finding)) == signature(finding)

@@ -10,10 +10,13 @@ from collections import Counter
 import pytest
 
 from helpers import descendants, is_running, read_until, saved_stats, wait_for
+from opfuzz._campaign.job import JobLost
+from opfuzz._cluster import messages
 from opfuzz._cluster.blocks import places_of
 from opfuzz._cluster.crew import pick_device
 from opfuzz._cluster.parcels import Whereabouts, own_operators, parcels_of
 from opfuzz._cluster.remote_job import SharedCoverage
+from opfuzz._cluster.roll import Roll
 
 _LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
 
@@ -77,6 +80,32 @@ def test_two_workers_fuzz_a_library_that_they_were_sent_and_one_is_killed(opfuzz
     assert orphans and wait_for(lambda: not any(map(is_running, orphans)), 20)
     assert [b["id"] for b in opfuzz.json("list", "--all")] == [bucket["id"]]
     assert not saved_stats(opfuzz).own_faults
+
+
+SLOW_LINK = """
+import asyncio
+
+def dask_setup(worker):
+    send = worker.handlers["get_data"]
+
+    async def send_slowly(comm, **request):
+        await asyncio.sleep(0.6)
+        return await send(comm, **request)
+
+    worker.handlers["get_data"] = send_slowly
+"""
+
+
+def test_an_answer_arrives_over_a_link_that_is_slower_than_the_polling(cluster):
+    cluster.add_worker(DASK_DISTRIBUTED__WORKER__PRELOAD=repr([SLOW_LINK]))
+    roll = Roll(str(cluster.file), None)
+    try:
+        (member,) = roll.first_members(90, print)
+        with pytest.raises(JobLost, match="has restarted"):  # its answer, as it has no job
+            member.line.ask(messages.Survey(None), messages.Surveyed, seconds=30)
+    finally:
+        roll.dismiss()
+        roll.disconnect()
 
 
 PRETENDS = "import os, torch; torch.__version__ = os.environ.get('PRETEND', torch.__version__)"

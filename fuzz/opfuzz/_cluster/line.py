@@ -1,9 +1,10 @@
 """The supervisor's way to one Dask worker: a request goes out as a task that only it may run."""
 
+import asyncio
 import uuid
 import warnings
 from collections.abc import Callable
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, Future
 from typing import Any, TypeVar
 
 import msgspec
@@ -48,20 +49,28 @@ class Line:
 
     def _result(self, packed: bytes, seconds: float) -> bytes:
         # By turns, as the clock runs on while this machine is suspended.
-        task, turns_left = None, seconds / _POLL_SECONDS
+        task, answer, turns_left = None, None, seconds / _POLL_SECONDS
         while not self.aborted and not self.broken:
             try:
-                if task is None:
+                if answer is None:
                     task = self._submit(Outpost.serve, self._outpost, packed)
-                return bytes(task.result(_POLL_SECONDS))
+                    answer = self._fetch(task)
+                return bytes(answer.result(_POLL_SECONDS))
             except TimeoutError:
                 if (turns_left := turns_left - 1) <= 0:
                     self.broken = f"it gave no answer in {seconds:.0f} s"
-            except CancelledError as error:
+            except (CancelledError, asyncio.CancelledError) as error:
                 self.broken = f"Dask cancelled its task ({getattr(error, 'reason', 'no reason')})"
             except Exception as error:  # Dask's own, or any that the task raised
                 self.broken = self.broken or f"{type(error).__name__}: {error}".partition("\n")[0]
+        if task is not None:
+            task.release()  # which ends the fetch
         raise Aborted if self.aborted else JobLost(self.broken)
+
+    def _fetch(self, task: Any) -> Future[bytes]:
+        """A timeout of Dask's own would cancel the transfer, and those batched with it."""
+        transfer = self._client.gather(task, asynchronous=True)
+        return asyncio.run_coroutine_threadsafe(transfer, self._client.loop.asyncio_loop)
 
     def close(self) -> None:
         self.aborted = True
