@@ -6,6 +6,7 @@ from helpers import ON_PINNED_TORCH, ROOT, floats
 from opfuzz._generation.breeder import Breeder
 from opfuzz._generation.dice import Dice
 from opfuzz._generation.kinship import carry, relatives
+from opfuzz._native import runtime
 from opfuzz._seeds import read_seeds, shipped_seeds, suits
 from optriage._case import Case, Result, Tensor
 from optriage._expected import why_expected
@@ -57,7 +58,8 @@ def test_record_keeps_the_valid_calls_of_a_script_small(opfuzz, planted):
     seeds = read_seeds(opfuzz.folder / "mine.jsonl")
     operators = {seed.operator for seed in seeds}
     assert {"aten::addmm", "aten::sigmoid_backward", "planted::element"} <= operators
-    assert "planted::window_low" not in operators
+    if runtime.library_path():  # only guard pages are sure to see its stray read
+        assert "planted::window_low" not in operators
     assert all(tensor.numel <= 2048 for seed in seeds for _, tensor in tensors(seed))
 
 
