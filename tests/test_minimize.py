@@ -57,6 +57,14 @@ def test_the_result_is_minimal_and_fails_the_same_way(job, start, smallest):
     assert signature(found_by(job, result.case)) == signature(finding)
 
 
+@pytest.mark.parametrize("guard", ["start", "freed"])
+@pytest.mark.needs_runtime
+def test_an_overrun_shrinks_as_far_wherever_the_guard_was_when_it_was_found(job, guard):
+    finding = found_by(job, planted_case("store", self=floats(5000), target=floats(3)), guard=guard)
+    result = minimize(finding, replayer(job, finding))
+    assert result.case == planted_case("store", self=floats(2), target=floats(1))
+
+
 def test_no_pass_empties_a_tensor_and_none_fails_on_any_case(catalog):
     def empties(case):
         return any(0 in t.shape for path, t in tensors(case) if len(path) == 1)

@@ -11,7 +11,7 @@ from optriage._codec import pack
 from optriage._confirm import Replayer
 from optriage._dtypes import DTYPES
 from optriage._finding import KINDS, Finding
-from optriage._outcome import NO_DETECTORS
+from optriage._outcome import NO_DETECTORS, Placement
 from optriage._passes import PASSES, Pass
 from optriage._runner import QUICK_SECONDS
 from optriage._simplicity import complexity
@@ -26,6 +26,7 @@ _ELEMENTS_PER_EXTRA_SECOND = 10**7
 _WILD_INDICES = (2**40, -(2**40), 2**31 - 1)
 # Long enough for an overrun in step with a dimension to run off the heap.
 _LONG_DIMENSION = 2**20
+_NEAREST_GUARD: dict[str, Placement] = {"after": "end", "before": "start", "freed": "freed"}
 
 
 def is_scriptable(finding: Finding) -> bool:
@@ -42,12 +43,8 @@ def minimize(
     keeps: Callable[[Finding], bool] = lambda found: True,
 ) -> Finding:
     """`keeps` says whether a simpler finding still has what the caller wants of it."""
-    if finding.outcome.overrun and finding.outcome.overrun.place == "freed":
-        # Only large blocks are protected once freed, unless this is asked for.
-        finding = (
-            replayer.fails(finding.cases, replace(finding.detectors, guard="freed")) or finding
-        )
     minimizer = _Minimizer(finding, replayer, fresh or len(finding.cases) > 1, keeps)
+    minimizer.move_guard()
     minimizer.shrink()
     return with_threshold(minimizer.best, replayer, time.monotonic() + _budget(finding))
 
@@ -65,6 +62,12 @@ class _Minimizer:
         self._fresh = fresh
         self._tried: set[bytes] = set()
         self._deadline = time.monotonic() + _budget(finding)
+
+    def move_guard(self) -> None:
+        """Under any other guard, only an access a page away or a large freed block faults."""
+        overrun, detectors = self.best.outcome.overrun, self.best.detectors
+        if overrun and (guard := _NEAREST_GUARD[overrun.place]) != detectors.guard:
+            self._adopt(self._replayer.fails(self.best.cases, replace(detectors, guard=guard)))
 
     def shrink(self) -> None:
         improved = True
@@ -98,9 +101,14 @@ class _Minimizer:
             found = self._replayer.fails(
                 cases, self.best.detectors, fresh=self._fresh, seconds=QUICK_SECONDS
             )
-            if found and self._tells_as_much(found) and self._keeps(found):
-                self.best = found
+            if self._adopt(found):
                 return True
+        return False
+
+    def _adopt(self, found: Finding | None) -> bool:
+        if found and self._tells_as_much(found) and self._keeps(found):
+            self.best = found
+            return True
         return False
 
     def _tells_as_much(self, found: Finding) -> bool:
