@@ -173,7 +173,8 @@ def test_a_campaign_finds_each_reference_bug_as_one_bucket(lab_campaign, operato
     ]
     assert (bucket["kind"], bucket["devices"], bucket["verified"]) == (kind, ["lab"], True)
     if (operator, kind) == ("constant_pad_nd", "wrong-result"):  # the stale cache key
-        assert lab_campaign("repro", bucket["id"]).stdout.count(".to(") == 2
+        script = lab_campaign("repro", bucket["id"]).stdout
+        assert script.count("aten.constant_pad_nd.") + script.count("F.pad(") == 2
         assert bucket["cause"] == "unknown"
 
 
