@@ -52,6 +52,7 @@ def cluster(tmp_path_factory):
 
 
 @pytest.mark.needs_runtime
+@pytest.mark.slow
 def test_two_workers_fuzz_a_library_that_they_were_sent_and_one_is_killed(opfuzz, planted, cluster):
     library = shutil.copy(planted, opfuzz.folder)
     arguments = ("run", "--cluster", cluster.file, "--load", library, "--ops", "store")

@@ -23,6 +23,7 @@ def new_buckets(opfuzz, *arguments):
 
 
 @pytest.mark.needs_runtime
+@pytest.mark.slow
 def test_a_pybind_defect_is_found_from_one_recorded_call(opfuzz, planted):
     folder = Path(planted).parent
     (opfuzz.folder / "use.py").write_text(

@@ -44,6 +44,7 @@ def test_an_operator_that_once_had_a_run_to_itself_still_gets_its_turns():
 
 
 @pytest.mark.needs_runtime
+@pytest.mark.slow
 def test_a_killed_campaign_resumes_and_a_new_build_is_measured_anew(opfuzz, planted):
     (opfuzz.folder / "more.py").write_text("")
     run = ("run", "--load", planted, "--load", "more.py", "--ops", "group_size", "--ops", "store")
@@ -75,6 +76,7 @@ def test_a_killed_campaign_resumes_and_a_new_build_is_measured_anew(opfuzz, plan
 
 
 @pytest.mark.needs_runtime
+@pytest.mark.slow
 def test_pruning_keeps_every_block_and_error_and_what_a_user_gave(store, catalog):
     name = "planted::weighted_sum"
     sizes = [(n, dtype) for n in range(1, 600) for dtype in ("float32", "int8")] + [

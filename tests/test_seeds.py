@@ -51,6 +51,7 @@ raise SystemExit(5)
 """
 
 
+@pytest.mark.slow
 def test_record_keeps_the_valid_calls_of_a_script_small(opfuzz, planted):
     (opfuzz.folder / "train.py").write_text(SCRIPT.format(library=planted))
     command = ("--load", planted, "--", sys.executable, "train.py")

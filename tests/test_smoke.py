@@ -62,6 +62,7 @@ def test_stale_entries_and_other_kinds_are_pointed_out_and_fail_nothing(opfuzz, 
 
 
 @pytest.mark.needs_runtime
+@pytest.mark.slow
 def test_the_same_seed_and_calls_give_the_same_cases(tmp_path, planted):
     def start(name, seed):
         (tmp_path / name).mkdir()

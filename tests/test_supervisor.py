@@ -76,6 +76,7 @@ def goes_on(opfuzz):
     return wait_for(lambda: saved_stats(opfuzz).calls > calls + 2000, 25)
 
 
+@pytest.mark.slow
 def test_a_campaign_outlasts_stopped_and_killed_workers_and_shares_its_database(opfuzz, running):
     for process in descendants(running.pid):
         with contextlib.suppress(ProcessLookupError):
