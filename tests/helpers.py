@@ -59,8 +59,8 @@ class Opfuzz:
     def error(self, *arguments, status=2):
         result = self(*arguments, status=status)
         assert result.stdout == ""
-        (line,) = result.stderr.splitlines()
-        assert line.startswith("Error: ")
+        line, *more = result.stderr.splitlines()
+        assert line.startswith("Error: ") and not more, result.stderr
         return line
 
     @functools.cached_property
