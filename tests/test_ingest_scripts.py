@@ -14,6 +14,7 @@ print(x.sum())
 
 
 @pytest.mark.needs_runtime
+@pytest.mark.slow
 def test_the_failing_call_of_a_script_or_crash_file_is_minimized(opfuzz, planted):
     (opfuzz.folder / "model.py").write_text(MODEL.format(library=planted))
     (opfuzz.folder / "fine.py").write_text("import torch\ntorch.ones(2).sum()")

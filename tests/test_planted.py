@@ -216,6 +216,7 @@ BOTH = {"planted::store", "planted::group_size"}
         ("runtime", "without the native runtime", {"planted::group_size"}),
     ],
 )
+@pytest.mark.slow
 def test_a_run_goes_on_without_a_part_and_says_so(opfuzz, planted, part, said, operators):
     chosen = [word for name in operators for word in ("--ops", name)]
     log = opfuzz("run", "--load", planted, *chosen, "--calls", 2000, "--jobs", 1, "--seed", 1,

@@ -53,6 +53,7 @@ def fuzzing_parents(pid):
     ]
 
 
+@pytest.mark.slow
 def test_workers_are_capped_and_even_stopped_ones_die_with_the_supervisor(opfuzz, running):
     worker, scratch = fuzzing_parents(running.pid)[0], opfuzz.folder / "tmp"
     limits = {line[:25].strip(): line[25:].split()[0] for line in open(f"/proc/{worker}/limits")}  # noqa: SIM115
@@ -100,6 +101,7 @@ def is_intact(opfuzz):
         return connection.execute("pragma integrity_check").fetchall() == [("ok",)]
 
 
+@pytest.mark.slow
 def test_a_locked_database_is_waited_for_and_a_full_one_ends_the_campaign(opfuzz, running):
     with contextlib.closing(sqlite3.connect(opfuzz.folder / "opfuzz.db", timeout=30)) as other:
         other.execute("begin immediate")
