@@ -10,23 +10,28 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from opfuzz._build import with_device
+from opfuzz._build import describe_build, with_device
+from opfuzz._catalog import Catalog
 from opfuzz._device import DeviceTraits
+from opfuzz._exclusions import side_effect
 from opfuzz._native import runtime
 from opfuzz._native.report import SILENT_SIGNALS, read_report
 from opfuzz._oracles import judge
 from opfuzz._scripts import ScriptRunner
 from optriage._cryptic import Rules
-from optriage._errors import InputError
+from optriage._errors import CannotFuzz, InputError
 from optriage._finding import Environment, Finding, Form
+from optriage._loads import load_statements, target_in
 from optriage._outcome import Detectors, Outcome
 from optriage._recheck import Answer, answer_to, missing_function
 from optriage._reproducer import fails_as_stated
 from optriage._runner import ScriptRun
+from optriage._schema import Operator, Parameter, Type
 from optriage._script import RETURNED, readiness_statements, script_parts
 from optriage._store.reader import Reader
 from optriage._store.records import StoredFinding
 from optriage._text import last_line
+from optriage._validity import problem_with
 
 _READY = "ready to call"
 _DESCRIBE = """\
@@ -34,6 +39,11 @@ import json, platform, torch
 print(json.dumps([str(torch.__version__), torch.version.git_version, platform.python_version(),
                   platform.platform(), torch.backends.cpu.get_cpu_capability()]))
 """
+_LIST_OPERATORS = """\
+import json
+schemas = {f"{s.name}.{s.overload_name}".rstrip("."): s for s in torch._C._jit_get_all_schemas()}
+names = filter(schemas.__contains__, torch._C._dispatch_get_all_op_names())
+print(json.dumps({n: [(a.name, str(a.type)) for a in schemas[n].arguments] for n in names}))"""
 # The runtime is plain C and knows no version of Python or torch. It reports to standard output.
 _GUARDS = """\
 import ctypes
@@ -56,6 +66,12 @@ def find_interpreter(path: str) -> str:
 def _last_exception(run: ScriptRun) -> str:
     after_frames = re.split(r'(?m)^  File ".*\n(?: +.*\n)*', run.stderr)[-1].strip()
     return after_frames or f"it ended with {run.signal or f'status {run.exit_status}'}"
+
+
+def _parameter(name: str, type_text: str) -> Parameter:
+    """As far as it tells whether the operator reaches outside the process."""
+    is_text = re.search(r"\bstr\b", type_text)
+    return Parameter(name, Type("str") if is_text else Type("other", name=type_text))
 
 
 class OtherPython:
@@ -89,6 +105,27 @@ class OtherPython:
         except (ValueError, TypeError):
             raise InputError(f"{self.python} cannot run torch: {_last_exception(run)}") from None
 
+    @functools.cached_property
+    def _runnable_names(self) -> set[str]:
+        """By that torch's own schemas: the stored ones are whatever the database's author likes."""
+        run = self._run("\n".join(["import torch", *load_statements(self._loads), _LIST_OPERATORS]))
+        if run.exit_status != 0:
+            raise CannotFuzz(_last_exception(run).partition("\n")[0])
+        operators = (
+            Operator(name, "", tuple(_parameter(*argument) for argument in arguments))
+            for name, arguments in json.loads(last_line(run.stdout)).items()
+        )
+        names = {operator.name for operator in operators if not side_effect(operator)}
+        names.update(target.operator for target in filter(None, map(target_in, self._loads)))
+        return names.union(Catalog(describe_build()).public.functions)
+
+    def _refusal(self, finding: Finding) -> str | None:
+        try:
+            problems = [problem_with(case, self._runnable_names) for case in finding.cases]
+        except CannotFuzz as error:
+            return str(error)
+        return next(filter(None, problems), None)
+
     def _script(self, finding: Finding, detectors: Detectors | None) -> str:
         device, case = finding.device_type, finding.case
         form: Form = "guarded" if finding.argument and runtime.library_path() is None else "plain"
@@ -108,6 +145,8 @@ class OtherPython:
             return Answer("could not run", f"it shows only under {finding.detectors.checker}")
         if missing := missing_function(finding, self._store.operator, self._loads):
             return Answer("could not run", f"it needs {missing}")
+        if refusal := self._refusal(finding):
+            return Answer("could not run", refusal)
         if finding.outcome.in_guard_pool and not guards and not finding.argument:
             return Answer("could not run", "it shows only with guard pages")
         watched = (

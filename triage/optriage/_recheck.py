@@ -86,11 +86,12 @@ def missing_function(
     finding: Finding, operator: Callable[[str], Operator], loads: tuple[str, ...]
 ) -> str | None:
     """Without its reference a wrong result would pass, and be taken for fixed."""
-    reference, target = finding.outcome.reference, operator(finding.case.operator).function
+    reference = finding.outcome.reference
     if reference and reference.function and not has_reference(reference.function, loads):
         return f"its --reference, {reference.function}"
     targets = [found.expression for found in filter(None, map(target_in, loads))]
-    return f"its --target, {target}" if target and not _is_among(target, targets) else None
+    called = filter(None, (operator(case.operator).function for case in finding.cases))
+    return next((f"its --target, {name}" for name in called if not _is_among(name, targets)), None)
 
 
 def answer_to(stored: Finding, outcome: Outcome, found: Finding | None) -> Answer:

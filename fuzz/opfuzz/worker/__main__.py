@@ -3,6 +3,7 @@
 import os
 import socket
 import sys
+from pathlib import Path
 
 from opfuzz._protocol import Channel, Describe, Refusal, Spawned
 from opfuzz.worker._limits import cap_loading, die_with_parent
@@ -12,6 +13,7 @@ from optriage._errors import CannotFuzz, InputError
 def main() -> None:
     die_with_parent()  # loading may block, with nobody watching the socket
     cap_loading()
+    folder = Path.cwd()  # made for this worker. From here on, a user's code may move to another.
     channel = Channel(socket.socket(fileno=int(sys.argv[1])))
     request = channel.receive()
     try:
@@ -21,9 +23,9 @@ def main() -> None:
         if isinstance(request, Describe):
             channel.send(describe(request.loads, request.device, request.harness))
         elif isinstance(request, Spawned):
-            serve_as_child(channel, request)
+            serve_as_child(channel, request, folder)
         else:
-            serve(channel, request)
+            serve(channel, request, folder)
     except (InputError, CannotFuzz) as error:
         channel.send(Refusal(str(error), isinstance(error, InputError)))
 

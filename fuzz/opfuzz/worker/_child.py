@@ -8,6 +8,7 @@ import socket
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -70,7 +71,7 @@ _OUTPUT_TAIL_BYTES, _REPORT_BYTES = 2000, 1 << 16
 
 
 class Child:
-    def __init__(self, name: str, supervisor: Channel, setup: Setup, checker: str) -> None:
+    def __init__(self, name: Path, supervisor: Channel, setup: Setup, checker: str) -> None:
         self._supervisor, self._setup, self._choices = supervisor, setup, Wheel(setup).choices
         self._checker = setup.traits.checkers[checker] if checker else None
         spawned = self._checker or setup.traits.start == "spawn"

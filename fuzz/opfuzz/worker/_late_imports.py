@@ -8,13 +8,12 @@ import contextlib
 import importlib
 import os
 import sys
-
-_FILE = "late-imports"
+from pathlib import Path
 
 
 class LateImports:
-    def __init__(self) -> None:
-        self._file = os.open(_FILE, os.O_RDWR | os.O_CREAT | os.O_APPEND)
+    def __init__(self, folder: Path) -> None:
+        self._file = os.open(folder / "late-imports", os.O_RDWR | os.O_CREAT | os.O_APPEND)
         self._tried: set[str] = set()
 
     def watch(self) -> None:

@@ -4,7 +4,6 @@ With Atheris the parent lives inside libFuzzer's first callback. A child that re
 carries on as a started libFuzzer, so a restart costs one fork.
 """
 
-import contextlib
 import gc
 import os
 import shutil
@@ -13,6 +12,7 @@ import sys
 import time
 from collections import deque
 from itertools import chain
+from pathlib import Path
 from typing import NoReturn
 
 from msgspec.structs import replace
@@ -49,27 +49,29 @@ _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _BACKSTOP_BYTES = 64 << 30
 
 
-def _bring_up(setup: Setup) -> list[str]:
+def _bring_up(setup: Setup, folder: Path) -> list[str]:
     """Everything short of starting the device. Returns the detectors that do not work."""
     forbid_core_dumps()
     load(setup.loads)
+    os.chdir(folder)  # or what operators write would land wherever a load has moved to
     backend_for(setup.device).prepare()
     warm_up()
     limit = setup.memory_bytes if setup.large_elements else ALLOCATION_LIMIT_BYTES
     return ([] if setup.traits.sanitized else start_guards(limit)) + start_coverage(setup.coverage)
 
 
-def serve(supervisor: Channel, setup: Setup) -> None:
-    worker = _Worker(supervisor, setup, _bring_up(setup))
+def serve(supervisor: Channel, setup: Setup, folder: Path) -> None:
+    """`folder` is this worker's own, and is removed if the supervisor goes away."""
+    worker = _Worker(supervisor, setup, folder, _bring_up(setup, folder))
     if setup.engine == "atheris":
         _drive_with_atheris(worker, setup.seed)
     else:
         worker.serve_until_forked().serve()
 
 
-def serve_as_child(parent: Channel, request: Spawned) -> NoReturn:
-    _bring_up(request.setup)
-    if late := _late_imports(request.setup):
+def serve_as_child(parent: Channel, request: Spawned, folder: Path) -> NoReturn:
+    _bring_up(request.setup, folder)
+    if late := _late_imports(request.setup, folder):
         late.catch_up()
     report_crashes(request.crash_report)
     gc.freeze()  # or each look for a leak would walk through all of torch's objects
@@ -80,8 +82,8 @@ def serve_as_child(parent: Channel, request: Spawned) -> NoReturn:
     role.serve()
 
 
-def _late_imports(setup: Setup) -> LateImports | None:
-    return None if all(map(is_library, setup.loads)) else LateImports()
+def _late_imports(setup: Setup, folder: Path) -> LateImports | None:
+    return None if all(map(is_library, setup.loads)) else LateImports(folder)
 
 
 def _drive_with_atheris(worker: "_Worker", seed: int) -> None:
@@ -110,12 +112,13 @@ def _drive_with_atheris(worker: "_Worker", seed: int) -> None:
 
 
 class _Worker:
-    def __init__(self, supervisor: Channel, setup: Setup, missing: list[str]) -> None:
+    def __init__(self, supervisor: Channel, setup: Setup, folder: Path, missing: list[str]) -> None:
         self._supervisor, self._setup, self._missing = supervisor, setup, missing
+        self._folder = folder
         # For each kind of order and checker: the child at work, and then any spare.
         self._children: dict[tuple[bool, str], deque[Child]] = {}
         self._memory_limit: int | None = None
-        self._late_imports = _late_imports(setup)
+        self._late_imports = _late_imports(setup, folder)
 
     def serve_until_forked(self) -> Fuzzer:
         """Returns only in a child that is to fuzz."""
@@ -137,6 +140,7 @@ class _Worker:
                         return fuzzer
                 report = children[0].carry_out(order)
                 if self._late_imports and self._late_imports.catch_up():
+                    os.chdir(self._folder)
                     self._stop_children()
                     # The order is carried out again, but its blocks will no longer be new.
                     kept += [note for note in report.notes if isinstance(note, Kept)]
@@ -145,8 +149,7 @@ class _Worker:
                 self._supervisor.send(replace(report, notes=kept + report.notes, seconds=seconds))
                 order, kept = self._supervisor.receive(), []
         except EOFError:
-            with contextlib.suppress(OSError):
-                shutil.rmtree(os.getcwd(), ignore_errors=True)
+            shutil.rmtree(self._folder, ignore_errors=True)
             os.killpg(0, signal.SIGKILL)  # its children, whatever they have started, and itself
             raise
 
@@ -161,7 +164,7 @@ class _Worker:
         if key not in self._children:
             # A checker that is only asked now and then is not worth the memory of a spare.
             count = 1 + (setup.traits.keeps_spare and checker == setup.checker)
-            names = (f"child-{len(self._children)}-{number}" for number in range(count))
+            names = (self._folder / f"child-{len(self._children)}-{n}" for n in range(count))
             self._children[key] = deque(Child(n, self._supervisor, setup, checker) for n in names)
         children = self._children[key]
         if isinstance(order, Rerun) and order.fresh and children[0].used:
