@@ -24,6 +24,9 @@ if(HAVE_GLIBC)
   target_link_libraries(opfuzz_runtime PRIVATE ${CMAKE_DL_LIBS} pthread gcc_s)
   install(TARGETS opfuzz_runtime LIBRARY DESTINATION opfuzz/_native)
 
+  enable_language(CXX)
+  add_subdirectory(native/cudasim)
+
   # Only a shortcut, so Python's headers are optional.
   find_package(Python COMPONENTS Interpreter Development.Module)
   if(Python_Development.Module_FOUND)

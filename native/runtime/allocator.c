@@ -150,6 +150,18 @@ EXPORT void opfuzz_fill_argument(char *block, size_t size, const char *pattern, 
 
 EXPORT void opfuzz_begin_call(void) { in_call = true; }
 
+/* The next two are for native/cudasim. */
+EXPORT bool opfuzz_set_in_call(bool now) {
+  bool earlier = in_call;
+  in_call = now;
+  return earlier;
+}
+
+EXPORT int opfuzz_owner_of(const void *address) {
+  const Slot *slot = slot_at(address);
+  return slot && slot->state == SLOT_LIVE ? slot->owner : OWNER_HEAP;
+}
+
 EXPORT int opfuzz_end_call(void) {
   in_call = in_case = false;
   slots_end_call(mode & GUARD_ALIGNED);

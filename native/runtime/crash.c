@@ -40,7 +40,19 @@ void report(const char *format, ...) {
   if (length > 0 && length < (int)sizeof line && write(report_fd, line, (size_t)length) < 0) return;
 }
 
+/* From native/cudasim, where that is loaded too. */
+__attribute__((weak)) bool cudasim_allocation_at(const void *address, size_t *offset, size_t *size,
+                                                 int *owner);
+
+static void report_device_block(const char *address) {
+  size_t offset, size;
+  int owner;
+  if (cudasim_allocation_at && cudasim_allocation_at(address, &offset, &size, &owner))
+    report("block device %zu %zu %d\n", offset, size, owner);
+}
+
 static void report_block_near(const char *address) {
+  report_device_block(address);
   if (pool_holds(address)) report("in_pool 1\n");
   const Slot *slot = slot_at(address);
   if (!slot) return;

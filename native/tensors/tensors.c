@@ -6,6 +6,7 @@
 #include <Python.h>
 #include <dlfcn.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <string.h>
 
 #define MAX_RANK 8

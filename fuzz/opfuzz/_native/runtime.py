@@ -39,7 +39,11 @@ def library_path() -> Path | None:
 
 def preloading(environment: Mapping[str, str]) -> dict[str, str]:
     """The environment, changed so that a new process starts with the runtime in place."""
-    changed, path = dict(environment), library_path()
+    return with_preload(environment, library_path())
+
+
+def with_preload(environment: Mapping[str, str], path: Path | None) -> dict[str, str]:
+    changed = dict(environment)
     if path is None:
         return changed
     # LD_PRELOAD splits at spaces, so the folder goes where they are allowed.

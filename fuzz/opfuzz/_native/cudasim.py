@@ -1,0 +1,106 @@
+"""Finds the simulated GPU of native/cudasim, preloads it into new processes, and calls it there."""
+
+import contextlib
+import ctypes
+import functools
+import importlib.resources
+import os
+import platform
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from opfuzz._cache import cache_folder
+from opfuzz._native.runtime import with_preload
+
+_FILE_NAME = "libcudasim.so"
+WITHOUT_KERNELS = "OPFUZZ_CUDASIM_WITHOUT_KERNELS"
+
+# Mirrors of native/cudasim/device/status.h and memory.h. The runtime's SAW_ bits are events too.
+FAULT, VOIDED, SKIPPED_KERNEL, REFUSED_LAUNCH = 16, 32, 64, 128
+IN_HOST_CODE, INTERPRETING, PREPARING = range(3)
+DEVICE_ADDRESSES = range(0x3000_0000_0000, 0x5000_0000_0000)
+OVER_BUDGET = "it is over the budget"
+NO_BUDGET = 1 << 62
+# Kernel blocks are known by a hash. A campaign reaches about a tenth as many.
+COVERAGE_BYTES = 1 << 21
+
+
+class Status(ctypes.Structure):
+    _fields_ = (
+        ("events", ctypes.c_int64),
+        ("activity", ctypes.c_int64),
+        ("reason", ctypes.c_char * 112),
+    )
+
+    @property
+    def why_void(self) -> str:
+        """Empty unless the call is void. A fault that came before stands."""
+        is_void = self.events & (VOIDED | FAULT) == VOIDED
+        return str(self.reason.decode(errors="replace")) if is_void else ""
+
+
+_POINTER, _SIZE, _INT = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+_SIGNATURES: dict[str, tuple[type | None, list[type]]] = {
+    "cudasim_begin_call": (None, [ctypes.c_int64, _INT]),
+    "cudasim_fill_argument": (None, [_POINTER, _SIZE, ctypes.c_char_p, _SIZE, _INT]),
+    "cudasim_instructions": (ctypes.c_uint64, []),
+    "cudasim_last_launch_had_ptx": (ctypes.c_bool, []),
+    "cudasim_limit_requests": (None, [_SIZE]),
+    "cudasim_record_coverage": (None, [_POINTER, ctypes.c_uint32]),
+    "cudasim_status": (ctypes.POINTER(Status), []),
+    "cudaGetErrorString": (ctypes.c_char_p, [_INT]),
+}
+
+
+def library_path() -> Path | None:
+    """None where the wheel was built without it: anywhere but Linux with glibc."""
+    file = importlib.resources.files("opfuzz._native") / _FILE_NAME
+    return Path(str(file)) if file.is_file() else None
+
+
+def why_unavailable() -> str | None:
+    """Whatever torch there is."""
+    if library_path() is None:
+        return "cudasim runs only on Linux with glibc; install opfuzz there, or in such a container"
+    if platform.machine() == "x86_64":
+        features = Path("/proc/cpuinfo").read_text()
+        if not all(re.search(rf"\b{name}\b", features) for name in ("avx2", "fma", "bmi2")):
+            return "cudasim needs a processor with AVX2"
+    try:
+        ctypes.CDLL("liblz4.so.1")
+    except OSError:
+        return "cudasim needs liblz4; install your system's package (liblz4-1 or lz4-libs)"
+    return None
+
+
+def preloading(environment: Mapping[str, str]) -> dict[str, str]:
+    """The environment, changed so that CUDA in a new process is the simulated one."""
+    compiled = cache_folder() / "cudasim-kernels"  # PTX, which a real GPU's cache must not get
+    with contextlib.suppress(OSError):  # torch then compiles each time
+        os.makedirs(compiled, exist_ok=True)
+    unwanted = "CUDA_VISIBLE_DEVICES", "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"
+    changed = {name: value for name, value in environment.items() if name not in unwanted} | {
+        "PYTORCH_NO_CUDA_MEMORY_CACHING": "1",  # each tensor is then an allocation of its own size
+        "PYTORCH_KERNEL_CACHE_PATH": str(compiled),
+        "PYTORCH_NVML_BASED_CUDA_CHECK": "0",
+        "TORCH_DISABLE_NATIVE_JIT": "1",
+        # No product uses them, and the usual size is more than a call may ask for.
+        "CUBLAS_WORKSPACE_CONFIG": ":16:8",
+        "CUBLASLT_WORKSPACE_SIZE": "128",
+    }
+    return with_preload(changed, library_path())
+
+
+@functools.cache
+def loaded() -> ctypes.PyDLL | None:
+    """The simulator, if this process started with it."""
+    process = ctypes.PyDLL(None)
+    return with_signatures(process) if hasattr(process, "cudasim_begin_call") else None
+
+
+def with_signatures(library: ctypes.PyDLL) -> ctypes.PyDLL:
+    for name, (result, arguments) in _SIGNATURES.items():
+        function = getattr(library, name)
+        function.restype, function.argtypes = result, arguments
+    return library

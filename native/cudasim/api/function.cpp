@@ -1,0 +1,88 @@
+// Checks a launch as a GPU does, and has it run.
+#include <algorithm>
+
+#include "api/entry.h"
+#include "device/faults.h"
+#include "device/memory.h"
+#include "interpreter/warp.h"
+#include "ptx/decoder.h"
+
+namespace cudasim {
+namespace {
+
+bool fits(Dim3 sizes, const uint32_t (&most)[3]) {
+  return sizes.x && sizes.y && sizes.z && sizes.x <= most[0] && sizes.y <= most[1] && sizes.z <= most[2];
+}
+
+Error check_launch(Function& function, Dim3 grid, Dim3 block, size_t dynamic_shared_bytes) {
+  if (!fits(grid, MAX_GRID) || !fits(block, MAX_BLOCK) || block.count() > MAX_THREADS) return INVALID_CONFIGURATION;
+  if (block.count() > function.max_threads() || dynamic_shared_bytes > size_t(function.dynamic_shared_limit())) return INVALID_VALUE;
+  Dim3 required = function.kernel() ? function.kernel()->required_block : Dim3{};
+  return required.x && (required.x != block.x || required.y != block.y || required.z != block.z) ? INVALID_VALUE : SUCCESS;
+}
+
+void skip_kernel() {
+  if (device.says_why && !(device.status->events & SKIPPED_KERNEL))
+    print(device.runs_kernels ? "cudasim: skipping kernels that have no PTX\n" : "cudasim: skipping all kernels\n");
+  device.status->events |= SKIPPED_KERNEL;
+  forget_contents();
+}
+
+}  // namespace
+
+bool last_launch_had_ptx;
+
+const Kernel* Function::kernel() {
+  if (!device.runs_kernels) return nullptr;
+  if (decoded) return decoded;
+  const Kernel* found = kernel_named(*module, name);
+  if (!found) return nullptr;
+  variables.clear();
+  for (uint32_t variable : found->variables) variables.push_back(module->address_of(&found->strings[variable]));
+  return decoded = found;
+}
+
+uint32_t Function::static_shared_bytes() { return kernel() ? decoded->shared_bytes : 0; }
+
+uint32_t Function::max_threads() { return kernel() ? decoded->max_threads : MAX_THREADS; }
+
+int Function::dynamic_shared_limit() {
+  if (max_dynamic_shared_bytes >= 0) return max_dynamic_shared_bytes;
+  return SHARED_BYTES - std::min(SHARED_BYTES, static_shared_bytes());
+}
+
+Error Function::set_dynamic_shared_limit(int bytes) {
+  if (bytes < 0 || bytes + static_shared_bytes() > OPT_IN_SHARED_BYTES) return INVALID_VALUE;
+  max_dynamic_shared_bytes = bytes;
+  return SUCCESS;
+}
+
+int Function::blocks_per_multiprocessor(int threads, size_t dynamic_shared_bytes) {
+  if (threads <= 0 || uint32_t(threads) > max_threads() || dynamic_shared_bytes > OPT_IN_SHARED_BYTES) return 0;
+  uint32_t shared = RESERVED_SHARED_BYTES + static_shared_bytes() + dynamic_shared_bytes;
+  return std::min({MAX_BLOCKS_PER_MULTIPROCESSOR, SHARED_BYTES_PER_MULTIPROCESSOR / shared,
+                   MAX_THREADS_PER_MULTIPROCESSOR / ((threads + WARP - 1) / WARP * WARP)});
+}
+
+Error Function::launch(Dim3 grid, Dim3 block, size_t dynamic_shared_bytes, void** pointers, const char* packed) {
+  last_launch_had_ptx = module->has_ptx();
+  if (Error error = check_launch(*this, grid, block, dynamic_shared_bytes)) {
+    print(report_text("refused a launch with grid (" + text_of(grid) + "), block (" + text_of(block) + ") and " +
+                          std::to_string(dynamic_shared_bytes) + " bytes of dynamic shared memory",
+                      "in " + demangled(name)));
+    device.status->events |= REFUSED_LAUNCH;
+    return error;
+  }
+  if (!kernel()) {
+    skip_kernel();
+    return SUCCESS;
+  }
+  std::string parameters(decoded->parameter_bytes, '\0');
+  for (const Parameter& parameter : decoded->parameters)
+    memcpy(&parameters[parameter.offset], packed ? packed + parameter.offset : *pointers++, parameter.bytes);
+  Launch launch{*decoded, name, grid, block, uint32_t(decoded->shared_bytes + dynamic_shared_bytes), parameters, variables.data()};
+  run(launch);
+  return SUCCESS;
+}
+
+}  // namespace cudasim

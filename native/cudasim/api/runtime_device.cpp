@@ -1,0 +1,187 @@
+// The CUDA runtime: the device, errors, streams and events. All work is done when it is asked for.
+#include <dlfcn.h>
+
+#include <atomic>
+#include <utility>
+
+#include "api/entry.h"
+
+using namespace cudasim;
+
+namespace {
+
+constexpr char NAME[] = "cudasim (a simulated GPU)";
+
+// A property: its number as an attribute, and its place in cudaDeviceProp of CUDA 12 and of 13.
+struct Property {
+  int attribute;
+  uint16_t offsets[2];
+  uint8_t bytes;
+  uint64_t value;
+};
+
+constexpr Property PROPERTIES[] = {
+    {0, {288, 288}, 8, MEMORY_BYTES},
+    {8, {296, 296}, 8, SHARED_BYTES},
+    {12, {304, 304}, 4, 1 << 16},  // registers for a block
+    {10, {308, 308}, 4, WARP},
+    {11, {312, 312}, 8, INT32_MAX},  // pitch
+    {1, {320, 320}, 4, MAX_THREADS},
+    {2, {324, 324}, 4, MAX_BLOCK[0]},
+    {3, {328, 328}, 4, MAX_BLOCK[1]},
+    {4, {332, 332}, 4, MAX_BLOCK[2]},
+    {5, {336, 336}, 4, MAX_GRID[0]},
+    {6, {340, 340}, 4, MAX_GRID[1]},
+    {7, {344, 344}, 4, MAX_GRID[2]},
+    {9, {352, 352}, 8, 64 << 10},  // constant memory
+    {75, {360, 360}, 4, ARCHITECTURE / 10},
+    {76, {364, 364}, 4, ARCHITECTURE % 10},
+    {14, {368, 368}, 8, 512},  // texture alignment
+    {16, {388, 384}, 4, MULTIPROCESSORS},
+    {19, {400, 392}, 4, 1},         // it can map host memory
+    {31, {576, 560}, 4, 1},         // concurrent kernels
+    {41, {604, 588}, 4, 1},         // unified addressing
+    {38, {616, 596}, 4, 32 << 20},  // L2 cache
+    {39, {624, 604}, 4, MAX_THREADS_PER_MULTIPROCESSOR},
+    {81, {640, 624}, 8, SHARED_BYTES_PER_MULTIPROCESSOR},
+    {82, {648, 632}, 4, 1 << 16},  // registers for a multiprocessor
+    {97, {696, 672}, 8, OPT_IN_SHARED_BYTES},
+    {106, {712, 688}, 4, MAX_BLOCKS_PER_MULTIPROCESSOR},
+    {111, {720, 696}, 8, RESERVED_SHARED_BYTES},
+    {99, {728, 704}, 4, 1},  // host memory can be registered
+};
+constexpr size_t PROPERTIES_BYTES[] = {1032, 1008};
+
+Error check_device(int number) {
+  return attempt([&] { return number ? INVALID_DEVICE : SUCCESS; });
+}
+
+int describe_device(char* properties, int number, bool is_13) {
+  if (Error error = check_device(number)) return error;
+  memset(properties, 0, PROPERTIES_BYTES[is_13]);
+  memcpy(properties, NAME, sizeof NAME);
+  for (const Property& one : PROPERTIES) memcpy(properties + one.offsets[is_13], &one.value, one.bytes);
+  return SUCCESS;
+}
+
+struct ErrorWords {
+  Error error;
+  const char *name, *text;
+};
+
+// Programs match these, so they are a GPU's own.
+constexpr ErrorWords ERRORS[] = {
+    {SUCCESS, "cudaSuccess", "no error"},
+    {INVALID_VALUE, "cudaErrorInvalidValue", "invalid argument"},
+    {OUT_OF_MEMORY, "cudaErrorMemoryAllocation", "out of memory"},
+    {INVALID_CONFIGURATION, "cudaErrorInvalidConfiguration", "invalid configuration argument"},
+    {INVALID_SYMBOL, "cudaErrorInvalidSymbol", "invalid device symbol"},
+    {INVALID_DEVICE_FUNCTION, "cudaErrorInvalidDeviceFunction", "invalid device function"},
+    {INVALID_DEVICE, "cudaErrorInvalidDevice", "invalid device ordinal"},
+    {NOT_FOUND, "cudaErrorSymbolNotFound", "named symbol not found"},
+    {ILLEGAL_ADDRESS, "cudaErrorIllegalAddress", "an illegal memory access was encountered"},
+    {ASSERT, "cudaErrorAssert", "device-side assert triggered"},
+    {MISALIGNED_ADDRESS, "cudaErrorMisalignedAddress", "misaligned address"},
+    {LAUNCH_FAILURE, "cudaErrorLaunchFailure", "unspecified launch failure"},
+    {NOT_SUPPORTED, "cudaErrorNotSupported", "operation not supported"},
+};
+
+const ErrorWords& words_for(int error) {
+  static constexpr ErrorWords UNKNOWN{SUCCESS, "cudaErrorUnknown", "unknown error"};
+  for (const ErrorWords& words : ERRORS)
+    if (words.error == error) return words;
+  return UNKNOWN;
+}
+
+// torch tells its own streams from others by the low bits of a handle.
+uintptr_t new_handle() {
+  static std::atomic<uintptr_t> last = 0x10000;
+  return last += 256;
+}
+
+}  // namespace
+
+int cudasim::cuda_major() {
+  static int major = dlopen("libcudart.so.12", RTLD_NOLOAD | RTLD_LAZY) ? 12 : 13;
+  return major;
+}
+
+int cudasim::device_attribute(int attribute) {
+  for (const Property& one : PROPERTIES)
+    if (one.attribute == attribute) return one.value;
+  return 0;
+}
+
+const char* cudasim::error_text(int error) { return words_for(error).text; }
+const char* cudasim::error_name(int error) { return words_for(error).name; }
+
+EXPORT int cudaGetDeviceProperties_v2(char* properties, int number) { return describe_device(properties, number, false); }
+EXPORT int cudaGetDeviceProperties(char* properties, int number) { return describe_device(properties, number, true); }
+
+EXPORT int cudaDeviceGetAttribute(int* value, int attribute, int number) {
+  return number ? check_device(number) : give(value, device_attribute(attribute));
+}
+
+EXPORT int cudaGetDeviceCount(int* count) { return give(count, 1); }
+EXPORT int cudaGetDevice(int* number) { return give(number, 0); }
+EXPORT int cudaSetDevice(int number) { return check_device(number); }
+EXPORT int cudaDeviceCanAccessPeer(int* can) { return give(can, 0); }
+EXPORT int cudaDriverGetVersion(int* version) { return give(version, 13000); }
+EXPORT int cudaRuntimeGetVersion(int* version) { return give(version, cuda_major() == 12 ? 12090 : 13000); }
+EXPORT int cudaDeviceGetPCIBusId(char* text, int room) { return snprintf(text, room, "0000:00:00.0"), SUCCESS; }
+
+EXPORT int cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
+  give(least, 0);
+  give(greatest, -5);
+  return SUCCESS;
+}
+
+EXPORT const char* cudaGetErrorString(int error) { return error_text(error); }
+EXPORT const char* cudaGetErrorName(int error) { return error_name(error); }
+EXPORT int cudaPeekAtLastError() { return device.sticky_error ? device.sticky_error : device.last_error; }
+
+EXPORT int cudaGetLastError() {
+  Error last = std::exchange(device.last_error, SUCCESS);
+  return device.sticky_error ? device.sticky_error : last;
+}
+
+// As on a GPU, waiting shows a kernel's fault but not a launch that failed.
+EXPORT int cudaDeviceSynchronize() { return device.sticky_error; }
+ALSO_NAMED(cudaDeviceSynchronize, cudaStreamSynchronize);
+ALSO_NAMED(cudaDeviceSynchronize, cudaStreamSynchronize_ptsz);
+ALSO_NAMED(cudaDeviceSynchronize, cudaEventSynchronize);
+
+EXPORT int cudaStreamCreate(uintptr_t* stream) { return give(stream, new_handle()); }
+ALSO_NAMED(cudaStreamCreate, cudaStreamCreateWithFlags);
+ALSO_NAMED(cudaStreamCreate, cudaStreamCreateWithPriority);
+ALSO_NAMED(cudaStreamCreate, cudaEventCreate);
+ALSO_NAMED(cudaStreamCreate, cudaEventCreateWithFlags);
+
+// Its priority and its state of capture are both 0.
+EXPORT int cudaStreamGetPriority(void*, int* value) { return give(value, 0); }
+ALSO_NAMED(cudaStreamGetPriority, cudaStreamIsCapturing);
+ALSO_NAMED(cudaStreamGetPriority, cudaStreamGetCaptureInfo);
+ALSO_NAMED(cudaStreamGetPriority, cudaStreamGetCaptureInfo_v2);
+
+EXPORT int cudaEventElapsedTime(float* milliseconds) { return give(milliseconds, 0); }
+ALSO_NAMED(cudaEventElapsedTime, cudaEventElapsedTime_v2);
+
+EXPORT int cudaLaunchHostFunc(void*, void (*function)(void*), void* data) { return function(data), SUCCESS; }
+
+EXPORT int cudaStreamAddCallback(void* stream, void (*function)(void*, int, void*), void* data) {
+  return function(stream, SUCCESS, data), SUCCESS;
+}
+
+SUCCEEDS(cudaDeviceReset)
+SUCCEEDS(cudaDeviceSetLimit)
+SUCCEEDS(cudaEventDestroy)
+SUCCEEDS(cudaEventQuery)
+SUCCEEDS(cudaEventRecord)
+SUCCEEDS(cudaEventRecordWithFlags)
+SUCCEEDS(cudaProfilerStart)
+SUCCEEDS(cudaProfilerStop)
+SUCCEEDS(cudaSetDeviceFlags)
+SUCCEEDS(cudaStreamDestroy)
+SUCCEEDS(cudaStreamQuery)
+SUCCEEDS(cudaStreamWaitEvent)
+SUCCEEDS(cudaThreadExchangeStreamCaptureMode)

@@ -1,0 +1,105 @@
+#include "device/memory.h"
+
+#include <cstdlib>
+#include <cstring>
+#include <map>
+
+#include "device/limits.h"
+#include "device/status.h"
+
+namespace cudasim {
+namespace {
+
+constexpr uint32_t SLOTS = 1 << 16;
+constexpr uint64_t SLOT_BYTES = DEVICE_BYTES / SLOTS;
+// SLOTS over the golden ratio. Allocations that follow one another then lie terabytes apart, so
+// that a wild index still has one nearest, and an address is not used again for as long as can be.
+constexpr uint32_t SLOT_STEP = 40503;
+
+Allocation records[SLOTS];  // in turn, so that a fork touches few pages
+uint16_t record_of_slot[SLOTS];
+uint32_t next_record;
+uint64_t serials, last_forgotten_serial, bytes_in_use;
+
+std::map<uint64_t, uint64_t>& pinned() {
+  static auto* ranges = new std::map<uint64_t, uint64_t>;
+  return *ranges;
+}
+
+bool is_slot_taken(uint32_t slot) {
+  const Allocation& record = records[record_of_slot[slot]];
+  return record.data && DEVICE_START + slot * SLOT_BYTES - record.start < record.size;
+}
+
+bool are_slots_free(uint32_t first, uint64_t count) {
+  if (first + count > SLOTS) return false;
+  for (uint32_t slot = first; slot < first + count; slot++)
+    if (is_slot_taken(slot)) return false;
+  return true;
+}
+
+uint64_t refuse() {
+  device.status->events |= FAILED_ALLOCATION;
+  return 0;
+}
+
+}  // namespace
+
+bool Allocation::has_known_contents() const { return serial > last_forgotten_serial; }
+
+uint64_t allocate(uint64_t size, bool constant) {
+  if (size > device.largest_request || size > MEMORY_BYTES - bytes_in_use) return refuse();
+  uint64_t slots = size / SLOT_BYTES + 1;
+  for (uint32_t tries = 0; tries < SLOTS; tries++) {
+    uint32_t number = ++next_record % SLOTS, first = number * SLOT_STEP % SLOTS;
+    if (!number || records[number].data || !are_slots_free(first, slots)) continue;
+    char* data = static_cast<char*>(malloc(size));
+    if (!data) break;
+    memset(data, device.poison, size);
+    uint64_t start = DEVICE_START + first * SLOT_BYTES;
+    records[number] = {start, size, data, constant ? UINT64_MAX : ++serials, NO_LABEL};
+    for (uint32_t slot = first; slot < first + slots; slot++) record_of_slot[slot] = number;
+    bytes_in_use += size;
+    return start;
+  }
+  return refuse();
+}
+
+bool release(uint64_t address) {
+  Allocation* found = allocation_around(address);
+  if (!found || !found->data || found->start != address) return false;
+  free(found->data);
+  found->data = nullptr;
+  bytes_in_use -= found->size;
+  return true;
+}
+
+uint64_t allocated_bytes() { return bytes_in_use; }
+
+Allocation* allocation_around(uint64_t address) {
+  if (!is_device_address(address)) return nullptr;
+  uint16_t number = record_of_slot[(address - DEVICE_START) / SLOT_BYTES];
+  return number ? &records[number] : nullptr;
+}
+
+std::vector<const Allocation*> live_allocations() {
+  std::vector<const Allocation*> live;
+  for (uint32_t number = 1; number < SLOTS && number <= next_record; number++)
+    if (records[number].data) live.push_back(&records[number]);
+  return live;
+}
+
+void forget_contents() { last_forgotten_serial = serials; }
+
+void pin(void* start, uint64_t size) { pinned()[uint64_t(start)] = size; }
+
+bool unpin(void* start) { return pinned().erase(uint64_t(start)); }
+
+bool is_pinned(uint64_t address, uint64_t bytes) {
+  auto after = pinned().upper_bound(address);
+  if (after == pinned().begin()) return false;
+  auto [start, size] = *--after;
+  return address - start <= size && bytes <= size - (address - start);
+}
+
+}  // namespace cudasim

@@ -1,0 +1,279 @@
+// Runs a launch: block after block, and in each a warp for as long as it can go on.
+#include <algorithm>
+#include <cstring>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "interpreter/warp.h"
+
+namespace cudasim {
+namespace {
+
+// After so many, a thread is taken to be waiting for another.
+constexpr uint32_t MAX_POLLS = 256;
+constexpr size_t ALIGNMENT = 64;
+
+// Lanes of a warp that are at the same block.
+struct Path {
+  uint32_t block;
+  Mask mask;
+  enum State : uint8_t { ready, gathering, polling, at_barrier } state;
+};
+
+class WarpRun {
+ public:
+  Warp warp{};
+
+  void start(Launch& launch, uint32_t first_thread, char* memory) {
+    const Kernel& kernel = launch.kernel;
+    uint32_t threads = std::min<uint32_t>(WARP, launch.block.count() - first_thread);
+    warp.bases[0] = memory;
+    warp.bases[CONSTANT] = const_cast<char*>(kernel.constants.items);
+    warp.operands = kernel.operands.items;
+    warp.live = ALL_LANES >> (WARP - threads);
+    warp.launch = &launch;
+    warp.local = memory + kernel.register_bytes;
+    warp.first_thread = first_thread;
+    if (std::exchange(warp.has_bad_load, false)) warp.tainted.clear();
+    memset(warp.local, device.poison, size_t(kernel.local_bytes) * threads);
+    paths_[0] = {0, warp.live, Path::ready};
+    count_ = 1;
+  }
+
+  // True if it has only paused, to let others run.
+  bool resume() {
+    for (;;) {
+      Path* next = lowest(Path::ready);
+      if (!next && lowest(Path::polling)) return wake(Path::polling);
+      // Lanes that have not come by now never will.
+      bool gives_up = !next;
+      if (gives_up && !(next = lowest(Path::gathering))) return false;
+      Path path = *next;
+      *next = paths_[--count_];
+      if (gives_up) check_exchange(path);
+      follow(path, gives_up);
+    }
+  }
+
+  bool is_at_barrier() const { return count_ && std::all_of(paths_, paths_ + count_, has_arrived); }
+
+  void pass_barrier() {
+    Path waiting[WARP];
+    int count = std::exchange(count_, 0);
+    std::copy_n(paths_, count, waiting);
+    for (int number = 0; number < count; number++) add({waiting[number].block, waiting[number].mask, Path::ready});
+  }
+
+ private:
+  static bool has_arrived(const Path& path) { return path.state == Path::at_barrier; }
+
+  Path* lowest(Path::State state) {
+    Path* best = nullptr;
+    for (Path* path = paths_; path < paths_ + count_; path++)
+      if (path->state == state && (!best || path->block < best->block)) best = path;
+    return best;
+  }
+
+  bool wake(Path::State state) {
+    while (Path* path = lowest(state)) path->state = Path::ready;
+    return true;
+  }
+
+  void add(Path path) {
+    if (path.block == EXIT && !has_arrived(path)) {
+      warp.live &= ~path.mask;
+      return;
+    }
+    for (Path* other = paths_; other < paths_ + count_; other++) {
+      if (other->block != path.block || has_arrived(*other) != has_arrived(path)) continue;
+      *other = {path.block, other->mask | path.mask, path.state};
+      return;
+    }
+    paths_[count_++] = path;
+  }
+
+  Mask members_of(const Block& block, Mask mask) const {
+    Mask members = 0;
+    const Mask* each = warp.lanes<Mask>(block.members);
+    for (int lane : Lanes(mask)) members |= each[lane];
+    return members;
+  }
+
+  // A GPU pairs up two shuffles in different branches.
+  void check_exchange(const Path& path) const {
+    const Kernel& kernel = warp.launch->kernel;
+    const Block& block = kernel.blocks[path.block];
+    for (const Path* other = paths_; block.exchanges && other < paths_ + count_; other++)
+      if (other->state == Path::gathering && kernel.blocks[other->block].exchanges &&
+          (members_of(block, path.mask) & other->mask) &&
+          (members_of(kernel.blocks[other->block], other->mask) & path.mask) &&
+          kernel.instructions[kernel.blocks[other->block].first].run == kernel.instructions[block.first].run)
+        stop_as_void("the lanes of a warp exchange values across branches");
+  }
+
+  void execute(const Kernel& kernel, uint32_t number, Mask mask) {
+    const Block& block = kernel.blocks[number];
+    if (device.coverage) {
+      uint8_t& seen = device.coverage[(kernel.coverage_key + number) & (device.coverage_bytes - 1)];
+      if (!seen) {
+        seen = 1;
+        device.status->events |= NEW_BLOCKS;
+      }
+    }
+    if ((device.budget -= block.count + 1) < 0) spend(0);
+    warp.mask = mask;
+    const Instruction* end = &kernel.instructions[block.first] + block.count;
+    for (const Instruction* in = end - block.count; in < end; in++) {
+      if (__builtin_expect(!(in->guard | warp.has_bad_load), true)) {
+        in->run(warp, *in);
+        continue;
+      }
+      if (warp.has_bad_load) step_after_bad_load(warp, *in);
+      else if ((warp.mask &= warp.predicate(in->guard))) in->run(warp, *in);
+      warp.mask = mask;
+    }
+    if (warp.has_bad_load && block.condition) check_branch_after_bad_load(warp, block.condition);
+  }
+
+  // Until it has to wait, or another path is further behind.
+  void follow(Path path, bool has_waited) {
+    const Kernel& kernel = warp.launch->kernel;
+    uint32_t behind = EXIT;
+    for (const Path* other = paths_; other < paths_ + count_; other++)
+      if (other->state <= Path::gathering) behind = std::min(behind, other->block);
+    warp.polls = 0;
+    for (path.state = Path::ready;; has_waited = false) {
+      const Block& block = kernel.blocks[path.block];
+      if (block.members && !has_waited && path.mask != warp.live &&
+          (members_of(block, path.mask) & warp.live & ~path.mask)) {
+        path.state = Path::gathering;
+        break;
+      }
+      execute(kernel, path.block, path.mask);
+      Mask taken = block.condition ? warp.predicate(block.condition) & path.mask : 0;
+      path.block = taken == path.mask ? block.taken : block.next;
+      if (taken && taken != path.mask) {
+        add({block.taken, taken, Path::ready});
+        path.mask &= ~taken;
+        behind = std::min(behind, block.taken);
+      }
+      if (block.ends_in_barrier) path.state = Path::at_barrier;
+      else if (warp.polls > MAX_POLLS) path.state = Path::polling;
+      if (path.state != Path::ready || path.block >= behind) break;
+    }
+    add(path);
+  }
+
+  Path paths_[WARP];
+  int count_ = 0;
+};
+
+class Scheduler {
+ public:
+  void run(Launch& launch) {
+    const Kernel& kernel = launch.kernel;
+    warp_count_ = (launch.block.count() + WARP - 1) / WARP;
+    warp_bytes_ = aligned(kernel.register_bytes + size_t(kernel.local_bytes) * WARP);
+    size_t bytes = aligned(launch.shared_bytes) + warp_count_ * warp_bytes_;
+    if (bytes > memory_bytes_) {
+      memory_bytes_ = 0;
+      memory_.reset(new char[bytes + ALIGNMENT]);
+      memory_bytes_ = bytes;
+    }
+    launch.shared = reinterpret_cast<char*>(aligned(size_t(memory_.get())));
+    spare_.clear();
+    for (uint32_t number = warp_count_; number--;)
+      spare_.push_back(launch.shared + aligned(launch.shared_bytes) + number * warp_bytes_);
+    unused_load_ = {};
+
+    uint64_t done = 0;
+    int64_t cheapest = INT64_MAX;
+    Dim3& index = launch.block_index;
+    for (index.z = 0; index.z < launch.grid.z; index.z++)
+      for (index.y = 0; index.y < launch.grid.y; index.y++)
+        for (index.x = 0; index.x < launch.grid.x; index.x++) {
+          int64_t before = device.budget;
+          run_block(launch);
+          cheapest = std::min(cheapest, before - device.budget);
+          // Why spend it all, to learn that it was too little?
+          if (++done > 2 && launch.grid.count() - done > uint64_t(device.budget / cheapest))
+            stop_as_void("it is over the budget");
+        }
+    if (!unused_load_.what.empty()) report_unused_load(unused_load_);
+  }
+
+ private:
+  static size_t aligned(size_t bytes) { return bytes + -bytes % ALIGNMENT; }
+
+  void run_block(Launch& launch) {
+    memset(launch.shared, device.poison, launch.shared_bytes);
+    std::fill_n(launch.barriers, BARRIERS, Barrier{});
+    unfinished_.clear();
+    bool paused = false;
+    // A warp that needs no barrier is done before the next starts, which then has its registers.
+    for (uint32_t number = 0; number < warp_count_; number++) {
+      WarpRun& one = warps_[unfinished_.size()];
+      one.start(launch, number * WARP, spare_.back());
+      spare_.pop_back();
+      paused |= resume(one, launch);
+      if (one.warp.live) unfinished_.push_back(&one);
+    }
+    while (!unfinished_.empty()) {
+      if (!open_barriers(launch) && !paused) stop_as_void("its threads wait at a barrier for ever");
+      paused = false;
+      for (WarpRun* one : unfinished_)
+        if (!one->is_at_barrier()) paused |= resume(*one, launch);
+      auto has_left = [](const WarpRun* one) { return !one->warp.live; };
+      unfinished_.erase(std::remove_if(unfinished_.begin(), unfinished_.end(), has_left), unfinished_.end());
+    }
+  }
+
+  bool resume(WarpRun& one, Launch& launch) {
+    bool paused = one.resume();
+    Warp& warp = one.warp;
+    if (one.is_at_barrier()) launch.barriers[warp.barrier].arrived += WARP;
+    if (warp.live) return paused;
+    spare_.push_back(warp.bases[0]);
+    if (warp.has_bad_load && unused_load_.what.empty()) unused_load_ = warp.bad_load;
+    return false;
+  }
+
+  bool open_barriers(Launch& launch) {
+    uint32_t open = 0;
+    for (WarpRun* one : unfinished_) {
+      if (!one->is_at_barrier()) continue;
+      const Barrier& barrier = launch.barriers[one->warp.barrier];
+      uint32_t everyone = WARP * unfinished_.size();
+      if (barrier.arrived < everyone && (!barrier.threads || barrier.arrived < barrier.threads)) continue;
+      open |= 1 << one->warp.barrier;
+      one->warp.vote = barrier;
+      one->pass_barrier();
+    }
+    for (int number : Lanes(open)) launch.barriers[number] = {};
+    return open;
+  }
+
+  WarpRun warps_[MAX_THREADS / WARP];
+  std::vector<WarpRun*> unfinished_;
+  std::vector<char*> spare_;
+  std::unique_ptr<char[]> memory_;
+  size_t memory_bytes_ = 0, warp_bytes_ = 0;
+  uint32_t warp_count_ = 0;
+  BadLoad unused_load_;
+};
+
+}  // namespace
+
+void run(Launch& launch) {
+  static Scheduler& scheduler = *new Scheduler;
+  During interpreting(INTERPRETING);
+  struct Meter {
+    int64_t budget = device.budget;
+    ~Meter() { device.instructions += budget - device.budget; }
+  } meter;
+  launch.first_budget = device.budget;
+  scheduler.run(launch);
+}
+
+}  // namespace cudasim

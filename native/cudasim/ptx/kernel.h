@@ -1,0 +1,81 @@
+// A decoded kernel: blocks of instructions, with every function inlined. It lives in the cache.
+#pragma once
+
+#include <cstdint>
+
+#include "device/limits.h"
+
+namespace cudasim {
+
+using Mask = uint32_t;  // a bit for each lane of a warp
+constexpr Mask ALL_LANES = ~Mask(0);
+
+// The place of a value for each lane, above four bits of tags. Narrow values take 32 bits.
+using Operand = uint32_t;
+constexpr Operand CONSTANT = 1, WIDE = 2, PREDICATE = 4, NEGATED = 8;
+constexpr int TAG_BITS = 4;
+
+// Each state space has one range of addresses, which serves as its generic one too.
+constexpr uint64_t SHARED_WINDOW = 0x4000'0000, LOCAL_WINDOW = 0x5000'0000;
+constexpr uint64_t PARAM_WINDOW = 0x6000'0000, WINDOW_BYTES = 0x0100'0000;
+
+struct Warp;
+struct Instruction;
+using Handler = void (*)(Warp&, const Instruction&);
+
+// What an instruction does with its inputs, for following the value of a bad load.
+enum class Role : uint8_t { compute, select, both, either, exchange, load, effect };
+
+struct Instruction {
+  Handler run;
+  uint32_t first_operand;  // results come first
+  Operand guard;           // 0 without one
+  int32_t offset;          // of its address, or of its text among the strings
+  uint32_t mode;           // its handler's to define
+  uint8_t results, inputs;
+  Role role;
+  bool owns_results;  // no lane that is now inactive will read them
+};
+
+constexpr uint32_t EXIT = UINT32_MAX;
+
+// Lanes that have parted run the block with the lowest number first, and so meet again.
+struct Block {
+  uint32_t first, count;
+  Operand condition;  // 0 without one
+  uint32_t taken, next;
+  Operand members;  // the lanes to wait for before it runs, or 0
+  bool exchanges;   // they hand each other values in it
+  bool ends_in_barrier;
+};
+
+struct Parameter {
+  uint32_t offset, bytes;
+};
+
+template <class T>
+struct Array {
+  const T* items;
+  uint32_t count;
+
+  const T* begin() const { return items; }
+  const T* end() const { return items + count; }
+  const T& operator[](uint32_t index) const { return items[index]; }
+};
+
+struct Kernel {
+  Array<Block> blocks;
+  Array<Instruction> instructions;
+  Array<Operand> operands;
+  Array<char> constants;
+  Array<char> strings;
+  Array<Parameter> parameters;
+  Array<uint32_t> variables;  // their names among the strings; each process has its own addresses
+  uint32_t register_bytes, local_bytes, parameter_bytes;
+  uint32_t shared_bytes;  // before the dynamic part
+  uint32_t max_threads;
+  Dim3 required_block;  // zeros where any will do
+  uint64_t coverage_key;
+};
+
+}  // namespace cudasim
