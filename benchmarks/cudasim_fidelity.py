@@ -74,7 +74,10 @@ def verdicts(info: Any, dtype: Any, sample: Any) -> Iterator[str]:
     assert simulator, "run this under `opfuzz replay --device cudasim`"
     status = simulator.cudasim_status().contents
     arguments = (sample.input, *sample.args), sample.kwargs
-    on_device, reference = products(info.op, arguments), products(info.op, tree_map(on_cpu, arguments))
+    on_device, reference = (
+        products(info.op, arguments),
+        products(info.op, tree_map(on_cpu, arguments)),
+    )
     for _ in range(2):
         error = None
         try:
@@ -101,7 +104,6 @@ def main() -> None:
     warnings.simplefilter("ignore")
     simulator = cudasim.loaded()
     assert simulator, "run this under `opfuzz replay --device cudasim`"
-    torch.backends.cudnn.enabled = False
     part, parts = map(int, os.environ.get("PART", "1/1").split("/"))
     chosen = [info for info in op_db if fnmatchcase(info.name, os.environ.get("OPS", "*"))]
     totals: Counter[tuple[str, str]] = Counter()
@@ -115,7 +117,9 @@ def main() -> None:
         samples = info.sample_inputs("cuda", dtype, requires_grad=backward)
         with contextlib.suppress(RuntimeError):  # making a sample may need a closed library
             for sample in itertools.islice(samples, int(os.environ.get("SAMPLES", 8))):
-                for step, verdict in zip(("forward", "backward"), verdicts(info, dtype, sample), strict=False):
+                for step, verdict in zip(
+                    ("forward", "backward"), verdicts(info, dtype, sample), strict=False
+                ):
                     totals[verdict, step] += 1
                     if verdict.startswith(("differs", "faults", "raises")):
                         notable[verdict][f"{info.full_name} {dtype} {step}"] += 1
@@ -124,7 +128,11 @@ def main() -> None:
     for (verdict, step), number in sorted(totals.items()):
         print(f"{number:6} {step:8} {verdict}")
     for verdict, places in notable.items():
-        print(f"\n{verdict}:", *(f"  {number} x {place}" for place, number in places.items()), sep="\n")
+        print(
+            f"\n{verdict}:",
+            *(f"  {number} x {place}" for place, number in places.items()),
+            sep="\n",
+        )
 
 
 if __name__ == "__main__":

@@ -12,12 +12,13 @@ from pathlib import Path
 import msgspec
 
 from opfuzz._cache import cached
+from opfuzz._native import cudasim
 from opfuzz._processes import WorkerProcess
 from opfuzz._protocol import Build, Describe
 from opfuzz._scratch import scratch_folder
 from optriage._codec import digest, pack
+from optriage._devices import profile_of
 from optriage._errors import CannotFuzz, InputError
-from optriage._text import type_of_device
 
 _SLOW_LOAD_SECONDS = 10
 
@@ -28,10 +29,16 @@ def shipped_file(name: str) -> str:
 
 
 def with_device(loads: tuple[str, ...], device: str) -> tuple[str, ...]:
-    """lab is a PrivateUse1 device like any other, but for being loaded unasked."""
-    if type_of_device(device) != "lab" or any(Path(load).name == "lab.py" for load in loads):
+    """With what registers the device, where opfuzz ships that."""
+    shipped = profile_of(device).shipped_load
+    if not shipped or any(Path(load).name == shipped for load in loads):
         return loads
-    return (shipped_file("lab.py"), *loads)
+    return (shipped_file(shipped), *loads)
+
+
+def check_simulator(device: str) -> None:
+    if reason := profile_of(device).simulated and cudasim.why_unavailable():
+        raise CannotFuzz(reason)
 
 
 def _fingerprint() -> str:
@@ -57,11 +64,14 @@ def describe_build(
 ) -> Build:
     if harness and not harness.is_file():
         raise InputError(f"no harness at {harness}; to pick operators, use --ops")
+    check_simulator(device)
     loads = with_device(loads, device)
     request = Describe(loads, device, str(harness.resolve()) if harness else None)
 
     def ask() -> Build:
-        hint = "Still loading" + " (lab is compiled on first use)" * device.startswith("lab")
+        hint = "Still loading" + f" ({device} is compiled on first use)" * bool(
+            profile_of(device).shipped_load
+        )
         timer = threading.Timer(_SLOW_LOAD_SECONDS, say, [hint])
         with scratch_folder() as scratch:
             worker = WorkerProcess(scratch, request, preload=False)

@@ -50,7 +50,9 @@ def _runs_the_reference(job: Job) -> str | None:
 
 
 def _runs_a_script(job: Job) -> str | None:
-    call = CallWriter(_VALID, job.operator(_VALID.operator), job.setup.traits.type).statements()
+    call = CallWriter(
+        _VALID, job.operator(_VALID.operator), job.setup.traits.profile.torch_device
+    ).statements()
     lines = ["import torch", *load_statements(job.environment.loads), *call, f"print({RETURNED!r})"]
     run = job.run_script("\n".join(lines), None, new_interpreter=False)
     return None if RETURNED in run.stdout else last_line(run.stderr)

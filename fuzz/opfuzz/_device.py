@@ -4,6 +4,8 @@ from typing import Literal
 
 import msgspec
 
+from optriage._devices import DeviceProfile, profile_of
+
 
 class Checker(msgspec.Struct, frozen=True):
     """A tool of the device's own that a process can be started under."""
@@ -35,6 +37,11 @@ class DeviceTraits(msgspec.Struct, frozen=True):
     sanitized: bool = False  # AddressSanitizer owns the heap, in place of guard pages
     grace_seconds: float = 0.0  # on top of any time limit, for kernels that compile on first use
     default_jobs: int | None = None  # for each device
+    without_kernels: str = ""  # why a simulated GPU does not run torch's
+
+    @property
+    def profile(self) -> DeviceProfile:
+        return profile_of(self.type)
 
     @property
     def is_cpu(self) -> bool:

@@ -19,7 +19,7 @@ class _Probe(NamedTuple):
     detector: str
     operator: str
     position: int
-    evidence: str  # a flaw, a difference, or the fault of a report
+    evidence: str  # a flaw, a difference, the fault of a report, or the place of an overrun
     devices: tuple[str, ...] = ()  # or any
     checker: str = ""
 
@@ -28,8 +28,11 @@ _PROBES = (
     _Probe("comparison", "read_at", 1, "value"),
     _Probe("margins (read)", "read_at", 4, "stray-read"),
     _Probe("margins (write)", "write_at", 4, "stray-write"),
-    _Probe("illegal address", "write_at", 1 << 40, "bad-access", ("cuda",)),
-    _Probe("device assert", "assert_on", 1, "assert", ("cuda",)),
+    _Probe("bounds (read)", "read_at", 4, "bad-access", ("cudasim",)),
+    _Probe("bounds (write)", "write_at", 4, "bad-access", ("cudasim",)),
+    _Probe("host access", "read_on_host", 0, "device", ("cudasim",)),
+    _Probe("illegal address", "write_at", 1 << 40, "bad-access", ("cuda", "cudasim")),
+    _Probe("device assert", "assert_on", 1, "assert", ("cuda", "cudasim")),
     _Probe("memcheck", "write_at", 4, "bad-access", ("cuda",), "memcheck"),
     _Probe("initcheck", "read_unset", 0, "uninitialized", ("cuda",), "initcheck"),
     _Probe("racecheck", "race", 0, "race", ("cuda",), "racecheck"),
@@ -48,6 +51,7 @@ def _tried(job: Job, probe: _Probe) -> Check:
         outcome.flaw and outcome.flaw.what,
         outcome.difference and outcome.difference.what,
         outcome.report and outcome.report.fault,
+        outcome.overrun and outcome.overrun.place,
     }
     if finding and probe.evidence in seen:
         return Check(probe.detector, True, shorten(sentence(finding), 110))
@@ -57,6 +61,11 @@ def _tried(job: Job, probe: _Probe) -> Check:
 
 def planted_faults(job: Job) -> Iterator[Check]:
     traits = job.setup.traits
+    if traits.profile.simulated:
+        yield Check(
+            "kernels", not traits.without_kernels, traits.without_kernels or "torch has their PTX"
+        )
     for probe in _PROBES if traits.has_values and not traits.is_cpu else ():
-        if traits.type in (probe.devices or (traits.type,)):
+        needless = traits.profile.simulated and probe.detector.startswith("margins")
+        if traits.type in (probe.devices or (traits.type,)) and not needless:
             yield _tried(job, probe)

@@ -9,14 +9,14 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from opfuzz._device import Checker, DeviceTraits
-from opfuzz._native import runtime
+from opfuzz._native import cudasim, runtime
 from opfuzz._native.blocks import plan_coverage, why_no_coverage
 from opfuzz._native.lines import why_no_lines
 from opfuzz._protocol import Build, Setup
 from optriage._cryptic import USUAL_RULES, Rules
 from optriage._errors import CannotFuzz, InputError
 
-PARTS = ("seeds", "atheris", "coverage", "guards", "runtime", "fork")
+PARTS = ("seeds", "atheris", "coverage", "guards", "runtime", "fork", "kernels")
 _LARGE_ELEMENTS = 2**31
 DEFAULT_MEMORY_BYTES = 2 << 30
 
@@ -68,6 +68,13 @@ def equip(
         traits = replace(traits, environment=traits.environment | huge_pages)
     if checker:
         find_checker(traits, checker)
+    if "kernels" in without and traits.profile.simulated:
+        switched_off = traits.environment | {cudasim.WITHOUT_KERNELS: "1"}
+        traits = replace(
+            traits, environment=switched_off, without_kernels=f"{off}, so only host code is fuzzed"
+        )
+    if traits.without_kernels:
+        missing.append(f"torch's CUDA kernels: {traits.without_kernels}")
     if repeatable:  # libFuzzer's choice of parents depends on how long they took
         has_atheris = False
     elif has_atheris and (checker or traits.start == "spawn"):
@@ -83,7 +90,8 @@ def equip(
     elif reason := (off if "coverage" in without else why_no_coverage() or ""):
         missing.append(f"coverage: {reason}")
     else:
-        plan, uncovered = plan_coverage(build.libraries, scratch, say)
+        kernel_bytes = cudasim.COVERAGE_BYTES * traits.profile.simulated
+        plan, uncovered = plan_coverage(build.libraries, scratch, say, kernel_bytes)
         missing += uncovered
     no_guards = "AddressSanitizer takes their place" if traits.sanitized else ""
     no_guards = off if "guards" in without else no_guards

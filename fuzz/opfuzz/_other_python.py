@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -19,6 +20,8 @@ from opfuzz._native.report import SILENT_SIGNALS, read_report
 from opfuzz._oracles import judge
 from opfuzz._scripts import ScriptRunner
 from optriage._cryptic import Rules
+from optriage._device_reports import read_device_report
+from optriage._devices import profile_of
 from optriage._errors import CannotFuzz, InputError
 from optriage._finding import Environment, Finding, Form
 from optriage._loads import load_statements, target_in
@@ -28,6 +31,7 @@ from optriage._reproducer import fails_as_stated
 from optriage._runner import ScriptRun
 from optriage._schema import Operator, Parameter, Type
 from optriage._script import RETURNED, readiness_statements, script_parts
+from optriage._simulator_reports import INCOMPLETE
 from optriage._store.reader import Reader
 from optriage._store.records import StoredFinding
 from optriage._text import last_line
@@ -80,20 +84,22 @@ class OtherPython:
     ) -> None:
         self.python, self._scratch = python, scratch
         self._store, self._loads, self._rules = store, loads, rules
-        self._runners: dict[bool, ScriptRunner] = {}
+        self._runners: dict[str, ScriptRunner] = {}
 
     def close(self) -> None:
         for runner in self._runners.values():
             runner.close()
 
     def _run(self, script: str, device: str = "cpu") -> ScriptRun:
-        gpu = device not in ("cpu", "meta", "lab")
-        if gpu not in self._runners:
-            traits = DeviceTraits(start="spawn", caps_host=False) if gpu else None
-            self._runners[gpu] = ScriptRunner(
+        profile = profile_of(device)
+        kind = device if profile.has_driver or profile.simulated else "cpu"
+        if kind not in self._runners:
+            start: Any = "spawn" if profile.has_driver else "fork"
+            traits = DeviceTraits(kind, start=start, caps_host=not profile.has_driver)
+            self._runners[kind] = ScriptRunner(
                 self._scratch, traits, python=self.python, preload=True
             )
-        return self._runners[gpu].run(script, None, new_interpreter=False)
+        return self._runners[kind].run(script, None, new_interpreter=False)
 
     @functools.cached_property
     def environment(self) -> Environment:
@@ -152,7 +158,7 @@ class OtherPython:
         watched = (
             guards
             and finding.outcome.ending == "died"
-            and finding.device_type not in ("cuda", "mps")
+            and not (finding.profile.has_driver and finding.profile.built_in)
         )
         return self._answer(finding, finding.detectors if watched else None)
 
@@ -160,6 +166,9 @@ class OtherPython:
         run = self._run(self._script(finding, detectors), finding.device_type)
         if _READY not in run.stdout:
             return Answer("could not run", _last_exception(run).partition("\n")[0])
+        trouble = INCOMPLETE.findall(run.stderr) if finding.profile.simulated else []
+        if trouble and not fails_as_stated(finding, run):
+            return Answer("could not run", trouble[-1])
         if RETURNED in run.stdout and not finding.outcome.report:
             return Answer("passes")
         crash = read_report(run.stdout, None) if detectors else {}
@@ -178,7 +187,8 @@ class OtherPython:
         elif RETURNED in run.stdout:
             return Answer("passes")
         else:
-            outcome = Outcome("raised", message=_last_exception(run))
+            report = read_device_report(run.stderr) if finding.profile.simulated else None
+            outcome = Outcome("raised", message=_last_exception(run), report=report)
         found = judge(finding.cases, finding.device, finding.detectors, outcome, self._rules)
         answer = answer_to(finding, outcome, found)._replace(finding=None)
         if answer.result == "passes" and finding.mismatch == "rejects":

@@ -14,8 +14,8 @@ from typing import Any
 
 from opfuzz._cache import cache_folder
 from opfuzz._device import Checker, DeviceTraits
-from opfuzz._native import runtime
-from opfuzz._protocol import Channel, Message, Refusal, Setup
+from opfuzz._native import cudasim, runtime
+from opfuzz._protocol import Channel, Describe, Message, Refusal, Setup
 from opfuzz._scratch import tail, trim_output
 from optriage._errors import CannotFuzz, InputError
 from optriage._loads import ASAN_OPTIONS
@@ -41,6 +41,8 @@ def child_environment(preload: bool, traits: DeviceTraits | None = None) -> dict
     # Children run in a scratch folder, so relative entries would point elsewhere.
     if entries := environment.get("PYTHONPATH"):
         environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, entries.split(os.pathsep)))
+    if traits and traits.profile.simulated:
+        environment = cudasim.preloading(environment)
     return runtime.preloading(environment) if preload else environment
 
 
@@ -82,12 +84,17 @@ class WorkerGone(Exception):
 
 
 class WorkerProcess:
-    def __init__(self, scratch: Path, first_message: Message, preload: bool) -> None:
+    def __init__(self, scratch: Path, first_message: Describe | Setup, preload: bool) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="worker-", dir=scratch))
         ours, theirs = socket.socketpair()
-        traits = first_message.traits if isinstance(first_message, Setup) else None
+        describes = isinstance(first_message, Describe)
+        traits = (
+            DeviceTraits(first_message.device)
+            if isinstance(first_message, Describe)
+            else first_message.traits
+        )
         environment = child_environment(preload, traits) | {"TMPDIR": str(self.folder)}
-        if traits is None:  # whether a library needs ASan shows only once it is loaded
+        if describes:  # whether a library needs ASan shows only once it is loaded
             environment["ASAN_OPTIONS"] = f"{ASAN_OPTIONS}:verify_asan_link_order=0"
         self._log = log = (self.folder / "log").open("a+b", buffering=0)
         with theirs:

@@ -38,6 +38,17 @@ def is_device_workspace(operator: str, result_number: int) -> bool:
     return result_number > 0 and (_returns_workspace(operator) or _workspace_varies(operator))
 
 
+def differs_by_design(operator: str, result_number: int) -> bool:
+    """Even the form of such a result is each backend's to choose."""
+    if is_device_workspace(operator, result_number) or _answers_for_its_backend(operator):
+        return True
+    return result_number > 0 and _fills_on_request(operator)
+
+
+# A driver that is left out is another on each backend, and the CPU gives more than it is asked for.
+_fills_on_request = _named(r"^aten::(linalg_lstsq|_?unique)")
+_answers_for_its_backend = _named(r"^aten::(cudnn_is_acceptable|_nnpack_available|is_vulkan)")
+
 # Their answer is about where and how a tensor is stored, or reaches into its storage.
 depends_on_storage = _named(
     r"as_strided|stride|storage|contiguous|resize|::_?set_?(\.|$|data)|_reshape_alias|is_set_to"

@@ -5,6 +5,7 @@ import struct
 from typing import Any, Literal, TypeAlias
 
 import msgspec
+from msgspec.structs import replace
 
 from opfuzz._device import DeviceTraits
 from opfuzz._native.blocks import CoveragePlan
@@ -62,6 +63,12 @@ class Setup(_Message):
     checker: str  # that fuzzing runs under
     large_elements: int  # what `--large` has tensors cross; 0 without it
     repeatable: bool  # the time that calls take steers nothing
+
+    def on_cpu(self) -> "Setup":
+        """For a process that reruns the CPU's side, and has no need to start the device."""
+        return replace(
+            self, device="cpu", traits=replace(self.traits, type="cpu", keeps_spare=False)
+        )
 
     @property
     def patience_seconds(self) -> float:
@@ -142,6 +149,12 @@ class Gap(_Message):
     message: str
 
 
+class Voided(_Message):
+    """A call that could not be simulated."""
+
+    reason: str
+
+
 class OwnFault(_Message):
     """An exception in opfuzz's own code."""
 
@@ -155,7 +168,7 @@ class Silence(_Message):
     reason: str
 
 
-Note: TypeAlias = Kept | Incident | SlowMoves | Gap | OwnFault | Silence
+Note: TypeAlias = Kept | Incident | SlowMoves | Gap | Voided | OwnFault | Silence
 
 
 class Report(_Message):
@@ -168,6 +181,11 @@ class Report(_Message):
     call_seconds: float = 0.0
     timeout_seconds: float = 0.0
     seconds: float = 0.0
+
+    @property
+    def voided(self) -> list[str]:
+        """The reason for each of its calls that is void."""
+        return [note.reason for note in self.notes if isinstance(note, Voided)]
 
 
 class WatchedCall(msgspec.Struct):

@@ -7,7 +7,14 @@ from opfuzz._build import describe_build
 from opfuzz._workshop import Workshop
 from optriage._errors import CannotFuzz, InputError
 from optriage._finding import Environment
-from optriage._recheck import Answer, cases_to_recheck, recheck, recheck_with
+from optriage._recheck import (
+    Answer,
+    by_simulation,
+    cases_to_recheck,
+    overall,
+    recheck,
+    recheck_with,
+)
 from optriage._signature import signature
 from optriage._store.records import StoredFinding
 from optriage._store.writer import Writer
@@ -48,6 +55,9 @@ class ThisPython:
 
 
 def recheck_bucket(store: Writer, bucket: str, place: Place) -> Answer:
-    answer = recheck(cases_to_recheck(store, store.resolve(bucket)), place.recheck)
-    store.save_recheck(bucket, place.environment, answer.result, answer.detail)
-    return answer
+    answers = []
+    groups = by_simulation(cases_to_recheck(store, store.resolve(bucket))) or {False: []}
+    for simulated, cases in groups.items():
+        answers.append(answer := recheck(cases, place.recheck))
+        store.save_recheck(bucket, place.environment, answer.result, answer.detail, simulated)
+    return overall(answers)

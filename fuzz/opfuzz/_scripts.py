@@ -23,8 +23,9 @@ def capped(roomy: bool) -> list[str]:
     return [sys.executable, "-I", "-S", str(_PACKAGE / "_capped.py"), *["--roomy"] * roomy]
 
 
-def replay_arguments(script: Path, detectors: Detectors) -> list[str]:
-    return ["-m", "opfuzz.worker._replay", msgspec.json.encode(detectors).decode(), str(script)]
+def replay_arguments(script: Path, detectors: Detectors, device: str) -> list[str]:
+    settings = msgspec.json.encode(detectors).decode()
+    return ["-m", "opfuzz.worker._replay", settings, str(script), device]
 
 
 class ScriptRunner:
@@ -81,7 +82,9 @@ class ScriptRunner:
     def _run_in_new_interpreter(self, folder: Path, under: Detectors | None) -> int:
         script = Path("repro.py")
         arguments = (
-            replay_arguments(script, under) if under and not under.checker else [str(script)]
+            replay_arguments(script, under, self._traits.type)
+            if under and not under.checker
+            else [str(script)]
         )
         with (folder / "out").open("w") as out, (folder / "err").open("w") as err:
             self._latest = self._start(

@@ -36,7 +36,8 @@ class Break(NamedTuple):
 
 
 class Cell(NamedTuple):
-    # A kind; "rejects" or "passes" where nothing failed; "-" where there was nothing to break.
+    # A kind; "rejects" or "passes" where nothing failed; "-" where there was nothing to break;
+    # "unchecked" where a simulated GPU could not tell.
     result: str
     finding: Finding | None = None
 
@@ -111,8 +112,8 @@ class Sweep:
             yield from [(replace(case, backward=True), None)] * backward
             yield case, None
 
-    def _run(self, case: Case) -> tuple[bool, Finding | None]:
-        """Whether the call returned, and its fault."""
+    def _run(self, case: Case) -> tuple[bool | None, Finding | None]:
+        """Whether the call returned, or None if that could not be simulated, and its fault."""
         job, returned = self._bench.job, False
         for detectors in _DETECTORS:
             outcome, finding = job.run(Trial((case,), detectors, False, QUICK_SECONDS))
@@ -120,6 +121,8 @@ class Sweep:
                 outcome, finding = job.run(Trial((case,), detectors))
             if finding:
                 return False, finding
+            if outcome.voided or outcome.skipped_kernels:
+                return None, None
             if not (returned := outcome.ending == "returned"):
                 break
         return returned, None
@@ -133,7 +136,7 @@ class Sweep:
             if case is None or case in tried or valid == _MOST_VALID_CALLS:
                 continue
             tried.append(case)
-            if self._run(case)[0]:
+            if self._run(case)[0] is not False:
                 valid += 1
                 if failing and failing != start:
                     yield from filter(None, [_in_dtype(failing, dtype)])
@@ -150,7 +153,7 @@ class Sweep:
                 if finding.kind in ("memory", "crash", "hang"):
                     break
             elif not finding:
-                results.add("passes" if returned else "rejects")
+                results.add({True: "passes", False: "rejects", None: "unchecked"}[returned])
         if worst := min(findings, key=lambda finding: KINDS.index(finding.kind), default=None):
             return Cell(worst.kind, worst)
-        return Cell("rejects" if "rejects" in results else next(iter(results), "-"))
+        return Cell(next((r for r in ("unchecked", "rejects", "passes") if r in results), "-"))

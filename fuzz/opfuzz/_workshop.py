@@ -17,6 +17,7 @@ from opfuzz._protocol import OwnFault
 from opfuzz._references import with_references_tied_from
 from optriage._case import Case
 from optriage._cryptic import Rules
+from optriage._devices import SHIPPED_LOADS
 from optriage._errors import CannotFuzz, InputError
 from optriage._loads import as_flags
 from optriage._recheck import missing_function
@@ -70,7 +71,9 @@ class Workshop(contextlib.ExitStack):
         finding = stored.finding
         # A database is data: what it names is never loaded unasked.
         used = self.store.environment(stored.environment).loads
-        loads = (load for load in used if load not in self.loads and Path(load).name != "lab.py")
+        loads = (
+            load for load in used if load not in self.loads and Path(load).name not in SHIPPED_LOADS
+        )
         flags = shlex.join(as_flags(loads))
         hint = f"; it was found with {flags}" * bool(flags)
         try:

@@ -37,7 +37,25 @@ def _cuda_kernels() -> ctypes.CDLL:
     return ctypes.CDLL(str(compile_cuda(Path(tempfile.gettempdir()))))
 
 
+def _on_simulator(name: str, data: Any, index: int) -> Any:
+    """From PTX of our own, so that no compiler is needed."""
+    driver, module, kernel = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_void_p()
+    driver.cuModuleLoadData(ctypes.byref(module), (_HERE / "faults.ptx").read_bytes())
+    driver.cuModuleGetFunction(ctypes.byref(kernel), module, name.encode())
+    result = torch.zeros(1).to(data.device)
+    values = [ctypes.c_int64(value) for value in (result.data_ptr(), data.data_ptr(), index)]
+    arguments = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+    driver.cuLaunchKernel(kernel, *[1] * 6, 0, None, arguments, None)
+    return result
+
+
+def _read_on_host(data: Any, index: int) -> Any:
+    return torch.tensor([ctypes.c_float.from_address(data.data_ptr()).value]).to(data.device)
+
+
 def _on_cuda(name: str, data: Any, index: int) -> Any:
+    if torch.cuda.get_device_name().startswith("cudasim"):
+        return _on_simulator(name, data, index)
     if _NVCC is None and name in _KERNELS[:2]:
         return _on_any_device(name, data, index)
     result = data.new_empty(1) if name == "read_unset" else data.new_zeros(1)
@@ -91,6 +109,9 @@ for _name in _KERNELS[:2]:
     library.impl(_name, functools.partial(_on_any_device, _name), "PrivateUse1")
     # torch 2.4 has no fallback for this key.
     library.impl(_name, torch.library.fallthrough_kernel, "AutogradPrivateUse1")
+library.define("read_on_host(Tensor data, int index) -> Tensor")
+for _key in ("CPU", "CUDA"):
+    library.impl("read_on_host", _read_on_host, _key)
 library.define("overrun_host(Tensor data, int index) -> Tensor")
 library.impl("overrun_host", functools.partial(_on_cpu, "overrun_host"), "CPU")
 library.impl("overrun_host", _overrun_host, "MPS")

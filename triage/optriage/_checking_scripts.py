@@ -23,7 +23,6 @@ COMPLAINTS = {
 }
 
 _LEAVES = "torch.utils._pytree.tree_leaves(result)"
-_WITHOUT_TF32 = "torch.backends.cudnn.allow_tf32 = False"
 _MARGIN_HELPER = '''\
 blocks = []
 
@@ -43,7 +42,7 @@ def checking_statements(finding: Finding, operator: Operator) -> list[str] | Non
     if finding.kind == "leak":
         return leak_statements(finding, operator)
     if outcome.phase == "use":
-        call = CallWriter(finding.case, operator, finding.device_type).statements("result = ")
+        call = CallWriter(finding.case, operator, finding.torch_device).statements("result = ")
         return [*call, "result.dequantize() if result.is_quantized else result.to_dense()"]
     if (
         outcome.report
@@ -78,7 +77,7 @@ def _as_bytes(flaw: Flaw) -> str:
 
 def _outside_storage(finding: Finding, operator: Operator, flaw: Flaw) -> list[str]:
     return [
-        *CallWriter(finding.case, operator, finding.device_type).statements("result = "),
+        *CallWriter(finding.case, operator, finding.torch_device).statements("result = "),
         f"t = {_picked(flaw)}",
         "ends = [t.storage_offset() + sum(pick(0, (n - 1) * step) for n, step in"
         " zip(t.shape, t.stride())) for pick in (min, max)]",
@@ -89,7 +88,7 @@ def _outside_storage(finding: Finding, operator: Operator, flaw: Flaw) -> list[s
 
 def _uninitialized(finding: Finding, operator: Operator, flaw: Flaw) -> list[str]:
     fill = "ctypes.CDLL(None).mallopt(-6, fill)  # M_PERTURB: glibc fills new memory from this"
-    call = CallWriter(finding.case, operator, finding.device_type).statements("result = ")
+    call = CallWriter(finding.case, operator, finding.torch_device).statements("result = ")
     return [
         *_function("fill", [fill, *call], _as_bytes(flaw)),
         f"assert run(255) == run(65), {COMPLAINTS[flaw.what]!r}",
@@ -97,7 +96,7 @@ def _uninitialized(finding: Finding, operator: Operator, flaw: Flaw) -> list[str
 
 
 def _changed_input(finding: Finding, operator: Operator, flaw: Flaw) -> list[str]:
-    writer = CallWriter(finding.case, operator, finding.device_type, named=flaw.argument[:1])
+    writer = CallWriter(finding.case, operator, finding.torch_device, named=flaw.argument[:1])
     tensor = _variable(flaw.argument)
     return [
         *writer.preparations(),
@@ -108,7 +107,7 @@ def _changed_input(finding: Finding, operator: Operator, flaw: Flaw) -> list[str
 
 
 def _margins(finding: Finding, operator: Operator, flaw: Flaw) -> list[str]:
-    helper = _MARGIN_HELPER.format(bytes=MARGIN_BYTES, device=finding.device_type).split("\n")
+    helper = _MARGIN_HELPER.format(bytes=MARGIN_BYTES, device=finding.torch_device).split("\n")
     writer = CallWriter(
         finding.case,
         operator,
@@ -161,15 +160,15 @@ def _comparing(finding: Finding, operator: Operator, difference: Difference) -> 
     elif reference and reference.against == "function":
         writer = CallWriter(case, operator, None, named=named, callee="function")
         lines = _function("function, device", writer.statements("result = "), returned)
-        lines.append(f"actual = run({callee_source(operator)}, {finding.device_type!r})")
+        lines.append(f"actual = run({callee_source(operator)}, {finding.torch_device!r})")
         lines.append(f"expected = run({function_source(reference.function)}, 'cpu')")
         if difference.what != "count":  # either may be a plain number
             lines.append("actual, expected = map(torch.as_tensor, (actual, expected))")
     else:
         writer = CallWriter(case, operator, None, named=named)
-        lines = [_WITHOUT_TF32] * (finding.device_type == "cuda")
+        lines = [*finding.profile.exact_math]
         lines += _function("device", writer.statements("result = "), returned)
-        lines.append(f"actual, expected = run({finding.device_type!r}), run('cpu')")
+        lines.append(f"actual, expected = run({finding.torch_device!r}), run('cpu')")
     if difference.what == "count":
         return [*lines, "assert actual == expected, (actual, expected)"]
     if difference.what in ("shape", "dtype"):
@@ -182,7 +181,7 @@ def _comparing(finding: Finding, operator: Operator, difference: Difference) -> 
 
 
 def _comparing_errors(finding: Finding, operator: Operator) -> list[str]:
-    device = finding.device_type
+    device = finding.torch_device
     lines = _function("device", CallWriter(finding.case, operator, None).statements())
     on_device = [f"run({device!r})", *waiting_statements(finding)]
     if finding.mismatch == "rejects":
@@ -208,5 +207,9 @@ def _comparing_errors(finding: Finding, operator: Operator) -> list[str]:
 
 def waiting_statements(finding: Finding) -> list[str]:
     """Without them, a script could end before the device has met the fault."""
-    device = finding.device_type
-    return [f"torch.{device}.synchronize()"] * (finding.outcome.late or device in ("cuda", "mps"))
+    profile, late = finding.profile, finding.outcome.late
+    # Only the check after another launch shows that one has failed.
+    launch = [f"torch.ones(1, device={profile.torch_device!r})"] * bool(
+        late and profile.error_prefix
+    )
+    return launch + [f"torch.{profile.torch_device}.synchronize()"] * (late or profile.asynchronous)

@@ -5,7 +5,7 @@ from optriage._case import Tensor
 from optriage._facts import conflict_in
 from optriage._finding import NO_OPERATOR, Finding
 from optriage._messages import gist
-from optriage._outcome import DeviceReport, Difference, Flaw, Overrun, Product
+from optriage._outcome import DeviceReport, Difference, Flaw, KernelAccess, Overrun, Product
 from optriage._signature import faulting_function, telling_functions
 from optriage._text import count, last_line, shorten
 from optriage._tree import path_text, value_at
@@ -35,12 +35,12 @@ def detail(finding: Finding) -> str | None:
     outcome = finding.outcome
     if finding.kind != "memory":
         return None
+    if outcome.overrun and outcome.overrun.place == "freed":
+        return "freed"
     if report := outcome.report:
         return report.access if report.fault == "bad-access" else report.fault
     if outcome.flaw:
         return outcome.flaw.what.removeprefix("stray-")
-    if outcome.overrun and outcome.overrun.place == "freed":
-        return "freed"
     return outcome.access if outcome.access in ("read", "write") else None
 
 
@@ -49,11 +49,13 @@ def title(finding: Finding) -> str:
     outcome = finding.outcome
     if finding.kind == "internal-assert" and (assertion := read_assertion(outcome.message)):
         return shorten(f"{assertion.file}: {assertion.check}".rstrip(": "), 90)
+    if finding.kind == "cryptic-error" and outcome.refused_launch:
+        return f"failed launch of {_short(outcome.refused_launch.kernel)}"
     if finding.kind == "cryptic-error":
         said = gist(outcome.message)
         return shorten(f'"{said}"', 90) if said else "an error that gives no reason"
     if finding.mismatch == "rejects":
-        return shorten(f'only {finding.device_type} says "{gist(outcome.message)}"', 90)
+        return shorten(f'only {finding.torch_device} says "{gist(outcome.message)}"', 90)
     if outcome.phase == "use":
         return f"unusable result of {finding.case.operator}"
     site = (outcome.report and outcome.report.site) or faulting_function(finding)
@@ -61,13 +63,18 @@ def title(finding: Finding) -> str:
     if place == NO_OPERATOR:
         said = outcome.report.text if outcome.report else outcome.message.rpartition("\n")[2]
         return shorten(f"{_fault_name(finding)}: {said}".removesuffix(": "), 90)
-    return f"{_fault_name(finding)} in {place.removeprefix('at::native').removeprefix('::')}"
+    return f"{_fault_name(finding)} in {_short(place)}"
+
+
+def _short(function: str) -> str:
+    return function.removeprefix("at::native").removeprefix("::")
 
 
 def listed_frames(finding: Finding) -> list[str]:
     """Innermost first, after the device's kernel or check where a report names one."""
     report = finding.outcome.report
-    on_device = [report.kernel, report.location] if report else []
+    launch = finding.outcome.refused_launch
+    on_device = [report.kernel, report.location] if report else [launch.kernel] if launch else []
     return list(dict.fromkeys(filter(None, on_device + telling_functions(finding))))[
         :_LISTED_FRAMES
     ]
@@ -77,6 +84,8 @@ def _fault_name(finding: Finding) -> str:
     outcome = finding.outcome
     if finding.kind in ("hang", "leak", "internal-assert"):
         return finding.kind
+    if outcome.loads_in_vain:
+        return "unused bad read"
     if outcome.report:
         return _DEVICE_FAULTS[outcome.report.fault]
     if outcome.flaw:
@@ -91,7 +100,7 @@ def _fault_name(finding: Finding) -> str:
         return "bad free"
     if outcome.overrun:
         names = {"after": "overrun", "before": "underrun", "freed": "use after free"}
-        return names[outcome.overrun.place]
+        return names.get(outcome.overrun.place, "host access to device memory")
     if outcome.stack_overflow:
         return "stack overflow"
     if outcome.null_access:
@@ -127,6 +136,8 @@ def _fault_sentence(finding: Finding) -> str:
         return _assertion_sentence(outcome.message)
     if finding.kind == "cryptic-error":
         return f"Raises {_quoted(outcome.message)}: {finding.why}."
+    if outcome.kernel_access:
+        return _kernel_sentence(finding, outcome.kernel_access)
     if outcome.report:
         return _report_sentence(outcome.report)
     if outcome.poisoned:
@@ -154,6 +165,28 @@ def _fault_sentence(finding: Finding) -> str:
     last_words = shorten(last_line(outcome.message).strip(), _MESSAGE_WIDTH)
     ending = "Aborts" if outcome.signal == "SIGABRT" else f"Dies with {outcome.signal}"
     return f"{ending}: {last_words}" if last_words else f"{ending}."
+
+
+def _kernel_sentence(finding: Finding, access: KernelAccess) -> str:
+    outcome, overrun = finding.outcome, finding.outcome.overrun
+    action = f"{_VERBS[outcome.access]} {count(outcome.access_bytes or 0, 'byte')}"
+    if overrun and access.misaligned:
+        where = f"{count(overrun.distance, 'byte')} into {_block_name(finding, overrun)}"
+        fault = f"{action} at a misaligned address, {where}."
+    elif overrun and overrun.place == "host":
+        block = _block_name(finding, overrun) if overrun.argument else "a block"
+        fault = f"{action} of {block}, which is in host memory."
+    elif overrun:
+        fault = _overrun_sentence(finding, overrun)
+    else:
+        fault = f"{action} {'through a null pointer' if outcome.null_access else 'at an invalid address'}."
+    uses = {
+        True: " The value is used.",
+        False: " The value is not used, so a GPU may drop the load.",
+    }
+    return (
+        f"A kernel {fault[0].lower()}{fault[1:]}{'' if access.used is None else uses[access.used]}"
+    )
 
 
 def _report_sentence(report: DeviceReport) -> str:
@@ -225,6 +258,8 @@ def _overrun_sentence(finding: Finding, overrun: Overrun) -> str:
     action = _VERBS[outcome.access]
     if outcome.access_bytes:
         action += f" {count(outcome.access_bytes, 'byte')}"
+    if overrun.place == "device":
+        return f"Host code {action.lower()} of {block}, which is in device memory."
     if overrun.place == "freed":
         return f"{action} from {block} after it was freed."
     side = "past the end" if overrun.place == "after" else "before the start"
@@ -241,5 +276,7 @@ def _block_name(finding: Finding, overrun: Overrun) -> str:
             owner = value_at(finding.case, overrun.argument[:-1] or overrun.argument)
             dtype = getattr(owner, "dtype", tensor.dtype)
             return f"`{finding.argument}` ({dtype}{list(tensor.shape)})"
+    if (access := finding.outcome.kernel_access) and access.space not in ("global", "constant"):
+        return f"its {count(overrun.block_bytes, 'byte')} of {access.space} memory"
     what = "heap block" if overrun.owner == "heap" else "tensor"
     return f"an internal {overrun.block_bytes}-byte {what}"

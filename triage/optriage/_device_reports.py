@@ -12,6 +12,13 @@ _AT_KERNEL = rf"[^\n]*\n{_SANITIZER}at (?:0x\w+ in )?(?P<kernel>[^\n]+)"
 _FILE = r"(?<![\w.+-])(?P<file>[\w.+-]+\.\w+):(?P<line>\d+): "
 # A crash report holds it in a JSON string.
 _METAL_ASSERTION = r"""failed assertion `(?P<check>(?:(?!'"[\],])[^\n])*)"""
+SIMULATED_KERNEL = r"\n[^\n]*?cudasim: +(?:by [^\n]*? )?in (?P<kernel>[^\n]+)"
+# A load whose value is not used lets the call go on, perhaps to a worse fault.
+SIMULATED_ACCESS = tuple(
+    r"cudasim: (?P<trouble>invalid|misaligned) (?P<space>\w+) (?P<access>read|write|atomic) "
+    rf"of (?P<bytes>\d+) bytes (?P<place>[^\n]*){ending}{SIMULATED_KERNEL}"
+    for ending in ("(?<!not used)", "")
+)
 _CHECK_CHARACTERS = 70
 _TEXT_CHARACTERS = 300
 
@@ -24,6 +31,8 @@ class _Format(NamedTuple):
 
 # The most telling first: one fault often prints several of these.
 _FORMATS = (
+    _Format("cudasim", "bad-access", SIMULATED_ACCESS[0]),
+    _Format("cudasim", "failure", rf"cudasim: trap{SIMULATED_KERNEL}"),
     _Format(
         "memcheck",
         "bad-access",
@@ -47,6 +56,7 @@ _FORMATS = (
         rf"{_FILE}(?P<function>[^\n]*?)(?:: )?block: \[[\d, ]+\], thread: \[[\d, ]+\]:? "
         r"Assertion (?:failed: )?`(?P<check>[^\n]*?)`",
     ),
+    _Format("cudasim", "bad-access", SIMULATED_ACCESS[1]),
     _Format("ROCm", "bad-access", r"Memory access fault by GPU[^\n]*"),
     _Format(
         "driver",
@@ -75,7 +85,7 @@ _NAMED = re.compile(
 )
 
 
-def _kernel_name(text: str) -> str:
+def kernel_name(text: str) -> str:
     text = re.sub(r"\+0x\w+.*| in \S+:\d+$", "", text.strip())
     if text.startswith("_Z"):
         return leading_name(text)
@@ -103,11 +113,13 @@ def read_device_report(text: str) -> DeviceReport | None:
         if found := re.search(pattern, text):
             parts = found.groupdict()
             check = mask(_VARYING.sub("T", parts.get("check", ""))).rstrip("'")
-            names = (parts.get("file"), _kernel_name(parts.get("kernel", "")), check)
+            names = (parts.get("file"), kernel_name(parts.get("kernel", "")), check)
             site = ": ".join(name[:_CHECK_CHARACTERS] for name in names if name)
             quoted = " ".join(re.sub(_SANITIZER, "", found[0]).split())[:_TEXT_CHARACTERS]
+            if tool == "cudasim":  # the rest is the kernel's whole signature
+                quoted = found[0].partition("\n")[0].removeprefix("cudasim: ")[:_TEXT_CHARACTERS]
             access = _ACCESSES.get(parts.get("access", ""))
-            kernel = _kernel_name(
+            kernel = kernel_name(
                 parts.get("kernel") or parts.get("function", "").partition(" [with")[0]
             )
             if fault == "failure" and (named := _NAMED.search(text)):

@@ -51,7 +51,7 @@ def _is_intended_assert(finding: Finding) -> bool:
 
 def _is_outside_the_backend(finding: Finding) -> bool:
     outcome = finding.outcome
-    out_of_tree = outcome.borrowed and finding.device_type != "meta"
+    out_of_tree = outcome.borrowed and finding.profile.out_of_tree
     # The backend's own kernels are called directly too, and answer for their results there.
     evident = outcome.frames or outcome.flaw or outcome.difference
     return out_of_tree and bool(evident) and not leaves_torch(outcome.frames)

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias, get_args
 import msgspec
 
 from optriage._case import Case
+from optriage._devices import DeviceProfile, profile_of
 from optriage._outcome import Detectors, Outcome
 from optriage._text import type_of_device
 from optriage._tree import path_text
@@ -44,6 +45,14 @@ class Finding(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def device_type(self) -> str:
         return type_of_device(self.device)
+
+    @property
+    def profile(self) -> DeviceProfile:
+        return profile_of(self.device)
+
+    @property
+    def torch_device(self) -> str:
+        return self.profile.torch_device
 
     @property
     def mismatch(self) -> Literal["rejects", "accepts", "facts", "form"] | None:

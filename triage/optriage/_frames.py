@@ -10,7 +10,7 @@ RUNTIME_LIBRARY = "libopfuzz_runtime"
 _GENERIC_LIBRARY = re.compile(
     rf"(?:{RUNTIME_LIBRARY}|libc|libm|libstdc\+\+|libgcc_s|libgomp|libpthread|ld-linux|libc10\w*"
     r"|libtorch_python|libpython|python|libffi|_ctypes|core_with\w*|native\.cpython|linux-vdso"
-    r"|libasan|libclang_rt|libcuda|libcudart|libomp|libiomp5|libsystem_\w+|libobjc|libdispatch"
+    r"|libasan|libclang_rt|libcuda|libcudart|libcudasim|libomp|libiomp5|libsystem_\w+|libobjc|libdispatch"
     r"|libdyld|dyld|CoreFoundation|Foundation|Python)(?![a-z_])|\?$|Metal$"
 )
 _TORCH_LIBRARY = re.compile(r"libtorch")

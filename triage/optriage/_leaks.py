@@ -25,17 +25,11 @@ def held():
     n = meter().n
     return (n[2] if on_mac else n[4] + n[7]){on_device}
 '''
-_DEVICE_METERS = {
-    "cpu": "",
-    "meta": "",
-    "cuda": " + torch.cuda.memory_allocated()",
-    "mps": " + torch.mps.current_allocated_memory()",
-}
 
 
 def leak_statements(finding: Finding, operator: Operator) -> list[str]:
-    device, leaked = finding.device_type, finding.outcome.leaked
-    meter = _DEVICE_METERS.get(device, f" + getattr(torch.{device}, 'memory_allocated', int)()")
+    device, leaked = finding.torch_device, finding.outcome.leaked
+    meter = finding.profile.memory_meter and f" + {finding.profile.memory_meter}"
     call = CallWriter(finding.case, operator, device).statements()
     if finding.outcome.ending == "raised":
         call = ["with contextlib.suppress(Exception):", *indented(call)]

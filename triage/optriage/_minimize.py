@@ -32,7 +32,8 @@ _NEAREST_GUARD: dict[str, Placement] = {"after": "end", "before": "start", "free
 def is_scriptable(finding: Finding) -> bool:
     """Whether the evidence alone says that a script can show this without opfuzz."""
     outcome = finding.outcome
-    return not outcome.in_guard_pool or bool(finding.argument and outcome.access != "free")
+    can_guard = finding.argument and outcome.access != "free" and not finding.profile.simulated
+    return not outcome.in_guard_pool or bool(can_guard)
 
 
 def minimize(
@@ -66,7 +67,9 @@ class _Minimizer:
     def move_guard(self) -> None:
         """Under any other guard, only an access a page away or a large freed block faults."""
         overrun, detectors = self.best.outcome.overrun, self.best.detectors
-        if overrun and (guard := _NEAREST_GUARD[overrun.place]) != detectors.guard:
+        if not overrun or not self.best.outcome.in_guard_pool:
+            return
+        if (guard := _NEAREST_GUARD[overrun.place]) != detectors.guard:
             self._adopt(self._replayer.fails(self.best.cases, replace(detectors, guard=guard)))
 
     def shrink(self) -> None:
@@ -113,6 +116,8 @@ class _Minimizer:
 
     def _tells_as_much(self, found: Finding) -> bool:
         """A smaller case is a poor trade for vaguer evidence, or for a script that needs opfuzz."""
+        if self.best.outcome.loads_in_vain < found.outcome.loads_in_vain:
+            return False
         as_bad = KINDS.index(found.kind) <= KINDS.index(self.best.kind)
         if self.best.is_valid_on_cpu and not found.is_valid_on_cpu:
             return False

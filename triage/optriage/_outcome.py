@@ -45,9 +45,10 @@ class Frame(_Record, frozen=True):
 
 
 class Overrun(_Record, frozen=True):
-    """An access to the protected memory around a guarded block."""
+    """An access beside a block, or to one that is not there to be accessed."""
 
-    place: Literal["after", "before", "freed"]
+    # The last two are inside a live block: on the device, or in host memory for a kernel.
+    place: Literal["after", "before", "freed", "device", "host"]
     distance: int  # bytes from the block's end, to its start, or into it
     block_bytes: int
     owner: Literal["argument", "tensor", "heap"]
@@ -104,6 +105,20 @@ class DeviceReport(_Record, frozen=True):
     location: str = ""  # the file and line of an assert
 
 
+class KernelAccess(_Record, frozen=True):
+    """What a simulated GPU knows of a bad access, beside where it went."""
+
+    space: str  # global, shared, local, constant or parameter
+    misaligned: bool = False
+    used: bool | None = None  # whether a load's value decided a store, an address or a branch
+    thread: str = ""
+
+
+class RefusedLaunch(_Record, frozen=True):
+    kernel: str
+    text: str  # its grid, block and shared memory
+
+
 class Outcome(_Record, frozen=True):
     ending: Literal["returned", "raised", "died", "timed-out"]
     # Where the worker was. In "use", it read a result whose storage cannot be looked at.
@@ -132,6 +147,12 @@ class Outcome(_Record, frozen=True):
     poisoned: bool = False  # the device refuses all further work in that process
     # The operator is a composite of torch's, with no code for this device.
     borrowed: bool = False
+    # The rest is from a simulated GPU.
+    kernel_access: KernelAccess | None = None
+    refused_launch: RefusedLaunch | None = None
+    recovered: bool = False  # the process goes on after the fault in `report`
+    voided: str = ""  # why the call could not be simulated. It is then neither a fault nor a pass.
+    skipped_kernels: bool = False  # so nothing is known of the values that they would write
 
     @property
     def difference(self) -> Difference | None:
@@ -143,7 +164,13 @@ class Outcome(_Record, frozen=True):
 
     @property
     def ends_the_process(self) -> bool:
-        return self.ending in ("died", "timed-out") or self.poisoned or self.report is not None
+        reported = self.report is not None and not self.recovered
+        return self.ending in ("died", "timed-out") or self.poisoned or reported
+
+    @property
+    def loads_in_vain(self) -> bool:
+        """Whether its fault is a load whose value is not used, which a GPU may drop."""
+        return self.kernel_access is not None and self.kernel_access.used is False
 
     @property
     def null_access(self) -> bool:

@@ -96,13 +96,18 @@ def missing_function(
 
 def answer_to(stored: Finding, outcome: Outcome, found: Finding | None) -> Answer:
     if found is None:
-        return answer_without_fault(outcome)
+        return answer_without_fault(outcome, needs_kernels=stored.outcome.ending != "died")
     if is_same_fault(stored, found):
         return Answer("same fault", "", found)
     return Answer("different fault", title(found), found)
 
 
-def answer_without_fault(outcome: Outcome) -> Answer:
+def answer_without_fault(outcome: Outcome, needs_kernels: bool) -> Answer:
+    """A death in host code is the one fault that shows where kernels are skipped."""
+    if outcome.voided:
+        return Answer("could not run", outcome.voided)
+    if outcome.skipped_kernels and needs_kernels:
+        return Answer("could not run", "its kernels have no PTX, or are switched off")
     if not outcome.is_the_operators_doing:
         return Answer("could not run", "its arguments cannot be made, or its checker is missing")
     if outcome.ending in ("died", "timed-out") or outcome.allocation_failed:
@@ -129,6 +134,20 @@ def cases_to_recheck(store: Reader, bucket: str) -> list[StoredFinding]:
     }
     others = [stored for stored in smallest.values() if stored.id != lead.id]
     return [lead, *others] if lead.step != "logged" else []
+
+
+def by_simulation(cases: list[StoredFinding]) -> dict[bool, list[StoredFinding]]:
+    """The simulated cases, and the others. Neither kind answers for the other."""
+    groups: dict[bool, list[StoredFinding]] = {}
+    for stored in cases:
+        groups.setdefault(stored.finding.profile.simulated, []).append(stored)
+    return groups
+
+
+def overall(answers: list[Answer]) -> Answer:
+    """Of those two kinds: a bucket passes only if both do."""
+    order = "same fault", "different fault", "could not run", "passes"
+    return min(answers, key=lambda answer: order.index(answer.result))
 
 
 def recheck(cases: list[StoredFinding], attempt: Callable[[StoredFinding], Answer]) -> Answer:

@@ -30,6 +30,8 @@ class Reproducer(NamedTuple):
 
 
 def fails_as_stated(finding: Finding, run: ScriptRun) -> bool:
+    if "cudasim: cannot go on" in run.stderr:  # whatever followed came of that
+        return False
     if finding.kind == "hang":
         return run.exit_status == 1 and "Timeout (" in run.stderr
     if finding.kind == "internal-assert":
@@ -61,10 +63,12 @@ def _tried(finding: Finding, form: Form, replayer: Replayer) -> Reproducer:
     under = finding.detectors if form == "opfuzz" else None
     # Whether a stray access faults depends on the memory layout, which forks share. So it has to
     # fault in a fork, which is quick, and then in an interpreter with a layout of its own.
+    outcome = finding.outcome
+    on_device = outcome.kernel_access or (outcome.overrun and outcome.overrun.place == "device")
     stray = (
-        form == "plain" and finding.outcome.address is not None and not finding.outcome.null_access
+        form == "plain" and outcome.address is not None and not (outcome.null_access or on_device)
     )
-    repeats = 1 + stray + (stray and finding.outcome.in_guard_pool)  # a near miss is luckiest
+    repeats = 1 + stray + (stray and outcome.in_guard_pool)  # a near miss is luckiest
     runs = (runner.run_script(script, under, number > 0) for number in range(repeats))
     return Reproducer(script, form, all(fails_as_stated(finding, run) for run in runs))
 

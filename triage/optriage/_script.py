@@ -1,5 +1,6 @@
 """Writes a reproducer: a script that needs only torch and the standard library."""
 
+import re
 import shlex
 import textwrap
 from collections.abc import Callable
@@ -15,6 +16,11 @@ from optriage._source import FUNCTIONAL, LINE_WIDTH, CallWriter, callee_source
 from optriage._text import indented, printable
 
 RETURNED = "the call returned"
+_SANITIZER_COMMAND = "PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer python repro.py"
+_MAY_USE_CUDNN = re.compile(
+    r"::(?:_?conv(?!ert)|_?batch_norm(?:_impl|_with|_no|_backward$|$)|instance_norm|ctc_loss|cudnn"
+    r"|(?:rnn_\w{4}|lstm|gru)\.|grid_sampler$|_use_cudnn|(?:_fused_sdp|scaled_dot_product))"
+)
 
 _GUARD_HELPER = '''\
 import ctypes, mmap
@@ -39,13 +45,16 @@ def guard_helper(at_start: bool) -> str:
 
 
 def replay_flags(finding: Finding, loads: tuple[str, ...]) -> list[str]:
-    detectors, device = finding.detectors, finding.device_type
+    detectors, device = finding.detectors, finding.profile.name
     if detectors.checker:
         # A device of the user's own is known only once it is loaded.
-        needed = () if device in ("cuda", "mps", "lab") else loads
+        needed = () if finding.profile.built_in else loads
         return ["--device", device, *as_flags(needed), "--checker", detectors.checker]
-    guard = ["--guard", detectors.guard] * (detectors.guard != "end")
-    return guard + ["--aligned"] * detectors.aligned
+    flags = ["--device", device] * finding.profile.simulated
+    if flags and finding.outcome.ending not in ("died", "timed-out"):  # no guard page was met
+        return flags
+    flags += ["--guard", detectors.guard] * (detectors.guard != "end")
+    return flags + ["--aligned"] * detectors.aligned
 
 
 def replay_command(finding: Finding, loads: tuple[str, ...]) -> str:
@@ -64,6 +73,8 @@ def _stated_failure(finding: Finding) -> str:
         return f"stopped after {HANG_SECONDS:g} s"
     if is_asserted(finding):
         return "AssertionError"
+    if finding.outcome.kernel_access:
+        return "a report of that access"
     if finding.outcome.ending == "raised":
         return "that error"
     if finding.outcome.ending == "returned":
@@ -75,13 +86,19 @@ def readiness_statements(finding: Finding, operator: Operator) -> list[str]:
     """They raise where the device or the function is missing, which must not pass for a fix."""
     via = finding.case.via
     function = via.function if via else callee_source(operator)
-    return [f"torch.empty(1, device={finding.device_type!r}), {function}  # both have to be there"]
+    return [f"torch.empty(1, device={finding.torch_device!r}), {function}  # both have to be there"]
+
+
+def device_statements(finding: Finding) -> list[str]:
+    """They make a real GPU take the path that the simulated one took."""
+    may_differ = any(_MAY_USE_CUDNN.search(case.operator) for case in finding.cases)
+    return ["torch.backends.cudnn.enabled = False"] * (finding.profile.simulated and may_differ)
 
 
 def earlier_statements(finding: Finding, operator: Callable[[str], Operator]) -> list[str]:
     lines = []
     for before in finding.cases[:-1]:
-        call = CallWriter(before, operator(before.operator), finding.device_type).statements()
+        call = CallWriter(before, operator(before.operator), finding.torch_device).statements()
         lines += ["try:", *indented(call), "except Exception:", "    pass"]
     return lines
 
@@ -103,14 +120,24 @@ class Script(NamedTuple):
         )
 
 
+def _advice(finding: Finding, form: Form, loads: tuple[str, ...]) -> list[str]:
+    """How to run the script, where plain Python will not do."""
+    command = replay_command(finding, loads)
+    if not finding.profile.simulated:
+        return [f"Plain Python may not notice. Run: {command}"] * (form == "opfuzz")
+    on_gpu = [f"A GPU may not notice without: {_SANITIZER_COMMAND}"]
+    return [f"Found on a simulated GPU. With no GPU, run: {command}"] + on_gpu * bool(
+        finding.outcome.kernel_access
+    )
+
+
 def script_parts(
     finding: Finding, form: Form, operator: Callable[[str], Operator], loads: tuple[str, ...]
 ) -> Script:
     comments = comment(
         f"{sentence(finding).removesuffix('.')}. Expected: {_stated_failure(finding)}."
     )
-    if form == "opfuzz":
-        comments += comment(f"Plain Python may not notice. Run: {replay_command(finding, loads)}")
+    comments += [line for advice in _advice(finding, form, loads) for line in comment(advice)]
     case, flaw = finding.case, finding.outcome.flaw
     needs = ["faulthandler"] * (finding.kind == "hang")
     needs += ["ctypes"] * bool(flaw and flaw.what == "uninitialized")
@@ -124,10 +151,10 @@ def script_parts(
     if form == "guarded" and overrun:
         setup += guard_helper(at_start=overrun.place == "before").split("\n")
         guarded = [overrun.argument]
-    setup += earlier_statements(finding, operator)
+    setup += device_statements(finding) + earlier_statements(finding, operator)
     if finding.kind == "hang":
         setup.append(f"faulthandler.dump_traceback_later({HANG_SECONDS:g}, exit=True)")
-    writer = CallWriter(case, operator(case.operator), finding.device_type, guarded)
+    writer = CallWriter(case, operator(case.operator), finding.torch_device, guarded)
     checking = checking_statements(finding, operator(case.operator))
     failing = checking or writer.statements() + waiting_statements(finding)
     return Script(comments, imports, load_statements(loads), setup, failing)

@@ -25,7 +25,10 @@ _MESSAGE_CHARACTERS = 60
 # Loops that run any operator's code, and a report that any fault can cause.
 _GENERIC_DEVICE_SITE = re.compile(
     r"(?:elementwise|::reduce|apply)_kernel|kernelPointwise|cub::|thrust::|^command buffer"
+    r"|^cublas|^cudaMem"
 )
+# Any kernel's launch can fail so, each for want of a check of its own.
+_FAILED_LAUNCH = re.compile(r"CUDA (?:driver )?error: invalid (?:configuration )?argument")
 _SHARED_CHECKS = {
     "an output that is not of the broadcast shape": r"^output with shape",
     "an output of another dtype": r"(?i)^(?=.*\b(?:out|output|result)s?\b)(?=.*(?:type|\bcast))",
@@ -39,7 +42,7 @@ def signature(finding: Finding) -> str:
     # Unchecked input must not hide a real bug in the same function, so it has buckets of its own.
     excuse = excuse_for(finding)
     excused = f" [{excuse.name}]" if excuse else ""
-    return f"v{SIGNATURE_VERSION} {fault_class} {finding.device_type} {_site(finding)}{excused}"
+    return f"v{SIGNATURE_VERSION} {fault_class} {finding.torch_device} {_site(finding)}{excused}"
 
 
 def bucket_id(first_signature: str) -> str:
@@ -77,6 +80,8 @@ def _mismatch_site(finding: Finding) -> str:
 
 def _site(finding: Finding) -> str:
     outcome, message = finding.outcome, finding.outcome.message
+    if finding.kind == "cryptic-error" and _FAILED_LAUNCH.search(message) and not finding.log:
+        return f"{family(finding.case.operator)}: failed launch"
     if finding.kind == "cryptic-error":
         return check_behind(message, finding.case.operator)
     if finding.kind == "leak":

@@ -24,6 +24,7 @@ from optriage._case import (
     Value,
     contiguous_strides,
 )
+from optriage._devices import GENERATOR_DEVICES, profile_of
 from optriage._dtypes import DTYPES, is_floating
 from optriage._errors import InputError
 from optriage._loads import is_dotted_name
@@ -231,7 +232,7 @@ class CallWriter:
             case Device(device):
                 return f"torch.device({self._device_source(device)})"
             case Generator(seed):
-                return f"torch.Generator().manual_seed({seed})"
+                return f"torch.Generator({self._generator_device()}).manual_seed({seed})"
             case None | str():
                 return repr(value)
         return number_source(value)
@@ -245,6 +246,11 @@ class CallWriter:
 
     def _device_source(self, name: str | None) -> str:
         return repr(name or self._device) if name or self._device else "device"
+
+    def _generator_device(self) -> str:
+        if self._device is None:
+            return f"device if device in {GENERATOR_DEVICES!r} else 'cpu'"
+        return repr(self._device) if profile_of(self._device).has_generators else ""
 
     def _guard(self, source: str, path: Path) -> str:
         return f"guarded({source})" if path in self._guarded else source

@@ -58,8 +58,8 @@ class Backlog:
     ) -> None:
         self._store, self._catalog, self._on_own_fault = store, catalog, on_own_fault
         self._lock = threading.RLock()
-        # Those of the graver kinds, and those of the mild ones.
-        self._queues = _Queue(), _Queue()
+        # Those of the graver kinds, those of the mild ones, and the CPU's in a device's campaign.
+        self._queues = _Queue(), _Queue(), _Queue()
         self._suspects: deque[Finding] = deque()
         self._in_hand: set[str] = set()  # buckets that a job is at work on
         self._interrupted: deque[Task] = deque()  # their jobs were lost
@@ -71,8 +71,12 @@ class Backlog:
         self.new_buckets: list[NewBucket] = []
         self.last_bucket_time: float | None = None
 
-    def _queue(self, kind: Kind) -> _Queue:
-        return self._queues[kind in MILD_KINDS]
+    def is_aside(self, device: str) -> bool:
+        """Whether a fault there is not what this campaign is for."""
+        return device == "cpu" and not self._catalog.build.traits.is_cpu
+
+    def _queue(self, kind: Kind, device: str) -> _Queue:
+        return self._queues[2 if self.is_aside(device) else kind in MILD_KINDS]
 
     def resume(self, operators: Container[str], has_runtime: bool) -> None:
         """Takes up what earlier runs left undone, where this one is able to see the same fault."""
@@ -90,7 +94,9 @@ class Backlog:
 
         for finding_id in self._store.unconfirmed_findings():
             if comparable(stored := self._store.finding(finding_id)):
-                self._queue(stored.finding.kind).to_confirm.append(finding_id)
+                self._queue(stored.finding.kind, stored.finding.device).to_confirm.append(
+                    finding_id
+                )
         self._suspects += [
             suspect
             for suspect in self._store.suspects()
@@ -99,7 +105,7 @@ class Backlog:
         for bucket in self._store.buckets():
             wanted = bucket.is_confirmed and bucket.cause is None and not bucket.expected
             if wanted and comparable(self._store.lead(bucket.id)):
-                queue = self._queue(bucket.kind)
+                queue = self._queue(bucket.kind, bucket.devices[-1])
                 (queue.to_explain if bucket.minimized else queue.to_minimize)[bucket.id] = (
                     bucket.kind
                 )
@@ -134,7 +140,7 @@ class Backlog:
             environment = catalog.build.environment
             recorded = self._store.record(finding, environment, catalog.operators.__getitem__)
             if recorded.finding:
-                self._queue(finding.kind).to_confirm.append(recorded.finding)
+                self._queue(finding.kind, finding.device).to_confirm.append(recorded.finding)
             if recorded.new_bucket and not excuse_for(finding):
                 self.new_buckets.append(NewBucket(recorded.bucket, finding.kind, title(finding)))
                 self.last_bucket_time = time.monotonic()
@@ -147,6 +153,7 @@ class Backlog:
             task = task or self._take_from(self._queues[0]) or self._take_from(self._queues[1])
             if task is None and self._suspects:
                 task = partial(self._examine, self._suspects.popleft())
+            task = task or self._take_from(self._queues[2])
             self._running += task is not None
             return task and partial(self._run, task)
 
@@ -222,7 +229,8 @@ class Backlog:
         # Nobody has to fix an expected fault, so it is minimized only on request.
         if self.triage(job).confirm(stored) and not excuse_for(stored.finding):
             with self._lock:
-                self._queue(stored.finding.kind).to_minimize[stored.bucket] = stored.finding.kind
+                kind, device = stored.finding.kind, stored.finding.device
+                self._queue(kind, device).to_minimize[stored.bucket] = kind
 
     def _minimize(self, bucket: str, job: Job) -> None:
         triage = self.triage(job)
@@ -230,7 +238,7 @@ class Backlog:
             triage.minimize(stored)
         summary = self._store.bucket(self._store.resolve(bucket))
         with self._lock:
-            self._queue(summary.kind).to_explain[summary.id] = summary.kind
+            self._queue(summary.kind, summary.devices[-1]).to_explain[summary.id] = summary.kind
 
     def _explain(self, bucket: str, job: Job) -> None:
         self.triage(job).explain(bucket)

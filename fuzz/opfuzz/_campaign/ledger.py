@@ -1,6 +1,7 @@
 """Keeps a campaign's state in its database, and takes up what earlier campaigns left there."""
 
 import threading
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -31,6 +32,7 @@ class _News(NamedTuple):
     gaps: set[tuple[str, str]]
     records: dict[str, OperatorRecord]
     operator_calls: list[tuple[str, int, int]]
+    voided_calls: list[tuple[str, str, int]]
     calls: int
     totals: dict[str, object]
 
@@ -52,6 +54,7 @@ class Ledger:
         self._kept: list[Kept] = []
         self._operators: set[str] = set()
         self._gaps: set[tuple[str, str]] = set()
+        self._voided: dict[str, Counter[str]] = defaultdict(Counter)  # by operator and reason
         self._earlier_seen, self._sampled_seconds = b"", 0.0
         self._saved_seen: bytes | None = None
 
@@ -102,6 +105,7 @@ class Ledger:
     def note(self, operator: str, report: Report) -> None:
         """Under the schedule's lock."""
         self._operators.add(operator)
+        self._voided[operator].update(report.voided)
         self._kept += [note for note in report.notes if isinstance(note, Kept)]
         self._gaps |= {(operator, n.message) for n in report.notes if isinstance(n, Gap)}
 
@@ -130,6 +134,7 @@ class Ledger:
                 set(self._gaps),
                 {name: state.record() for name, state in states.items()},
                 [(name, s.calls, s.accepted_calls) for name, s in states.items() if s.calls],
+                [(name, *row) for name in states for row in self._voided[name].items()],
                 tally.calls,
                 {
                     "worker_seconds": tally.worker_seconds,
@@ -146,6 +151,7 @@ class Ledger:
             store.add_to_corpus(cases, device_type)
             store.add_support_gaps((device_type, *gap) for gap in news.gaps)
             store.save_progress(self._campaign, totals, news.operator_calls)
+            store.save_voided_calls(self._campaign, news.voided_calls)
             if ending != "unfinished" or seconds > self._sampled_seconds * (1 + _SAMPLE_STEP):
                 self._sampled_seconds = seconds
                 store.add_progress(self._campaign, seconds, news.calls, blocks)

@@ -28,9 +28,10 @@ from optriage._errors import CannotFuzz
 from optriage._finding import Finding
 from optriage._outcome import NO_DETECTORS, Detectors, DeviceReport, Outcome
 from optriage._runner import ScriptRun, Trial, Verdict
+from optriage._signature import signature
 
 _NO_SUCH_CHECKER = Checker(missing="the device has none of that name")
-_SURVEYED_CALL_SECONDS = 1.0
+_SURVEYED_CALL_SECONDS = _CPU_CHECK_SECONDS = 1.0
 
 
 def _cases_of(incident: Incident) -> tuple[Case, ...]:
@@ -60,6 +61,7 @@ class LocalJob(Job):
         super().__init__(catalog, equipment.setup)
         self._equipment, self._scratch, self._on_own_fault = equipment, scratch, on_own_fault
         self._aborted = False
+        self._deaths_on_cpu: dict[tuple[str, str], Verdict | None] = {}  # by signature and operator
         self._stamps = {path: _stamp(path) for path in catalog.build.libraries}
         self._scripts = ScriptRunner(scratch, self.setup.traits, bool(self.setup.large_elements))
         self._worker = WorkerSlot(equipment, scratch, on_own_fault, self._check_ground)
@@ -182,6 +184,8 @@ class LocalJob(Job):
                 text = f"{outcome.signal} at one of its guard pages"
                 report = DeviceReport(detectors.checker, "bad-access", "", text)
                 outcome = replace(outcome, report=report)
+        if cases and not on_cpu and (shared := self._same_death_on_cpu(cases, detectors, outcome)):
+            return shared
         if cases and not on_cpu and outcome.side == "subject":
             outcome = replace(outcome, borrowed=self._catalog.is_borrowed(cases[-1].operator))
         if outcome.frames:
@@ -189,6 +193,25 @@ class LocalJob(Job):
             outcome = replace(outcome, frames=frames)
         device = "cpu" if on_cpu else self.setup.device
         return Verdict(outcome, judge(cases, device, detectors, outcome, self.setup.rules))
+
+    def _same_death_on_cpu(
+        self, cases: tuple[Case, ...], detectors: Detectors, outcome: Outcome
+    ) -> Verdict | None:
+        """A simulated GPU goes first, so its host code may die where the CPU's would have."""
+        is_plain_death = outcome.ending == "died" and not (outcome.report or outcome.voided)
+        on_device = outcome.overrun is not None and outcome.overrun.place == "device"
+        goes_first = self.setup.traits.profile.simulated and outcome.side == "subject"
+        if not (goes_first and is_plain_death) or on_device:
+            return None
+        ours = judge(cases, "cpu", detectors, outcome)
+        key = ours and (signature(ours), ours.case.operator)
+        if key and key not in self._deaths_on_cpu:
+            verdict = self.run(
+                Trial(cases[-1:], detectors, seconds=_CPU_CHECK_SECONDS, on_cpu=True)
+            )
+            is_same = verdict.finding and signature(verdict.finding) == key[0]
+            self._deaths_on_cpu[key] = verdict if is_same else None
+        return self._deaths_on_cpu[key] if key else None
 
     def run_script(self, script: str, under: Detectors | None, new_interpreter: bool) -> ScriptRun:
         run = None if self._aborted else self._scripts.run(script, under, new_interpreter)

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 
 from opfuzz._generation.kinship import made_type, object_types, relatives
-from opfuzz._protocol import Gap, Kept, Report, Slice, SlowMoves
+from opfuzz._protocol import Gap, Kept, Report, Slice, SlowMoves, Voided
 from optriage._schema import Operator
 from optriage._store.learning import OperatorRecord
 
@@ -46,7 +46,7 @@ class OperatorState:
         self.loaded = False  # it has its stored cases
         self.measured = False  # and they have all run on this build
         self.reward = 0.0
-        self.wasted = 0.0  # the recent share of slices that a known death or a timeout cut short
+        self.wasted = 0.0  # the recent share of slices lost to known deaths, timeouts and voids
         self.virtual_time = self.stride = 0.0
         self.queued = True
         self.refused = False
@@ -251,13 +251,15 @@ class Schedule:
                     state.errors.add(note.error)
             elif isinstance(note, SlowMoves):
                 state.avoid.update(note.moves)
-            elif isinstance(note, Gap):
+            elif isinstance(note, Gap | Voided):
                 state.refused = True
         state.avoid.update(fatal_moves or ())
         earned = math.sqrt(discoveries) + new_buckets * _REWARD_NEW_BUCKET
         earned += new_cases * _REWARD_NEW_CASE
         state.reward += (1 - _REWARD_MEMORY) * (earned - state.reward)
-        wasted = fatal_moves is not None and not new_cases
+        wasted = max(
+            fatal_moves is not None and not new_cases, len(report.voided) / max(report.calls, 1)
+        )
         state.wasted += 0.1 * (wasted - state.wasted)
         state.stride = seconds / state.weight
         state.virtual_time += state.stride

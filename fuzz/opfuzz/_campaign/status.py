@@ -17,6 +17,7 @@ class Status(NamedTuple):
     jobs: int
     calls: int
     accepted: int
+    voided: int
     calls_per_second: float  # for each worker, over all its fuzzing
     recent_rate: float  # of all jobs together
     overloads_called: int
@@ -43,7 +44,7 @@ class Tally:
     """A campaign's totals."""
 
     def __init__(self) -> None:
-        self.calls = self.accepted = self.restarts = self.own_faults = 0
+        self.calls = self.accepted = self.voided = self.restarts = self.own_faults = 0
         self.worker_seconds = 0.0  # that went on slices
         activities = "calls", "restarts", "timeouts", "supervisor", "triage", "pruning"
         self.time_spent: dict[str, float] = dict.fromkeys(activities, 0.0)
@@ -55,6 +56,7 @@ class Tally:
             report = harvest.report
             self.calls += report.calls
             self.accepted += report.accepted
+            self.voided += len(report.voided)
             self.restarts += harvest.fatal_moves is not None
             spent["calls"] += report.call_seconds
             spent["timeouts"] += report.timeout_seconds
@@ -64,10 +66,15 @@ class Tally:
         spent["supervisor"] += max(0, seconds - sum(h.report.seconds for h in harvests))
         self.worker_seconds += seconds
 
+    @property
+    def judged_calls(self) -> int:
+        """Those that count in a rate."""
+        return self.calls - self.voided
+
     def recent_rate(self) -> float:
         now, samples = time.monotonic(), self._samples
-        samples.append((now, self.calls))
+        samples.append((now, self.judged_calls))
         while len(samples) > 2 and now - samples[0][0] > _RECENT_SECONDS:
             samples.popleft()
         then, calls = samples[0]
-        return (self.calls - calls) / (now - then) if now > then else 0.0
+        return (self.judged_calls - calls) / (now - then) if now > then else 0.0

@@ -123,7 +123,7 @@ class Campaign:
             self._calls_promised += order.calls
             self._run_slices(job, [order])
         tally = self._tally
-        self.replayed_calls, tally.calls, tally.accepted = tally.calls, 0, 0
+        self.replayed_calls, tally.calls, tally.accepted, tally.voided = tally.calls, 0, 0, 0
 
     def _supervise(self, jobs: list[Job]) -> Status:
         self._started = time.monotonic()
@@ -299,8 +299,12 @@ class Campaign:
         if novelty.case and finding.kind in CRASH_KINDS:
             with self._lock:
                 self._schedule.add_failing(finding.case.operator, pack(finding.case))
-        # Time would otherwise go to whichever operators have the most messages.
-        return Novelty() if finding.kind in MILD_KINDS else novelty
+        # Time would otherwise go to whichever operators have the most messages, or to the CPU.
+        return (
+            Novelty()
+            if finding.kind in MILD_KINDS or self._backlog.is_aside(finding.device)
+            else novelty
+        )
 
     def _record_own_fault(self, error: OwnFault) -> None:
         self._tally.own_faults += 1
@@ -316,7 +320,10 @@ class Campaign:
             jobs=len(self._threads),
             calls=tally.calls,
             accepted=tally.accepted,
-            calls_per_second=tally.calls / tally.worker_seconds if tally.worker_seconds else 0,
+            voided=tally.voided,
+            calls_per_second=tally.judged_calls / tally.worker_seconds
+            if tally.worker_seconds
+            else 0,
             recent_rate=tally.recent_rate(),
             overloads_called=sum(state.all_calls > 0 for state in states),
             overloads_accepted=sum(state.all_accepted_calls > 0 for state in states),

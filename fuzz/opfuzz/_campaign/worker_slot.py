@@ -99,7 +99,8 @@ class WorkerSlot:
 
     def _fatal_on_device(self, order: Slice | Rerun, report: Report) -> bytes | None:
         """The case that ended its process there."""
-        if self._equipment.setup.traits.is_cpu or (isinstance(order, Rerun) and order.on_cpu):
+        traits = self._equipment.setup.traits
+        if traits.is_cpu or traits.profile.simulated or (isinstance(order, Rerun) and order.on_cpu):
             return None
         for note in (note for note in report.notes if isinstance(note, Incident)):
             if note.outcome.ends_the_process and note.outcome.side != "reference" and note.cases:

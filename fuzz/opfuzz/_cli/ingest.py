@@ -71,6 +71,7 @@ def ingest_command(
 
     A .py file is RUN: its code executes with your permissions, in this folder, so read it first.
     The operator call that fails in it is then minimized. A crash file's call is run on --device.
+    With --device cudasim, a script's CUDA calls go to the simulated GPU.
     Any other file, and - for standard input, is read as a log.
 
     Example: opfuzz ingest ci.log crash-1a2b3c repro.py

@@ -21,7 +21,9 @@ from optriage._text import count, printable, type_of_device
 @click.option("--ops", "patterns", multiple=True, metavar="GLOB", help="The same as a GLOB.")
 @click.option("--excluded", is_flag=True, help="Only those that are never called.")
 @click.option("--unaccepted", is_flag=True, help="Only those that were called, and always raised.")
-@click.option("--gaps", is_flag=True, help="Only those that a device said it does not support.")
+@click.option(
+    "--gaps", is_flag=True, help="Only those that a device refused, or could not simulate."
+)
 @device_option
 @load_options
 @db_option
@@ -44,12 +46,13 @@ def ops_command(
 
     Example: opfuzz ops '*pad*'
     """
-    counts, refusals = {}, {}
+    counts, refusals, voided = {}, {}, {}
     has_store = check_file(db) or unaccepted or gaps
     with Reader.open(db) if has_store else contextlib.nullcontext() as store:
         build = describe_build(loads, device, say=say)
         if store:
             counts, refusals = store.calls_by_operator(), store.support_gaps()
+            voided = store.voided_calls()
             build = with_examples(build, stored_examples(store, build))
     catalog = Catalog(build)
     entries: list[dict[str, Any]] = []
@@ -67,10 +70,14 @@ def ops_command(
             for g in refusals.get(operator.name, ())
             if type_of_device(device) in ("cpu", g.device)
         ]
-        if gaps and not refused:
+        is_shown = device == "cpu" or build.traits.profile.simulated
+        voids = voided.get(operator.name, []) if is_shown else []
+        if gaps and not (refused or voids):
             continue
         entry = {"name": operator.name, "schema": operator.schema, "excluded": reason}
-        entries.append(entry | {"calls": calls, "accepted": accepted, "support_gaps": refused})
+        entries.append(
+            entry | {"calls": calls, "accepted": accepted, "support_gaps": refused, "voided": voids}
+        )
     if as_json:
         print_json(entries)
         return
@@ -82,5 +89,7 @@ def ops_command(
             click.echo(printable(f"{row['schema']}{tally}"))
         for gap in row["support_gaps"]:
             click.echo(printable(f"    not supported on {gap.device}: {gap.message}"))
+        for void in row["voided"]:
+            click.echo(printable(f"    {count(void.calls, 'call')} not simulated: {void.reason}"))
     never = sum(bool(row["excluded"]) for row in entries)
     say(f"{count(len(entries), 'overload')}, {never:,} of them never called.")

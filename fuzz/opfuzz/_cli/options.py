@@ -78,7 +78,8 @@ devices_option = click.option(
     show_default=True,
     callback=_devices,
     metavar="DEV",
-    help="cpu, meta, cuda, mps, lab, or one that --load registers. cuda:0,cuda:1 spreads workers.",
+    help="cpu, meta, cuda, cudasim (CUDA with no GPU), mps, lab, or one that --load registers. "
+    "cuda:0,cuda:1 spreads workers.",
 )
 rules_option = click.option(
     "--rules",

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import click
 
-from opfuzz._build import describe_build
+from opfuzz._build import check_simulator, describe_build
 from opfuzz._cli.options import checker_option, device_option, load_options
+from opfuzz._device import DeviceTraits
 from opfuzz._equipment import find_checker
-from opfuzz._native import runtime
+from opfuzz._native import cudasim, runtime
 from opfuzz._processes import child_environment
 from opfuzz._scripts import replay_arguments
 from optriage._errors import CannotFuzz
@@ -20,25 +21,35 @@ from optriage._outcome import Detectors, Placement
 @click.argument("script", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option(
     "--guard",
-    type=click.Choice(["end", "start", "freed"]),
+    type=click.Choice(["end", "start", "freed", "off"]),
     default="end",
     show_default=True,
-    help="Protect each block's end, its start, or its end and the block itself once freed.",
+    help="Protect each block's end, its start, or its end and the block itself once freed; or nothing.",
 )
 @click.option("--aligned", is_flag=True, help="Keep tensors 64-byte aligned.")
+@click.option("--without", type=click.Choice(["kernels"]), help="On cudasim, run host code only.")
 @checker_option
 @device_option
 @load_options
 def replay_command(
-    script: Path, guard: Placement, aligned: bool, checker: str, device: str, loads: tuple[str, ...]
+    script: Path,
+    guard: Placement,
+    aligned: bool,
+    without: str | None,
+    checker: str,
+    device: str,
+    loads: tuple[str, ...],
 ) -> None:
     """Run a Python script with guard pages around its memory, and describe a crash.
 
     With --checker, that checker of the --device takes their place.
-    This runs the script's code, and ends as the script does.
+    This runs the script's code, and ends as the script does. With --device cudasim its CUDA calls
+    go to the simulated GPU; it then exits with 1 after a kernel's fault, and with 3 if a part could
+    not be simulated.
 
     Example: opfuzz replay repro.py
     """
+    check_simulator(device)
     if checker:
         traits = describe_build(loads, device).traits
         found = find_checker(traits, checker)
@@ -46,5 +57,7 @@ def replay_command(
         os.execve(command[0], command, child_environment(False, traits) | found.environment)
     if runtime.library_path() is None:
         raise CannotFuzz("replay needs the native runtime, which is built only on Linux with glibc")
-    command = [sys.executable, *replay_arguments(script, Detectors(guard=guard, aligned=aligned))]
-    os.execve(sys.executable, command, child_environment(preload=True))
+    detectors = Detectors(guard=guard, aligned=aligned)
+    traits = DeviceTraits(device, environment={cudasim.WITHOUT_KERNELS: without})
+    command = [sys.executable, *replay_arguments(script, detectors, device)]
+    os.execve(sys.executable, command, child_environment(True, traits))

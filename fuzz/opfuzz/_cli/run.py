@@ -116,9 +116,15 @@ def _summarize(store: Writer, status: Status, interrupted: bool, db: Path) -> No
             f"{count(len(operators), 'operator')}: {kinds}. "
             f"{verified} with a verified script{reach}."
         )
+        if simulated := sum(bucket.simulated for bucket in buckets):
+            say(f"{simulated} of them are simulated, and not yet seen on a real GPU.")
         say(f"Next: opfuzz list{flag}, then opfuzz show {buckets[0].id}{flag}")
     if gaps := store.support_gaps():
         say(f"{count(len(gaps), 'overload')} with support gaps, not bugs: opfuzz ops --gaps{flag}")
+    if status.voided:
+        say(
+            f"{count(status.voided, 'call')} could not be simulated, and left no verdict: opfuzz ops --gaps{flag}"
+        )
     if status.triage_left or (interrupted and any(b.cause is None for b in buckets)):
         say(f"Triage is unfinished. The next run takes it up, as does opfuzz minimize ID{flag}")
     if status.own_faults:

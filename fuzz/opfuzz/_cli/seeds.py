@@ -12,6 +12,7 @@ from opfuzz._build import describe_build
 from opfuzz._cli.options import db_option, device_option, load_options
 from opfuzz._cli.output import say
 from opfuzz._examples import targets_of
+from opfuzz._native import cudasim
 from opfuzz._processes import child_environment
 from opfuzz._scratch import scratch_folder
 from opfuzz._seed_picking import pick_seeds
@@ -107,6 +108,8 @@ def record_command(
         if build.traits.sanitized:
             environment |= {"LD_PRELOAD": sanitizer_preload(build.environment.loads[0])}
             environment |= {"ASAN_OPTIONS": ASAN_OPTIONS}
+        if build.traits.profile.simulated:
+            environment = cudasim.preloading(environment)
         try:
             status = subprocess.run(command, env=environment).returncode
         except OSError as error:

@@ -1,5 +1,6 @@
 """Turns a dense tensor into one of another layout, and changes those."""
 
+import functools
 import math
 from typing import Literal, TypeAlias
 
@@ -15,13 +16,14 @@ from optriage._sparse import SPARSE_LAYOUTS, compressed, coo
 Layout: TypeAlias = Literal["dense", "coo", "compressed", "quantized", "nested", "mkldnn"]
 OTHER_LAYOUTS: tuple[Layout, ...] = ("coo", "compressed", "quantized", "nested", "mkldnn")
 
+# By the start of a dispatch key, whose end names the device.
 _LAYOUT_OF_KERNEL: dict[str, Layout] = {
-    "SparseCPU": "coo",
-    "SparseCsrCPU": "compressed",
-    "QuantizedCPU": "quantized",
-    "NestedTensorCPU": "nested",
+    "SparseCsr": "compressed",
+    "Sparse": "coo",
+    "Quantized": "quantized",
+    "NestedTensor": "nested",
     "CompositeImplicitAutogradNestedTensor": "nested",
-    "MkldnnCPU": "mkldnn",
+    "Mkldnn": "mkldnn",
 }
 _PLAIN = frozenset({int, bool, float, str, tuple, type(None)})
 _MOST_STORED = 6
@@ -30,10 +32,15 @@ _MOST_COMPRESSED_LINES = 130
 _LOWEST_ZERO_POINTS = (0, 0, 1, 2)
 
 
+@functools.cache
+def _layout_of(key: str) -> Layout:
+    return next((one for start, one in _LAYOUT_OF_KERNEL.items() if key.startswith(start)), "dense")
+
+
 def layouts_for(operator: Operator) -> tuple[Layout, ...]:
     """The layouts that the operator has kernels for, weighted. A composite one takes any."""
-    own = [_LAYOUT_OF_KERNEL[key] for key in operator.kernels if key in _LAYOUT_OF_KERNEL]
-    dense = any(key not in _LAYOUT_OF_KERNEL for key in operator.kernels)
+    own = [layout for layout in map(_layout_of, operator.kernels) if layout != "dense"]
+    dense = len(own) < len(operator.kernels)
     if dense and not own:
         hints = {"sparse": ["coo", "compressed"], "quant": ["quantized"], "nested": ["nested"]}
         own = [layout for word in hints if word in operator.name for layout in hints[word]]  # type: ignore[misc]

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from opfuzz._ingest.reading import Reading
 from opfuzz._workshop import Bench, Workshop, is_large
 from optriage._case import Case
-from optriage._errors import InputError
+from optriage._errors import CannotFuzz, InputError
 from optriage._finding import Finding
 from optriage._outcome import Detectors
+from optriage._recheck import answer_without_fault
 from optriage._runner import Trial
 from optriage._tree import scaled_down
 
@@ -50,6 +51,13 @@ def first_failing(
 def ingest_case(case: Case, workshop: Workshop, device: str) -> Reading:
     if not workshop.bench(device).job.can_run(case):
         raise InputError(f"this torch cannot call {case.operator} (is a --load missing?)")
+    job = workshop.bench(device).job
+    if job.setup.traits.profile.simulated:
+        outcome, finding = job.run(Trial((case,), Detectors()))
+        if not finding and (outcome.voided or outcome.skipped_kernels):
+            raise CannotFuzz(
+                f"{device} could not check it: {answer_without_fault(outcome, True).detail}"
+            )
     hint = " (a harness's --device has to be given again)" * (device == "cpu")
     passes = Reading(note=f"its call of {case.operator} does not fail on {device}{hint}")
     return first_failing(workshop, device, (), [[case]], bool) or passes

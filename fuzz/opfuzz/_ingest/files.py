@@ -32,7 +32,7 @@ def ingest_file(path: Path, workshop: Workshop, device: str, seconds: float) -> 
         return ingest_case(case_from_crash_file(data), workshop, device)
     text = decode(data)
     if path.suffix.lower() == ".py":
-        return ingest_script(path, workshop, seconds)
+        return ingest_script(path, workshop, device, seconds)
     if text.lstrip().startswith("{") and '"operator"' in text[:200] and '"args"' in text:
         return ingest_case(case_from_json(text), workshop, device)
     return ingest_log(text, workshop.store, workshop.rules)

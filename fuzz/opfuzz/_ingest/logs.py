@@ -9,6 +9,7 @@ from opfuzz._ingest.reading import Reading
 from opfuzz._oracles import judge
 from optriage._case import Case
 from optriage._cryptic import Rules
+from optriage._devices import DeviceProfile
 from optriage._finding import UNKNOWN, Environment, Finding
 from optriage._logs.failures import Failure, read_failures
 from optriage._messages import gist, is_out_of_memory
@@ -18,16 +19,18 @@ from optriage._store.writer import Writer
 from optriage._text import shorten
 
 
-def finding_in(failure: Failure, rules: Rules) -> Finding | None:
+def finding_in(
+    failure: Failure, rules: Rules, ran_on: DeviceProfile | None = None
+) -> Finding | None:
+    """`ran_on` is for output that opfuzz has watched being made."""
     if not failure.from_operator:
         return None
     # In a log these are more likely the program's own slips than an operator's.
     muted = ["python-internals"]
     muted += ["says-nothing"] * (not failure.outcome.message.startswith(("Runtime", "NotImpl")))
     rules = replace(rules, mute_rules=(*rules.mute_rules, *muted))
-    finding = judge(
-        (Case(failure.operator, {}),), failure.device, NO_DETECTORS, failure.outcome, rules
-    )
+    device = ran_on.name if ran_on and ran_on.torch_device == failure.device else failure.device
+    finding = judge((Case(failure.operator, {}),), device, NO_DETECTORS, failure.outcome, rules)
     return finding and replace(finding, log=failure.excerpt)
 
 
@@ -46,10 +49,12 @@ def _environment(text: str) -> Environment:
     return Environment(*versions, UNKNOWN, UNKNOWN, importlib.metadata.version("opfuzz"))
 
 
-def ingest_log(text: str, store: Writer, rules: Rules) -> Reading:
+def ingest_log(
+    text: str, store: Writer, rules: Rules, ran_on: DeviceProfile | None = None
+) -> Reading:
     failures = read_failures(text)
     findings: dict[str, Finding] = {}
-    for finding in filter(None, (finding_in(failure, rules) for failure in failures)):
+    for finding in filter(None, (finding_in(failure, rules, ran_on) for failure in failures)):
         findings.setdefault(signature(finding), finding)
     if findings:
         environment = _environment(text)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from opfuzz._device import DeviceTraits
 from opfuzz._ingest.calls import first_failing
 from opfuzz._ingest.logs import finding_in, ingest_log, why_no_bug
 from opfuzz._ingest.reading import Reading
@@ -21,12 +22,15 @@ from opfuzz._scratch import scratch_folder, tail
 from opfuzz._scripts import capped
 from opfuzz._workshop import Workshop
 from optriage._case import Case
+from optriage._device_reports import read_device_report
+from optriage._devices import DeviceProfile, profile_of
 from optriage._errors import CannotFuzz
 from optriage._finding import Finding
 from optriage._frames import is_outside_operators
 from optriage._logs.failures import Failure
 from optriage._messages import gist
 from optriage._outcome import Outcome
+from optriage._simulator_reports import INCOMPLETE
 from optriage._text import last_line, mask, shorten
 
 _MOST_CANDIDATES = 24
@@ -47,7 +51,16 @@ def _text(path: Path) -> str:
     return ""
 
 
-def _outcome(trace: Trace, folder: Path) -> Outcome:
+def _outcome(trace: Trace, folder: Path, simulated: bool) -> Outcome:
+    ending = _ending(trace, folder)
+    if not simulated:
+        return ending
+    output = _text(folder / "output")
+    report, trouble = read_device_report(output), INCOMPLETE.findall(output)
+    return replace(ending, report=report, voided="" if report else "; ".join(trouble))
+
+
+def _ending(trace: Trace, folder: Path) -> Outcome:
     if trace.timed_out:
         return Outcome("timed-out")
     if error := _text(folder / "error"):
@@ -62,7 +75,7 @@ def _outcome(trace: Trace, folder: Path) -> Outcome:
     return replace(died, **read_report(_text(folder / "crash"), None))
 
 
-def _watch(script: Path, seconds: float, loads: tuple[str, ...]) -> _Run:
+def _watch(script: Path, seconds: float, loads: tuple[str, ...], device: str) -> _Run:
     """In the present folder, as `python SCRIPT` would run it."""
     with scratch_folder() as folder:
         name = str(folder)
@@ -80,7 +93,7 @@ def _watch(script: Path, seconds: float, loads: tuple[str, ...]) -> _Run:
         with (folder / "output").open("wb") as output:
             process = subprocess.Popen(
                 [*capped(roomy=True), *watcher],
-                env=child_environment(preload=True) | settings,
+                env=child_environment(True, DeviceTraits(device)) | settings,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -97,7 +110,9 @@ def _watch(script: Path, seconds: float, loads: tuple[str, ...]) -> _Run:
             raise CannotFuzz(f"cannot watch it run: {last_line(printed)}")
         trace = msgspec.msgpack.decode((folder / "trace").read_bytes(), type=Trace)
         libraries = tuple(_text(folder / "libraries").splitlines())
-        return _Run(trace, _outcome(trace, folder), printed, libraries)
+        return _Run(
+            trace, _outcome(trace, folder, profile_of(device).simulated), printed, libraries
+        )
 
 
 def _candidates(trace: Trace, device: str) -> list[list[Case]]:
@@ -114,6 +129,8 @@ def _candidates(trace: Trace, device: str) -> list[list[Case]]:
 def _explains(ending: Outcome, finding: Finding) -> bool:
     """Whether it is the script's own failure, and not another fault that the script gets past."""
     outcome = finding.outcome
+    if ending.report:
+        return outcome.report is not None and outcome.report.site == ending.report.site
     if ending.ending == "timed-out":
         return finding.kind == "hang"
     if ending.ending == "died":
@@ -125,23 +142,34 @@ def _explains(ending: Outcome, finding: Finding) -> bool:
     return outcome.poisoned or mask(gist(outcome.message)) == mask(gist(ending.message))
 
 
-def ingest_script(script: Path, workshop: Workshop, seconds: float) -> Reading:
-    run = _watch(script, seconds, workshop.loads)
+def ingest_script(script: Path, workshop: Workshop, device: str, seconds: float) -> Reading:
+    """A script chooses its own devices. With a simulated `device`, that takes the real one's place."""
+    profile = profile_of(device)
+    if profile.simulated:
+        workshop.bench(device)  # or says why there is none
+    run = _watch(script, seconds, workshop.loads, device)
     outcome, calls = run.outcome, [*run.trace.dispatched[:1], *run.trace.written[:1]]
-    if outcome.ending == "returned" and not outcome.exit_status:
+    if outcome.ending == "returned" and not (
+        outcome.exit_status or outcome.report or outcome.voided
+    ):
         return Reading(note="the script passes")
     earlier = [call.device for call in (*calls, *run.trace.dispatched) if call.device != "cpu"]
-    for device in dict.fromkeys([*earlier[:1], "cpu"]):
-        loads = tuple(library for library in run.libraries if device != "lab")
-        candidates = _candidates(run.trace, device)
+    for used in dict.fromkeys([*earlier[:1], "cpu"]):
+        loads = () if profile_of(used).shipped_load else run.libraries
+        tested = device if profile.simulated and used == profile.torch_device else used
+        candidates = _candidates(run.trace, used)
         if found := first_failing(
-            workshop, device, loads, candidates, lambda f: _explains(outcome, f)
+            workshop, tested, loads, candidates, lambda f: _explains(outcome, f)
         ):
             return found
-    return _without_a_call(run, workshop, seconds)
+    if outcome.voided:
+        raise CannotFuzz(f"{device} could not check it: {outcome.voided}")
+    return _without_a_call(run, workshop, seconds, profile)
 
 
-def _without_a_call(run: _Run, workshop: Workshop, seconds: float) -> Reading:
+def _without_a_call(
+    run: _Run, workshop: Workshop, seconds: float, profile: DeviceProfile
+) -> Reading:
     outcome, store = run.outcome, workshop.store
     if outcome.ending == "timed-out":
         stopped = f"the script was stopped after {seconds:g} s, in no call that hangs"
@@ -149,7 +177,7 @@ def _without_a_call(run: _Run, workshop: Workshop, seconds: float) -> Reading:
     note = "No single call repeats the failure (is a --load missing?), so it is kept as a log."
     if outcome.ending == "died":
         lines = (*run.output.splitlines()[-20:], f"Died with {outcome.signal or 'an exit'}")
-        finding = finding_in(Failure(outcome, lines), workshop.rules)
+        finding = finding_in(Failure(outcome, lines), workshop.rules, profile)
         elsewhere = run.trace.in_our_code or is_outside_operators(outcome.frames)
         if finding is None or elsewhere or outcome.signal is None:
             return Reading(
@@ -157,7 +185,7 @@ def _without_a_call(run: _Run, workshop: Workshop, seconds: float) -> Reading:
             )
         environment = workshop.bench("cpu").job.environment
         return Reading((store.record(finding, environment, store.operator),), note)
-    if (logged := ingest_log(run.output, store, workshop.rules)).recorded:
+    if (logged := ingest_log(run.output, store, workshop.rules, profile)).recorded:
         return logged._replace(note=note)
     if outcome.ending == "returned":
         return Reading(note=f"the script ends with status {outcome.exit_status}, but no call fails")

@@ -30,10 +30,11 @@ class CoveragePlan(msgspec.Struct, frozen=True):
     offsets_file: str  # uint32 for each block
     seen_file: str  # a byte for each block, 1 once reached
     libraries: tuple[CoveredLibrary, ...]
+    kernel_bytes: int = 0  # at the end of `seen_file`, for a simulated GPU's blocks
 
     @property
     def blocks(self) -> int:
-        return sum(library.count for library in self.libraries)
+        return sum(library.count for library in self.libraries) + self.kernel_bytes
 
     def seen(self) -> bytes:
         return Path(self.seen_file).read_bytes()
@@ -71,7 +72,7 @@ def _block_starts(library: Library, wanted: re.Pattern[bytes]) -> bytes:
 
 
 def plan_coverage(
-    paths: Iterable[str], folder: Path, say: Callable[[str], None]
+    paths: Iterable[str], folder: Path, say: Callable[[str], None], kernel_bytes: int = 0
 ) -> tuple[CoveragePlan | None, list[str]]:
     """The plan, and a note for each library that cannot be covered."""
 
@@ -90,11 +91,11 @@ def plan_coverage(
         if table := cached(f"blocks-1-{library.key}", partial(decode, path, library)):
             covered.append(CoveredLibrary(path, len(offsets) // 4, len(table) // 4))
             offsets += table
-    if not covered:
+    if not (covered or kernel_bytes):
         return None, missing
-    (folder / "offsets").write_bytes(offsets)
-    (folder / "seen").write_bytes(bytes(len(offsets) // 4))
-    return CoveragePlan(str(folder / "offsets"), str(folder / "seen"), tuple(covered)), missing
+    (folder / "offsets").write_bytes(offsets or b"\0")  # an empty file cannot be mapped
+    plan = CoveragePlan(str(folder / "offsets"), "", tuple(covered), kernel_bytes)
+    return plan.blank_copy(folder / "seen"), missing
 
 
 def map_file(path: str) -> mmap.mmap:

@@ -48,6 +48,8 @@ _SIGNATURES: dict[str, tuple[type | None, list[type]]] = {
     "cudasim_last_launch_had_ptx": (ctypes.c_bool, []),
     "cudasim_limit_requests": (None, [_SIZE]),
     "cudasim_record_coverage": (None, [_POINTER, ctypes.c_uint32]),
+    "cudasim_report_to": (None, [_POINTER, ctypes.c_bool]),
+    "cudasim_run_kernels": (ctypes.c_bool, [ctypes.c_bool]),
     "cudasim_status": (ctypes.POINTER(Status), []),
     "cudaGetErrorString": (ctypes.c_char_p, [_INT]),
 }

@@ -79,6 +79,10 @@ def with_other_poison(mode: int) -> int:
     )
 
 
+def poison_in(mode: int) -> int:
+    return mode >> _POISON_SHIFT if mode else Detectors().poison
+
+
 def guarding_the_end(mode: int) -> int:
     return mode & ~(_GUARD_START | _GUARD_FREED)
 

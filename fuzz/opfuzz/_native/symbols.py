@@ -23,6 +23,19 @@ from optriage._symbols import leading_name
 _SYMBOL = struct.Struct("<IBBHQQ")
 _FUNCTION_TYPE = 2
 _MOST_NAME_BYTES = 1 << 16
+_SLOW_TO_HASH_BYTES = 64 << 20
+
+
+def _content_hash(path: str) -> str:
+    def compute() -> bytes:
+        with open(path, "rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest().encode()
+
+    status = os.stat(path)
+    if status.st_size < _SLOW_TO_HASH_BYTES:
+        return compute().decode()
+    stamp = digest(ascii((path, status.st_size, status.st_ctime_ns)))
+    return cached(f"hash-1-{stamp}", compute).decode()
 
 
 class Library:
@@ -34,10 +47,8 @@ class Library:
                 self._read_headers(ELFFile(file))
             except ELFError as error:
                 raise ValueError(f"{path}: {error}") from None
-            file.seek(0)
-            identity = self._build_id or hashlib.file_digest(file, "sha256").hexdigest()
         # A stripped copy keeps its build id, so the size is part of the key.
-        self.key = digest(f"{identity} {os.stat(path).st_size}")
+        self.key = digest(f"{self._build_id or _content_hash(path)} {os.stat(path).st_size}")
 
     def _read_headers(self, elf: ELFFile) -> None:
         if elf.elfclass != 64 or not elf.little_endian:

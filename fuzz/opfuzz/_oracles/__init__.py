@@ -39,6 +39,8 @@ def is_ours(outcome: Outcome) -> bool:
     """Whether a worker died in opfuzz's code rather than in an operator's."""
     if outcome.ending != "died" or crash.ran_out_of_resources(outcome) or outcome.side == "variant":
         return False
+    if outcome.voided:  # host code may do anything once a library has failed it
+        return False
     if not outcome.is_the_operators_doing:
         return True
     in_runtime = bool(outcome.frames) and outcome.frames[0].library.startswith(RUNTIME_LIBRARY)
@@ -56,7 +58,7 @@ def judge(
     """The worst finding that the last case's outcome amounts to."""
     if not cases or not outcome.is_the_operators_doing or is_ours(outcome):
         return None
-    if outcome.side == "variant":
+    if outcome.side == "variant" or outcome.voided:
         return None
     if outcome.side == "reference":  # the CPU goes first, so that its faults stay its own
         guard = "off" if detectors.guard == "off" else "end"

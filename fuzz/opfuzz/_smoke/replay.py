@@ -14,6 +14,7 @@ from optriage._loads import TARGET_OVERLOAD
 from optriage._recheck import (
     Answer,
     answer_without_fault,
+    by_simulation,
     cases_to_recheck,
     death_in,
     has_reference,
@@ -103,7 +104,7 @@ class Replay:
             outcome, found = self._job.run(trial)
             if found:
                 return Answer("same fault", "", found)
-            if (answer := answer_without_fault(outcome)).result != "passes":
+            if (answer := answer_without_fault(outcome, entry.death is None)).result != "passes":
                 break
         return answer
 
@@ -126,14 +127,16 @@ class Replay:
             if bucket.expected or self._picked.isdisjoint(bucket.operators):
                 continue
             cases = [s for s in cases_to_recheck(store, bucket.id) if not s.finding.case.via]
-            ours = [stored for stored in cases if self._is_due(stored.finding)]
-            if not ours or (bucket.tries and not bucket.reproduced):
-                continue
-            answer = recheck(ours, self._recheck)
-            # A pass counts only if every case had its turn.
-            whole = len(ours) == len(cases) and answer.result != "could not run"
-            if whole and answer.fails == (bucket.observed == "fixed"):
-                store.save_recheck(bucket.id, self._job.environment, answer.result, answer.detail)
+            for simulated, alike in by_simulation(cases).items():
+                ours = [stored for stored in alike if self._is_due(stored.finding)]
+                if not ours or (bucket.tries and not bucket.reproduced):
+                    continue
+                answer = recheck(ours, self._recheck)
+                # A pass counts only if every case had its turn.
+                whole = len(ours) == len(alike) and answer.result != "could not run"
+                if whole and answer.fails == (bucket.observed == "fixed"):
+                    said = answer.result, answer.detail
+                    store.save_recheck(bucket.id, self._job.environment, *said, simulated)
 
     def _is_due(self, finding: Finding) -> bool:
         """Case by case, since someone may have joined an accepted bucket to one that is not."""

@@ -77,6 +77,8 @@ class Smoke:
                 raise KeyboardInterrupt
             if not status.calls:
                 raise CannotFuzz("no call could be made; `opfuzz stats` says why")
+            if status.voided == status.calls:
+                raise CannotFuzz("no call could be simulated; `opfuzz ops --gaps` says why")
             if waiting := len(result.with_standing("unconfirmed")) + len(found.suspects()):
                 raise CannotFuzz(f"--triage-time ended before {count(waiting, 'fault')} was rerun")
 
@@ -136,6 +138,8 @@ class Smoke:
                 f"No call was accepted by {_some(refusing)}, so only the first checks were tested. "
                 "Valid calls can come from `opfuzz record` or a harness."
             )
+        if status.voided:
+            yield f"{count(status.voided, 'call')} could not be simulated: opfuzz ops --gaps"
         if faults := len(backlog.faults_of_the_cpu):
             yield f"Left out: {count(faults, 'fault')} in torch's own CPU code."
         if status.own_faults:

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from opfuzz._native import runtime
+from opfuzz._native import cudasim, runtime
 from opfuzz.worker._describe import overload
 from optriage._case import (
     Alias,
@@ -32,6 +32,7 @@ from optriage._case import (
     Tensor,
     contiguous_strides,
 )
+from optriage._devices import profile_of
 from optriage._dtypes import DTYPES, is_floating
 
 _MOST_CACHED_PATTERNS = 4096
@@ -79,6 +80,10 @@ class Builder:
         native = runtime.loaded()
         self._fill = native.opfuzz_fill_argument if native else _fill_in_python
         self._shortcut = _shortcut()
+        # A simulated GPU's tensors are filled where they are, and named as they are filled.
+        simulator = cudasim.loaded() if self._elsewhere else None
+        self._fill_on_device = simulator and simulator.cudasim_fill_argument
+        generating = device if profile_of(device).has_generators else "cpu"
         # By identity, since 0.0 equals -0.0. An entry keeps its tuple, and so its id, alive.
         self._patterns: dict[tuple[int, str], tuple[bytes, object]] = {}
         self._count = 0  # dense tensors so far, numbered as optriage._tree.tensors does
@@ -97,7 +102,7 @@ class Builder:
             Constant: lambda value: getattr(torch, value.name),
             Complex: lambda value: complex(value.real, value.imag),
             Device: lambda value: torch.device(value.name or device),
-            Generator: lambda value: torch.Generator().manual_seed(value.seed),
+            Generator: lambda value: torch.Generator(generating).manual_seed(value.seed),
         }
 
     def arguments(self, case: Case) -> dict[str, Any]:
@@ -132,12 +137,17 @@ class Builder:
         dtype, shape = spec.dtype, spec.shape
         viewed = spec.strides is not None or spec.offset
         stored = (spec.storage_elements,) if viewed else shape
-        tensor = self._shortcut(dtype, stored, spec.values, self._count)
-        if tensor is None:
-            tensor = self._contiguous(dtype, stored, spec.values)
+        if self._fill_on_device and not spec.device:
+            empty = _by_torch(torch.empty, stored, dtype=_TORCH_DTYPES[dtype], device=self._device)
+            tensor = self._filled(empty, dtype, spec.values, self._fill_on_device)
+        else:
+            tensor = self._shortcut(dtype, stored, spec.values, self._count)
+            if tensor is None:
+                empty = torch.empty(stored, dtype=_TORCH_DTYPES[dtype])
+                tensor = self._filled(empty, dtype, spec.values, self._fill)
+            if self._elsewhere and not spec.device:
+                tensor = _by_torch(tensor.to, self._device)
         self._count += 1
-        if self._elsewhere and not spec.device:
-            tensor = _by_torch(tensor.to, self._device)
         if viewed:
             strides = contiguous_strides(shape) if spec.strides is None else spec.strides
             tensor = tensor.as_strided(shape, strides, spec.offset)
@@ -145,12 +155,11 @@ class Builder:
             tensor = tensor.conj()
         return tensor._neg_view() if spec.neg else tensor
 
-    def _contiguous(self, dtype: str, shape: tuple[int, ...], values: tuple[Element, ...]) -> Any:
-        tensor = torch.empty(shape, dtype=_TORCH_DTYPES[dtype])
+    def _filled(self, tensor: Any, dtype: str, values: tuple[Element, ...], fill: Any) -> Any:
         if size := tensor.nbytes:
             cached = self._patterns.get((id(values), dtype))
             pattern = cached[0] if cached else self._pattern(values, dtype)
-            self._fill(tensor.data_ptr(), size, pattern, len(pattern), self._count)
+            fill(tensor.data_ptr(), size, pattern, len(pattern), self._count)
         return tensor
 
     def _pattern(self, values: tuple[Element, ...], dtype: str) -> bytes:
@@ -168,13 +177,14 @@ class Builder:
     def _quantized(self, spec: Quantized) -> Any:
         number, data, dtype = self._count, self._dense(spec.data), getattr(torch, spec.dtype)
         if spec.axis is None:
-            tensor = torch.quantize_per_tensor(data, spec.scale, spec.zero_point, dtype)
+            tensor = _by_torch(torch.quantize_per_tensor, data, spec.scale, spec.zero_point, dtype)
         else:
             settings = (
                 torch.full([data.shape[spec.axis]], v) for v in (spec.scale, spec.zero_point)
             )
             tensor = _by_torch(torch.quantize_per_channel, data, *settings, spec.axis, dtype)
-        self._fill(tensor.data_ptr(), 0, b"\0", 1, number)  # writes nothing, but names the block
+        fill = self._fill if tensor.is_cpu else self._fill_on_device or _fill_in_python
+        fill(tensor.data_ptr(), 0, b"\0", 1, number)  # writes nothing, but names the block
         return tensor
 
     def _result(self, spec: Result) -> Any:

@@ -58,7 +58,8 @@ class Caller:
         """`find` gives what to call for an operator."""
         self._counters, self._find = journal.counters, find
         self._callables: dict[str, Any] = {}
-        self._reseed = torch.default_generator.manual_seed
+        self.generators = [torch.default_generator]  # each is seeded before every call
+        self.saw_new_blocks = False  # in any call since this was last cleared
         native = runtime.loaded()
         self._begin_case = native.opfuzz_begin_case if native else _nothing
         self._begin_call = native.opfuzz_begin_call if native else _nothing
@@ -95,7 +96,8 @@ class Caller:
                 raise
             attempt.error, attempt.error_type = "", "Unbuildable"
             return attempt
-        self._reseed(seed)
+        for generator in self.generators:
+            generator.manual_seed(seed)
         counters[PHASE] = CALL
         if mode is not None:
             self._begin_call()
@@ -115,6 +117,8 @@ class Caller:
         except (Exception, SystemExit) as error:
             attempt.error, attempt.error_type = _message(error), type(error).__name__
         attempt.events = self._end_call()
+        if attempt.events & runtime.SAW_NEW_BLOCKS:
+            self.saw_new_blocks = True
         return attempt
 
 

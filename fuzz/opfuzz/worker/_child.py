@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from opfuzz._modesty import may_be_honest_work
-from opfuzz._native import runtime
+from opfuzz._native import cudasim, runtime
 from opfuzz._native.report import SILENT_SIGNALS, read_report, signal_name
 from opfuzz._processes import checked_environment
 from opfuzz._protocol import (
@@ -27,6 +27,7 @@ from opfuzz._protocol import (
     Silence,
     Slice,
     Spawned,
+    Voided,
 )
 from opfuzz._scratch import tail, trim_output
 from opfuzz.worker._detectors import report_crashes
@@ -51,6 +52,7 @@ from optriage._case import Case
 from optriage._codec import unpack_case
 from optriage._device_reports import read_device_report, read_sanitizer_report
 from optriage._outcome import Outcome, Reference
+from optriage._simulator_reports import read_access
 from optriage._text import last_line
 from optriage._tree import total_elements
 
@@ -66,13 +68,15 @@ _REPORTING_SECONDS = 2.0
 _SPAWNING_SECONDS = 180
 # For a device to start or to answer, in seconds and in multiples of its grace.
 _ANSWERING_SECONDS, _ANSWERING_GRACES = 5, 8
+# A simulated GPU's time is not the operator's. It has a budget, so this is only a backstop.
+_SIMULATOR_LEEWAY = 200
 _ELEMENTS_PER_SECOND = 3e7  # what --large allows for
 _OUTPUT_TAIL_BYTES, _REPORT_BYTES = 2000, 1 << 16
 
 
 class Child:
     def __init__(self, name: Path, supervisor: Channel, setup: Setup, checker: str) -> None:
-        self._supervisor, self._setup, self._choices = supervisor, setup, Wheel(setup).choices
+        self._supervisor, self.setup, self._choices = supervisor, setup, Wheel(setup).choices
         self._checker = setup.traits.checkers[checker] if checker else None
         spawned = self._checker or setup.traits.start == "spawn"
         self._journal_file = os.open(f"{name}.journal", os.O_RDWR | os.O_CREAT) if spawned else -1
@@ -107,7 +111,7 @@ class Child:
             self._channel = Channel(ours)
             if spawned:
                 with contextlib.suppress(EOFError):
-                    self._channel.send(Spawned(self._setup, fuzzes, _JOURNAL, _CRASH_REPORT))
+                    self._channel.send(Spawned(self.setup, fuzzes, _JOURNAL, _CRASH_REPORT))
             return None
         die_with_parent()
         ours.close()
@@ -174,25 +178,26 @@ class Child:
         ended, survived = time.monotonic(), answer in (DONE, RETIRING)
         last_call = ended if survived else min(ended, max(began, self.journal.clock[0]))
         death = None if survived else self._death(order, timed_out=answer is None)
+        reason = death.outcome.voided if isinstance(death, Incident) else ""
         if answer == RETIRING:
             self.stop()
         return Report(
             counters[CALLS] - counters[REPEATS] - calls,
             counters[ACCEPTED] - accepted,
-            [*self.journal.take_notes(), *filter(None, [death])],
+            [*self.journal.take_notes(), *filter(None, [death, Voided(reason) if reason else None])],
             call_seconds=last_call - began,
             timeout_seconds=(ended - last_call) * (answer is None),
         )
 
     @property
     def _answering_seconds(self) -> float:
-        return _ANSWERING_SECONDS + _ANSWERING_GRACES * self._setup.traits.grace_seconds
+        return _ANSWERING_SECONDS + _ANSWERING_GRACES * self.setup.traits.grace_seconds
 
     def _silence(self, what: str) -> Report:
         self.stop()
         errors = [n.summary for n in self.journal.take_notes() if isinstance(n, OwnFault)]
         said = errors[-1] if errors else last_line(self._tail(self._output))
-        return Report(0, 0, [Silence(f"{self._setup.device} {what}" + f": {said}" * bool(said))])
+        return Report(0, 0, [Silence(f"{self.setup.device} {what}" + f": {said}" * bool(said))])
 
     def _wait(self, time_limit: Callable[[], float]) -> bytes | None:
         """The child's answer; empty if it died, and None if a call ran out of time."""
@@ -215,7 +220,8 @@ class Child:
                 continue
             # A call is not to blame for time in which it, or the whole machine, was stopped.
             os.killpg(0, signal.SIGCONT)
-            waited += min(time.monotonic() - before, 5 * _POLL_SECONDS)
+            passed = min(time.monotonic() - before, 5 * _POLL_SECONDS)
+            waited += passed / _SIMULATOR_LEEWAY if self.journal.simulator.activity else passed
             if waited > time_limit():
                 return None
 
@@ -223,16 +229,14 @@ class Child:
         if os.fstat(self._crash).st_size:  # it is dying, not working
             return _REPORTING_SECONDS + (order.seconds if isinstance(order, Rerun) else 0)
         case, extra = self._running_case(), 0.0
-        on_cpu = self.journal.counters[SIDE] == REFERENCE or (
-            isinstance(order, Rerun) and order.on_cpu
-        )
+        on_cpu = self.journal.counters[SIDE] == REFERENCE or self.setup.traits.is_cpu
         if not on_cpu or (self._checker and self._checker.guards_heap):
-            extra = self._setup.traits.grace_seconds * (4 if self._checker else 1)
-        if case and self._setup.large_elements:
+            extra = self.setup.traits.grace_seconds * (4 if self._checker else 1)
+        if case and self.setup.large_elements:
             extra += total_elements(case) / _ELEMENTS_PER_SECOND
         if isinstance(order, Rerun):
             return order.seconds + extra
-        if self._setup.repeatable:
+        if self.setup.repeatable:
             return _REPEATABLE_SECONDS + extra
         large = case and may_be_honest_work(case)
         return (_LARGE_CALL_SECONDS if large else _SMALL_CALL_SECONDS) + extra
@@ -263,14 +267,19 @@ class Child:
             fields["signal"] = None
         silent = timed_out or fields.get("signal") in SILENT_SIGNALS
         side = SIDES[counters[SIDE] % len(SIDES)]
-        on_cpu = self._setup.traits.is_cpu or (isinstance(order, Rerun) and order.on_cpu)
-        if side == "subject" and not on_cpu:  # its child has read, and acted on, any earlier report
+        if self.journal.simulator.activity:
+            frames = "\n".join(frame.function for frame in fields["frames"])
+            return OwnFault("a worker died or hung inside cudasim", f"{frames}\n{case}")
+        if side == "subject" and self.setup.traits.profile.simulated:
+            fields = self._after_simulator(fields, case)
+        elif side == "subject" and not self.setup.traits.is_cpu:
+            # Its child has read, and acted on, any earlier report.
             fields["report"] = read_device_report(self._tail(self._output, _REPORT_BYTES))
             cpu_error = (
                 "an error that was lost with the process" if counters[CPU_REJECTED] else None
             )
             fields["reference"] = Reference("cpu", cpu_error, binding=False)
-        if self._setup.traits.sanitized and fields.get("signal") == "SIGABRT":
+        if self.setup.traits.sanitized and fields.get("signal") == "SIGABRT":
             output = self._tail(self._output, _REPORT_BYTES)
             if "ERROR: AddressSanitizer" in output:  # the rest is a map of its shadow memory
                 report, silent = read_sanitizer_report(output), True
@@ -286,6 +295,16 @@ class Child:
             return Incident(self.journal.recent_cases(), order.detectors, outcome)
         detectors = self._choices[counters[DETECTORS] % len(self._choices)]
         return Incident(self.journal.recent_cases(), detectors, outcome, self.journal.moves())
+
+    def _after_simulator(self, fields: dict[str, Any], case: Case | None) -> dict[str, Any]:
+        """A death that follows a kernel's fault, or a void, is only what that led to."""
+        status = self.journal.simulator
+        starved = status.events & runtime.SAW_FAILED_ALLOCATION or fields.get("allocation_failed")
+        fields |= {"voided": status.why_void, "allocation_failed": bool(starved)}
+        if status.events & cudasim.FAULT:
+            output = self._tail(self._output, _REPORT_BYTES)  # emptied whenever it is read
+            return fields | {"report": read_device_report(output)} | read_access(output, case)
+        return fields
 
     @staticmethod
     def _tail(fd: int, size: int = _OUTPUT_TAIL_BYTES) -> str:

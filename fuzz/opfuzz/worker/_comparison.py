@@ -138,7 +138,7 @@ class Comparison:
 
     def _is_promised(self, product: Product) -> bool:
         number = product.path[0] if product.of == "result" and product.path else 0
-        return not _promises.is_device_workspace(self._case.operator, int(number))
+        return not _promises.differs_by_design(self._case.operator, int(number))
 
     def _value_differences(
         self, promised: list[Product], ours: _Products, theirs: _Products

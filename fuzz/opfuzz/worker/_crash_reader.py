@@ -19,7 +19,7 @@ _MOST_BYTES = 1 << 20
 _PRINTED_FRAMES = 16
 
 
-def _unnamed_file() -> int:
+def unnamed_file() -> int:
     with tempfile.TemporaryFile() as file:
         fd = os.dup(file.fileno())
     os.set_inheritable(fd, True)
@@ -30,7 +30,7 @@ def print_crashes() -> int:
     """Returns a file whose start should always hold the packed case that is running, if any."""
     from opfuzz.worker._detectors import report_crashes
 
-    report, case = _unnamed_file(), _unnamed_file()
+    report, case = unnamed_file(), unnamed_file()
     report_crashes(report, [sys.executable, "-m", __name__, str(report), str(case)])
     return case
 

@@ -189,7 +189,7 @@ def describe_loaded(
     )
     operators = tuple(operator for name in names if (operator := describe_operator(name, keys)))
     operators += tuple(target.described() for target in targets.values())
-    wanted = ("libtorch_cpu.so", f"libtorch_{traits.type}.so")
+    wanted = ("libtorch_cpu.so", f"libtorch_{traits.profile.torch_device}.so")
     libraries = sorted(path for path in own_libraries if Path(path).name in wanted)
     if loads:
         libraries += sorted(filter(_works_with_tensors, _mapped_libraries() - own_libraries))

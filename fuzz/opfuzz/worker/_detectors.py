@@ -6,12 +6,13 @@ import os
 
 import torch
 
-from opfuzz._native import runtime
+from opfuzz._native import cudasim, runtime
 from opfuzz._native.blocks import CoveragePlan, map_file
 from optriage._outcome import Detectors
 
 # A request for more fails at once during a call. Filling it would take longer than 100 calls.
 ALLOCATION_LIMIT_BYTES = 16 << 20
+_kernel_coverage = [0, 0]  # the address and size of a simulated GPU's part of the map
 
 
 def keep_forever(buffer: object) -> None:
@@ -20,6 +21,8 @@ def keep_forever(buffer: object) -> None:
 
 
 def start_guards(allocation_limit: int = ALLOCATION_LIMIT_BYTES) -> list[str]:
+    if simulator := cudasim.loaded():
+        simulator.cudasim_limit_requests(allocation_limit)
     native = runtime.loaded()
     if native is None:
         return []
@@ -41,6 +44,7 @@ def start_coverage(plan: CoveragePlan | None) -> list[str]:
     if native is None or plan is None:
         return []
     offsets, seen = _address(map_file(plan.offsets_file)), _address(map_file(plan.seen_file))
+    _kernel_coverage[:] = seen + plan.blocks - plan.kernel_bytes, plan.kernel_bytes
     return [
         f"coverage of {os.path.basename(library.path)}: its code cannot be made writable"
         for library in plan.libraries
@@ -51,6 +55,14 @@ def start_coverage(plan: CoveragePlan | None) -> list[str]:
             seen + library.first,
         )
     ]
+
+
+def record_coverage(on: bool) -> None:
+    if native := runtime.loaded():
+        native.opfuzz_record_coverage(on)
+    if simulator := cudasim.loaded():
+        address, size = _kernel_coverage
+        simulator.cudasim_record_coverage(address if on and size else None, size)
 
 
 def report_crashes(fd: int, reader_command: list[str] | None = None) -> None:

@@ -9,7 +9,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from opfuzz._native import runtime
-from opfuzz.worker._backends.base import COMPOSITE_KEYS, Backend
+from opfuzz.worker._backends.base import Backend
+from opfuzz.worker._backends.cpu import Cpu
 from opfuzz.worker._builder import Builder
 from opfuzz.worker._caller import Attempt, Caller
 from opfuzz.worker._comparison import Comparison, has_overlap, is_comparable
@@ -43,9 +44,8 @@ def _has_cpu_side(operator: str) -> bool:
     """A target may take GPU tensors only, and a user's reference takes the CPU's place."""
     if operator in targets or reference_for(operator):
         return False
-    if operator.startswith("aten::"):
-        return True
-    described = describe_operator(operator, ("CPU", *COMPOSITE_KEYS))
+    traits = Cpu("cpu").traits()
+    described = describe_operator(operator, traits.own_keys + traits.borrowed_keys)
     return bool(described and described.kernels)
 
 
@@ -55,43 +55,65 @@ class DeviceExecutor(Executor):
         super().__init__(journal)
         self._backend, self._traits, self._output = backend, backend.traits(), output
         self._builder = Builder(backend.device)
+        self._caller.generators += filter(None, [backend.generator()])
         self._kept_off_device: deque[Case] = deque(maxlen=HISTORY)
         self._output_read, self._has_values = 0, self._traits.has_values
 
     def _attempted(self, case: Case, mode: int, inspect: bool) -> Attempt:
-        cpu_mode = runtime.guarding_the_end(mode)
         look = partial(read_only_inputs, case) if inspect and self._traits.has_values else None
         if not keeps_to(self._traits.layouts, case):
-            return _skipped(Attempt())
-        if not _has_cpu_side(case.operator):
-            return self._attempted_alone(case, mode, look)
-        on_cpu = self._caller.call(case, self._cpu, cpu_mode, REFERENCE, look)
-        # Neither a size that the CPU had no room for nor a broken result is anything to go by.
-        if on_cpu.starved or on_cpu.unbuilt or first_outside_storage(on_cpu.result) is not None:
+            return skipped(Attempt())
+        on_cpu = self._on_cpu(case, mode, look)
+        if on_cpu and not self._is_usable(on_cpu):
             self._kept_off_device.append(case)
-            return _skipped(on_cpu)
-        self._counters[CPU_REJECTED] = on_cpu.error is not None
+            return skipped(on_cpu)
+        self._counters[CPU_REJECTED] = bool(on_cpu and on_cpu.error is not None)
         attempt = self._on_device(case, self._builder, mode, look_before=look)
-        attempt.events |= on_cpu.events & runtime.SAW_FULL_POOL
+        if self._met_device_fault(case, attempt):
+            self._evidence["reference"] = on_cpu and self._reference_in(case, on_cpu)
+        elif on_cpu:
+            self._compare(case, mode, attempt, on_cpu)
+        else:
+            self._look_alone(case, mode, attempt)
+        return attempt
+
+    def _on_cpu(self, case: Case, mode: int, look: Any) -> Attempt | None:
+        """None where the CPU has no kernel for the call."""
+        if not _has_cpu_side(case.operator):
+            return None
+        attempt = self._caller.call(
+            case, self._cpu, runtime.guarding_the_end(mode), REFERENCE, look
+        )
+        self.worn_out |= bool(attempt.events & runtime.SAW_FULL_POOL)
+        return None if (attempt.error or "").startswith("Could not run") else attempt
+
+    @staticmethod
+    def _is_usable(on_cpu: Attempt) -> bool:
+        """Neither a size that the CPU had no room for nor a broken result is anything to go by."""
+        return (
+            not (on_cpu.starved or on_cpu.unbuilt) and first_outside_storage(on_cpu.result) is None
+        )
+
+    def _reference_in(self, case: Case, on_cpu: Attempt) -> Reference:
         mixed = any(tensor.device for _, tensor in tensors(case))
-        reference = Reference("cpu", on_cpu.message or None, not mixed and not has_overlap(case))
-        self._evidence["reference"] = reference
-        if self._met_device_fault(attempt):
-            return attempt
+        return Reference("cpu", on_cpu.message or None, not mixed and not has_overlap(case))
+
+    def _compare(self, case: Case, mode: int, attempt: Attempt, on_cpu: Attempt) -> None:
+        self._evidence["reference"] = reference = self._reference_in(case, on_cpu)
         if attempt.error is not None or on_cpu.error is not None:
             self.suspicious = not attempt.unbuilt and attempt.error != on_cpu.error
             blind = self.suspicious and not self._traits.has_values
+            cpu_mode = runtime.guarding_the_end(mode)
             if blind and self._is_decided_by_values(case, cpu_mode, on_cpu, attempt):
                 self._evidence["reference"] = replace(reference, binding=False)
         elif reference.binding and is_comparable(case):
             self._look_at_results(case, mode, attempt, on_cpu)
-        return attempt
 
     def _repeated(self, caller: Caller, case: Case, mode: int) -> Attempt:
         if not keeps_to(self._traits.layouts, case) or case in self._kept_off_device:
-            return _skipped(Attempt())
+            return skipped(Attempt())
         attempt = self._on_device(case, self._builder, mode, caller)
-        self._met_device_fault(attempt)
+        self._met_device_fault(case, attempt)
         return attempt
 
     def held_bytes(self) -> int:
@@ -100,16 +122,11 @@ class DeviceExecutor(Executor):
     def check_device(self) -> None:
         self._backend.check()
 
-    def _attempted_alone(self, case: Case, mode: int, look: Any) -> Attempt:
-        self._counters[CPU_REJECTED] = False
-        attempt = self._on_device(case, self._builder, mode, look_before=look)
-        if self._met_device_fault(attempt):
-            return attempt
+    def _look_alone(self, case: Case, mode: int, attempt: Attempt) -> None:
         if attempt.error is not None:
             self.suspicious = not attempt.unbuilt
         elif attempt.before is not None and is_comparable(case):
             self._is_flawed(case, mode, attempt, may_change_input=False)
-        return attempt
 
     def _on_device(
         self, case: Case, builder: Builder, mode: int, caller: Caller | None = None, **options: Any
@@ -118,7 +135,7 @@ class DeviceExecutor(Executor):
         caller = caller or self._caller
         return caller.call(case, builder, guarded, wait=self._backend.synchronize, **options)
 
-    def _met_device_fault(self, attempt: Attempt) -> bool:
+    def _met_device_fault(self, case: Case, attempt: Attempt) -> bool:
         poisoned = attempt.error is not None and self._backend.is_poisoned()
         text = self._new_output() + (f"\n{gist(attempt.error)}" if attempt.error else "")
         report = read_device_report(text) if text else None
@@ -180,10 +197,10 @@ class DeviceExecutor(Executor):
             if self._is_flawed(case, mode, attempt, cpu_changed_input):
                 return
         comparison = Comparison(case, self._caller, runtime.guarding_the_end(mode))
-        if difference := comparison.difference(attempt, on_cpu, self._traits.has_values):
+        if difference := comparison.difference(attempt, on_cpu, self._has_values):
             self._note(reference=Reference("cpu", difference=difference))
 
 
-def _skipped(attempt: Attempt) -> Attempt:
+def skipped(attempt: Attempt) -> Attempt:
     attempt.error, attempt.error_type = "", "Unbuildable"
     return attempt

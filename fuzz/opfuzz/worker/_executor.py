@@ -61,10 +61,14 @@ class Executor:
     def run(self, case: Case, packed: bytes, mode: int, inspect: bool = False) -> None:
         """An exception from here is a fault of opfuzz's own."""
         self._journal.begin(packed)
-        self._evidence, self.suspicious = {}, False
+        self._evidence, self.suspicious, self._caller.saw_new_blocks = {}, False, False
         self._attempt = attempt = self._attempted(case, mode, inspect)
         if references and attempt.error is None and not (self.suspicious or self.worn_out):
             self._compare_with_function(case, mode, attempt)
+        if (
+            self._caller.saw_new_blocks
+        ):  # a block is new only once, whichever run of the case met it
+            attempt.events |= runtime.SAW_NEW_BLOCKS
         attempt.result, attempt.arguments = None, {}
         self.error, self.events, self._counters[PHASE] = attempt.error, attempt.events, IDLE
         if attempt.error is None:
@@ -91,6 +95,14 @@ class Executor:
 
     def held_bytes(self) -> int:
         return heap_bytes()
+
+    @property
+    def voided(self) -> str:
+        """Why the case could not be simulated, if it could not."""
+        return str(self._evidence.get("voided", ""))
+
+    def allow(self, seconds: float) -> None:
+        """Says how long the calls that follow may take, where that is more than in fuzzing."""
 
     def note_leak(self, leaked: int) -> None:
         self._note(leaked=leaked)

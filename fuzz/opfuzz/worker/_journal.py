@@ -1,5 +1,6 @@
 """Shared memory in which a child process says what it is about to do, for when it dies doing it."""
 
+import ctypes
 import mmap
 import os
 from collections.abc import Iterator
@@ -7,6 +8,7 @@ from collections.abc import Iterator
 import msgspec
 
 from opfuzz._generation.breeder import NO_MOVE
+from opfuzz._native import cudasim
 from opfuzz._protocol import Note
 from optriage._codec import pack
 
@@ -35,7 +37,9 @@ class Journal:
         case_bytes = HISTORY * SLOT_BYTES
         if file >= 0:
             os.ftruncate(file, _COUNTER_BYTES + case_bytes + _NOTE_BYTES)
-        counters = memoryview(mmap.mmap(file, 8 * (_LENGTHS + HISTORY)))
+        counter_bytes = 8 * (_LENGTHS + HISTORY)
+        counters = memoryview(mmap.mmap(file, counter_bytes + ctypes.sizeof(cudasim.Status)))
+        self.simulator = cudasim.Status.from_buffer(counters, counter_bytes)
         self.counters = counters.cast("q")
         self.clock = counters.cast("d")[_CLOCK : _CLOCK + 1]  # when the last call of a slice ended
         self._cases = mmap.mmap(file, case_bytes, offset=_COUNTER_BYTES * (file >= 0))

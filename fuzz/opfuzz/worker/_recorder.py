@@ -14,6 +14,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from opfuzz._native import cudasim
+from opfuzz.worker._backends.cudasim import start_simulator
 from opfuzz.worker._capture import capture, capture_named, seed_forms
 from opfuzz.worker._functions import Target
 from opfuzz.worker._wrapping import wrap_targets
@@ -100,6 +102,8 @@ class _DirectCalls(TorchFunctionMode):  # type: ignore[misc]
 
 def record_from_now_on(folder: str, loads: list[str]) -> Callable[[ModuleType], None]:
     """Returns what has to be called with each module that has been imported."""
+    if cudasim.loaded():
+        start_simulator()
     recorder = Recorder(Path(folder))
     recorder.__enter__()
     _DirectCalls(recorder.log).__enter__()

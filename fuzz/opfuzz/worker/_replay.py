@@ -3,22 +3,41 @@
 import importlib
 import runpy
 import sys
+import traceback
 
 import msgspec
 
-from opfuzz._native import runtime
+from opfuzz._native import cudasim, runtime
+from opfuzz.worker._backends import backend_for
 from opfuzz.worker._crash_reader import print_crashes
 from opfuzz.worker._detectors import start_guards
 from opfuzz.worker._limits import forbid_core_dumps
 from opfuzz.worker._loading import load
+from optriage._errors import CannotFuzz
 from optriage._outcome import Detectors
 
 
-def main(settings: str, script: str) -> None:
+def _verdict(status: cudasim.Status) -> None:
+    """The script may have caught the error, or never have waited for it."""
+    if status.events & cudasim.FAULT:
+        sys.exit("opfuzz: a kernel faulted on the simulated GPU")
+    if status.events & (cudasim.VOIDED | cudasim.SKIPPED_KERNEL):
+        reason = status.why_void or "kernels were skipped"
+        print(f"opfuzz: the script could not be checked: {reason}", file=sys.stderr)
+        sys.exit(CannotFuzz.exit_status)
+
+
+def main(settings: str, script: str, device: str) -> None:
     native = runtime.loaded()
     assert native, "the command that starts this preloads the runtime"
     forbid_core_dumps()
     load(())
+    if simulator := cudasim.loaded():
+        try:
+            backend_for(device).prepare()
+        except CannotFuzz as error:
+            print(f"Error: {error}", file=sys.stderr)
+            sys.exit(error.exit_status)
     with open(script, "rb") as source:
         if b"backward" in source.read():
             # Imported on first use, when it would use up the guarded slots.
@@ -31,8 +50,13 @@ def main(settings: str, script: str) -> None:
     native.opfuzz_begin_call()
     try:
         runpy.run_path(script, run_name="__main__")
+    except Exception:
+        traceback.print_exc()
+        sys.exit(1)
     finally:
         native.opfuzz_end_call()
+        if simulator:
+            _verdict(simulator.cudasim_status().contents)
 
 
 if __name__ == "__main__":

@@ -11,12 +11,14 @@ from opfuzz._generation.dice import Dice
 from opfuzz._native import runtime
 from opfuzz._protocol import Channel, Incident, Kept, OwnFault, Rerun, Setup
 from opfuzz.worker._backends import backend_for
+from opfuzz.worker._detectors import record_coverage
 from opfuzz.worker._device_executor import DeviceExecutor
 from opfuzz.worker._executor import Executor
 from opfuzz.worker._feedback import error_key
 from opfuzz.worker._journal import CALLS, IDLE, PHASE, PID, Journal
 from opfuzz.worker._leaks import GrowthWatch, look_for_leak
 from opfuzz.worker._limits import mapped_bytes
+from opfuzz.worker._simulated_executor import SimulatedExecutor
 from opfuzz.worker._slice import SliceRun
 from opfuzz.worker._wheel import Wheel
 from optriage._codec import unpack_case
@@ -35,7 +37,8 @@ def executor_for(setup: Setup, journal: Journal, output: int | None) -> Executor
     backend.start(setup.memory_bytes)
     # Or a backward pass runs on a thread of the device's, out of the detectors' sight.
     torch.autograd.set_multithreading_enabled(False)
-    return DeviceExecutor(journal, backend, output)
+    kind = SimulatedExecutor if setup.traits.profile.simulated else DeviceExecutor
+    return kind(journal, backend, output)
 
 
 class _Role:
@@ -79,15 +82,14 @@ class _Role:
 class Rerunner(_Role):
     def serve(self) -> NoReturn:
         try:
-            on_cpu = self._executor if self._setup.traits.is_cpu else Executor(self._journal)
+            executor = self._executor
             while True:
                 order: Rerun = self._orders.receive()
-                executor = on_cpu if order.on_cpu else self._executor
                 executor.forget_output()
+                executor.allow(order.seconds)
                 if not order.cases:
                     executor.check_device()
                 (self._survey if order.surveys else self._rerun)(order, executor)
-                self._executor.worn_out |= executor.worn_out
                 self._answer()
         except BaseException:
             self._end_with_own_fault()
@@ -107,8 +109,7 @@ class Rerunner(_Role):
                 break
 
     def _survey(self, order: Rerun, executor: Executor) -> None:
-        if native := runtime.loaded():
-            native.opfuzz_record_coverage(True)
+        record_coverage(True)
         for packed in order.cases:
             executor.run(unpack_case(packed), packed, runtime.mode_bits(order.detectors))
             error = None if executor.error is None else error_key(executor.error)
@@ -128,8 +129,7 @@ class Fuzzer(_Role):
         self._run: SliceRun | None = None
         self._has_input = False
         self._growth = GrowthWatch(self._executor, journal, self._wheel)
-        if native := runtime.loaded():
-            native.opfuzz_record_coverage(True)
+        record_coverage(True)
 
     def serve(self) -> NoReturn:
         """The built-in engine."""

@@ -3,7 +3,7 @@
 from opfuzz._oracles import judge
 from opfuzz._protocol import Gap, Incident, Setup
 from opfuzz.worker._executor import Executor
-from opfuzz.worker._journal import DETECTORS, Journal
+from opfuzz.worker._journal import DETECTORS, HISTORY, Journal
 from opfuzz.worker._wheel import Wheel
 from optriage._case import Case
 from optriage._messages import is_support_gap, refusal_text
@@ -29,9 +29,14 @@ class Screen:
         journal, outcome = self._journal, self._executor.outcome()
         detectors = self._wheel.choices[journal.counters[DETECTORS]]
         finding = judge((case,), self._setup.device, detectors, outcome, self._setup.rules)
-        if finding and self._is_new((signature(finding), finding.is_valid_on_cpu)):
+        if finding and self._is_new(
+            (signature(finding), finding.is_valid_on_cpu, finding.argument, outcome.loads_in_vain)
+        ):
             # A device keeps state between calls, such as a cache of compiled graphs.
-            cases = journal.recent_cases(1) if self._setup.traits.is_cpu else journal.recent_cases()
+            traits = self._setup.traits
+            cases = journal.recent_cases(
+                1 if traits.is_cpu or traits.profile.simulated else HISTORY
+            )
             journal.note(Incident(cases, detectors, outcome, journal.moves()))
         reference = outcome.reference
         refused = outcome.ending == "raised" and reference and reference.error is None

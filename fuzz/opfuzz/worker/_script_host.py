@@ -35,7 +35,10 @@ def _run(folder: str) -> int:
 
 
 if __name__ == "__main__":
-    import torch  # noqa: F401
+    import torch
+
+    if hasattr(ctypes.CDLL(None), "cudasim_status"):  # as `opfuzz replay` sets it up
+        torch._C._set_cudnn_enabled(False)
 
     signal.alarm(0)  # the limit that it was started under is for single scripts
     for line in sys.stdin:

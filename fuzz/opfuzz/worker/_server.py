@@ -115,8 +115,8 @@ class _Worker:
     def __init__(self, supervisor: Channel, setup: Setup, folder: Path, missing: list[str]) -> None:
         self._supervisor, self._setup, self._missing = supervisor, setup, missing
         self._folder = folder
-        # For each kind of order and checker: the child at work, and then any spare.
-        self._children: dict[tuple[bool, str], deque[Child]] = {}
+        # For each kind of order, checker and device: the child at work, and then any spare.
+        self._children: dict[tuple[bool, str, str], deque[Child]] = {}
         self._memory_limit: int | None = None
         self._late_imports = _late_imports(setup, folder)
 
@@ -158,9 +158,9 @@ class _Worker:
             child.stop()
 
     def _children_for(self, order: Slice | Rerun) -> deque[Child]:
-        setup = self._setup
+        setup = self._setup.on_cpu() if isinstance(order, Rerun) and order.on_cpu else self._setup
         checker = setup.checker if isinstance(order, Slice) else order.detectors.checker
-        key = isinstance(order, Slice), checker
+        key = isinstance(order, Slice), checker, setup.device
         if key not in self._children:
             # A checker that is only asked now and then is not worth the memory of a spare.
             count = 1 + (setup.traits.keeps_spare and checker == setup.checker)
@@ -177,7 +177,7 @@ class _Worker:
         if child.alive or (orders := child.start(fuzzes)) is None:
             return None
         kind = Fuzzer if fuzzes else Rerunner
-        role = kind(orders, child.journal, self._setup, self._memory_limit)
+        role = kind(orders, child.journal, child.setup, self._memory_limit)
         if self._late_imports:
             self._late_imports.watch()
         return role if isinstance(role, Fuzzer) else role.serve()

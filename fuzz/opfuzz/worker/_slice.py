@@ -8,7 +8,7 @@ from opfuzz._generation.breeder import GOING_BACKWARD, NO_MOVE, RETYPING, Breede
 from opfuzz._generation.dice import Dice
 from opfuzz._generation.pools import FEWEST_VALID_PARENTS
 from opfuzz._native import runtime
-from opfuzz._protocol import Kept, OwnFault, Setup, Slice, SlowMoves
+from opfuzz._protocol import Kept, OwnFault, Setup, Slice, SlowMoves, Voided
 from opfuzz.worker._executor import Executor
 from opfuzz.worker._feedback import error_key
 from opfuzz.worker._journal import DETECTORS, FIRST_MOVE, LAST_MOVE, Journal
@@ -31,6 +31,7 @@ from optriage._codec import pack, unpack_case
 _MOST_ERRORS_PER_OPERATOR = 150
 _MOST_FRUITLESS_DTYPES = 3
 _SLOW_CALL_SECONDS = 0.002
+_SLOW_SIMULATED_CALL_SECONDS = 0.005
 _SLOW_DEVICE_CALL_SECONDS = 0.05  # and its share of the device's grace
 
 
@@ -62,6 +63,8 @@ class SliceRun:
             if self._on_cpu
             else _SLOW_DEVICE_CALL_SECONDS + setup.traits.grace_seconds / 10
         )
+        if setup.traits.profile.simulated:
+            self._slow_seconds = _SLOW_SIMULATED_CALL_SECONDS
         if setup.repeatable:
             self._slow_seconds = math.inf
         # For each input that the engine has had, the case in it that reached something new.
@@ -124,6 +127,10 @@ class SliceRun:
         self._clock[0] = self._now
         slow = self._now - before > self._slow_seconds
         new_blocks = bool(executor.events & runtime.SAW_NEW_BLOCKS)
+        if reason := executor.voided:
+            self._journal.note(Voided(reason))
+            self._avoid_last_moves()
+            return False
         if slow and not new_blocks:
             self._avoid_last_moves()
         if executor.error is not None:
@@ -181,7 +188,8 @@ class SliceRun:
         if case.backward or purpose == ASIDE:
             return False
         self._breeder.was_rejected(case, message)
-        if key in self._errors or len(self._errors) >= _MOST_ERRORS_PER_OPERATOR:
+        known = key in self._errors or len(self._errors) >= _MOST_ERRORS_PER_OPERATOR
+        if known and not new_blocks:
             # The dispatcher's refusal lists every kernel, which takes as long as ten calls.
             if self._breeder.accepted and message.startswith("Could not run"):
                 self._avoid_last_moves()

@@ -25,7 +25,7 @@ from opfuzz._seeds import shipped_seeds, suits
 from opfuzz.worker._backends import backend_for
 from opfuzz.worker._crash_reader import note_running_case, print_crashes
 from opfuzz.worker._describe import describe
-from opfuzz.worker._detectors import start_coverage, start_guards
+from opfuzz.worker._detectors import record_coverage, start_coverage, start_guards
 from opfuzz.worker._executor import Executor
 from opfuzz.worker._feedback import NoveltyCounters, error_key
 from opfuzz.worker._functions import references
@@ -71,6 +71,7 @@ class AtherisEntry:
         self._mutators: dict[str, Mutator] = {}
         self._dice = Dice(0, build.dtypes)
         warm_up()
+        backend_for(device).prepare()
         scratch = Path(tempfile.mkdtemp(prefix="opfuzz-"))
         setup, _, missing = equip(build, device, scratch, (), _say)
         missing += ([] if build.traits.sanitized else start_guards()) + start_coverage(
@@ -79,7 +80,6 @@ class AtherisEntry:
         shutil.rmtree(scratch)  # its files stay mapped
         for note in missing:
             _say(f"Running without {note}")
-        backend_for(device).prepare()
         self._setup, self._executor = setup, executor_for(setup, Journal(), None)
         self._errors: set[tuple[str, int]] = set()
         self._novelty: NoveltyCounters | None = None
@@ -152,8 +152,7 @@ class AtherisEntry:
         """Runs inside atheris.Fuzz(), so that our signal handlers come before libFuzzer's."""
         self._case_file = print_crashes()
         cap_resources(DEFAULT_MEMORY_BYTES if self._setup.traits.caps_host else None)
-        if native := runtime.loaded():
-            native.opfuzz_record_coverage(True)
+        record_coverage(True)
         return NoveltyCounters()
 
     def _is_affordable(self, case: Case) -> bool:
@@ -177,8 +176,7 @@ class AtherisEntry:
             signal.SIGABRT,
         ):
             signal.signal(number, signal.SIG_DFL)  # a crash is for the real run to report
-        if native := runtime.loaded():
-            native.opfuzz_record_coverage(False)
+        record_coverage(False)
         signal.setitimer(signal.ITIMER_REAL, _LARGE_CALL_SECONDS)
         Executor(Journal()).run(case, pack(case), runtime.mode_bits(Detectors()))
 

@@ -18,8 +18,9 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from opfuzz._exclusions import has_side_effect_by_name
-from opfuzz._native import runtime
+from opfuzz._native import cudasim, runtime
 from opfuzz._protocol import WatchedCall
+from opfuzz.worker._backends.cudasim import Cudasim
 from opfuzz.worker._capture import capture_exactly
 from opfuzz.worker._detectors import report_crashes, start_guards
 from opfuzz.worker._journal import BUILD, CALL, PHASE, SLOT_BYTES, Journal
@@ -135,6 +136,8 @@ def run_watched(
 ) -> NoReturn:
     warnings.simplefilter("ignore")
     load(tuple(loads))
+    if cudasim.loaded():
+        Cudasim("cudasim").prepare()
     start_guards(allocation_limit=sys.maxsize)
     report_crashes(os.open(folder / "crash", os.O_WRONLY | os.O_CREAT))
     if native := runtime.loaded():

@@ -1,5 +1,6 @@
 // What opfuzz calls: opfuzz/_native/cudasim.py, and the crash handler of native/runtime.
 #include <cstdlib>
+#include <utility>
 
 #include "api/entry.h"
 #include "device/memory.h"
@@ -12,12 +13,16 @@ __attribute__((constructor)) void read_settings() { device.runs_kernels = !geten
 
 }  // namespace
 
-// From now on the status is kept at `status`, and nothing is printed about a void.
-EXPORT void cudasim_report_to(Status* status) {
+// From now on the status is kept at `status`.
+EXPORT void cudasim_report_to(Status* status, bool says_why) {
   device.status = status;
-  device.says_why = false;
+  device.says_why = says_why;
 }
 
+// Returns whether it did until now.
+EXPORT bool cudasim_run_kernels(bool runs) { return std::exchange(device.runs_kernels, runs); }
+
+EXPORT void cudasim_print_to(int file) { device.output = file; }
 EXPORT const Status* cudasim_status() { return device.status; }
 EXPORT uint64_t cudasim_instructions() { return device.instructions; }
 EXPORT bool cudasim_last_launch_had_ptx() { return last_launch_had_ptx; }

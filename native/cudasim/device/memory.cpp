@@ -53,9 +53,10 @@ uint64_t allocate(uint64_t size, bool constant) {
   for (uint32_t tries = 0; tries < SLOTS; tries++) {
     uint32_t number = ++next_record % SLOTS, first = number * SLOT_STEP % SLOTS;
     if (!number || records[number].data || !are_slots_free(first, slots)) continue;
-    char* data = static_cast<char*>(malloc(size));
+    uint64_t padded = size + -size % WORD_BYTES;
+    char* data = static_cast<char*>(malloc(padded));
     if (!data) break;
-    memset(data, device.poison, size);
+    memset(data, device.poison, padded);
     uint64_t start = DEVICE_START + first * SLOT_BYTES;
     records[number] = {start, size, data, constant ? UINT64_MAX : ++serials, NO_LABEL};
     for (uint32_t slot = first; slot < first + slots; slot++) record_of_slot[slot] = number;

@@ -9,6 +9,7 @@ namespace cudasim {
 // Linux maps nothing here by itself. Mirrored in opfuzz/_native/cudasim.py.
 constexpr uint64_t DEVICE_START = 0x3000'0000'0000, DEVICE_BYTES = uint64_t(1) << 45;
 constexpr int NO_LABEL = -1;
+constexpr uint32_t WORD_BYTES = 4;  // the memory behind an allocation has whole words
 
 struct Allocation {
   uint64_t start;

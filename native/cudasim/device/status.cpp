@@ -17,10 +17,10 @@ std::recursive_mutex lock;
 
 }  // namespace
 
-Device device = {&own_status, SUCCESS, SUCCESS, INT64_MAX, 0, UINT64_MAX, 0xBE, true, true, {}, 0};
+Device device = {&own_status, SUCCESS, SUCCESS, INT64_MAX, 0, UINT64_MAX, 0xBE, true, true, {}, 0, STDERR_FILENO};
 
 void print(std::string_view text) {
-  if (write(STDERR_FILENO, text.data(), text.size()) < 0) return;
+  if (write(device.output, text.data(), text.size()) < 0) return;
 }
 
 void void_call(std::string_view reason) {

@@ -57,6 +57,7 @@ struct Device {
   bool says_why;      // a void is printed
   uint8_t* coverage;  // a byte for each kernel block, by its hash; null while none is recorded
   uint32_t coverage_bytes;
+  int output;  // the file that reports go to
 };
 extern Device device;
 

@@ -49,6 +49,13 @@ char* Accessor::look_up(uint64_t address, int lane) {
   return data_ + (address - start_) + lane * lane_bytes_;
 }
 
+char* Accessor::find_last_word(uint64_t address, uint32_t& inside) const {
+  const Allocation* found = allocation_around(address);
+  if (bytes_ != WORD_BYTES || address % WORD_BYTES || !found || !found->holds(address, 1)) return nullptr;
+  inside = found->start + found->size - address;
+  return found->data + (address - found->start);
+}
+
 std::string Accessor::trouble_at(uint64_t address, const char* trouble) const {
   Space space = space_at(address);
   if (is_global(space))

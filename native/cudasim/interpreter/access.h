@@ -30,6 +30,10 @@ class Accessor {
     return data;
   }
 
+  // For an access that `find` refused: the aligned word that holds an allocation's last bytes.
+  // `inside` gets how many those are.
+  char* find_last_word(uint64_t address, uint32_t& inside) const;
+
   std::string trouble_at(uint64_t address, const char* trouble = "invalid") const;
 
  private:

@@ -59,10 +59,15 @@ void atomic(Warp& warp, const Instruction& in) {
   uint64_t used_bits = ~uint64_t(0) >> (64 - 8 * mode.bytes);
   bool has_changed = false;
   for (int lane : Lanes(warp.mask)) {
-    char* data = accessor.need(address_of(warp, inputs[0], in.offset, lane), lane);
+    uint64_t address = address_of(warp, inputs[0], in.offset, lane);
+    uint32_t inside = mode.bytes;
+    char* data = accessor.find(address, lane);
+    if (!data && in.role == Role::swap) data = accessor.find_last_word(address, inside);
+    if (!data) accessor.need(address, lane);
     uint64_t old = 0, replacement = mode.update == Update::cas ? warp.get(inputs[2], lane) : 0;
     memcpy(&old, data, mode.bytes);
     uint64_t now = updated(mode, old, warp.get(inputs[1], lane) & used_bits, replacement) & used_bits;
+    if (inside < mode.bytes && (now ^ old) >> 8 * inside) accessor.need(address, lane);
     memcpy(data, &now, mode.bytes);
     has_changed |= now != old;
     if (in.results) warp.set(warp.of(in)[0], lane, old);
@@ -85,6 +90,7 @@ MaybeForm atomic_form(const Opcode& opcode) {
   Mode mode{opcode.space(), Update(update), kind, uint8_t(bits / 8)};
   Form form{atomic, std::vector(has_result + 2 + (mode.update == Update::cas), slot_for(type)), bits_as<uint32_t>(mode), Role::effect};
   if (opcode.has("L2::cache_hint")) form.slots.push_back(Slot::any);
+  if (mode.update == Update::cas) form.role = Role::swap;
   form.has_result = has_result;
   return form;
 }

@@ -48,7 +48,7 @@ void step_after_bad_load(Warp& warp, const Instruction& in) {
     if (!(warp.mask &= warp.predicate(in.guard))) return;
   }
   Mask taint = taint_of_result(warp, in);
-  if (in.role == Role::load || in.role == Role::effect) stop_if_any(warp, taint);
+  if (in.role >= Role::load) stop_if_any(warp, taint);
   for (int number = 0; number < in.results; number++) {
     Mask& place = warp.tainted[warp.of(in)[number]];
     place = (place & ~warp.mask) | (taint & warp.mask);

@@ -38,11 +38,13 @@ template <class T>
 void load(Warp& warp, const Instruction& in) {
   const Operand* operands = warp.of(in);
   Operand base = operands[in.results];
-  Accessor accessor(warp, Space(in.mode), Access::read, sizeof(T) * in.results);
+  Accessor accessor(warp, Space(uint8_t(in.mode)), Access::read, sizeof(T) * in.results);
   const char* sources[WARP];
   for (int lane : Lanes(warp.mask)) {
     uint64_t address = address_of(warp, base, in.offset, lane);
     if ((sources[lane] = accessor.find(address, lane))) continue;
+    uint32_t inside;
+    if (in.mode & OF_SWAPPED_WORD && (sources[lane] = accessor.find_last_word(address, inside))) continue;
     static const char nothing[64] = {};
     sources[lane] = nothing;
     note_bad_load(warp, in, lane, warp.has_bad_load ? "" : accessor.trouble_at(address));

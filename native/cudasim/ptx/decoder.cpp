@@ -10,6 +10,9 @@ namespace {
 
 using std::string_view;
 
+// Enough for a special function that reflects its argument and calls itself.
+constexpr int MAX_RECURSION = 2;
+
 bool starts_with(string_view text, string_view start) { return text.substr(0, start.size()) == start; }
 
 template <class Read>
@@ -149,7 +152,8 @@ class Decoder {
     if (is_new) known->second = module_.definition(name);
     if (known->second.empty())
       return statements_.emit_unknown(name[0] == '%' ? "call through a pointer" : "call " + name, 0);
-    if (std::count(callers_.begin(), callers_.end(), name)) return statements_.emit_unknown("recursive call", 0);
+    if (std::count(callers_.begin(), callers_.end(), name) == MAX_RECURSION)
+      return statements_.emit_unknown("recursion that is this deep", 0);
     callers_.push_back(name);
     inline_function(known->second, results, arguments);
     callers_.pop_back();

@@ -2,6 +2,7 @@
 
 #include <cstring>
 #include <new>
+#include <set>
 
 #include "ptx/cache.h"
 #include "ptx/lexer.h"
@@ -20,6 +21,15 @@ auto cached_copy(const Items& items) {
   Item* copy = reinterpret_cast<Item*>(cache::allocate(items.size() * sizeof(Item)));
   std::copy(items.begin(), items.end(), copy);
   return Array<Item>{copy, uint32_t(items.size())};
+}
+
+void mark_loads_of_swapped_words(Draft& draft) {
+  auto address = [&](const Instruction& in) { return std::pair(draft.operands[in.first_operand + in.results], in.offset); };
+  std::set<std::pair<Operand, int32_t>> swapped;
+  for (const Instruction& in : draft.instructions)
+    if (in.role == Role::swap) swapped.insert(address(in));
+  for (Instruction& in : draft.instructions)
+    if (in.role == Role::load && swapped.count(address(in))) in.mode |= OF_SWAPPED_WORD;
 }
 
 }  // namespace
@@ -71,6 +81,7 @@ uint32_t Draft::open_block(bool left) {
 }
 
 const Kernel* Draft::finish() {
+  mark_loads_of_swapped_words(*this);
   order_blocks(blocks);
   place_registers(*this);
   facts.blocks = cached_copy(blocks);

@@ -23,8 +23,13 @@ struct Warp;
 struct Instruction;
 using Handler = void (*)(Warp&, const Instruction&);
 
-// What an instruction does with its inputs, for following the value of a bad load.
-enum class Role : uint8_t { compute, select, both, either, exchange, load, effect };
+// What an instruction does with its inputs, for following the value of a bad load. From `load` on,
+// that is a use.
+enum class Role : uint8_t { compute, select, both, either, exchange, load, effect, swap };
+
+// In the mode of a load that starts a compare-and-swap loop. That is how a GPU updates one or two
+// bytes atomically, by way of the aligned word around them, which may end past their allocation.
+constexpr uint32_t OF_SWAPPED_WORD = 1 << 8;
 
 struct Instruction {
   Handler run;

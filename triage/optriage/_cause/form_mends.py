@@ -28,7 +28,9 @@ def devices(failing: FailingCall) -> Iterator[Mend]:
     for path, tensor in tensors(failing.case):
         if tensor.device:
             case = with_value(failing.case, path, replace(tensor, device=None))
-            yield mend("device", path, f"is on {failing.finding.device_type}, not on the CPU", case)
+            yield mend(
+                "device", path, f"is on {failing.finding.torch_device}, not on the CPU", case
+            )
 
 
 def strides(failing: FailingCall) -> Iterator[Mend]:

@@ -63,7 +63,7 @@ def are_one_bug(first: Finding, first_cause: Cause, second: Finding, second_caus
     return (
         _can_be_joined(first)
         and _can_be_joined(second)
-        and first.device_type == second.device_type
+        and first.torch_device == second.torch_device
         and family(first.case.operator) == family(second.case.operator)
         and ("backward" in first.case.operator) == ("backward" in second.case.operator)
         and (

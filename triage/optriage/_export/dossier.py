@@ -53,6 +53,7 @@ class Dossier:
         finding, reference = self.finding, self.finding.outcome.reference
         lines = [sentence(finding), *self._cause_lines()]
         lines += [f"At {self.source}."] * bool(self.source)
+        lines += self._kernel_lines()
         if earlier := len(finding.cases) - 1:
             lines.append(f"Needs {count(earlier, 'earlier call')} in the same process.")
         if finding.outcome.phase == "backward":
@@ -67,12 +68,29 @@ class Dossier:
             lines.append(f"With every argument on the CPU, torch {said}.")
         if self.bucket.expected_because:
             lines.append(f"Expected: {self.bucket.expected_because}")
-        return lines
+        return lines + self.provenance
+
+    @property
+    def provenance(self) -> list[str]:
+        """That it is simulated, if it is."""
+        if not self.finding.profile.simulated:
+            return []
+        if self.bucket.simulated:
+            return ["Simulated: found on cudasim, and not yet seen on a real GPU."]
+        return ["Simulated: this case is from cudasim. A real GPU has shown the fault too."]
 
     @property
     def source(self) -> str:
         """The file and line of the fault, where there was debug information."""
         return next((frame.source for frame in self.finding.outcome.frames if frame.source), "")
+
+    def _kernel_lines(self) -> list[str]:
+        outcome = self.finding.outcome
+        if outcome.report and outcome.kernel_access:
+            thread = outcome.kernel_access.thread
+            return [f"In {outcome.report.kernel}{thread and f', by {thread}'}."]
+        launch = outcome.refused_launch
+        return [f"It launches {launch.kernel} with {launch.text}."] if launch else []
 
     def _cause_lines(self) -> list[str]:
         if self.cause is None:
@@ -89,15 +107,19 @@ class Dossier:
             return self.reproducer.form
         if finding.detectors.checker:
             return "opfuzz"
-        return "guarded" if finding.argument else "plain" if is_scriptable(finding) else "opfuzz"
+        if finding.argument and finding.device == "cpu":
+            return "guarded"
+        return "plain" if is_scriptable(finding) else "opfuzz"
 
     @property
     def script_state(self) -> str:
         """How far the script can be trusted."""
         if self.reproducer is None:
             return f"not minimized or run yet; `opfuzz minimize {self.bucket.id}` does both"
-        failed = _FORMS[self.form] if self.reproducer.verified else "did not fail when it was run"
-        return f"minimized; {failed}"
+        if not self.reproducer.verified:
+            return "minimized; did not fail when it was run"
+        simulated = self.finding.profile.simulated
+        return f"minimized; {'fails on the simulated GPU' if simulated else _FORMS[self.form]}"
 
     def _runnable(self) -> Finding:
         if self.finding.log:
@@ -145,7 +167,7 @@ class Dossier:
 
     def _call(self, finding: Finding) -> str:
         operator = self.store.operator(finding.case.operator)
-        return shorten(CallWriter(finding.case, operator, finding.device_type).one_line(), 300)
+        return shorten(CallWriter(finding.case, operator, finding.torch_device).one_line(), 300)
 
     @property
     def rechecks(self) -> list[str]:

@@ -43,8 +43,13 @@ def _reproduction(dossier: Dossier) -> list[str]:
             "`guarded` only moves a tensor against a protected page. Without it the stray access "
             "lands in neighbouring memory, mostly unnoticed."
         )
-    if dossier.form == "opfuzz":
-        command = replay_command(dossier.finding, dossier.environment.loads)
+    command = replay_command(dossier.finding, dossier.environment.loads)
+    if dossier.finding.profile.simulated:
+        blocks += [
+            "It is written for a GPU. With none, run it on the simulated one:",
+            fenced(command, "sh"),
+        ]
+    elif dossier.form == "opfuzz":
         blocks += ["Plain Python may not notice. Use a memory checker, or:", fenced(command, "sh")]
     if not dossier.bucket.verified:
         blocks.append(f"This script is {prose(dossier.script_state.partition('; `')[0])}.")
@@ -53,9 +58,10 @@ def _reproduction(dossier: Dossier) -> list[str]:
 
 def issue_text(dossier: Dossier) -> str:
     bucket, finding = dossier.bucket, dossier.finding
+    simulated = " (simulated)" * bucket.simulated
     subject = bucket.public or base_name(dossier.operator)
     blocks = [
-        f"# {prose(f'{subject} on {finding.device_type}: {bucket.title}')}",
+        f"# {prose(f'{subject} on {finding.torch_device}{simulated}: {bucket.title}')}",
         "### Describe the bug",
         *map(prose, dossier.facts),
         *_reproduction(dossier),

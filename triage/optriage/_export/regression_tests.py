@@ -13,6 +13,7 @@ from optriage._messages import gist
 from optriage._schema import base_name
 from optriage._script import (
     comment,
+    device_statements,
     earlier_statements,
     is_asserted,
     readiness_statements,
@@ -47,8 +48,7 @@ def _unfixed(finding: Finding) -> str:
         patterns.append(_pattern(gist(outcome.message)) or r"\A\s*\Z")
     if outcome.report:
         patterns.append(_pattern(outcome.report.text))
-    if finding.device_type == "cuda":
-        patterns.append("CUDA error")
+    patterns.append(finding.profile.error_prefix)
     return "|".join(dict.fromkeys(filter(None, patterns)))
 
 
@@ -68,7 +68,7 @@ def _guarded_call(finding: Finding, failing: list[str]) -> list[str]:
 def pytest_text(dossier: Dossier) -> str:
     finding, parts = dossier.finding, dossier.script_parts
     command = ["sys.executable"]
-    if dossier.form == "opfuzz":
+    if dossier.form == "opfuzz" or finding.profile.simulated:
         flags = replay_flags(finding, dossier.environment.loads)
         command += map(repr, ["-m", "opfuzz", "replay", *flags])
     else:
@@ -86,7 +86,7 @@ def pytest_text(dossier: Dossier) -> str:
         *printed,
     ]
     lines = [
-        *(line for fact in dossier.facts[:2] for line in comment(fact)),
+        *(line for fact in [*dossier.facts[:2], *dossier.provenance] for line in comment(fact)),
         *("import re", "import subprocess", "import sys", ""),
         f"UNFIXED = {_unfixed(finding)!r}",
         *("", "", "def call():", *indented(body)),
@@ -99,7 +99,7 @@ def pytest_text(dossier: Dossier) -> str:
 def _comparison(dossier: Dossier) -> list[str] | None:
     """Where the call is valid, so that a fix has to make it work."""
     finding = dossier.finding
-    case, reference, device = finding.case, finding.outcome.reference, finding.device_type
+    case, reference, device = finding.case, finding.outcome.reference, finding.torch_device
     operator, dense = dossier.store.operator(case.operator), [t for _, t in tensors(case)]
     unexplained = dossier.bucket.cause in (None, "unknown")
     on_cpu_too = device != "cpu" and reference and reference.error is None
@@ -140,13 +140,13 @@ def _rejection(dossier: Dossier) -> list[str]:
     finding, cause = dossier.finding, dossier.cause
     operator = dossier.store.operator(finding.case.operator)
     pattern, advice = _expected_error(finding)
-    call = CallWriter(finding.case, operator, finding.device_type).statements()
+    call = CallWriter(finding.case, operator, finding.torch_device).statements()
     lines = [*advice, f"expected = {pattern!r}"]
     lines.append(f"with self.assertRaisesRegex({_REJECTIONS}, expected):")
     lines += indented(call + waiting_statements(finding))
     if cause and cause.mended and cause.name != "unknown":
         lines += comment(cause.sentence, _COMMENT_WIDTH)
-        lines += CallWriter(cause.mended, operator, finding.device_type).statements()
+        lines += CallWriter(cause.mended, operator, finding.torch_device).statements()
     return lines
 
 
@@ -155,9 +155,13 @@ def unittest_text(dossier: Dossier) -> str:
     imports = [line for line in parts.imports if line not in ("import torch", "import re, torch")]
     comparison = _comparison(dossier)
     body = [
-        *comment(f"Before the fix: {sentence(finding)}", _COMMENT_WIDTH),
+        *comment(
+            f"Before the fix{', on a simulated GPU' * finding.profile.simulated}: {sentence(finding)}",
+            _COMMENT_WIDTH,
+        ),
         *(line for line in imports if "faulthandler" not in line),
         *parts.loads,
+        *device_statements(finding),
         *earlier_statements(finding, dossier.store.operator),
         *(comparison or _rejection(dossier)),
     ]

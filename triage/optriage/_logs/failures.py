@@ -16,7 +16,7 @@ _STARTS = [(re.compile(row.start), row) for row in FORMATS]
 # A quick filter: the first line of every format has one of these words.
 _ANY_START = re.compile(
     r"(?i)error|exception|====|assert|fault|invalid|terminat|signal|stop|abort|free|alloc|corrupt"
-    r"|detected|illegal|opfuzz"
+    r"|detected|illegal|opfuzz|cudasim"
 )
 _EXCERPT_LINES, _EXCERPT_WIDTH = 40, 400
 _TRACEBACK_LINES = 12
@@ -41,6 +41,8 @@ class Failure(NamedTuple):
     @property
     def device(self) -> str:
         text = self.outcome.message if self.outcome.ending == "raised" else "\n".join(self.lines)
+        if self.outcome.report and self.outcome.report.tool == "cudasim":
+            return "cudasim"
         if self.outcome.report and self.outcome.report.tool == "AddressSanitizer":
             return "cpu"
         # A CUDA build's paths and libraries say nothing about where a call ran.

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from optriage._device_reports import FAILED_ALLOCATION, read_device_report, read_sanitizer_report
 from optriage._logs.stacks import native_frames, python_frames, report_frames
 from optriage._outcome import DeviceFault, DeviceReport, Outcome
+from optriage._simulator_reports import read_access
 
 _MOST_MESSAGE_CHARACTERS = 1000
 _SIGNALS = (
@@ -117,6 +118,11 @@ def _crash_report(lines: Sequence[str]) -> Outcome | None:
     return died and replace(died, report=read_device_report(text))
 
 
+def _simulator_report(lines: Sequence[str]) -> Outcome | None:
+    outcome = _device_report(lines)
+    return outcome and replace(outcome, **read_access("\n".join(lines), None))
+
+
 FORMATS = (
     Format(r"==ERROR: (?:HW)?AddressSanitizer: ", "report", _sanitizer),
     Format(
@@ -127,6 +133,7 @@ FORMATS = (
         _device_report,
         8,
     ),
+    Format(r"cudasim: (?:invalid|misaligned|trap)\b", "report", _simulator_report, 2),
     Format(r'^\s*(?:"exception" ?: ?\{|Exception Type: +EXC_)', "debugger", _crash_report, 2000),
     Format(
         r":\d+: failed assertion `|\)\): error: |^\s*-:\d+:\d+: error: |LLVM ERROR: "

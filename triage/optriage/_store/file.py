@@ -7,7 +7,7 @@ from pathlib import Path
 from optriage._errors import InputError
 
 APPLICATION_ID = int.from_bytes(b"opfz")
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 BUSY_SECONDS = 30
 
 _SQLITE_MAGIC = b"SQLite format 3\0"

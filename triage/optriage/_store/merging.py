@@ -158,6 +158,8 @@ TABLES = (
            worker_seconds=_Time, blocks=Count, restarts=Count, time_spent=str),
     _table("operator_calls", "campaign operator", _greater("calls"),
            campaign=_Id, operator=str, calls=Count, accepted=Count),
+    _table("voided_calls", "campaign operator reason", _greater("calls"),
+           campaign=_Id, operator=str, reason=str, calls=Count),
     _table("progress", "campaign seconds", _greater("calls"),
            campaign=_Id, seconds=_Time, calls=Count, blocks=Count),
     _table("corpus", "id", _each(accepted=max, needed=max, device=lambda a, b: a * (a == b)),

@@ -8,6 +8,7 @@ import statistics
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
@@ -30,6 +31,7 @@ from optriage._store.records import (
     StoredOwnFault,
     StoredReproducer,
     SupportGap,
+    VoidedCalls,
 )
 from optriage._text import type_of_device
 from optriage._validity import problem_with
@@ -215,6 +217,17 @@ class Reader:
             gaps[operator].append(SupportGap(*rest))
         return dict(gaps)
 
+    def voided_calls(self) -> dict[str, list[VoidedCalls]]:
+        """By operator, the commonest reason first."""
+        if self._rows("pragma user_version")[0][0] < 2:  # only a writer migrates
+            return {}
+        sql = """select operator, reason, sum(calls) from voided_calls
+                 group by operator, reason order by 3 desc"""
+        voided = defaultdict(list)
+        for operator, *rest in self._rows(sql):
+            voided[operator].append(VoidedCalls(*rest))
+        return dict(voided)
+
     def stats(self) -> Stats:
         calls = self.calls_by_operator().values()
         campaigns = self.campaigns()
@@ -228,10 +241,15 @@ class Reader:
         time_spent: Counter[str] = Counter()
         for campaign in campaigns:
             time_spent.update(campaign["time_spent"])
+        voided: Counter[str] = Counter()
+        for one in chain.from_iterable(self.voided_calls().values()):
+            voided[one.reason] += one.calls
+        judged = total_calls - voided.total()
         return Stats(
             calls=total_calls,
             accepted=sum(accepted for _, accepted in calls),
-            calls_per_second=round(total_calls / worker_seconds, 1) if worker_seconds else 0.0,
+            voided=dict(voided.most_common()),
+            calls_per_second=round(judged / worker_seconds, 1) if worker_seconds else 0.0,
             overloads_called=sum(made > 0 for made, _ in calls),
             overloads_accepted=sum(accepted > 0 for _, accepted in calls),
             blocks=max(

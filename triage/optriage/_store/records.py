@@ -89,6 +89,7 @@ class Bucket(msgspec.Struct):
     public: str | None
     cause: CauseClass | None  # None until it has been looked for
     cause_text: str | None
+    simulated: bool = False  # no real device has shown it
 
     @property
     def listed_by_default(self) -> bool:
@@ -110,7 +111,7 @@ class Bucket(msgspec.Struct):
 
     @property
     def status_text(self) -> str:
-        return "expected" if self.expected else self.status
+        return ("expected" if self.expected else self.status) + ", simulated" * self.simulated
 
     @property
     def operators_text(self) -> str:
@@ -141,6 +142,13 @@ class SupportGap(msgspec.Struct):
     message: str
 
 
+class VoidedCalls(msgspec.Struct):
+    """Calls of one operator that could not be simulated, for one reason."""
+
+    reason: str
+    calls: int
+
+
 class StoredOwnFault(msgspec.Struct):
     """A failure of opfuzz itself."""
 
@@ -154,6 +162,7 @@ class Stats(msgspec.Struct):
 
     calls: int
     accepted: int
+    voided: dict[str, int]  # by reason. They are among the calls, but not in their rate.
     calls_per_second: float
     overloads_called: int
     overloads_accepted: int

@@ -83,6 +83,7 @@ def summary(
         public=via.function if via and verified else None,
         cause=cause.name if cause else None,
         cause_text=cause.sentence if cause else None,
+        simulated=all(stored.finding.profile.simulated for stored in findings),
     )
 
 

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from optriage._case import Case
 from optriage._cause_classes import Cause
 from optriage._codec import digest, pack, to_json
+from optriage._devices import profile_of
 from optriage._finding import MILD_KINDS, Environment, Finding, Reruns
 from optriage._schema import Operator, base_name
 from optriage._signature import bucket_id, signature
@@ -67,6 +68,14 @@ class Writer(Buckets, Learning):
                 ((campaign, *row) for row in calls),
             )
 
+    def save_voided_calls(self, campaign: str, counts: Iterable[tuple[str, str, int]]) -> None:
+        """Each is an operator, a reason, and its calls so far in this campaign."""
+        with self._transaction():
+            for operator, reason, calls in counts:
+                self._put(
+                    "voided_calls", campaign=campaign, operator=operator, reason=reason, calls=calls
+                )
+
     def add_progress(self, campaign: str, seconds: float, calls: int, blocks: int) -> None:
         with self._transaction():
             self._put("progress", campaign=campaign, seconds=seconds, calls=calls, blocks=blocks)
@@ -114,8 +123,9 @@ class Writer(Buckets, Learning):
             """select id, bucket from findings
                where id in (select root from findings where signature = ?1
                             union select finding from twins where signature = ?1)
-               order by signature != ?1, operator != ?2, argument != ?3, found, id limit 1""",
-            *(key, finding.case.operator, finding.argument),
+               order by signature != ?1, device != ?4, operator != ?2, argument != ?3, found, id
+               limit 1""",
+            *(key, finding.case.operator, finding.argument, finding.device),
         )
         return rows[0] if rows else None
 
@@ -141,11 +151,13 @@ class Writer(Buckets, Learning):
             return True
         # One that was never rerun on an earlier torch never will be, so it keeps no other out.
         kept = self._rows(
-            """select operator, argument, kind, confirmed, step = 'observed'
+            """select operator, argument, kind, confirmed, step = 'observed', device
                from findings left join reruns on reruns.finding = id
                where bucket = ? and step != 'logged' and (tries not null or environment = ?)""",
             *(bucket, environment_id),
         )
+        # A simulated case does not stand for a real GPU's, nor the other way round.
+        kept = [row for row in kept if profile_of(row[5]).simulated == finding.profile.simulated]
         key = finding.case.operator, finding.argument, finding.kind
         alike = [row[3] for row in kept if row[:3] == key]
         if any(confirmed != 0 for confirmed in alike) or len(alike) >= _MOST_FLAKY_CASES:
@@ -235,15 +247,21 @@ class Writer(Buckets, Learning):
             self._refresh(self._bucket_of(finding_id))
 
     def save_recheck(
-        self, bucket: str, environment: Environment, result: RecheckResult, detail: str
+        self,
+        bucket: str,
+        environment: Environment,
+        result: RecheckResult,
+        detail: str,
+        simulated: bool = False,
     ) -> None:
+        """It holds for the bucket's simulated findings alone, or else for all the others."""
         with self._transaction():
-            bucket = self.resolve(bucket)
-            self._rows(
-                """insert or replace into rechecks
-                   select id, ?, ?, ?, ? from findings where bucket = ? and id = root""",
-                *(time.time(), self._environment_id(environment), result, detail, bucket),
-            )
+            bucket, now = self.resolve(bucket), time.time()
+            said = {"environment": self._environment_id(environment), "result": result}
+            sql = "select id, device from findings where bucket = ? and id = root"
+            for finding, device in self._rows(sql, bucket):
+                if profile_of(device).simulated == simulated:
+                    self._put("rechecks", finding=finding, time=now, detail=detail, **said)
             self._refresh(bucket)
 
     def add_suspect(self, finding: Finding) -> None:

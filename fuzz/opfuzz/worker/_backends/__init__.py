@@ -5,9 +5,11 @@ import torch
 from opfuzz.worker._backends.base import Backend
 from opfuzz.worker._backends.cpu import Cpu
 from opfuzz.worker._backends.cuda import Cuda
+from opfuzz.worker._backends.cudasim import Cudasim
 from opfuzz.worker._backends.meta import Meta
 from opfuzz.worker._backends.mps import Mps
 from opfuzz.worker._backends.private_use import PrivateUse
+from optriage._devices import BUILT_IN_DEVICES
 from optriage._errors import CannotFuzz
 from optriage._text import type_of_device
 
@@ -15,6 +17,7 @@ _BACKENDS: dict[str, type[Backend]] = {
     "cpu": Cpu,
     "meta": Meta,
     "cuda": Cuda,
+    "cudasim": Cudasim,
     "mps": Mps,
 }
 
@@ -27,6 +30,6 @@ def backend_for(device: str) -> Backend:
     if kind == torch._C._get_privateuse1_backend_name():
         return PrivateUse(device)
     raise CannotFuzz(
-        f"device {device} is not available: opfuzz knows {', '.join(_BACKENDS)} and lab, "
+        f"device {device} is not available: opfuzz knows {', '.join(BUILT_IN_DEVICES)}, "
         "and any PrivateUse1 device that a --load registers"
     )

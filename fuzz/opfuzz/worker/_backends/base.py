@@ -2,10 +2,12 @@
 
 import abc
 import contextlib
+from typing import Any
 
 import torch
 
 from opfuzz._device import DeviceTraits
+from optriage._devices import torch_device_of
 from optriage._errors import CannotFuzz
 from optriage._messages import gist
 
@@ -18,7 +20,7 @@ COMPOSITE_KEYS = (
 
 class Backend(abc.ABC):
     def __init__(self, device: str) -> None:
-        self.device = device
+        self.name, self.device = device, torch_device_of(device)
 
     @abc.abstractmethod
     def traits(self) -> DeviceTraits:
@@ -32,6 +34,10 @@ class Backend(abc.ABC):
 
     def synchronize(self) -> None:  # noqa: B027
         """Waits for all queued work, and raises any error that it met."""
+
+    def generator(self) -> Any:
+        """The started device's default one, if it has one of its own."""
+        return None
 
     def hardware(self) -> str:
         return ""
@@ -66,7 +72,7 @@ class Backend(abc.ABC):
             self.synchronize()
         except (RuntimeError, AssertionError, TypeError) as error:
             raise CannotFuzz(
-                f"device {self.device} is not available to torch {torch.__version__}: "
+                f"device {self.name} is not available to torch {torch.__version__}: "
                 f"{gist(str(error))[:160]}"
             ) from None
 

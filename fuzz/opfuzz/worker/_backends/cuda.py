@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from typing import Any
 
 import torch
 
@@ -34,9 +35,9 @@ class Cuda(Backend):
     def traits(self) -> DeviceTraits:
         return DeviceTraits(
             type="cuda",
-            own_keys=("CUDA", "SparseCUDA", "SparseCsrCUDA", "NestedTensorCUDA"),
-            borrowed_keys=COMPOSITE_KEYS,
-            layouts=("sparse", "nested"),
+            own_keys=("CUDA", "SparseCUDA", "SparseCsrCUDA", "QuantizedCUDA", "NestedTensorCUDA"),
+            borrowed_keys=(*COMPOSITE_KEYS, "CompositeImplicitAutogradNestedTensor"),
+            layouts=("sparse", "quantized", "nested", "storage"),
             keeps_spare=True,
             environment={
                 "CUDA_LAUNCH_BLOCKING": "1",
@@ -69,6 +70,9 @@ class Cuda(Backend):
 
     def synchronize(self) -> None:
         torch.cuda.synchronize(self.device)
+
+    def generator(self) -> Any:
+        return torch.cuda.default_generators[torch.device(self.device).index or 0]
 
     def count(self) -> int:
         return int(torch.cuda.device_count())
