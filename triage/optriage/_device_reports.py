@@ -19,6 +19,12 @@ SIMULATED_ACCESS = tuple(
     rf"of (?P<bytes>\d+) bytes (?P<place>[^\n]*){ending}{SIMULATED_KERNEL}"
     for ending in ("(?<!not used)", "")
 )
+# Loops that run any operator's code.
+GENERIC_KERNEL = re.compile(r"(?:elementwise|::reduce|apply)_kernel|kernelPointwise|cub::|thrust::")
+_KERNEL_PLUMBING = re.compile(
+    r"::(?:gpu_|launch_)\w*kernel|copy|fill|operator|cub::|thrust::|^(?!at::)"
+)
+_SANITIZERS_LAMBDA = re.compile(r"\[lambda\([^][]*\)(?: mutable)? \(instance \d+\)\]")
 _CHECK_CHARACTERS = 70
 _TEXT_CHARACTERS = 300
 
@@ -85,12 +91,25 @@ _NAMED = re.compile(
 )
 
 
-def kernel_name(text: str) -> str:
+def _names_in(text: str) -> tuple[str, tuple[str, ...]]:
+    """A kernel's own, and those of the functions whose lambdas it runs."""
     text = re.sub(r"\+0x\w+.*| in \S+:\d+$", "", text.strip())
     if text.startswith("_Z"):
-        return leading_name(text)
+        return leading_name(text), ()
     text = re.sub(r"<unnamed>::|_GLOBAL__N_\w+::", "", text)
-    return simplify(text)[0] or text
+    name, owners = simplify(_SANITIZERS_LAMBDA.sub("{lambda}", text))
+    return name or text, owners
+
+
+def kernel_name(text: str) -> str:
+    return _names_in(text)[0]
+
+
+def _kernel_site(text: str) -> str:
+    """A generic loop goes by the function whose lambda it runs, if that is no building block."""
+    name, owners = _names_in(text)
+    telling = (owner for owner in owners if not _KERNEL_PLUMBING.search(owner))
+    return next(telling, name) if GENERIC_KERNEL.search(name) else name
 
 
 def read_sanitizer_report(text: str) -> DeviceReport | None:
@@ -113,7 +132,7 @@ def read_device_report(text: str) -> DeviceReport | None:
         if found := re.search(pattern, text):
             parts = found.groupdict()
             check = mask(_VARYING.sub("T", parts.get("check", ""))).rstrip("'")
-            names = (parts.get("file"), kernel_name(parts.get("kernel", "")), check)
+            names = (parts.get("file"), _kernel_site(parts.get("kernel", "")), check)
             site = ": ".join(name[:_CHECK_CHARACTERS] for name in names if name)
             quoted = " ".join(re.sub(_SANITIZER, "", found[0]).split())[:_TEXT_CHARACTERS]
             if tool == "cudasim":  # the rest is the kernel's whole signature

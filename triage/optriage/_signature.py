@@ -4,6 +4,7 @@ import re
 
 from optriage._assertion import read_assertion
 from optriage._codec import digest
+from optriage._device_reports import GENERIC_KERNEL
 from optriage._expected import excuse_for
 from optriage._facts import conflict_in
 from optriage._finding import Finding
@@ -22,11 +23,8 @@ SIGNATURE_VERSION = 1
 _BUCKET_ID_DIGITS = 10
 # Enough of a message to tell checks apart; its tail tends to quote the arguments.
 _MESSAGE_CHARACTERS = 60
-# Loops that run any operator's code, and a report that any fault can cause.
-_GENERIC_DEVICE_SITE = re.compile(
-    r"(?:elementwise|::reduce|apply)_kernel|kernelPointwise|cub::|thrust::|^command buffer"
-    r"|^cublas|^cudaMem"
-)
+# Generic kernels, functions of libraries that trust their caller, and what any fault can cause.
+_GENERIC_DEVICE_SITE = re.compile(rf"{GENERIC_KERNEL.pattern}|^cublas|^cudaMem|^command buffer")
 # Any kernel's launch can fail so, each for want of a check of its own.
 _FAILED_LAUNCH = re.compile(r"CUDA (?:driver )?error: invalid (?:configuration )?argument")
 _SHARED_CHECKS = {
@@ -75,7 +73,8 @@ def _mismatch_site(finding: Finding) -> str:
         return f"accepts: {next(shared, None) or family(case.operator)}"
     if finding.mismatch == "facts" and (found := conflict_in(finding)):
         return f"{family(case.operator)}: states another {mask(found.words)}"
-    return f"rejects: {check_behind(outcome.message, case.operator)}"
+    message = re.sub(r"(?<=\d)(?:x\d+)+\b", "xN", outcome.message)  # a shape, as in 16x8
+    return f"rejects: {check_behind(message, case.operator)}"
 
 
 def _site(finding: Finding) -> str:

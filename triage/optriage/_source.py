@@ -6,6 +6,8 @@ from collections.abc import Callable, Collection
 from itertools import cycle, islice
 from typing import Any
 
+from msgspec.structs import replace
+
 from optriage._case import (
     Alias,
     Case,
@@ -213,7 +215,8 @@ class CallWriter:
             case Sparse():
                 return self._sparse(value, path)
             case Quantized():
-                return self._guard(self._quantized(value), (*path, "data"))
+                moved = self._quantized(value) + self._moving(value.data)
+                return self._guard(moved, (*path, "data"))
             case Nested(parts):
                 listed = ", ".join(self._dense(part, ()) for part in parts)
                 return f"torch._nested_tensor_from_tensor_list([{listed}])"
@@ -247,6 +250,10 @@ class CallWriter:
     def _device_source(self, name: str | None) -> str:
         return repr(name or self._device) if name or self._device else "device"
 
+    def _moving(self, tensor: Tensor) -> str:
+        stays = (tensor.device or self._device) == "cpu"
+        return "" if stays else f".to({self._device_source(tensor.device)})"
+
     def _generator_device(self) -> str:
         if self._device is None:
             return f"device if device in {GENERATOR_DEVICES!r} else 'cpu'"
@@ -258,9 +265,7 @@ class CallWriter:
     def _dense(self, tensor: Tensor, path: Path) -> str:
         viewed = tensor.strides is not None or tensor.offset
         source = _filled(tensor, (tensor.storage_elements,) if viewed else tensor.shape)
-        if (tensor.device or self._device) != "cpu":
-            source += f".to({self._device_source(tensor.device)})"
-        source = self._guard(source, path)
+        source = self._guard(source + self._moving(tensor), path)
         if viewed:
             strides = contiguous_strides(tensor.shape) if tensor.strides is None else tensor.strides
             offset = f", {tensor.offset}" if tensor.offset else ""
@@ -275,7 +280,10 @@ class CallWriter:
         return f"torch.{sparse.layout}_tensor({', '.join(parts)})"
 
     def _quantized(self, quantized: Quantized) -> str:
-        data, dtype = self._dense(quantized.data, ()), f"torch.{quantized.dtype}"
+        data, dtype = (
+            self._dense(replace(quantized.data, device="cpu"), ()),
+            f"torch.{quantized.dtype}",
+        )
         scale, zero_point, axis = quantized.scale, quantized.zero_point, quantized.axis
         if axis is None:
             return f"torch.quantize_per_tensor({data}, {scale}, {zero_point}, {dtype})"

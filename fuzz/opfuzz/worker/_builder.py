@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from msgspec.structs import replace
 
 from opfuzz._native import cudasim, runtime
 from opfuzz.worker._describe import overload
@@ -175,14 +176,18 @@ class Builder:
         return _by_torch(getattr(torch, f"{spec.layout}_tensor"), *parts, spec.shape, **options)
 
     def _quantized(self, spec: Quantized) -> Any:
-        number, data, dtype = self._count, self._dense(spec.data), getattr(torch, spec.dtype)
+        # On the CPU, since a device may round otherwise.
+        number, data = self._count, self._dense(replace(spec.data, device="cpu"))
+        dtype = getattr(torch, spec.dtype)
         if spec.axis is None:
-            tensor = _by_torch(torch.quantize_per_tensor, data, spec.scale, spec.zero_point, dtype)
+            tensor = torch.quantize_per_tensor(data, spec.scale, spec.zero_point, dtype)
         else:
             settings = (
                 torch.full([data.shape[spec.axis]], v) for v in (spec.scale, spec.zero_point)
             )
             tensor = _by_torch(torch.quantize_per_channel, data, *settings, spec.axis, dtype)
+        if self._elsewhere and not spec.data.device:
+            tensor = _by_torch(tensor.to, self._device)
         fill = self._fill if tensor.is_cpu else self._fill_on_device or _fill_in_python
         fill(tensor.data_ptr(), 0, b"\0", 1, number)  # writes nothing, but names the block
         return tensor

@@ -184,7 +184,10 @@ class Child:
         return Report(
             counters[CALLS] - counters[REPEATS] - calls,
             counters[ACCEPTED] - accepted,
-            [*self.journal.take_notes(), *filter(None, [death, Voided(reason) if reason else None])],
+            [
+                *self.journal.take_notes(),
+                *filter(None, [death, Voided(reason) if reason else None]),
+            ],
             call_seconds=last_call - began,
             timeout_seconds=(ended - last_call) * (answer is None),
         )

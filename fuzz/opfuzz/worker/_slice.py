@@ -172,7 +172,7 @@ class SliceRun:
         """They do not become parents, which would crowd out those that differ in more than that."""
         misses = 0
         for retyped in self._breeder.in_other_dtypes(case):
-            if misses == _MOST_FRUITLESS_DTYPES or not self._can_go_on:
+            if misses == _MOST_FRUITLESS_DTYPES or self.finished:
                 return
             self._run((retyped, pack(retyped), RETYPING, NO_MOVE, ASIDE))
             if self._executor.error is None:

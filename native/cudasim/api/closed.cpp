@@ -16,6 +16,10 @@ using namespace cudasim;
 // For all of them 1 is a failure.
 #define STARTS(library, name) VOIDS(name, "it needs " library ", which is closed", 1)
 STARTS("cuDNN", cudnnCreate)
+STARTS("cuDNN", cudnnBackendCreateDescriptor)
+STARTS("cuDNN", cudnnCreateFilterDescriptor)
+STARTS("cuDNN", cudnnCreateSpatialTransformerDescriptor)
+STARTS("cuDNN", cudnnCreateTensorDescriptor)
 STARTS("cuDSS", cudssCreate)
 STARTS("cuFFT", cufftCreate)
 STARTS("cuFFT", cufftPlanMany)

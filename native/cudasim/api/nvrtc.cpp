@@ -32,7 +32,9 @@ int compile_to_ptx(void* program, int count, const char* const* given) {
     if (real != text.npos) text.replace(real, strlen("=sm_"), "=compute_");
     options.push_back(text.c_str());
   }
-  return real_compile(program, count, options.data());
+  // With these a kernel takes 50 ms in place of 400. NVRTC before 12.9 refuses them.
+  options.insert(options.end(), {"--Ofast-compile=mid", "--minimal"});
+  return real_compile(program, options.size(), options.data()) ? real_compile(program, count, options.data()) : 0;
 }
 
 __attribute__((noinline)) void* in_nvrtc(void* handle, const char* name) {
