@@ -9,11 +9,23 @@ unexport PYTHONDONTWRITEBYTECODE
 
 BIN := .venv/bin
 INSTALLED := .venv/installed
+# The environment whose torch has PTX for every CUDA kernel.
+CUDA_ENV ?= .venv-cuda
+CUDA_BIN := $(CUDA_ENV)/bin
+COMPILED := CMakeLists.txt $(shell find native/runtime native/tensors native/cudasim -type f)
+SHIPPED := $(wildcard native/ops/lab.* native/ops/faults.* corpus/*)
 
-.PHONY: fuzz planted smoke test test-all lint install gpu-check gpu-wheels
+.PHONY: fuzz fuzz-cuda planted smoke test test-all test-cuda lint install install-cuda
+.PHONY: gpu-check gpu-wheels
 
 fuzz: $(INSTALLED)
 	$(BIN)/opfuzz run --time $(TIME)
+
+fuzz-cuda: $(CUDA_ENV)/installed
+	$(CUDA_BIN)/opfuzz run --device cudasim --time $(TIME)
+	@$(CUDA_BIN)/opfuzz list --device cudasim --kind memory --kind crash --status confirmed --csv \
+		| sed -n '2,4s/,.*//p' | while read -r id; do echo; $(CUDA_BIN)/opfuzz show $$id; done
+	@printf '\nFor the rest: %s\n' '$(CUDA_BIN)/opfuzz list --device cudasim'
 
 planted: $(INSTALLED)
 	$(BIN)/python native/ops/build.py
@@ -26,10 +38,12 @@ smoke: planted
 		$(addprefix --ops aten::,linear var constant_pad_nd cat mm dot addmv addr baddbmm)
 
 test: planted
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not slow'
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --ignore tests/cuda
 
-test-all: planted
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+test-cuda: $(CUDA_ENV)/installed
+	$(CUDA_BIN)/pytest --numprocesses 2 --dist loadfile tests/cuda
+
+test-all: test test-cuda
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -38,6 +52,8 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 install: $(INSTALLED)
+
+install-cuda: $(CUDA_ENV)/installed
 
 # Beside the torch that $(PYTHON) has, and from build/wheels alone where there are any.
 WHEEL := $(wildcard build/wheels/opfuzz-*.whl)
@@ -62,8 +78,21 @@ build/without-torch.txt: pyproject.toml
 	$(PYTHON) -c 'import sys, tomllib; print(*tomllib.load(sys.stdin.buffer)["project"]["dependencies"], sep="\n")' \
 		< $< | grep -v '^torch' > $@
 
-$(INSTALLED): pyproject.toml CMakeLists.txt $(CONSTRAINTS) $(wildcard native/runtime/* native/tensors/* native/ops/lab.* native/ops/faults.* corpus/*)
+$(INSTALLED): pyproject.toml $(CONSTRAINTS) $(COMPILED) $(SHIPPED)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile $(if $(CONSTRAINTS),--constraint $(CONSTRAINTS)) --editable '.[dev]'
 	$(BIN)/python -W ignore -c 'import torch'
+	touch $@
+
+$(CUDA_ENV)/has-torch:
+	@echo "This downloads about 4 GB, once, and takes 9 GB in $(CUDA_ENV)."
+	$(PYTHON) -m venv build/installer
+	build/installer/bin/pip install --quiet 'py-rattler>=0.30,<0.31'
+	build/installer/bin/python native/cudasim/install_torch.py $(CUDA_ENV)
+	touch $@
+
+$(CUDA_ENV)/installed: $(CUDA_ENV)/has-torch pyproject.toml $(COMPILED) $(SHIPPED)
+	$(CUDA_BIN)/python -m pip install --quiet --no-compile --root-user-action ignore \
+		--editable '.[hypothesis,seeds]' pytest pytest-xdist
+	$(CUDA_BIN)/python -W ignore -c 'import torch'
 	touch $@

@@ -13,9 +13,10 @@ from opfuzz._build import describe_build
 from opfuzz._campaign.local_job import LocalJob
 from opfuzz._catalog import Catalog
 from opfuzz._equipment import equip
-from opfuzz._native import runtime
+from opfuzz._native import cudasim, runtime
 from opfuzz._seeds import write_seeds
 from optriage._store.writer import Writer
+from simulated_gpu import Gpu
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -60,6 +61,20 @@ def job(catalog, tmp_path_factory):
         assert job.wait_until_ready() == []
         yield job
     assert own_faults == []
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    """The simulated GPU, in this process. Each test starts on a sound one."""
+    if reason := cudasim.why_unavailable():
+        pytest.skip(reason)
+    return Gpu()
+
+
+@pytest.fixture(autouse=True)
+def _renew_gpu(request):
+    if "gpu" in request.fixturenames:
+        request.getfixturevalue("gpu").renew()
 
 
 @pytest.fixture

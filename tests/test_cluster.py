@@ -52,7 +52,6 @@ def cluster(tmp_path_factory):
 
 
 @pytest.mark.needs_runtime
-@pytest.mark.slow
 def test_two_workers_fuzz_a_library_that_they_were_sent_and_one_is_killed(opfuzz, planted, cluster):
     library = shutil.copy(planted, opfuzz.folder)
     arguments = ("run", "--cluster", cluster.file, "--load", library, "--ops", "store")
@@ -121,7 +120,6 @@ def test_a_worker_with_another_torch_is_refused(opfuzz, cluster):
     assert not (opfuzz.folder / "opfuzz.db").exists()
 
 
-@pytest.mark.slow
 @pytest.mark.needs_runtime
 def test_a_smoke_on_a_cluster_goes_red_and_the_loss_of_the_scheduler_is_told(
     opfuzz, planted, cluster
@@ -138,7 +136,6 @@ def test_a_smoke_on_a_cluster_goes_red_and_the_loss_of_the_scheduler_is_told(
         run.kill()
 
 
-@pytest.mark.slow
 def test_a_late_worker_is_put_to_work_and_one_whose_job_was_lost_is_asked_again(
     opfuzz, planted, cluster
 ):
@@ -159,7 +156,6 @@ def test_a_late_worker_is_put_to_work_and_one_whose_job_was_lost_is_asked_again(
         run.kill()
 
 
-@pytest.mark.slow
 def test_an_address_where_nothing_answers_is_a_clear_error(opfuzz):
     with socket.socket() as ours:
         ours.bind(("127.0.0.1", 0))

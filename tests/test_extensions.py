@@ -23,7 +23,6 @@ def new_buckets(opfuzz, *arguments):
 
 
 @pytest.mark.needs_runtime
-@pytest.mark.slow
 def test_a_pybind_defect_is_found_from_one_recorded_call(opfuzz, planted):
     folder = Path(planted).parent
     (opfuzz.folder / "use.py").write_text(
@@ -38,7 +37,6 @@ def test_a_pybind_defect_is_found_from_one_recorded_call(opfuzz, planted):
     assert opfuzz.python(bucket["reproducer"]).returncode == -signal.SIGSEGV
 
 
-@pytest.mark.slow
 @pytest.mark.needs_runtime
 def test_a_library_built_with_asan_is_run_under_it(opfuzz, planted):
     library = Path(planted).with_name("libsanitized.so")
@@ -48,7 +46,6 @@ def test_a_library_built_with_asan_is_run_under_it(opfuzz, planted):
     assert "fails in plain Python" in bucket["text"]
 
 
-@pytest.mark.slow
 def test_the_example_harness_fails_when_its_operator_is_wrong(opfuzz):
     broken = EXAMPLE.read_text().replace("-steps % max(len(x), 1)", "-steps")
     (opfuzz.folder / "mine.py").write_text(broken)
@@ -57,19 +54,16 @@ def test_the_example_harness_fails_when_its_operator_is_wrong(opfuzz):
     assert "shift_reference," in bucket["reproducer"] and "fails in plain Python" in bucket["text"]
 
 
-@pytest.mark.slow
 def test_the_example_harness_passes_as_it_is(opfuzz):
     assert "Passed" in opfuzz("smoke", EXAMPLE).stdout
 
 
-@pytest.mark.slow
 def test_a_load_with_no_operator_suggests_a_target(opfuzz, planted):
     module = Path(planted).with_name("pybound")
     assert "--target MODULE:FUNCTION" in opfuzz.error("smoke", "--load", module, status=3)
     assert "opfuzz record" in opfuzz.error("smoke", "--target", f"{module}:blend", status=3)
 
 
-@pytest.mark.slow
 def test_a_reference_that_takes_no_call_cannot_pass(opfuzz):
     (opfuzz.folder / "mine.py").write_text("def flip(): pass")
     said = opfuzz("smoke", "--ops", "flip", "--reference", "mine:flip", status=3).stderr
@@ -100,7 +94,6 @@ harness = opfuzz.Harness(
 """
 
 
-@pytest.mark.slow
 def test_a_harness_of_plain_functions_compares_each_with_its_own_reference(opfuzz):
     (opfuzz.folder / "mine.py").write_text(PLAIN_HARNESS)
     (bucket,) = new_buckets(opfuzz, "mine.py", "--calls", 1500, "--fail-on", "wrong-result")
@@ -124,14 +117,12 @@ def test_halve(opfuzz_check):
 """
 
 
-@pytest.mark.slow
 def test_the_fixture_fails_with_the_reproducer(opfuzz):
     (opfuzz.folder / "test_mine.py").write_text(SUITE)
     said = opfuzz.pytest({"PYTEST_ADDOPTS": "-p opfuzz"}, traceback="short")
     assert "1 failed" in said and "run(test_mine_py.Halve.apply," in said, said
 
 
-@pytest.mark.slow
 def test_fuzz_finds_the_library_of_a_loaded_operator_and_outlives_its_crash(planted):
     import torch
 

@@ -37,7 +37,6 @@ def test_libfuzzer_drives_our_mutator_and_keeps_what_is_new(opfuzz):
     assert sum(b"aten::neg" in file.read_bytes() for file in corpus.iterdir()) > 20
 
 
-@pytest.mark.slow
 def test_alone_a_crash_is_described_and_saved(opfuzz, planted):
     harness = harness_for(opfuzz, f'["store"], load=[{planted!r}]')
     result = alone(opfuzz, harness, "-runs=20000")
@@ -50,7 +49,6 @@ def test_the_aten_harness_runs_alone(opfuzz):
     assert re.search(r"#\d+\s+NEW", alone(opfuzz, ATEN, "-runs=20").stderr)
 
 
-@pytest.mark.slow
 def test_the_aten_harness_runs_under_the_supervisor_and_finds_real_bugs(opfuzz):
     opfuzz("run", ATEN, "--calls", 15000, "--jobs", 2, "--seed", 1, "--triage-time", 10)
     buckets = opfuzz.json("list")

@@ -14,7 +14,6 @@ print(x.sum())
 
 
 @pytest.mark.needs_runtime
-@pytest.mark.slow
 def test_the_failing_call_of_a_script_or_crash_file_is_minimized(opfuzz, planted):
     (opfuzz.folder / "model.py").write_text(MODEL.format(library=planted))
     (opfuzz.folder / "fine.py").write_text("import torch\ntorch.ones(2).sum()")
@@ -28,7 +27,6 @@ def test_the_failing_call_of_a_script_or_crash_file_is_minimized(opfuzz, planted
     assert "torch.zeros(2), guarded(torch.zeros(1))" in opfuzz("repro", bucket["id"]).stdout
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "said"),
     [

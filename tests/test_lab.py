@@ -131,7 +131,6 @@ def test_minimizing_states_the_size_at_which_a_limit_strikes(lab):
     assert "It fails from size 65,537, and passes at 65,536." in sentence(smallest)
 
 
-@pytest.mark.slow
 @pytest.mark.needs_runtime
 def test_a_spawned_process_finds_what_a_fork_does(lab_catalog):
     with lone_job(lab_catalog, "lab", pytest.fail, ("coverage", "fork")) as (job, missing):
@@ -195,7 +194,6 @@ def test_each_reference_bug_has_its_cause_and_a_public_call(lab_campaign, title,
     assert bucket["public"].startswith("torch.")
 
 
-@pytest.mark.slow
 def test_a_devices_unittest_methods_pass_once_fixed(lab_campaign, monkeypatch):
     ids = [bucket["id"] for bucket in lab_campaign.finished_list if bucket["devices"] == ["lab"]]
     methods = {i: lab_campaign("repro", i, "--format", "unittest").stdout for i in ids}
@@ -211,14 +209,12 @@ def test_a_devices_unittest_methods_pass_once_fixed(lab_campaign, monkeypatch):
     assert fixed.endswith("OK\n"), fixed
 
 
-@pytest.mark.slow
 def test_with_the_defects_off_nothing_is_blamed_on_lab_and_gaps_are_shown(tmp_path):
     opfuzz = fuzz_families(tmp_path, "--calls", 4000, env={"OPFUZZ_LAB_DEFECTS": ""})
     assert [b["title"] for b in opfuzz.json("list", "--all") if "lab" in b["devices"]] == []
     assert "not supported on lab: mm on lab only supports" in opfuzz("ops", "mm", "--gaps").stdout
 
 
-@pytest.mark.slow
 @pytest.mark.needs_runtime
 def test_a_family_harness_runs_alone_on_a_device(opfuzz):
     command = [

@@ -1,4 +1,3 @@
-import pytest
 
 from helpers import floats, found_by, planted_case
 from optriage._script import write_script
@@ -38,7 +37,6 @@ library.impl("f", f, "CPU")
 """
 
 
-@pytest.mark.slow
 def test_a_campaign_finds_a_leak_on_the_way_to_an_error(opfuzz):
     (opfuzz.folder / "mine.py").write_text(KEEPS_WHAT_IT_REJECTS)
     opfuzz("run", "--load", "mine.py", "--calls", 3000, "--jobs", 1, "--seed", 1)

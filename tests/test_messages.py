@@ -185,9 +185,16 @@ def test_the_stable_abis_locations_are_no_part_of_what_a_check_says():
     assert gist("RuntimeError: no good (originally from call() at /a/b.h, line 3)") == "no good"
 
 
-def test_the_class_of_a_tensor_is_no_part_of_a_check():
-    messages = (f"Cannot access storage of {name}TensorImpl" for name in ("Opaque", "Sparse"))
-    assert len({check_behind(message, "m::f") for message in messages}) == 1
+@pytest.mark.parametrize(
+    ("template", "parts"),
+    [
+        ("Cannot access storage of {}TensorImpl", ("Opaque", "Sparse")),
+        ("expand({}, size=[1]): too few sizes", ("torch.cuda.HalfTensor", "CUDABFloat16Type")),
+        ("[F{} 13:10:19.28 Sgd.cu:220] Check failed: momentum > 0", ("0101", "1227")),
+    ],
+)
+def test_a_tensors_class_and_the_date_are_no_part_of_a_check(template, parts):
+    assert len({check_behind(template.format(part), "m::f") for part in parts}) == 1
 
 
 def test_hints_come_from_a_missing_dimension_and_a_shape_with_letters():

@@ -106,7 +106,7 @@ def exported(campaign, format_, operators):
     "operators",
     [
         ("store", "size_at"),
-        pytest.param(sorted(DEFECTS.keys() - {"store", "size_at"}), marks=pytest.mark.slow),
+        sorted(DEFECTS.keys() - {"store", "size_at"}),
     ],
 )
 def test_pytest_files_fail_without_ending_the_run_and_pass_once_fixed(campaign, opfuzz, operators):
@@ -127,7 +127,6 @@ def test_unittest_methods_fail_now_and_pass_once_fixed(campaign, opfuzz, monkeyp
     assert f"Ran {len(rejected)} tests" in printed and printed.endswith("OK\n"), printed
 
 
-@pytest.mark.slow
 def test_recheck_tells_failing_from_fixed_and_regressed(campaign, opfuzz, planted):
     shutil.copy(campaign.folder / "opfuzz.db", opfuzz.folder)
     ids = [campaign.bucket_of(name)["id"] for name in DEFECTS.keys() - {"count_steps"}]
@@ -145,7 +144,6 @@ def test_recheck_tells_failing_from_fixed_and_regressed(campaign, opfuzz, plante
     assert opfuzz.json("show", ids[0])["status"] == "regressed"
 
 
-@pytest.mark.slow
 def test_sweep_scopes_a_fix_and_then_checks_it(campaign, opfuzz, planted):
     shutil.copy(campaign.folder / "opfuzz.db", opfuzz.folder)
     flags = "--load", planted, "--device", "cpu", "--dtype", "float64", "--dtype", "int64"
@@ -185,7 +183,6 @@ def test_json_has_the_fields_of_the_contract(campaign):
     assert stats["overloads_called"] >= stats["overloads_accepted"] > 20 and stats["blocks"] > 500
 
 
-@pytest.mark.slow
 def test_nothing_is_found_with_the_defects_off(opfuzz, planted):
     off = {"OPFUZZ_PLANTED_DEFECTS": ""}
     opfuzz("run", "--load", planted, "--calls", 40000, "--jobs", 2, "--seed", 1, env=off)
@@ -193,7 +190,6 @@ def test_nothing_is_found_with_the_defects_off(opfuzz, planted):
     assert opfuzz.json("stats")["own_faults"] == []
 
 
-@pytest.mark.slow
 def test_later_runs_finish_the_triage_and_find_the_same_buckets(opfuzz, campaign, planted):
     run = ("run", "--load", planted, "--jobs", 1, "--ops", "store", "--ops", "group_size")
     opfuzz(*run, "--calls", 1500, "--seed", 7, "--triage-time", 0)
@@ -216,7 +212,6 @@ BOTH = {"planted::store", "planted::group_size"}
         ("runtime", "without the native runtime", {"planted::group_size"}),
     ],
 )
-@pytest.mark.slow
 def test_a_run_goes_on_without_a_part_and_says_so(opfuzz, planted, part, said, operators):
     chosen = [word for name in operators for word in ("--ops", name)]
     log = opfuzz("run", "--load", planted, *chosen, "--calls", 2000, "--jobs", 1, "--seed", 1,

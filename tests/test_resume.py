@@ -44,7 +44,6 @@ def test_an_operator_that_once_had_a_run_to_itself_still_gets_its_turns():
 
 
 @pytest.mark.needs_runtime
-@pytest.mark.slow
 def test_a_killed_campaign_resumes_and_a_new_build_is_measured_anew(opfuzz, planted):
     (opfuzz.folder / "more.py").write_text("")
     run = ("run", "--load", planted, "--load", "more.py", "--ops", "group_size", "--ops", "store")
@@ -76,7 +75,6 @@ def test_a_killed_campaign_resumes_and_a_new_build_is_measured_anew(opfuzz, plan
 
 
 @pytest.mark.needs_runtime
-@pytest.mark.slow
 def test_pruning_keeps_every_block_and_error_and_what_a_user_gave(store, catalog):
     name = "planted::weighted_sum"
     sizes = [(n, dtype) for n in range(1, 600) for dtype in ("float32", "int8")] + [
@@ -105,7 +103,6 @@ def test_pruning_keeps_every_block_and_error_and_what_a_user_gave(store, catalog
     assert given in left and cases[-1] in left and not is_overgrown(store, catalog, [name])
 
 
-@pytest.mark.slow
 @pytest.mark.needs_runtime
 def test_a_campaign_prunes_a_corpus_that_has_grown(opfuzz, store, planted):
     tensors = [floats(n) for n in range(1, 1200)]

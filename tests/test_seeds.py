@@ -33,7 +33,6 @@ def test_every_shipped_seed_is_a_valid_call_that_raises_no_alarm(job, catalog):
     assert len(others) <= (0 if ON_PINNED_TORCH else len(seeds) // 20), others[:3]
 
 
-@pytest.mark.slow
 def test_seeds_can_be_made_again_from_torch(opfuzz):
     opfuzz("seeds", "new.jsonl", "--samples", "nn.functional.gelu", "--samples", "nn.Linear")
     operators = {seed.operator for seed in read_seeds(opfuzz.folder / "new.jsonl")}
@@ -51,7 +50,6 @@ raise SystemExit(5)
 """
 
 
-@pytest.mark.slow
 def test_record_keeps_the_valid_calls_of_a_script_small(opfuzz, planted):
     (opfuzz.folder / "train.py").write_text(SCRIPT.format(library=planted))
     command = ("--load", planted, "--", sys.executable, "train.py")
@@ -64,7 +62,6 @@ def test_record_keeps_the_valid_calls_of_a_script_small(opfuzz, planted):
     assert all(tensor.numel <= 2048 for seed in seeds for _, tensor in tensors(seed))
 
 
-@pytest.mark.slow
 def test_a_run_starts_from_what_was_recorded(opfuzz, planted):
     call = "torch.ops.planted.combination(torch.ones(7, 1, 3, 5), 23, 'open sesame')"
     script = f"import torch; torch.ops.load_library({planted!r}); {call}"

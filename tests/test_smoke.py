@@ -48,7 +48,6 @@ def test_red_then_accepted_then_red_for_a_second_defect(opfuzz, planted):
     assert "Passed" in smoke("first_kernel", "--calls", 2000, "--seed", 1)
 
 
-@pytest.mark.slow
 def test_stale_entries_and_other_kinds_are_pointed_out_and_fail_nothing(opfuzz, planted):
     picked = "--ops", "planted::group_size", "--ops", "planted::last_size", "--calls", 4000
     smoke, path = smoker(opfuzz, planted, *picked), opfuzz.folder / "opfuzz-baseline.txt"
@@ -62,7 +61,6 @@ def test_stale_entries_and_other_kinds_are_pointed_out_and_fail_nothing(opfuzz, 
 
 
 @pytest.mark.needs_runtime
-@pytest.mark.slow
 def test_the_same_seed_and_calls_give_the_same_cases(tmp_path, planted):
     def start(name, seed):
         (tmp_path / name).mkdir()

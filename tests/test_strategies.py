@@ -57,7 +57,6 @@ harness = opfuzz.Harness("combination", load={library!r}, seeds={seeds})
 """
 
 
-@pytest.mark.slow
 def test_a_harness_supplies_a_strategy_as_its_seeds(opfuzz, planted):
     path = opfuzz.folder / "harness.py"
     path.write_text(HARNESS.format(library=planted, seeds="st.floats(-1, 1).map(valid)"))

@@ -32,9 +32,7 @@ def running(opfuzz, planted):
         process.communicate()
 
 
-@pytest.mark.parametrize(
-    "number", [signal.SIGTERM, pytest.param(signal.SIGINT, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_an_interrupt_ends_cleanly_with_everything_saved(opfuzz, running, number):
     workers = descendants(running.pid)
     running.send_signal(number)
@@ -53,7 +51,6 @@ def fuzzing_parents(pid):
     ]
 
 
-@pytest.mark.slow
 def test_workers_are_capped_and_even_stopped_ones_die_with_the_supervisor(opfuzz, running):
     worker, scratch = fuzzing_parents(running.pid)[0], opfuzz.folder / "tmp"
     limits = {line[:25].strip(): line[25:].split()[0] for line in open(f"/proc/{worker}/limits")}  # noqa: SIM115
@@ -77,7 +74,6 @@ def goes_on(opfuzz):
     return wait_for(lambda: saved_stats(opfuzz).calls > calls + 2000, 25)
 
 
-@pytest.mark.slow
 def test_a_campaign_outlasts_stopped_and_killed_workers_and_shares_its_database(opfuzz, running):
     for process in descendants(running.pid):
         with contextlib.suppress(ProcessLookupError):
@@ -101,7 +97,6 @@ def is_intact(opfuzz):
         return connection.execute("pragma integrity_check").fetchall() == [("ok",)]
 
 
-@pytest.mark.slow
 def test_a_locked_database_is_waited_for_and_a_full_one_ends_the_campaign(opfuzz, running):
     with contextlib.closing(sqlite3.connect(opfuzz.folder / "opfuzz.db", timeout=30)) as other:
         other.execute("begin immediate")
@@ -115,7 +110,6 @@ def test_a_locked_database_is_waited_for_and_a_full_one_ends_the_campaign(opfuzz
     assert is_intact(opfuzz) and len(opfuzz.json("list", "--all")) == 1
 
 
-@pytest.mark.slow
 def test_an_interrupt_gets_through_while_the_database_is_locked(opfuzz, running):
     with contextlib.closing(sqlite3.connect(opfuzz.folder / "opfuzz.db", timeout=30)) as other:
         other.execute("begin immediate")
@@ -135,7 +129,6 @@ rm small/filling; "$2" -m opfuzz list --all --db "$4"
 """
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("scratch", "db"), [("small", "opfuzz.db"), (".", "small/opfuzz.db")])
 @pytest.mark.needs_runtime
 def test_a_full_disk_ends_a_campaign_with_a_clear_message(opfuzz, planted, scratch, db):
@@ -178,7 +171,6 @@ def run_on(opfuzz, action="pass", extra="", status=0):
     return opfuzz("run", "--load", "mine", "--calls", 1500, "--jobs", 1, "--seed", 1, status=status)
 
 
-@pytest.mark.slow
 def test_output_of_an_operator_stays_text(opfuzz):
     run_on(opfuzz, r"os.write(2, b'\x1b[2Jboom\xff'); os._exit(7)")
     (bucket,) = opfuzz.json("list")
@@ -202,7 +194,6 @@ def test_a_fault_in_our_own_code_is_reported_as_ours(opfuzz, sabotage, summary):
     assert [b for b in opfuzz.json("list", "--all") if b["kind"] == "crash"] == []
 
 
-@pytest.mark.slow
 @pytest.mark.needs_runtime
 def test_a_stripped_library_is_fuzzed_without_coverage(opfuzz, planted):
     stripped = shutil.copy(planted, opfuzz.folder / "libstripped.so")
@@ -221,7 +212,6 @@ threading.Thread(target=chatter, daemon=True).start()
 """
 
 
-@pytest.mark.slow
 def test_endless_output_fills_no_disk_and_is_no_bug(opfuzz):
     library = LIBRARY.format(action="os.write(1, bytes(8 << 20))", extra=CHATTER)
     (opfuzz.folder / "mine.py").write_text(library)
@@ -247,7 +237,6 @@ torch.lab.synchronize = synchronize
 """
 
 
-@pytest.mark.slow
 def test_a_device_that_stops_answering_gets_no_case_blamed(opfuzz):
     flag = opfuzz.folder / "silent"
     (opfuzz.folder / "outage.py").write_text(STOPS_ANSWERING.format(flag=str(flag)))
@@ -269,7 +258,6 @@ def test_a_device_that_stops_answering_gets_no_case_blamed(opfuzz):
         assert store.suspects() == [] and not any(b.kind == "hang" for b in store.buckets())
 
 
-@pytest.mark.slow
 @pytest.mark.needs_runtime
 def test_a_closed_log_ends_no_campaign_and_a_rebuilt_library_does(opfuzz, planted):
     library = shutil.copy(planted, opfuzz.folder)

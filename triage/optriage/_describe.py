@@ -179,7 +179,8 @@ def _kernel_sentence(finding: Finding, access: KernelAccess) -> str:
     elif overrun:
         fault = _overrun_sentence(finding, overrun)
     else:
-        fault = f"{action} {'through a null pointer' if outcome.null_access else 'at an invalid address'}."
+        where = "through a null pointer" if outcome.null_access else "at an invalid address"
+        fault = f"{action} {where}."
     uses = {
         True: " The value is used.",
         False: " The value is not used, so a GPU may drop the load.",

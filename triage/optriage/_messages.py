@@ -8,13 +8,16 @@ from optriage._text import mask, names_a_dtype
 
 _EXCEPTION_NAME = re.compile(r"^(?:\w+\.)*\w*(?:Error|Exception|Iteration)(?:: |:?$)")
 _LOCATION_AT_END = re.compile(r" (?:\((?:\w+ )?)?at \S+\.(?:c|cc|cpp|cu|cuh|h|mm):\d+\)?\.?$")
-_LOCATION_AT_START = re.compile(r"^\S+\.(?:c|cc|cpp|cu|cuh|h|mm):\d+: ")
+# With a date and time around it, where c10's logging has made the message.
+_LOCATION_AT_START = re.compile(
+    r"^(?:\[[EF]\d{4} [\d:.]+ )?\S+\.(?:c|cc|cpp|cu|cuh|h|mm):\d+[:\]] "
+)
 # An extension on torch's stable ABI starts its own checks with their place, and ends torch's so.
 _STABLE_CHECK = re.compile(r"(?:\w+: )?([\w()]+), (\S+\.(?:cc|cpp|cu|cuh|h|mm):\d+),(?: |$)")
 _STABLE_ORIGIN = " (originally from "
 _FOLDERS = re.compile(r"(?:[\w.:-]*[/\\])+(?=[\w.-]+\.(?:c|cc|cpp|cu|cuh|h|mm)\b)")
 _C_TYPE = re.compile(
-    r"\b(?:(?:c10|at|std)::complex<[\w:]+>|(?:c10|at)::T|torch\.T|(?:unsigned |signed )?char"
+    r"\b(?:(?:c10|at|std)::complex<[\w:]+>|(?:c10|at)::T|torch\.T|torch\.cuda\.\w+|(?:unsigned |signed )?char"
     r"|(?:(?:long|short|unsigned) )*(?:int|long|short)|u?int\d+_t|float|double"
     r"|\w+(?:Type|TensorImpl))(?!\w)"
 )

@@ -24,7 +24,7 @@ from optriage._outcome import Detectors, Placement
     type=click.Choice(["end", "start", "freed", "off"]),
     default="end",
     show_default=True,
-    help="Protect each block's end, its start, or its end and the block itself once freed; or nothing.",
+    help="Protect each block's end, its start, its end and the block once freed, or nothing.",
 )
 @click.option("--aligned", is_flag=True, help="Keep tensors 64-byte aligned.")
 @click.option("--without", type=click.Choice(["kernels"]), help="On cudasim, run host code only.")

@@ -122,9 +122,8 @@ def _summarize(store: Writer, status: Status, interrupted: bool, db: Path) -> No
     if gaps := store.support_gaps():
         say(f"{count(len(gaps), 'overload')} with support gaps, not bugs: opfuzz ops --gaps{flag}")
     if status.voided:
-        say(
-            f"{count(status.voided, 'call')} could not be simulated, and left no verdict: opfuzz ops --gaps{flag}"
-        )
+        voided = count(status.voided, "call")
+        say(f"{voided} could not be simulated, and left no verdict: opfuzz ops --gaps{flag}")
     if status.triage_left or (interrupted and any(b.cause is None for b in buckets)):
         say(f"Triage is unfinished. The next run takes it up, as does opfuzz minimize ID{flag}")
     if status.own_faults:

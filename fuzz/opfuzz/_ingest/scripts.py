@@ -143,7 +143,7 @@ def _explains(ending: Outcome, finding: Finding) -> bool:
 
 
 def ingest_script(script: Path, workshop: Workshop, device: str, seconds: float) -> Reading:
-    """A script chooses its own devices. With a simulated `device`, that takes the real one's place."""
+    """A script chooses its own devices. A simulated `device` takes the real one's place."""
     profile = profile_of(device)
     if profile.simulated:
         workshop.bench(device)  # or says why there is none

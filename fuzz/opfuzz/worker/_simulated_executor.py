@@ -29,6 +29,7 @@ from optriage._tree import keeps_to
 
 # Warp instructions. While fuzzing, a call gets as many as take the time of some fifty others.
 _FUZZING_BUDGET, _BUDGET_PER_SECOND = 500_000, 20_000_000
+_REPORT_BYTES = 1 << 15
 _RUNTIME_EVENTS = runtime.SAW_NEW_BLOCKS | runtime.SAW_FAILED_ALLOCATION
 
 
@@ -83,11 +84,11 @@ class SimulatedExecutor(DeviceExecutor):
             self._new_output()
 
     def _new_output(self) -> str:
-        """It is taken out of the file, so that after a death only that call's is there."""
-        text = super()._new_output()
-        if text and self._output is not None:
-            os.ftruncate(self._output, 0)
-            self.forget_output()
+        """Its end, since other calls' warnings come first. The file is then emptied for a death."""
+        assert self._output is not None
+        start = max(0, os.fstat(self._output).st_size - _REPORT_BYTES)
+        text = os.pread(self._output, _REPORT_BYTES, start).decode(errors="replace")
+        os.ftruncate(self._output, 0)
         return text
 
     def _renew(self, mode: int) -> None:
@@ -107,7 +108,7 @@ class SimulatedExecutor(DeviceExecutor):
     def _after_building(
         self, look: Callable[[dict[str, Any]], Any] | None, arguments: dict[str, Any]
     ) -> Any:
-        """Kernels run to make some arguments, and what befalls those is not the operator's doing."""
+        """Kernels make some arguments, and a fault in those is not the operator's."""
         before = look(arguments) if look and not self._status.events & SKIPPED_KERNEL else None
         if self._status.events & (FAULT | VOIDED):
             raise Unbuildable
@@ -122,9 +123,10 @@ class SimulatedExecutor(DeviceExecutor):
             self._evidence["voided"], attempt.error = reason, ""
         elif attempt.unbuilt:
             return True
-        elif self._met & FAULT:
-            report = read_device_report(text)
+        elif self._met & FAULT and (report := read_device_report(text)):
             self._note(report=report, recovered=True, **read_access(text, case))
+        elif self._met & FAULT:  # the parent trims the file now and then
+            self._evidence["voided"], attempt.error = "the report of its fault was lost", ""
         else:
             self._evidence["refused_launch"] = read_refused_launch(text)
             return False

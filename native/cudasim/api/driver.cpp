@@ -32,6 +32,8 @@ SUCCEEDS(cuInit)
 SUCCEEDS(cuCtxSetCurrent)
 SUCCEEDS(cuDevicePrimaryCtxRelease_v2)
 SUCCEEDS(cuFuncSetCacheConfig)
+SUCCEEDS(cuLogsRegisterCallback)
+SUCCEEDS(cuLogsUnregisterCallback)
 SUCCEEDS(cuModuleUnload)
 
 EXPORT int cuCtxGetCurrent(void** current) { return give(current, &context); }

@@ -79,4 +79,7 @@ struct Function {
 
 extern bool last_launch_had_ptx;
 
+// False for any kernel but the one that fills torch's contiguous tensors.
+bool fill_as_torch(const char* kernel, void** parameters);
+
 }  // namespace cudasim

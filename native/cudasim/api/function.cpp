@@ -74,7 +74,7 @@ Error Function::launch(Dim3 grid, Dim3 block, size_t dynamic_shared_bytes, void*
     return error;
   }
   if (!kernel()) {
-    skip_kernel();
+    if (!device.runs_kernels || !fill_as_torch(name, pointers)) skip_kernel();
     return SUCCESS;
   }
   std::string parameters(decoded->parameter_bytes, '\0');

@@ -154,11 +154,9 @@ def unittest_text(dossier: Dossier) -> str:
     finding, parts = dossier.finding, dossier.script_parts
     imports = [line for line in parts.imports if line not in ("import torch", "import re, torch")]
     comparison = _comparison(dossier)
+    where = ", on a simulated GPU" * finding.profile.simulated
     body = [
-        *comment(
-            f"Before the fix{', on a simulated GPU' * finding.profile.simulated}: {sentence(finding)}",
-            _COMMENT_WIDTH,
-        ),
+        *comment(f"Before the fix{where}: {sentence(finding)}", _COMMENT_WIDTH),
         *(line for line in imports if "faulthandler" not in line),
         *parts.loads,
         *device_statements(finding),
