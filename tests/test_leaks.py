@@ -1,4 +1,3 @@
-
 from helpers import floats, found_by, planted_case
 from optriage._script import write_script
 

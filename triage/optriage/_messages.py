@@ -17,9 +17,9 @@ _STABLE_CHECK = re.compile(r"(?:\w+: )?([\w()]+), (\S+\.(?:cc|cpp|cu|cuh|h|mm):\
 _STABLE_ORIGIN = " (originally from "
 _FOLDERS = re.compile(r"(?:[\w.:-]*[/\\])+(?=[\w.-]+\.(?:c|cc|cpp|cu|cuh|h|mm)\b)")
 _C_TYPE = re.compile(
-    r"\b(?:(?:c10|at|std)::complex<[\w:]+>|(?:c10|at)::T|torch\.T|torch\.cuda\.\w+|(?:unsigned |signed )?char"
+    r"\b(?:(?:c10|at|std)::complex<[\w:]+>|(?:c10|at)::T|torch\.T|(?:unsigned |signed )?char"
     r"|(?:(?:long|short|unsigned) )*(?:int|long|short)|u?int\d+_t|float|double"
-    r"|\w+(?:Type|TensorImpl))(?!\w)"
+    r"|torch\.cuda\.\w+|\w+(?:Type|TensorImpl))(?!\w)"
 )
 # Enough of a message to tell checks apart; its tail tends to quote the arguments.
 _CHECK_CHARACTERS = 70

@@ -29,7 +29,7 @@ from optriage._tree import keeps_to
 
 # Warp instructions. While fuzzing, a call gets as many as take the time of some fifty others.
 _FUZZING_BUDGET, _BUDGET_PER_SECOND = 500_000, 20_000_000
-_REPORT_BYTES = 1 << 15
+_REPORT_BYTES, _MOST_SHARED_ERRORS = 1 << 15, 2000
 _RUNTIME_EVENTS = runtime.SAW_NEW_BLOCKS | runtime.SAW_FAILED_ALLOCATION
 
 
@@ -46,8 +46,11 @@ class SimulatedExecutor(DeviceExecutor):
         simulator.cudasim_print_to(output)
         self._budget = _FUZZING_BUDGET
         self._met = 0  # the simulator's events in the call under test
+        # Operators with messages that the CPU has given too. Asking it again would tell nothing.
+        self._shared_errors: set[tuple[str, str | None]] = set()
 
     def allow(self, seconds: float) -> None:
+        self._shared_errors.clear()
         self._budget = max(_FUZZING_BUDGET, int(seconds * _BUDGET_PER_SECOND))
 
     def _attempted(self, case: Case, mode: int, inspect: bool) -> Attempt:
@@ -62,7 +65,8 @@ class SimulatedExecutor(DeviceExecutor):
             if report and report.fault == "assert" and (on_cpu := self._on_cpu(case, mode, None)):
                 self._evidence["reference"] = self._reference_in(case, on_cpu)
             return attempt
-        if attempt.unbuilt or attempt.starved:
+        error = case.operator, attempt.error
+        if attempt.unbuilt or attempt.starved or (error in self._shared_errors and not inspect):
             return attempt
         self._has_values = not self._met & SKIPPED_KERNEL
         if not self._has_values:
@@ -73,6 +77,10 @@ class SimulatedExecutor(DeviceExecutor):
             self._look_alone(case, mode, attempt)
         elif self._is_usable(on_cpu):
             self._compare(case, mode, attempt, on_cpu)
+            if attempt.error and attempt.error == on_cpu.error:
+                if len(self._shared_errors) > _MOST_SHARED_ERRORS:
+                    self._shared_errors.clear()
+                self._shared_errors.add(error)
         return attempt
 
     def run(self, case: Case, packed: bytes, mode: int, inspect: bool = False) -> None:

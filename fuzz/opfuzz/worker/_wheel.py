@@ -23,7 +23,8 @@ class Wheel:
         self.usual = usual = _END if setup.guards else _OFF
         self.thorough = usual + INSPECTING
         # Most strays go past the end. Protecting freed blocks costs two system calls for each, and
-        # inspecting costs more calls, though on a device it is the only way to see a stray access.
+        # inspecting costs more calls, though on a real device nothing else sees a stray access.
         rare = [*[_START] * 16, FREED] * setup.guards
-        rare += [self.thorough] * (3 if setup.traits.is_cpu else 24)
+        is_exact = setup.traits.is_cpu or setup.traits.profile.simulated
+        rare += [self.thorough] * (3 if is_exact else 24)
         self.turns = (*rare, *[usual] * (128 - len(rare)))

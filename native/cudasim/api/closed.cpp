@@ -45,12 +45,12 @@ ALSO_NAMED(magma_queue_create_from_cuda_internal, magma_queue_create_internal);
 
 // A runtime that is not ours, static or for a function that we lack, comes here first.
 // NVRTC asks too, and does without.
-#define OTHER_RUNTIME(name)                                                                             \
-  EXPORT int name() {                                                                                   \
-    Entered entered;                                                                                    \
-    if (device.status->activity != PREPARING)                                                           \
-      void_call("it uses a static CUDA runtime, a closed library, or a function that the stand-in lacks"); \
-    return NOT_SUPPORTED;                                                                               \
+#define OTHER_RUNTIME(name)                                                                  \
+  EXPORT int name() {                                                                        \
+    Entered entered;                                                                         \
+    if (device.status->activity != PREPARING)                                                \
+      void_call("it uses a static runtime, a closed library or a function that is lacking"); \
+    return NOT_SUPPORTED;                                                                    \
   }
 OTHER_RUNTIME(cuDriverGetVersion)
 OTHER_RUNTIME(cuGetExportTable)
@@ -76,7 +76,8 @@ LACKS(cuTensorMapEncodeTiled)
 
 // The rest of cuBLAS. The real one must never get one of our handles.
 constexpr int CUBLAS_NOT_SUPPORTED = 15;
-#define BLAS(name) VOIDS(cublas##name, "it needs more of cuBLAS than its products", CUBLAS_NOT_SUPPORTED)
+#define BLAS(name) \
+  VOIDS(cublas##name, "it needs more of cuBLAS than its products", CUBLAS_NOT_SUPPORTED)
 #define REAL(name) BLAS(S##name) BLAS(D##name)
 #define COMPLEX(name) BLAS(C##name) BLAS(Z##name)
 #define ALL(name) REAL(name) COMPLEX(name)
@@ -94,4 +95,3 @@ BLAS(Isamin_v2) BLAS(Idamin_v2) BLAS(Icamin_v2) BLAS(Izamin_v2)
 BLAS(GetMatrixAsync) BLAS(SetMatrixAsync) BLAS(GetVectorAsync) BLAS(SetVectorAsync)
 BLAS(LtMatmulAlgoCheck) BLAS(LtMatmulAlgoInit) BLAS(LtMatmulAlgoConfigGetAttribute)
 BLAS(LtMatmulAlgoConfigSetAttribute) BLAS(LtMatrixTransform)
-// clang-format on

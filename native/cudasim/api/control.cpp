@@ -9,7 +9,9 @@ using namespace cudasim;
 
 namespace {
 
-__attribute__((constructor)) void read_settings() { device.runs_kernels = !getenv("OPFUZZ_CUDASIM_WITHOUT_KERNELS"); }
+__attribute__((constructor)) void read_settings() {
+  device.runs_kernels = !getenv("OPFUZZ_CUDASIM_WITHOUT_KERNELS");
+}
 
 }  // namespace
 
@@ -43,7 +45,8 @@ EXPORT void cudasim_begin_call(int64_t budget, int poison) {
 }
 
 // Fills an argument with a repeating pattern, and remembers which argument it is.
-EXPORT void cudasim_fill_argument(uint64_t address, size_t size, const char* pattern, size_t period, int number) {
+EXPORT void cudasim_fill_argument(uint64_t address, size_t size, const char* pattern, size_t period,
+                                  int number) {
   Allocation* found = allocation_around(address);
   if (!found || !found->holds(address, size)) return;
   found->label = number;

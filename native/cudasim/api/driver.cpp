@@ -10,20 +10,29 @@ namespace {
 
 char context;  // its address is the one context
 
-enum FunctionAttribute { THREADS, SHARED, CONSTANT_BYTES, LOCAL, REGISTERS, PTX, BINARY, DYNAMIC_SHARED = 8 };
+enum FunctionAttribute {
+  THREADS,
+  SHARED,
+  CONSTANT_BYTES,
+  LOCAL,
+  REGISTERS,
+  PTX,
+  BINARY,
+  DYNAMIC_SHARED = 8
+};
 enum Extra : uintptr_t { END, BUFFER };
 constexpr int DEVICE_POINTER_ATTRIBUTE = 3;
 
 // The driver's errors are not kept for cudaGetLastError.
-template <class Work>
-Error attempt_in_driver(Work work) {
+template <class Work> Error attempt_in_driver(Work work) {
   Error earlier = device.last_error, error = attempt(work);
   device.last_error = earlier;
   return error == INVALID_CONFIGURATION ? INVALID_VALUE : error;
 }
 
 int lacking() {
-  return attempt_in_driver([]() -> Error { stop_as_void("it calls a function of the driver that the stand-in lacks"); });
+  return attempt_in_driver(
+      []() -> Error { stop_as_void("it calls a function of the driver that the stand-in lacks"); });
 }
 
 }  // namespace
@@ -41,7 +50,9 @@ ALSO_NAMED(cuCtxGetCurrent, cuDevicePrimaryCtxRetain);
 EXPORT int cuDeviceGet(int* found, int number) { return number ? INVALID_DEVICE : give(found, 0); }
 EXPORT int cuCtxGetDevice(int* found) { return give(found, 0); }
 EXPORT int cuDeviceGetCount(int* count) { return give(count, 1); }
-EXPORT int cuDeviceGetAttribute(int* value, int attribute) { return give(value, device_attribute(attribute)); }
+EXPORT int cuDeviceGetAttribute(int* value, int attribute) {
+  return give(value, device_attribute(attribute));
+}
 EXPORT int cuGetErrorString(int error, const char** text) { return give(text, error_text(error)); }
 EXPORT int cuGetErrorName(int error, const char** name) { return give(name, error_name(error)); }
 EXPORT int cuCtxSynchronize() { return device.sticky_error; }
@@ -54,7 +65,10 @@ EXPORT int cuDevicePrimaryCtxGetState(int, unsigned* flags, int* is_active) {
 
 EXPORT int cuPointerGetAttribute(uint64_t* value, int attribute, uint64_t pointer) {
   if (attribute != DEVICE_POINTER_ATTRIBUTE) return lacking();
-  return attempt_in_driver([&] { return is_device_address(pointer) || is_pinned(pointer, 1) ? give(value, pointer) : INVALID_VALUE; });
+  return attempt_in_driver([&] {
+    return is_device_address(pointer) || is_pinned(pointer, 1) ? give(value, pointer)
+                                                               : INVALID_VALUE;
+  });
 }
 
 EXPORT int cuModuleLoadData(Module** module, const void* image) {
@@ -85,32 +99,40 @@ EXPORT int cuFuncGetAttribute(int* value, int attribute, Function* function) {
 }
 
 EXPORT int cuFuncSetAttribute(Function* function, int attribute, int value) {
-  return attempt_in_driver([&] { return attribute == DYNAMIC_SHARED ? function->set_dynamic_shared_limit(value) : SUCCESS; });
+  return attempt_in_driver([&] {
+    return attribute == DYNAMIC_SHARED ? function->set_dynamic_shared_limit(value) : SUCCESS;
+  });
 }
 
-EXPORT int cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Function* function, int threads, size_t shared_bytes) {
-  return attempt_in_driver([&] { return give(blocks, function->blocks_per_multiprocessor(threads, shared_bytes)); });
+EXPORT int cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Function* function, int threads,
+                                                       size_t shared_bytes) {
+  return attempt_in_driver(
+      [&] { return give(blocks, function->blocks_per_multiprocessor(threads, shared_bytes)); });
 }
 
-EXPORT int cuLaunchKernel(Function* function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
-                          unsigned block_y, unsigned block_z, unsigned shared_bytes, void*, void** arguments, void** extra) {
+EXPORT int cuLaunchKernel(Function* function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                          unsigned block_x, unsigned block_y, unsigned block_z,
+                          unsigned shared_bytes, void*, void** arguments, void** extra) {
   const char* packed = nullptr;
   for (; !arguments && extra && uintptr_t(extra[0]) != END; extra += 2)
     if (uintptr_t(extra[0]) == BUFFER) packed = static_cast<char*>(extra[1]);
   return attempt_in_driver([&] {
     if (device.sticky_error) return device.sticky_error;
-    return function->launch({grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes, arguments, packed);
+    return function->launch({grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes,
+                            arguments, packed);
   });
 }
 
 // How torch finds the driver's functions.
-EXPORT int cudaGetDriverEntryPointByVersion(const char* name, void** function, unsigned, unsigned long long, int* status) {
+EXPORT int cudaGetDriverEntryPointByVersion(const char* name, void** function, unsigned,
+                                            unsigned long long, int* status) {
   Entered entered;
   void* own = dlsym(dlopen("libcuda.so.1", RTLD_NOLOAD | RTLD_LAZY), name);
   give(status, 0);
   return give(function, own ? own : reinterpret_cast<void*>(lacking));
 }
 
-EXPORT int cudaGetDriverEntryPoint(const char* name, void** function, unsigned long long flags, int* status) {
+EXPORT int cudaGetDriverEntryPoint(const char* name, void** function, unsigned long long flags,
+                                   int* status) {
   return cudaGetDriverEntryPointByVersion(name, function, 0, flags, status);
 }

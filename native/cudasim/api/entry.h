@@ -19,8 +19,7 @@
 namespace cudasim {
 
 // Runs `work`, which gives an Error, and keeps that for cudaGetLastError.
-template <class Work>
-Error attempt(Work work) {
+template <class Work> Error attempt(Work work) {
   Entered entered;
   Error error;
   try {
@@ -39,13 +38,11 @@ Error attempt(Work work) {
 }
 
 // For work on the device, which does none after a fault.
-template <class Work>
-Error attempt_on_device(Work work) {
+template <class Work> Error attempt_on_device(Work work) {
   return attempt([&] { return device.sticky_error ? device.sticky_error : work(); });
 }
 
-template <class T, class Value>
-Error give(T* place, Value value) {
+template <class T, class Value> Error give(T* place, Value value) {
   if (!place) return INVALID_VALUE;
   *place = T(value);
   return SUCCESS;
@@ -74,7 +71,8 @@ struct Function {
   Error set_dynamic_shared_limit(int bytes);
   int blocks_per_multiprocessor(int threads, size_t dynamic_shared_bytes);
   // The parameters are in `packed`, or else each behind a pointer.
-  Error launch(Dim3 grid, Dim3 block, size_t dynamic_shared_bytes, void** pointers, const char* packed = nullptr);
+  Error launch(Dim3 grid, Dim3 block, size_t dynamic_shared_bytes, void** pointers,
+               const char* packed = nullptr);
 };
 
 extern bool last_launch_had_ptx;

@@ -11,19 +11,26 @@ namespace cudasim {
 namespace {
 
 bool fits(Dim3 sizes, const uint32_t (&most)[3]) {
-  return sizes.x && sizes.y && sizes.z && sizes.x <= most[0] && sizes.y <= most[1] && sizes.z <= most[2];
+  return sizes.x && sizes.y && sizes.z && sizes.x <= most[0] && sizes.y <= most[1] &&
+         sizes.z <= most[2];
 }
 
 Error check_launch(Function& function, Dim3 grid, Dim3 block, size_t dynamic_shared_bytes) {
-  if (!fits(grid, MAX_GRID) || !fits(block, MAX_BLOCK) || block.count() > MAX_THREADS) return INVALID_CONFIGURATION;
-  if (block.count() > function.max_threads() || dynamic_shared_bytes > size_t(function.dynamic_shared_limit())) return INVALID_VALUE;
+  if (!fits(grid, MAX_GRID) || !fits(block, MAX_BLOCK) || block.count() > MAX_THREADS)
+    return INVALID_CONFIGURATION;
+  if (block.count() > function.max_threads() ||
+      dynamic_shared_bytes > size_t(function.dynamic_shared_limit()))
+    return INVALID_VALUE;
   Dim3 required = function.kernel() ? function.kernel()->required_block : Dim3{};
-  return required.x && (required.x != block.x || required.y != block.y || required.z != block.z) ? INVALID_VALUE : SUCCESS;
+  return required.x && (required.x != block.x || required.y != block.y || required.z != block.z)
+             ? INVALID_VALUE
+             : SUCCESS;
 }
 
 void skip_kernel() {
   if (device.says_why && !(device.status->events & SKIPPED_KERNEL))
-    print(device.runs_kernels ? "cudasim: skipping kernels that have no PTX\n" : "cudasim: skipping all kernels\n");
+    print(device.runs_kernels ? "cudasim: skipping kernels that have no PTX\n"
+                              : "cudasim: skipping all kernels\n");
   device.status->events |= SKIPPED_KERNEL;
   forget_contents();
 }
@@ -38,7 +45,8 @@ const Kernel* Function::kernel() {
   const Kernel* found = kernel_named(*module, name);
   if (!found) return nullptr;
   variables.clear();
-  for (uint32_t variable : found->variables) variables.push_back(module->address_of(&found->strings[variable]));
+  for (uint32_t variable : found->variables)
+    variables.push_back(module->address_of(&found->strings[variable]));
   return decoded = found;
 }
 
@@ -58,17 +66,21 @@ Error Function::set_dynamic_shared_limit(int bytes) {
 }
 
 int Function::blocks_per_multiprocessor(int threads, size_t dynamic_shared_bytes) {
-  if (threads <= 0 || uint32_t(threads) > max_threads() || dynamic_shared_bytes > OPT_IN_SHARED_BYTES) return 0;
+  if (threads <= 0 || uint32_t(threads) > max_threads() ||
+      dynamic_shared_bytes > OPT_IN_SHARED_BYTES)
+    return 0;
   uint32_t shared = RESERVED_SHARED_BYTES + static_shared_bytes() + dynamic_shared_bytes;
   return std::min({MAX_BLOCKS_PER_MULTIPROCESSOR, SHARED_BYTES_PER_MULTIPROCESSOR / shared,
                    MAX_THREADS_PER_MULTIPROCESSOR / ((threads + WARP - 1) / WARP * WARP)});
 }
 
-Error Function::launch(Dim3 grid, Dim3 block, size_t dynamic_shared_bytes, void** pointers, const char* packed) {
+Error Function::launch(Dim3 grid, Dim3 block, size_t dynamic_shared_bytes, void** pointers,
+                       const char* packed) {
   last_launch_had_ptx = module->has_ptx();
   if (Error error = check_launch(*this, grid, block, dynamic_shared_bytes)) {
-    print(report_text("refused a launch with grid (" + text_of(grid) + "), block (" + text_of(block) + ") and " +
-                          std::to_string(dynamic_shared_bytes) + " bytes of dynamic shared memory",
+    print(report_text("refused a launch with grid (" + text_of(grid) + "), block (" +
+                          text_of(block) + ") and " + std::to_string(dynamic_shared_bytes) +
+                          " bytes of dynamic shared memory",
                       "in " + demangled(name)));
     device.status->events |= REFUSED_LAUNCH;
     return error;
@@ -79,8 +91,15 @@ Error Function::launch(Dim3 grid, Dim3 block, size_t dynamic_shared_bytes, void*
   }
   std::string parameters(decoded->parameter_bytes, '\0');
   for (const Parameter& parameter : decoded->parameters)
-    memcpy(&parameters[parameter.offset], packed ? packed + parameter.offset : *pointers++, parameter.bytes);
-  Launch launch{*decoded, name, grid, block, uint32_t(decoded->shared_bytes + dynamic_shared_bytes), parameters, variables.data()};
+    memcpy(&parameters[parameter.offset], packed ? packed + parameter.offset : *pointers++,
+           parameter.bytes);
+  Launch launch{*decoded,
+                name,
+                grid,
+                block,
+                uint32_t(decoded->shared_bytes + dynamic_shared_bytes),
+                parameters,
+                variables.data()};
   run(launch);
   return SUCCESS;
 }

@@ -1,6 +1,7 @@
 // Has NVRTC hand PTX to a program that asks it for machine code, as torch's jiterator does.
 //
-// torch looks NVRTC's functions up in a handle of its own, so only dlsym can put ours in their place.
+// torch looks NVRTC's functions up in a handle of its own, so only dlsym can put ours in their
+// place.
 #include <dlfcn.h>
 
 #include "api/entry.h"
@@ -34,7 +35,9 @@ int compile_to_ptx(void* program, int count, const char* const* given) {
   }
   // With these a kernel takes 50 ms in place of 400. NVRTC before 12.9 refuses them.
   options.insert(options.end(), {"--Ofast-compile=mid", "--minimal"});
-  return real_compile(program, options.size(), options.data()) ? real_compile(program, count, options.data()) : 0;
+  return real_compile(program, options.size(), options.data())
+             ? real_compile(program, count, options.data())
+             : 0;
 }
 
 __attribute__((noinline)) void* in_nvrtc(void* handle, const char* name) {

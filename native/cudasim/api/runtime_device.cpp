@@ -60,7 +60,8 @@ int describe_device(char* properties, int number, bool is_13) {
   if (Error error = check_device(number)) return error;
   memset(properties, 0, PROPERTIES_BYTES[is_13]);
   memcpy(properties, NAME, sizeof NAME);
-  for (const Property& one : PROPERTIES) memcpy(properties + one.offsets[is_13], &one.value, one.bytes);
+  for (const Property& one : PROPERTIES)
+    memcpy(properties + one.offsets[is_13], &one.value, one.bytes);
   return SUCCESS;
 }
 
@@ -115,8 +116,12 @@ int cudasim::device_attribute(int attribute) {
 const char* cudasim::error_text(int error) { return words_for(error).text; }
 const char* cudasim::error_name(int error) { return words_for(error).name; }
 
-EXPORT int cudaGetDeviceProperties_v2(char* properties, int number) { return describe_device(properties, number, false); }
-EXPORT int cudaGetDeviceProperties(char* properties, int number) { return describe_device(properties, number, true); }
+EXPORT int cudaGetDeviceProperties_v2(char* properties, int number) {
+  return describe_device(properties, number, false);
+}
+EXPORT int cudaGetDeviceProperties(char* properties, int number) {
+  return describe_device(properties, number, true);
+}
 
 EXPORT int cudaDeviceGetAttribute(int* value, int attribute, int number) {
   return number ? check_device(number) : give(value, device_attribute(attribute));
@@ -127,8 +132,12 @@ EXPORT int cudaGetDevice(int* number) { return give(number, 0); }
 EXPORT int cudaSetDevice(int number) { return check_device(number); }
 EXPORT int cudaDeviceCanAccessPeer(int* can) { return give(can, 0); }
 EXPORT int cudaDriverGetVersion(int* version) { return give(version, 13000); }
-EXPORT int cudaRuntimeGetVersion(int* version) { return give(version, cuda_major() == 12 ? 12090 : 13000); }
-EXPORT int cudaDeviceGetPCIBusId(char* text, int room) { return snprintf(text, room, "0000:00:00.0"), SUCCESS; }
+EXPORT int cudaRuntimeGetVersion(int* version) {
+  return give(version, cuda_major() == 12 ? 12090 : 13000);
+}
+EXPORT int cudaDeviceGetPCIBusId(char* text, int room) {
+  return snprintf(text, room, "0000:00:00.0"), SUCCESS;
+}
 
 EXPORT int cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
   give(least, 0);
@@ -138,7 +147,9 @@ EXPORT int cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
 
 EXPORT const char* cudaGetErrorString(int error) { return error_text(error); }
 EXPORT const char* cudaGetErrorName(int error) { return error_name(error); }
-EXPORT int cudaPeekAtLastError() { return device.sticky_error ? device.sticky_error : device.last_error; }
+EXPORT int cudaPeekAtLastError() {
+  return device.sticky_error ? device.sticky_error : device.last_error;
+}
 
 EXPORT int cudaGetLastError() {
   Error last = std::exchange(device.last_error, SUCCESS);
@@ -166,7 +177,9 @@ ALSO_NAMED(cudaStreamGetPriority, cudaStreamGetCaptureInfo_v2);
 EXPORT int cudaEventElapsedTime(float* milliseconds) { return give(milliseconds, 0); }
 ALSO_NAMED(cudaEventElapsedTime, cudaEventElapsedTime_v2);
 
-EXPORT int cudaLaunchHostFunc(void*, void (*function)(void*), void* data) { return function(data), SUCCESS; }
+EXPORT int cudaLaunchHostFunc(void*, void (*function)(void*), void* data) {
+  return function(data), SUCCESS;
+}
 
 EXPORT int cudaStreamAddCallback(void* stream, void (*function)(void*, int, void*), void* data) {
   return function(stream, SUCCESS, data), SUCCESS;

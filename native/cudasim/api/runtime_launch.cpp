@@ -1,4 +1,5 @@
-// The CUDA runtime: what nvcc's own code calls to register and launch kernels, and their attributes.
+// The CUDA runtime: what nvcc's own code calls to register and launch kernels, and their
+// attributes.
 #include <unordered_map>
 
 #include "api/entry.h"
@@ -36,8 +37,7 @@ thread_local __attribute__((tls_model("initial-exec"))) struct {
   unsigned depth;
 } pending;
 
-template <class Work>
-Error with_function(const void* stub, Work work) {
+template <class Work> Error with_function(const void* stub, Work work) {
   return attempt([&] {
     auto found = registry().functions.find(stub);
     return found == registry().functions.end() ? INVALID_DEVICE_FUNCTION : work(found->second);
@@ -75,7 +75,8 @@ EXPORT void __cudaRegisterFunction(Module* module, const void* stub, char*, cons
   registry().functions.insert_or_assign(stub, Function{module, name});
 }
 
-EXPORT void __cudaRegisterVar(Module* module, const void* shadow, char*, const char* name, int, size_t bytes) {
+EXPORT void __cudaRegisterVar(Module* module, const void* shadow, char*, const char* name, int,
+                              size_t bytes) {
   Entered entered;
   registry().variables.insert_or_assign(shadow, Variable{module, name, bytes});
 }
@@ -90,7 +91,8 @@ EXPORT int __cudaPushCallConfiguration(Dim3 grid, Dim3 block, size_t shared_byte
   return SUCCESS;
 }
 
-EXPORT int __cudaPopCallConfiguration(Dim3* grid, Dim3* block, size_t* shared_bytes, void** stream) {
+EXPORT int __cudaPopCallConfiguration(Dim3* grid, Dim3* block, size_t* shared_bytes,
+                                      void** stream) {
   const Configuration& last = pending.stack[--pending.depth % MAX_CONFIGURATIONS];
   *grid = last.grid;
   *block = last.block;
@@ -99,7 +101,8 @@ EXPORT int __cudaPopCallConfiguration(Dim3* grid, Dim3* block, size_t* shared_by
   return SUCCESS;
 }
 
-EXPORT int cudaLaunchKernel(const void* stub, Dim3 grid, Dim3 block, void** arguments, size_t shared_bytes, void*) {
+EXPORT int cudaLaunchKernel(const void* stub, Dim3 grid, Dim3 block, void** arguments,
+                            size_t shared_bytes, void*) {
   return with_function(stub, [&](Function& function) {
     if (device.sticky_error) return device.sticky_error;
     Error error = function.launch(grid, block, shared_bytes, arguments);
@@ -115,13 +118,15 @@ ALSO_NAMED(__cudaGetKernel, cudaGetKernel);
 ALSO_NAMED(cudaLaunchKernel, __cudaLaunchKernel);
 ALSO_NAMED(cudaLaunchKernel, __cudaLaunchKernel_ptsz);
 
-EXPORT int cudaLaunchKernelExC(const ExtendedConfiguration* given, const void* stub, void** arguments) {
+EXPORT int cudaLaunchKernelExC(const ExtendedConfiguration* given, const void* stub,
+                               void** arguments) {
   for (unsigned number = 0; number < given->attribute_count; number++) {
     const LaunchAttribute& attribute = given->attributes[number];
     if (attribute.id == CLUSTER_ATTRIBUTE && attribute.cluster.count() > 1)
       return attempt([]() -> Error { stop_as_void("the interpreter lacks clusters of blocks"); });
   }
-  return cudaLaunchKernel(stub, given->grid, given->block, arguments, given->shared_bytes, given->stream);
+  return cudaLaunchKernel(stub, given->grid, given->block, arguments, given->shared_bytes,
+                          given->stream);
 }
 ALSO_NAMED(cudaLaunchKernelExC, cudaLaunchKernelExC_ptsz);
 
@@ -130,25 +135,36 @@ EXPORT int cudaFuncGetAttributes(FunctionAttributes* attributes, const void* stu
     const Kernel* kernel = function.kernel();
     // Host code picks the tuning that matches the PTX by this.
     int version = kernel ? function.module->architecture() : ARCHITECTURE;
-    return give(attributes, FunctionAttributes{function.static_shared_bytes(), 0, kernel ? kernel->local_bytes : 0,
-                                               int(function.max_threads()), 32, version, ARCHITECTURE, 0,
-                                               function.dynamic_shared_limit(), -1, {}});
+    return give(attributes, FunctionAttributes{function.static_shared_bytes(),
+                                               0,
+                                               kernel ? kernel->local_bytes : 0,
+                                               int(function.max_threads()),
+                                               32,
+                                               version,
+                                               ARCHITECTURE,
+                                               0,
+                                               function.dynamic_shared_limit(),
+                                               -1,
+                                               {}});
   });
 }
 
 EXPORT int cudaFuncSetAttribute(const void* stub, int attribute, int value) {
   return with_function(stub, [&](Function& function) {
-    return attribute == MAX_DYNAMIC_SHARED_ATTRIBUTE ? function.set_dynamic_shared_limit(value) : SUCCESS;
+    return attribute == MAX_DYNAMIC_SHARED_ATTRIBUTE ? function.set_dynamic_shared_limit(value)
+                                                     : SUCCESS;
   });
 }
 SUCCEEDS(cudaFuncSetCacheConfig)
 
-EXPORT int cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const void* stub, int threads, size_t shared_bytes) {
+EXPORT int cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const void* stub, int threads,
+                                                         size_t shared_bytes) {
   return with_function(stub, [&](Function& function) {
     return give(blocks, function.blocks_per_multiprocessor(threads, shared_bytes));
   });
 }
-ALSO_NAMED(cudaOccupancyMaxActiveBlocksPerMultiprocessor, cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags);
+ALSO_NAMED(cudaOccupancyMaxActiveBlocksPerMultiprocessor,
+           cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags);
 
 EXPORT int cudaGetSymbolAddress(void** address, const void* shadow) {
   return attempt([&] {

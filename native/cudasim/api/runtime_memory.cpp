@@ -21,7 +21,8 @@ struct PointerAttributes {
 
 // As with unified addressing, a pointer says for itself where it is.
 char* side_of_copy(const void* pointer, size_t bytes, Access access) {
-  if (is_device_address(uint64_t(pointer))) return checked_range(pointer, bytes, access, "cudaMemcpy");
+  if (is_device_address(uint64_t(pointer)))
+    return checked_range(pointer, bytes, access, "cudaMemcpy");
   return static_cast<char*>(const_cast<void*>(pointer));
 }
 
@@ -52,7 +53,8 @@ EXPORT int cudaMemcpy(void* to, const void* from, size_t bytes) {
     if (!to || !from) return INVALID_VALUE;
     // What a skipped kernel wrote may move about on the device, as long as it stays unknown.
     const Allocation* source = allocation_around(uint64_t(from));
-    if (source && source->holds(uint64_t(from), bytes) && !source->has_known_contents() && is_device_address(uint64_t(to))) {
+    if (source && source->holds(uint64_t(from), bytes) && !source->has_known_contents() &&
+        is_device_address(uint64_t(to))) {
       checked_range(to, bytes, Access::write, "cudaMemcpy");
       forget_contents();
       return SUCCESS;
@@ -66,12 +68,16 @@ ALSO_NAMED(cudaMemcpy, cudaMemcpyAsync);
 ALSO_NAMED(cudaMemcpy, cudaMemcpy_ptds);
 ALSO_NAMED(cudaMemcpy, cudaMemcpyAsync_ptsz);
 
-EXPORT int cudaMemcpyPeerAsync(void* to, int, const void* from, int, size_t bytes) { return cudaMemcpy(to, from, bytes); }
+EXPORT int cudaMemcpyPeerAsync(void* to, int, const void* from, int, size_t bytes) {
+  return cudaMemcpy(to, from, bytes);
+}
 
-EXPORT int cudaMemcpy2D(char* to, size_t to_pitch, const char* from, size_t from_pitch, size_t width, size_t height) {
+EXPORT int cudaMemcpy2D(char* to, size_t to_pitch, const char* from, size_t from_pitch,
+                        size_t width, size_t height) {
   if (width > to_pitch || width > from_pitch) return attempt([] { return INVALID_VALUE; });
   int error = SUCCESS;
-  for (size_t row = 0; row < height && width && !error; row++) error = cudaMemcpy(to + row * to_pitch, from + row * from_pitch, width);
+  for (size_t row = 0; row < height && width && !error; row++)
+    error = cudaMemcpy(to + row * to_pitch, from + row * from_pitch, width);
   return error;
 }
 ALSO_NAMED(cudaMemcpy2D, cudaMemcpy2DAsync);
@@ -104,7 +110,8 @@ ALSO_NAMED(cudaMemset, cudaMemsetAsync_ptsz);
 
 EXPORT int cudaHostAlloc(void** pointer, size_t bytes) {
   return attempt([&] {
-    if (bytes > device.largest_request || posix_memalign(pointer, PINNED_ALIGNMENT, bytes)) throw std::bad_alloc();
+    if (bytes > device.largest_request || posix_memalign(pointer, PINNED_ALIGNMENT, bytes))
+      throw std::bad_alloc();
     pin(*pointer, bytes);
     return SUCCESS;
   });
@@ -126,12 +133,15 @@ EXPORT int cudaFreeHost(void* pointer) {
 }
 
 EXPORT int cudaHostGetDevicePointer(void** on_device, void* on_host) {
-  return attempt([&] { return is_pinned(uint64_t(on_host), 0) ? give(on_device, on_host) : INVALID_VALUE; });
+  return attempt(
+      [&] { return is_pinned(uint64_t(on_host), 0) ? give(on_device, on_host) : INVALID_VALUE; });
 }
 
 EXPORT int cudaPointerGetAttributes(PointerAttributes* attributes, const void* pointer) {
   Entered entered;
-  if (is_device_address(uint64_t(pointer))) return give(attributes, PointerAttributes{DEVICE, 0, pointer, nullptr});
-  if (is_pinned(uint64_t(pointer), 1)) return give(attributes, PointerAttributes{HOST, 0, pointer, pointer});
+  if (is_device_address(uint64_t(pointer)))
+    return give(attributes, PointerAttributes{DEVICE, 0, pointer, nullptr});
+  if (is_pinned(uint64_t(pointer), 1))
+    return give(attributes, PointerAttributes{HOST, 0, pointer, pointer});
   return give(attributes, PointerAttributes{UNREGISTERED, -2, nullptr, pointer});
 }

@@ -19,15 +19,28 @@ struct Element {
 };
 
 constexpr Element ELEMENTS[] = {
-    {"bE", 1}, {"aE", 1}, {"hE", 1}, {"sE", 2}, {"iE", 4}, {"lE", 8}, {"fE", 4}, {"dE", 8},
-    {"N3c104HalfE", 2}, {"N3c108BFloat16E", 2}, {"N3c107complexIfE", 8}, {"N3c107complexIdE", 16},
+    {"bE", 1},
+    {"aE", 1},
+    {"hE", 1},
+    {"sE", 2},
+    {"iE", 4},
+    {"lE", 8},
+    {"fE", 4},
+    {"dE", 8},
+    {"N3c104HalfE", 2},
+    {"N3c108BFloat16E", 2},
+    {"N3c107complexIfE", 8},
+    {"N3c107complexIdE", 16},
 };
 
-bool starts_with(std::string_view text, std::string_view start) { return text.substr(0, start.size()) == start; }
+bool starts_with(std::string_view text, std::string_view start) {
+  return text.substr(0, start.size()) == start;
+}
 
 uint64_t element_bytes(std::string_view name) {
   size_t at = name.find(FUNCTOR);
-  if (at == name.npos || !(starts_with(name, KERNELS[0]) || starts_with(name, KERNELS[1]))) return 0;
+  if (at == name.npos || !(starts_with(name, KERNELS[0]) || starts_with(name, KERNELS[1])))
+    return 0;
   for (const Element& element : ELEMENTS)
     if (starts_with(name.substr(at + FUNCTOR.size()), element.mangled)) return element.bytes;
   return 0;
@@ -39,7 +52,8 @@ bool fill_as_torch(const char* kernel, void** parameters) {
   uint64_t bytes = element_bytes(kernel);
   if (!bytes || !parameters) return false;
   uint64_t total = bytes * *static_cast<uint32_t*>(parameters[0]);
-  char* data = checked_range(*static_cast<void**>(parameters[2]), total, Access::write, "at::native::fill_kernel_cuda");
+  char* data = checked_range(*static_cast<void**>(parameters[2]), total, Access::write,
+                             "at::native::fill_kernel_cuda");
   for (uint64_t at = 0; at < total; at += bytes) memcpy(data + at, parameters[1], bytes);
   return true;
 }

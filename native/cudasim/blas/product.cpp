@@ -9,17 +9,13 @@ namespace {
 // About as many as take the time of one warp instruction.
 constexpr int MULTIPLICATIONS_PER_INSTRUCTION = 16;
 
-template <class T>
-T get(const char* data) {
+template <class T> T get(const char* data) {
   T value;
   memcpy(&value, data, sizeof value);
   return value;
 }
 
-template <class T>
-void put(char* data, T value) {
-  memcpy(data, &value, sizeof value);
-}
+template <class T> void put(char* data, T value) { memcpy(data, &value, sizeof value); }
 
 Scalar value_at(const char* data, Type type) {
   switch (type) {
@@ -61,11 +57,15 @@ class Checked {
       : matrix_(matrix), bytes_(bytes_of(matrix.type)) {
     if (!rows || !columns) return;
     int64_t down = (rows - 1) * matrix.row_step, across = (columns - 1) * matrix.column_step;
-    int64_t first = std::min<int64_t>(down, 0) + std::min<int64_t>(across, 0), count = std::abs(down) + std::abs(across) + 1;
-    data_ = checked_range(matrix.after(first).data, count * bytes_, access, function) - first * bytes_;
+    int64_t first = std::min<int64_t>(down, 0) + std::min<int64_t>(across, 0),
+            count = std::abs(down) + std::abs(across) + 1;
+    data_ =
+        checked_range(matrix.after(first).data, count * bytes_, access, function) - first * bytes_;
   }
 
-  char* at(int64_t row, int64_t column) const { return data_ + (row * matrix_.row_step + column * matrix_.column_step) * bytes_; }
+  char* at(int64_t row, int64_t column) const {
+    return data_ + (row * matrix_.row_step + column * matrix_.column_step) * bytes_;
+  }
 
   Scalar value(int64_t row, int64_t column) const {
     Scalar found = value_at(at(row, column), matrix_.type);
@@ -81,15 +81,18 @@ class Checked {
 double activated(double x, int activation) {
   if (activation == Product::RELU) return x < 0 ? 0 : x;
   // The documentation gives this approximation.
-  return activation == Product::GELU ? x / 2 * (1 + std::tanh(std::sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))) : x;
+  return activation == Product::GELU
+             ? x / 2 * (1 + std::tanh(std::sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)))
+             : x;
 }
 
 // T is double or Scalar.
-template <class T>
-void compute_in(const Product& p) {
+template <class T> void compute_in(const Product& p) {
   auto as_t = [](Scalar value) {
-    if constexpr (std::is_same_v<T, double>) return value.real();
-    else return value;
+    if constexpr (std::is_same_v<T, double>)
+      return value.real();
+    else
+      return value;
   };
   // What is multiplied by zero need not be there.
   int64_t k = p.alpha == 0.0 ? 0 : p.k;
@@ -97,7 +100,8 @@ void compute_in(const Product& p) {
   Checked c(p.c, p.beta == 0.0 ? 0 : p.m, p.n, Access::read, p.function);
   Checked bias(p.bias, p.bias.data ? p.m : 0, 1, Access::read, p.function);
   Checked d(p.d, p.m, p.n, Access::write, p.function);
-  spend(std::min(1e18, double(p.m) * p.n * k / MULTIPLICATIONS_PER_INSTRUCTION + double(p.m + p.n) * k + p.m * p.n));
+  spend(std::min(1e18, double(p.m) * p.n * k / MULTIPLICATIONS_PER_INSTRUCTION +
+                           double(p.m + p.n) * k + p.m * p.n));
 
   std::vector<T> rows(p.m * k), columns(p.n * k);
   for (int64_t step = 0; step < k; step++) {
@@ -109,7 +113,8 @@ void compute_in(const Product& p) {
       T sum = 0;
       for (int64_t step = 0; step < k; step++) sum += rows[i * k + step] * columns[j * k + step];
       if (k && p.alpha != 1.0) sum *= as_t(p.alpha);
-      if (p.beta != 0.0) sum += p.beta == 1.0 ? as_t(c.value(i, j)) : as_t(p.beta) * as_t(c.value(i, j));
+      if (p.beta != 0.0)
+        sum += p.beta == 1.0 ? as_t(c.value(i, j)) : as_t(p.beta) * as_t(c.value(i, j));
       if (p.bias.data) sum += as_t(bias.value(i, 0));
       if constexpr (std::is_same_v<T, double>) sum = activated(sum, p.activation) * p.scale;
       set_value(d.at(i, j), p.d.type, sum);
@@ -138,10 +143,16 @@ void compute(const Product& product) {
 
 int bytes_of(Type type) {
   switch (type) {
-    case I8: case U8: case FP8_E4M3: case FP8_E5M2: return 1;
-    case F16: case BF16: return 2;
-    case F32: case I32: return 4;
-    case F64: case C32: return 8;
+    case I8:
+    case U8:
+    case FP8_E4M3:
+    case FP8_E5M2: return 1;
+    case F16:
+    case BF16: return 2;
+    case F32:
+    case I32: return 4;
+    case F64:
+    case C32: return 8;
     case C64: return 16;
   }
   stop_as_void("it needs a data type of cuBLAS that the stand-in lacks");
@@ -149,26 +160,32 @@ int bytes_of(Type type) {
 
 Scalar read_scalar(const void* pointer, Type type, bool is_on_device, const char* function) {
   size_t bytes = bytes_of(type);
-  return value_at(is_on_device ? checked_range(pointer, bytes, Access::read, function) : static_cast<const char*>(pointer), type);
+  return value_at(is_on_device ? checked_range(pointer, bytes, Access::read, function)
+                               : static_cast<const char*>(pointer),
+                  type);
 }
 
 void write_scalar(void* pointer, Type type, Scalar value, bool is_on_device, const char* function) {
   size_t bytes = bytes_of(type);
-  set_value(is_on_device ? checked_range(pointer, bytes, Access::write, function) : static_cast<char*>(pointer), type, value);
+  set_value(is_on_device ? checked_range(pointer, bytes, Access::write, function)
+                         : static_cast<char*>(pointer),
+            type, value);
 }
 
 Type scale_type(int compute_type, Type inputs, Type result) {
   // cublasComputeType_t starts at 64. Old programs pass a cudaDataType in its place.
-  Type type = compute_type < 64 ? Type(compute_type)
-              : compute_type <= 65 ? F16
+  Type type = compute_type < 64                          ? Type(compute_type)
+              : compute_type <= 65                       ? F16
               : compute_type == 70 || compute_type == 71 ? F64
-              : compute_type == 72 || compute_type == 73 ? I32 : F32;
+              : compute_type == 72 || compute_type == 73 ? I32
+                                                         : F32;
   if (inputs == C32 && type == F32) type = C32;
   if (inputs == C64 && type == F64) type = C64;
   bool is_narrow = bytes_of(inputs) <= 2, is_fp8 = inputs == FP8_E4M3 || inputs == FP8_E5M2;
   bool is_pair = type == I32 ? inputs == I8 && (result == I32 || result == I8)
-                 : type == F32 && is_narrow ? result == F32 || (inputs != I8 && (result == inputs || is_fp8))
-                                            : inputs == type && result == type;
+                 : type == F32 && is_narrow
+                     ? result == F32 || (inputs != I8 && (result == inputs || is_fp8))
+                     : inputs == type && result == type;
   if (!is_pair) stop_as_void("it needs a mix of data types that the stand-in for cuBLAS lacks");
   return type;
 }

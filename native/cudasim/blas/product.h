@@ -48,8 +48,7 @@ void write_scalar(void* pointer, Type type, Scalar value, bool is_on_device, con
 Type scale_type(int compute_type, Type inputs, Type result);
 
 // Runs `work`, which gives a Result.
-template <class Work>
-int attempt_blas(Work work) {
+template <class Work> int attempt_blas(Work work) {
   Result result = EXECUTION_FAILED;
   Error error = attempt_on_device([&] { return result = work(), SUCCESS; });
   return error == NOT_SUPPORTED ? UNSUPPORTED : result;

@@ -74,7 +74,8 @@ string beside_text(uint64_t address, uint64_t start, uint64_t size, std::string_
 
 string place_text(uint64_t address, uint64_t bytes, std::string_view parameters) {
   const Allocation* meant = allocation_around(address);
-  if (meant && address - meant->start < meant->size && (!meant->data || meant->holds(address, bytes)))
+  if (meant && address - meant->start < meant->size &&
+      (!meant->data || meant->holds(address, bytes)))
     return "at " + to_string(address - meant->start) + " bytes into " + name_of(*meant) +
            (meant->data ? "" : " that was freed");
   meant = nearest(address, pointed_to(parameters), MAX_ATTRIBUTED_DISTANCE);
@@ -92,7 +93,9 @@ string report_text(std::string_view what, std::string_view who) {
   return "cudasim: " + string(what) + "\ncudasim:   " + string(who) + "\n";
 }
 
-string text_of(Dim3 sizes) { return to_string(sizes.x) + "," + to_string(sizes.y) + "," + to_string(sizes.z); }
+string text_of(Dim3 sizes) {
+  return to_string(sizes.x) + "," + to_string(sizes.y) + "," + to_string(sizes.z);
+}
 
 string demangled(const char* name) {
   char* text = strncmp(name, "_Z", 2) ? nullptr : abi::__cxa_demangle(name, {}, {}, {});
@@ -110,8 +113,9 @@ char* checked_range(const void* pointer, uint64_t bytes, Access access, const ch
     return found->data + (address - found->start);
   }
   if (is_pinned(address, bytes)) return static_cast<char*>(const_cast<void*>(pointer));
-  print(report_text(access_text("invalid", "global", access, bytes) + place_text(address, bytes, {}),
-                    string("in ") + function));
+  print(
+      report_text(access_text("invalid", "global", access, bytes) + place_text(address, bytes, {}),
+                  string("in ") + function));
   stop_with(ILLEGAL_ADDRESS);
 }
 

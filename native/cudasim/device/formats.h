@@ -23,15 +23,16 @@ struct Format {
 };
 constexpr Format HALF{5, 10}, BFLOAT{8, 7}, TF32{8, 10}, E4M3{4, 3, false}, E5M2{5, 2};
 
-template <class To, class From>
-inline To bits_as(From value) {
+template <class To, class From> inline To bits_as(From value) {
   static_assert(sizeof(To) == sizeof(From));
   To result;
   memcpy(&result, &value, sizeof result);
   return result;
 }
 
-inline double power_of_two(int exponent) { return bits_as<double>(uint64_t(exponent + 1023) << 52); }
+inline double power_of_two(int exponent) {
+  return bits_as<double>(uint64_t(exponent + 1023) << 52);
+}
 
 inline double round_to_integer(double value, Rounding rounding) {
   switch (rounding) {
@@ -61,12 +62,15 @@ inline uint32_t narrow(double value, Format format, Rounding rounding = Rounding
   uint32_t sign = negative ? format.sign() : 0;
   int exponent = std::max(int(bits_as<uint64_t>(value) >> 52 & 0x7ff) - 1023, 1 - format.bias());
   if (exponent <= format.bias() + 1) {
-    double units = round_to_integer(value * power_of_two(format.fraction_bits - exponent), rounding);
+    double units =
+        round_to_integer(value * power_of_two(format.fraction_bits - exponent), rounding);
     // The leading one carries into the exponent.
-    uint32_t bits = ((exponent + format.bias() - 1) << format.fraction_bits) + int(std::fabs(units));
+    uint32_t bits =
+        ((exponent + format.bias() - 1) << format.fraction_bits) + int(std::fabs(units));
     if (bits <= format.largest()) return sign | bits;
   }
-  bool inward = rounding == Rounding::zero || rounding == (negative ? Rounding::up : Rounding::down);
+  bool inward =
+      rounding == Rounding::zero || rounding == (negative ? Rounding::up : Rounding::down);
   return sign | (format.largest() + !(finite || (inward && std::isfinite(value))));
 }
 

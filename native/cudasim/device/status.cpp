@@ -17,7 +17,8 @@ std::recursive_mutex lock;
 
 }  // namespace
 
-Device device = {&own_status, SUCCESS, SUCCESS, INT64_MAX, 0, UINT64_MAX, 0xBE, true, true, {}, 0, STDERR_FILENO};
+Device device = {&own_status, SUCCESS, SUCCESS, INT64_MAX, 0, UINT64_MAX,
+                 0xBE,        true,    true,    {},        0, STDERR_FILENO};
 
 void print(std::string_view text) {
   if (write(device.output, text.data(), text.size()) < 0) return;

@@ -11,9 +11,11 @@ struct Window {
 
 Window window_of(const Warp& warp, Space space) {
   const Launch& launch = *warp.launch;
-  if (space == Space::shared) return {"shared", SHARED_WINDOW, launch.shared_bytes, 0, launch.shared};
+  if (space == Space::shared)
+    return {"shared", SHARED_WINDOW, launch.shared_bytes, 0, launch.shared};
   if (space == Space::param)
-    return {"parameter", PARAM_WINDOW, launch.parameters.size(), 0, const_cast<char*>(launch.parameters.data())};
+    return {"parameter", PARAM_WINDOW, launch.parameters.size(), 0,
+            const_cast<char*>(launch.parameters.data())};
   return {"local", LOCAL_WINDOW, launch.kernel.local_bytes, launch.kernel.local_bytes, warp.local};
 }
 
@@ -51,7 +53,8 @@ char* Accessor::look_up(uint64_t address, int lane) {
 
 char* Accessor::find_last_word(uint64_t address, uint32_t& inside) const {
   const Allocation* found = allocation_around(address);
-  if (bytes_ != WORD_BYTES || address % WORD_BYTES || !found || !found->holds(address, 1)) return nullptr;
+  if (bytes_ != WORD_BYTES || address % WORD_BYTES || !found || !found->holds(address, 1))
+    return nullptr;
   inside = found->start + found->size - address;
   return found->data + (address - found->start);
 }
@@ -63,7 +66,8 @@ std::string Accessor::trouble_at(uint64_t address, const char* trouble) const {
            place_text(address, bytes_, warp_.launch->parameters);
   Window window = window_of(warp_, space);
   std::string name = std::to_string(window.size) + " bytes of " + window.name + " memory";
-  bool inside = address - window.start < window.size && bytes_ <= window.size - (address - window.start);
+  bool inside =
+      address - window.start < window.size && bytes_ <= window.size - (address - window.start);
   return access_text(trouble, window.name, access_, bytes_) +
          (inside ? "at " + std::to_string(address - window.start) + " bytes into " + name
                  : beside_text(address, window.start, window.size, name));

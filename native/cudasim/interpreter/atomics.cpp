@@ -15,8 +15,7 @@ struct Mode {
   uint8_t bytes;
 };
 
-template <class T>
-T arithmetic(Update update, T old, T value) {
+template <class T> T arithmetic(Update update, T old, T value) {
   if (update == Update::add) return old + value;
   return update == Update::min ? std::min(old, value) : std::max(old, value);
 }
@@ -25,7 +24,8 @@ uint64_t updated_halves(Mode mode, uint64_t old, uint64_t value) {
   Format format = mode.kind == Kind::f16 ? HALF : BFLOAT;
   uint64_t result = 0;
   for (int shift = 0; shift < mode.bytes * 8; shift += 16) {
-    double sum = arithmetic(mode.update, widen(uint16_t(old >> shift), format), widen(uint16_t(value >> shift), format));
+    double sum = arithmetic(mode.update, widen(uint16_t(old >> shift), format),
+                            widen(uint16_t(value >> shift), format));
     result |= uint64_t(narrow(sum, format)) << shift;
   }
   return result;
@@ -45,9 +45,15 @@ uint64_t updated(Mode mode, uint64_t old, uint64_t value, uint64_t replacement) 
   int unused_bits = 64 - 8 * mode.bytes;
   switch (mode.kind) {
     case Kind::unsigned_integer: return arithmetic(mode.update, old, value);
-    case Kind::signed_integer: return arithmetic<int64_t>(mode.update, old << unused_bits, value << unused_bits) >> unused_bits;
-    case Kind::f32: return bits_as<uint32_t>(arithmetic(mode.update, bits_as<float>(uint32_t(old)), bits_as<float>(uint32_t(value))));
-    case Kind::f64: return bits_as<uint64_t>(arithmetic(mode.update, bits_as<double>(old), bits_as<double>(value)));
+    case Kind::signed_integer:
+      return arithmetic<int64_t>(mode.update, old << unused_bits, value << unused_bits) >>
+             unused_bits;
+    case Kind::f32:
+      return bits_as<uint32_t>(
+          arithmetic(mode.update, bits_as<float>(uint32_t(old)), bits_as<float>(uint32_t(value))));
+    case Kind::f64:
+      return bits_as<uint64_t>(
+          arithmetic(mode.update, bits_as<double>(old), bits_as<double>(value)));
     default: return updated_halves(mode, old, value);
   }
 }
@@ -66,7 +72,8 @@ void atomic(Warp& warp, const Instruction& in) {
     if (!data) accessor.need(address, lane);
     uint64_t old = 0, replacement = mode.update == Update::cas ? warp.get(inputs[2], lane) : 0;
     memcpy(&old, data, mode.bytes);
-    uint64_t now = updated(mode, old, warp.get(inputs[1], lane) & used_bits, replacement) & used_bits;
+    uint64_t now =
+        updated(mode, old, warp.get(inputs[1], lane) & used_bits, replacement) & used_bits;
     if (inside < mode.bytes && (now ^ old) >> 8 * inside) accessor.need(address, lane);
     memcpy(data, &now, mode.bytes);
     has_changed |= now != old;
@@ -88,7 +95,8 @@ MaybeForm atomic_form(const Opcode& opcode) {
   if (type[0] == 'f') kind = type == "f32" ? Kind::f32 : type == "f64" ? Kind::f64 : Kind::f16;
   if (type[1] == 'f') kind = Kind::bf16;
   Mode mode{opcode.space(), Update(update), kind, uint8_t(bits / 8)};
-  Form form{atomic, std::vector(has_result + 2 + (mode.update == Update::cas), slot_for(type)), bits_as<uint32_t>(mode), Role::effect};
+  Form form{atomic, std::vector(has_result + 2 + (mode.update == Update::cas), slot_for(type)),
+            bits_as<uint32_t>(mode), Role::effect};
   if (opcode.has("L2::cache_hint")) form.slots.push_back(Slot::any);
   if (mode.update == Update::cas) form.role = Role::swap;
   form.has_result = has_result;

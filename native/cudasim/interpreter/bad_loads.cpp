@@ -25,7 +25,8 @@ Mask taint_of_result(const Warp& warp, const Instruction& in) {
   }
   if (in.role == Role::both || in.role == Role::either) {  // one sound side may settle it
     auto leaves_open = [&](int number) {
-      return of(number) | (warp.predicate(inputs[number]) ^ (in.role == Role::both ? 0 : ALL_LANES));
+      return of(number) |
+             (warp.predicate(inputs[number]) ^ (in.role == Role::both ? 0 : ALL_LANES));
     };
     return (of(0) & leaves_open(1)) | (of(1) & leaves_open(0));
   }
@@ -39,7 +40,8 @@ Mask taint_of_result(const Warp& warp, const Instruction& in) {
 void note_bad_load(Warp& warp, const Instruction& in, int lane, std::string what) {
   if (!warp.has_bad_load) warp.bad_load = {std::move(what), warp.who(lane)};
   warp.has_bad_load = true;
-  for (int number = 0; number < in.results; number++) warp.tainted[warp.of(in)[number]] |= Mask(1) << lane;
+  for (int number = 0; number < in.results; number++)
+    warp.tainted[warp.of(in)[number]] |= Mask(1) << lane;
 }
 
 void step_after_bad_load(Warp& warp, const Instruction& in) {
@@ -56,7 +58,9 @@ void step_after_bad_load(Warp& warp, const Instruction& in) {
   in.run(warp, in);
 }
 
-void check_branch_after_bad_load(Warp& warp, Operand condition) { stop_if_any(warp, taint_of(warp, condition)); }
+void check_branch_after_bad_load(Warp& warp, Operand condition) {
+  stop_if_any(warp, taint_of(warp, condition));
+}
 
 void report_unused_load(const BadLoad& load) {
   print(report_text(load.what + "; its value is not used", load.who));

@@ -11,25 +11,28 @@ Mask members(const Warp& warp, const Instruction& in, int lane) {
 
 enum Shuffle { UP, DOWN, BUTTERFLY, INDEX };
 
-template <Shuffle way>
-void shuffle(Warp& warp, const Instruction& in) {
+template <Shuffle way> void shuffle(Warp& warp, const Instruction& in) {
   const Operand* inputs = warp.of(in) + in.results;
   Input<uint32_t> given(warp, inputs[0]), by(warp, inputs[1]), bounds(warp, inputs[2]);
   alignas(32) int32_t sources[WARP], is_in_range[WARP];
   for (int lane = 0; lane < WARP; lane++) {
     int distance = by[lane] % WARP, segment = (bounds[lane] >> 8) % WARP;
     int limit = (lane & segment) | (bounds[lane] % WARP & ~segment);
-    int source = way == UP ? lane - distance : way == DOWN ? lane + distance
-               : way == BUTTERFLY ? lane ^ distance : (lane & segment) | (distance & ~segment);
+    int source = way == UP          ? lane - distance
+                 : way == DOWN      ? lane + distance
+                 : way == BUTTERFLY ? lane ^ distance
+                                    : (lane & segment) | (distance & ~segment);
     is_in_range[lane] = way == UP ? source >= limit : source <= limit;
     sources[lane] = is_in_range[lane] ? source : lane;
   }
   // What an idle lane gives is left open.
   alignas(32) uint32_t offered[WARP], values[WARP];
-  for (int lane = 0; lane < WARP; lane++) offered[lane] = given[lane] & -uint32_t((warp.mask & LANE_BITS[lane]) != 0);
+  for (int lane = 0; lane < WARP; lane++)
+    offered[lane] = given[lane] & -uint32_t((warp.mask & LANE_BITS[lane]) != 0);
   for (int lane = 0; lane < WARP; lane++) values[lane] = offered[sources[lane]];
   write(warp, in, warp.of(in)[0], values);
-  if (in.results == 2) warp.set_predicate(warp.of(in)[1], lanes_where([&](int lane) { return is_in_range[lane]; }));
+  if (in.results == 2)
+    warp.set_predicate(warp.of(in)[1], lanes_where([&](int lane) { return is_in_range[lane]; }));
 }
 
 enum Vote { ALL, ANY, UNIFORM, BALLOT };
@@ -53,16 +56,19 @@ void match(Warp& warp, const Instruction& in) {
   Mask unanimous = 0;
   for (int lane : Lanes(warp.mask)) {
     for (int other : Lanes(members(warp, in, lane)))
-      values[lane] |= Mask(warp.get(operands[in.results], other) == warp.get(operands[in.results], lane)) << other;
-    if (values[lane] == members(warp, in, lane)) unanimous |= LANE_BITS[lane];
-    else if (in.mode) values[lane] = 0;
+      values[lane] |=
+          Mask(warp.get(operands[in.results], other) == warp.get(operands[in.results], lane))
+          << other;
+    if (values[lane] == members(warp, in, lane))
+      unanimous |= LANE_BITS[lane];
+    else if (in.mode)
+      values[lane] = 0;
   }
   write(warp, in, operands[0], values);
   if (in.results == 2) warp.set_predicate(operands[1], unanimous);
 }
 
-template <class T>
-void reduce(Warp& warp, const Instruction& in) {
+template <class T> void reduce(Warp& warp, const Instruction& in) {
   Input<T> given(warp, warp.of(in)[1]);
   alignas(32) T values[WARP] = {};
   for (int lane : Lanes(warp.mask)) {
@@ -70,7 +76,7 @@ void reduce(Warp& warp, const Instruction& in) {
     for (int other : Lanes(members(warp, in, lane) & ~LANE_BITS[lane])) {
       T value = given[other];
       T results[] = {T(total + value), std::min(total, value), std::max(total, value),
-                     T(total & value), T(total | value), T(total ^ value)};
+                     T(total & value), T(total | value),       T(total ^ value)};
       total = results[in.mode];
     }
     values[lane] = total;
@@ -117,7 +123,8 @@ enum Tally { EVERY, SOME, COUNT };
 void tally(Warp& warp, const Instruction& in) {
   Operand result = warp.of(in)[0];
   if (in.mode != COUNT)
-    return warp.set_predicate(result, -Mask(in.mode == SOME ? warp.vote.ayes > 0 : warp.vote.ayes == warp.vote.votes));
+    return warp.set_predicate(
+        result, -Mask(in.mode == SOME ? warp.vote.ayes > 0 : warp.vote.ayes == warp.vote.votes));
   for (int lane : Lanes(warp.mask)) warp.set(result, lane, warp.vote.ayes);
 }
 
@@ -158,8 +165,10 @@ MaybeForm collective_form(const Opcode& opcode) {
     return exchange(ways[std::max(way, 0)], std::vector(4, Slot::u32), way);
   }
   if (name == "vote")
-    return exchange(vote, {slot_for(opcode.type()), Slot::predicate}, opcode.which({"all", "any", "uni", "ballot"}));
-  if (name == "match") return exchange(match, {Slot::u32, slot_for(opcode.type())}, opcode.which({"any", "all"}));
+    return exchange(vote, {slot_for(opcode.type()), Slot::predicate},
+                    opcode.which({"all", "any", "uni", "ballot"}));
+  if (name == "match")
+    return exchange(match, {Slot::u32, slot_for(opcode.type())}, opcode.which({"any", "all"}));
   if (name == "redux" && opcode.type() != "f32")
     return exchange(opcode.has("s32") ? reduce<int32_t> : reduce<uint32_t>, {Slot::u32, Slot::u32},
                     opcode.which({"add", "min", "max", "and", "or", "xor"}));

@@ -22,14 +22,16 @@ struct Row {
 };
 
 constexpr Row INTEGER_ROWS[] = {
-    {"eq", Test::equal, 0, 0}, {"ne", Test::equal, 0, 1}, {"lt", Test::less, 0, 0}, {"lo", Test::less, 0, 0},
-    {"le", Test::less, 1, 1},  {"ls", Test::less, 1, 1},  {"gt", Test::less, 1, 0}, {"hi", Test::less, 1, 0},
-    {"ge", Test::less, 0, 1},  {"hs", Test::less, 0, 1},
+    {"eq", Test::equal, 0, 0}, {"ne", Test::equal, 0, 1}, {"lt", Test::less, 0, 0},
+    {"lo", Test::less, 0, 0},  {"le", Test::less, 1, 1},  {"ls", Test::less, 1, 1},
+    {"gt", Test::less, 1, 0},  {"hi", Test::less, 1, 0},  {"ge", Test::less, 0, 1},
+    {"hs", Test::less, 0, 1},
 };
 constexpr Row FLOATING_ROWS[] = {
-    {"eq", Test::equal, 0, 0},    {"neu", Test::equal, 0, 1},   {"ne", Test::differs, 0, 0}, {"equ", Test::differs, 0, 1},
-    {"lt", Test::less, 0, 0},     {"geu", Test::less, 0, 1},    {"gt", Test::less, 1, 0},    {"leu", Test::less, 1, 1},
-    {"le", Test::at_most, 0, 0},  {"gtu", Test::at_most, 0, 1}, {"ge", Test::at_most, 1, 0}, {"ltu", Test::at_most, 1, 1},
+    {"eq", Test::equal, 0, 0},    {"neu", Test::equal, 0, 1},   {"ne", Test::differs, 0, 0},
+    {"equ", Test::differs, 0, 1}, {"lt", Test::less, 0, 0},     {"geu", Test::less, 0, 1},
+    {"gt", Test::less, 1, 0},     {"leu", Test::less, 1, 1},    {"le", Test::at_most, 0, 0},
+    {"gtu", Test::at_most, 0, 1}, {"ge", Test::at_most, 1, 0},  {"ltu", Test::at_most, 1, 1},
     {"num", Test::ordered, 0, 0}, {"nan", Test::ordered, 0, 1},
 };
 
@@ -37,11 +39,16 @@ template <class T, class Values>
 __attribute__((always_inline)) inline Mask holds(Mode mode, Values a, Values b) {
   if (mode.swaps) std::swap(a, b);
   Mask mask;
-  if (mode.test == Test::equal) mask = lanes_where([&](int lane) { return a[lane] == b[lane]; });
-  else if (mode.test == Test::less || !std::is_floating_point_v<T>) mask = lanes_where([&](int lane) { return a[lane] < b[lane]; });
-  else if (mode.test == Test::at_most) mask = lanes_where([&](int lane) { return a[lane] <= b[lane]; });
-  else if (mode.test == Test::differs) mask = lanes_where([&](int lane) { return (a[lane] < b[lane]) | (a[lane] > b[lane]); });
-  else mask = lanes_where([&](int lane) { return (a[lane] == a[lane]) & (b[lane] == b[lane]); });
+  if (mode.test == Test::equal)
+    mask = lanes_where([&](int lane) { return a[lane] == b[lane]; });
+  else if (mode.test == Test::less || !std::is_floating_point_v<T>)
+    mask = lanes_where([&](int lane) { return a[lane] < b[lane]; });
+  else if (mode.test == Test::at_most)
+    mask = lanes_where([&](int lane) { return a[lane] <= b[lane]; });
+  else if (mode.test == Test::differs)
+    mask = lanes_where([&](int lane) { return (a[lane] < b[lane]) | (a[lane] > b[lane]); });
+  else
+    mask = lanes_where([&](int lane) { return (a[lane] == a[lane]) & (b[lane] == b[lane]); });
   return mask ^ -Mask(mode.inverts);
 }
 
@@ -52,7 +59,9 @@ void deliver(Warp& warp, const Instruction& in, Mask first, Mask second) {
   if (mode.combines) {
     Mask other = warp.predicate(operands[in.results + 2]);
     for (Mask* mask : {&first, &second})
-      *mask = mode.combines == 1 ? *mask & other : mode.combines == 2 ? *mask | other : *mask ^ other;
+      *mask = mode.combines == 1   ? *mask & other
+              : mode.combines == 2 ? *mask | other
+                                   : *mask ^ other;
   }
   if (operands[0] & PREDICATE) {
     warp.set_predicate(operands[0], first);
@@ -66,12 +75,14 @@ void deliver(Warp& warp, const Instruction& in, Mask first, Mask second) {
   }
 }
 
-template <class T, bool is_plain>
-void compare(Warp& warp, const Instruction& in) {
+template <class T, bool is_plain> void compare(Warp& warp, const Instruction& in) {
   const Operand* inputs = warp.of(in) + in.results;
-  Mask mask = holds<T>(bits_as<Mode>(in.mode), Input<T>(warp, inputs[0]), Input<T>(warp, inputs[1]));
-  if (is_plain) warp.set_predicate(inputs[-1], mask);
-  else deliver(warp, in, mask, ~mask);
+  Mask mask =
+      holds<T>(bits_as<Mode>(in.mode), Input<T>(warp, inputs[0]), Input<T>(warp, inputs[1]));
+  if (is_plain)
+    warp.set_predicate(inputs[-1], mask);
+  else
+    deliver(warp, in, mask, ~mask);
 }
 
 void compare_halves(Warp& warp, const Instruction& in) {
@@ -81,16 +92,17 @@ void compare_halves(Warp& warp, const Instruction& in) {
     float sides[2][WARP] = {};
     for (int side : {0, 1})
       for (int lane : Lanes(warp.mask))
-        sides[side][lane] = widen(uint16_t(warp.get(inputs[side], lane) >> shift), mode.half % 2 ? HALF : BFLOAT);
+        sides[side][lane] =
+            widen(uint16_t(warp.get(inputs[side], lane) >> shift), mode.half % 2 ? HALF : BFLOAT);
     return holds<float>(mode, +sides[0], +sides[1]);
   };
   Mask low = compared(0);
   deliver(warp, in, low, mode.half > 2 ? compared(16) : ~low);
 }
 
-template <size_t count>
-const Row* row_of(const Opcode& opcode, const Row (&rows)[count]) {
-  const Row* row = std::find_if(rows, rows + count, [&](const Row& one) { return opcode.has(one.name); });
+template <size_t count> const Row* row_of(const Opcode& opcode, const Row (&rows)[count]) {
+  const Row* row =
+      std::find_if(rows, rows + count, [&](const Row& one) { return opcode.has(one.name); });
   return row == rows + count ? nullptr : row;
 }
 
@@ -98,17 +110,23 @@ const Row* row_of(const Opcode& opcode, const Row (&rows)[count]) {
 
 MaybeForm comparison_form(const Opcode& opcode) {
   bool sets_number = opcode.name == "set";
-  if ((!sets_number && opcode.name != "setp") || opcode.types.empty() || opcode.groups.empty()) return {};
+  if ((!sets_number && opcode.name != "setp") || opcode.types.empty() || opcode.groups.empty())
+    return {};
   std::string_view type = opcode.types.back(), result = opcode.type();
   bool is_floating = type[0] == 'f' || type[1] == 'f';
   const Row* row = is_floating ? row_of(opcode, FLOATING_ROWS) : row_of(opcode, INTEGER_ROWS);
   if (!row) return {};
-  Mode mode{row->test, row->swaps, row->inverts, uint8_t(1 + opcode.which({"and", "or", "xor"})), 0, 0};
-  if (is_floating && type != "f32" && type != "f64") mode.half = 1 + (type[0] == 'b') + 2 * (type.back() == '2');
-  if (sets_number) mode.truth = result == "f32" ? 1 : result[0] == 'f' ? 2 : result[1] == 'f' ? 3 : 0;
+  Mode mode{row->test, row->swaps, row->inverts, uint8_t(1 + opcode.which({"and", "or", "xor"})),
+            0,         0};
+  if (is_floating && type != "f32" && type != "f64")
+    mode.half = 1 + (type[0] == 'b') + 2 * (type.back() == '2');
+  if (sets_number)
+    mode.truth = result == "f32" ? 1 : result[0] == 'f' ? 2 : result[1] == 'f' ? 3 : 0;
 
   bool is_plain = !sets_number && !mode.combines && opcode.groups[0] == 1;
-  Form form{compare_halves, {sets_number ? Slot::u32 : Slot::predicate, slot_for(type), slot_for(type)}, bits_as<uint32_t>(mode)};
+  Form form{compare_halves,
+            {sets_number ? Slot::u32 : Slot::predicate, slot_for(type), slot_for(type)},
+            bits_as<uint32_t>(mode)};
   if (mode.combines) form.slots.push_back(Slot::predicate);
   form.flushes = opcode.has("ftz");
   auto typed = [&](auto zero) -> MaybeForm {
@@ -116,7 +134,9 @@ MaybeForm comparison_form(const Opcode& opcode) {
     return form;
   };
   if (mode.half) return form;
-  return type == "f32" ? typed(float()) : type == "f64" ? typed(double()) : for_integer(type, typed);
+  return type == "f32"   ? typed(float())
+         : type == "f64" ? typed(double())
+                         : for_integer(type, typed);
 }
 
 }  // namespace cudasim

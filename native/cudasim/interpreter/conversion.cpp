@@ -8,8 +8,7 @@ namespace {
 
 template <class To, class From> To cast(From a) { return To(a); }
 
-template <class To, class From>
-To cast_saturating(From a) {
+template <class To, class From> To cast_saturating(From a) {
   return std::clamp<__int128>(a, std::numeric_limits<To>::min(), std::numeric_limits<To>::max());
 }
 
@@ -17,7 +16,17 @@ float from_bfloat(uint32_t bits) { return bits_as<float>(bits << 16); }
 float from_half(uint16_t bits) { return widen(bits, HALF); }
 
 // The rarer conversions go by way of double.
-enum class Kind : uint8_t { signed_integer, unsigned_integer, f32, f64, f16, bf16, tf32, e4m3, e5m2 };
+enum class Kind : uint8_t {
+  signed_integer,
+  unsigned_integer,
+  f32,
+  f64,
+  f16,
+  bf16,
+  tf32,
+  e4m3,
+  e5m2
+};
 
 struct Type {
   Kind kind : 4;
@@ -49,11 +58,16 @@ double value_of(uint64_t bits, Type type) {
 // It clamps. NaN gives 0, or the top bit alone where either side has 64 bits.
 uint64_t integer_bits(double value, Mode mode) {
   int bits = 8 * mode.to.bytes;
-  if (std::isnan(value)) return bits == 64 || mode.from.kind == Kind::f64 ? uint64_t(1) << (bits - 1) : 0;
+  if (std::isnan(value))
+    return bits == 64 || mode.from.kind == Kind::f64 ? uint64_t(1) << (bits - 1) : 0;
   if (mode.to.kind == Kind::unsigned_integer)
-    return value >= power_of_two(bits) ? UINT64_MAX >> (64 - bits) : value > 0 ? uint64_t(value) : 0;
+    return value >= power_of_two(bits) ? UINT64_MAX >> (64 - bits)
+           : value > 0                 ? uint64_t(value)
+                                       : 0;
   int64_t largest = INT64_MAX >> (64 - bits);
-  return value >= power_of_two(bits - 1) ? largest : value < -power_of_two(bits - 1) ? ~largest : int64_t(value);
+  return value >= power_of_two(bits - 1)   ? largest
+         : value < -power_of_two(bits - 1) ? ~largest
+                                           : int64_t(value);
 }
 
 uint64_t converted(uint64_t bits, Mode mode) {
@@ -81,14 +95,13 @@ void convert(Warp& warp, const Instruction& in) {
   }
 }
 
-template <class To>
-uint32_t pack_two(int32_t upper, int32_t lower) {
+template <class To> uint32_t pack_two(int32_t upper, int32_t lower) {
   using Bits = std::make_unsigned_t<To>;
-  return uint32_t(Bits(cast_saturating<To>(upper))) << 8 * sizeof(To) | Bits(cast_saturating<To>(lower));
+  return uint32_t(Bits(cast_saturating<To>(upper))) << 8 * sizeof(To) |
+         Bits(cast_saturating<To>(lower));
 }
 
-template <class To>
-uint32_t pack_below(int32_t upper, int32_t lower, uint32_t rest) {
+template <class To> uint32_t pack_below(int32_t upper, int32_t lower, uint32_t rest) {
   return rest << 16 | pack_two<To>(upper, lower);
 }
 
@@ -99,12 +112,15 @@ MaybeForm packing_form(std::string_view to) {
   return to == "u16" ? active_lanes<pack_two<uint16_t>>() : MaybeForm();
 }
 
-bool is_pair(std::string_view type) { return type.size() > 2 && type.substr(type.size() - 2) == "x2"; }
+bool is_pair(std::string_view type) {
+  return type.size() > 2 && type.substr(type.size() - 2) == "x2";
+}
 
 std::optional<Type> type_named(std::string_view name) {
   if (is_pair(name)) name.remove_suffix(2);
   uint8_t bytes = bits_of(name) / 8;
-  if (name[0] == 's' || name[0] == 'u') return Type{name[0] == 's' ? Kind::signed_integer : Kind::unsigned_integer, bytes};
+  if (name[0] == 's' || name[0] == 'u')
+    return Type{name[0] == 's' ? Kind::signed_integer : Kind::unsigned_integer, bytes};
   constexpr std::string_view FLOATING[] = {"f32", "f64", "f16", "bf16", "tf32", "e4m3", "e5m2"};
   for (int number = 0; number < 7; number++)
     if (FLOATING[number] == name) return Type{Kind(int(Kind::f32) + number), bytes};
@@ -113,10 +129,18 @@ std::optional<Type> type_named(std::string_view name) {
 
 MaybeForm general_form(const Opcode& opcode, bool to_whole) {
   std::optional<Type> to = type_named(opcode.type(0)), from = type_named(opcode.type(1));
-  if (!to || !from || opcode.has("rs") || opcode.groups.size() < 2 || opcode.groups.size() > 3) return {};
-  Mode mode{*to, *from, opcode.rounding(), to_whole, is_pair(opcode.type(0)),
-            opcode.has("relu"), opcode.has("satfinite"), opcode.has("sat")};
-  Form form{convert, std::vector(opcode.groups.size(), slot_for(opcode.type(1))), bits_as<uint32_t>(mode)};
+  if (!to || !from || opcode.has("rs") || opcode.groups.size() < 2 || opcode.groups.size() > 3)
+    return {};
+  Mode mode{*to,
+            *from,
+            opcode.rounding(),
+            to_whole,
+            is_pair(opcode.type(0)),
+            opcode.has("relu"),
+            opcode.has("satfinite"),
+            opcode.has("sat")};
+  Form form{convert, std::vector(opcode.groups.size(), slot_for(opcode.type(1))),
+            bits_as<uint32_t>(mode)};
   form.slots[0] = slot_for(opcode.type(0));
   return form;
 }
@@ -129,7 +153,8 @@ MaybeForm direct_form(std::string_view to, std::string_view from) {
   if (to == "f32" && from == "f16") return active_lanes<from_half>();
   return for_integer<true>(from, [&](auto zero) -> MaybeForm {
     using From = decltype(zero);
-    if (to == "f32") return sizeof zero == 8 ? active_lanes<cast<float, From>>() : all_lanes<cast<float, From>>();
+    if (to == "f32")
+      return sizeof zero == 8 ? active_lanes<cast<float, From>>() : all_lanes<cast<float, From>>();
     return to == "f64" ? active_lanes<cast<double, From>>() : MaybeForm();
   });
 }
@@ -148,7 +173,8 @@ MaybeForm conversion_form(const Opcode& opcode) {
     return for_integer<true>(from, [&](auto input) -> MaybeForm {
       using To = decltype(result);
       using From = decltype(input);
-      return opcode.has("sat") ? active_lanes<cast_saturating<To, From>>() : all_lanes<cast<To, From>>();
+      return opcode.has("sat") ? active_lanes<cast_saturating<To, From>>()
+                               : all_lanes<cast<To, From>>();
     });
   });
   if (form) return form;

@@ -23,22 +23,19 @@ alignas(32) inline constexpr auto LANE_BITS = [] {
   return bits;
 }();
 
-template <class T>
-constexpr Slot slot_of() {
+template <class T> constexpr Slot slot_of() {
   if (std::is_same_v<T, bool>) return Slot::predicate;
   if (std::is_floating_point_v<T>) return sizeof(T) == 8 ? Slot::f64 : Slot::f32;
   return sizeof(T) == 8 ? Slot::u64 : std::is_signed_v<T> ? Slot::s32 : Slot::u32;
 }
 
-template <class T>
-struct Input {
+template <class T> struct Input {
   const Held<T>* values;
   Input(const Warp& warp, Operand operand) : values(warp.lanes<Held<T>>(operand)) {}
   T operator[](int lane) const { return T(values[lane]); }
 };
 
-template <>
-struct Input<bool> {
+template <> struct Input<bool> {
   Mask values;
   Input(const Warp& warp, Operand operand) : values(warp.predicate(operand)) {}
   bool operator[](int lane) const { return values & LANE_BITS[lane]; }
@@ -61,14 +58,14 @@ __attribute__((always_inline)) inline void write(Warp& warp, const Instruction& 
 }
 
 // The lanes for which `test` holds.
-template <class Test>
-__attribute__((always_inline)) inline Mask lanes_where(Test test) {
+template <class Test> __attribute__((always_inline)) inline Mask lanes_where(Test test) {
   alignas(32) int32_t holds[WARP];
   for (int lane = 0; lane < WARP; lane++) holds[lane] = -int32_t(test(lane));
   Mask mask = 0;
 #if defined(__AVX2__)
   for (int lane = 0; lane < WARP; lane += 8)
-    mask |= Mask(_mm256_movemask_ps(_mm256_load_ps(reinterpret_cast<float*>(holds + lane)))) << lane;
+    mask |= Mask(_mm256_movemask_ps(_mm256_load_ps(reinterpret_cast<float*>(holds + lane))))
+            << lane;
 #else
   for (int lane = 0; lane < WARP; lane++) mask |= holds[lane] & LANE_BITS[lane];
 #endif
@@ -76,7 +73,8 @@ __attribute__((always_inline)) inline Mask lanes_where(Test test) {
 }
 
 template <auto function, bool skips_idle, class Result, class... Arguments, size_t... number>
-__attribute__((always_inline)) inline void apply(Warp& warp, const Instruction& in, Result (*)(Arguments...),
+__attribute__((always_inline)) inline void apply(Warp& warp, const Instruction& in,
+                                                 Result (*)(Arguments...),
                                                  std::index_sequence<number...>) {
   const Operand* operands = warp.of(in);
   [&](auto... inputs) {
@@ -91,29 +89,22 @@ __attribute__((always_inline)) inline void apply(Warp& warp, const Instruction& 
   }(Input<Arguments>(warp, operands[1 + number])...);
 }
 
-template <class Result, class... Arguments>
-constexpr auto inputs_of(Result (*)(Arguments...)) {
+template <class Result, class... Arguments> constexpr auto inputs_of(Result (*)(Arguments...)) {
   return std::index_sequence_for<Arguments...>();
 }
 
-template <auto function, bool skips_idle = false>
-void lanewise(Warp& warp, const Instruction& in) {
+template <auto function, bool skips_idle = false> void lanewise(Warp& warp, const Instruction& in) {
   apply<function, skips_idle>(warp, in, function, inputs_of(function));
 }
 
-template <class Result, class... Arguments>
-Form form_with(Handler run, Result (*)(Arguments...)) {
+template <class Result, class... Arguments> Form form_with(Handler run, Result (*)(Arguments...)) {
   return {run, {slot_of<Result>(), slot_of<Arguments>()...}};
 }
 
 // For a function that is cheap in vector code, and harmless on whatever idle lanes hold.
-template <auto function>
-Form all_lanes() {
-  return form_with(lanewise<function>, function);
-}
+template <auto function> Form all_lanes() { return form_with(lanewise<function>, function); }
 
-template <auto function>
-Form active_lanes() {
+template <auto function> Form active_lanes() {
   return form_with(lanewise<function, true>, function);
 }
 

@@ -16,7 +16,9 @@ struct Mode {
 };
 
 int bits_in(Element element) {
-  return element <= Element::bf16 ? 16 : element == Element::tf32 || element >= Element::f32 ? 32 : 8;
+  return element <= Element::bf16                              ? 16
+         : element == Element::tf32 || element >= Element::f32 ? 32
+                                                               : 8;
 }
 
 double value_in(uint32_t word, int number, Element element) {
@@ -41,11 +43,13 @@ uint32_t bits_for(double value, Mode mode) {
 }
 
 // Reads the tile in `operand` into `rows`, from column `first` on.
-void read_tile(const Warp& warp, Operand operand, Element element, double (*rows)[MAX_DEPTH], int first) {
+void read_tile(const Warp& warp, Operand operand, Element element, double (*rows)[MAX_DEPTH],
+               int first) {
   int each = 32 / bits_in(element);
   for (int lane = 0; lane < WARP; lane++)
     for (int number = 0; number < each; number++)
-      rows[lane / 4][first + lane % 4 * each + number] = value_in(warp.get(operand, lane), number, element);
+      rows[lane / 4][first + lane % 4 * each + number] =
+          value_in(warp.get(operand, lane), number, element);
 }
 
 // Of shape m16n8. The tiles of A go down first, and those of B hold its columns.
@@ -63,7 +67,8 @@ void multiply(Warp& warp, const Instruction& in) {
   for (int lane : Lanes(warp.mask)) {
     uint32_t words[4] = {};
     for (int number = 0; number < 4; number++) {
-      const double *row = left[lane / 4 + 8 * (number / 2)], *column = right[lane % 4 * 2 + number % 2];
+      const double *row = left[lane / 4 + 8 * (number / 2)],
+                   *column = right[lane % 4 * 2 + number % 2];
       double sum = value_in(warp.get(c[number / each], lane), number % each, mode.result);
       for (int k = 0; k < steps * step_depth; k++) sum += row[k] * column[k];
       words[number / each] |= bits_for(sum, mode) << 16 * (number % each);
@@ -82,7 +87,8 @@ uint16_t& cell(Tile& tile, int lane, int half, bool transposed) {
 
 void spread(Tile& tile, Warp& warp, Operand result, bool transposed) {
   for (int lane : Lanes(warp.mask))
-    warp.set(result, lane, cell(tile, lane, 0, transposed) | uint32_t(cell(tile, lane, 1, transposed)) << 16);
+    warp.set(result, lane,
+             cell(tile, lane, 0, transposed) | uint32_t(cell(tile, lane, 1, transposed)) << 16);
 }
 
 void collect(Tile& tile, const Warp& warp, Operand input, bool transposed) {
@@ -99,7 +105,8 @@ void load_tiles(Warp& warp, const Instruction& in) {
     uint64_t address = address_of(warp, operands[in.results], in.offset, lane);
     memcpy(tiles[lane / 8][lane % 8], accessor.need(address, lane), sizeof(Tile) / 8);
   }
-  for (int number = 0; number < in.results; number++) spread(tiles[number], warp, operands[number], in.mode);
+  for (int number = 0; number < in.results; number++)
+    spread(tiles[number], warp, operands[number], in.mode);
 }
 
 void store_tiles(Warp& warp, const Instruction& in) {
@@ -109,7 +116,8 @@ void store_tiles(Warp& warp, const Instruction& in) {
     Tile tile;
     collect(tile, warp, operands[1 + number], in.mode);
     for (int row = 0, lane = 8 * number; row < 8; row++, lane++)
-      memcpy(accessor.need(address_of(warp, operands[0], in.offset, lane), lane), tile[row], sizeof tile[row]);
+      memcpy(accessor.need(address_of(warp, operands[0], in.offset, lane), lane), tile[row],
+             sizeof tile[row]);
   }
 }
 
@@ -120,14 +128,18 @@ void transpose(Warp& warp, const Instruction& in) {
 }
 
 MaybeForm multiplication_form(const Opcode& opcode) {
-  constexpr std::string_view NAMES[] = {"f16", "bf16", "tf32", "s8", "u8", "e4m3", "e5m2", "f32", "s32"};
+  constexpr std::string_view NAMES[] = {"f16",  "bf16", "tf32", "s8", "u8",
+                                        "e4m3", "e5m2", "f32",  "s32"};
   const std::vector<uint8_t>& groups = opcode.groups;
-  bool is_dense = opcode.modifiers[0] == "sync" && opcode.which({"m16n8k4", "m16n8k8", "m16n8k16", "m16n8k32"}) >= 0;
+  bool is_dense = opcode.modifiers[0] == "sync" &&
+                  opcode.which({"m16n8k4", "m16n8k8", "m16n8k16", "m16n8k32"}) >= 0;
   if (!is_dense || opcode.types.size() != 4 || opcode.type(0) != opcode.type(3)) return {};
-  if (groups.size() != 4 || groups[2] > 2 || groups[1] != 2 * groups[2] || groups[0] != groups[3]) return {};
+  if (groups.size() != 4 || groups[2] > 2 || groups[1] != 2 * groups[2] || groups[0] != groups[3])
+    return {};
   Element elements[3];
   for (int number = 0; number < 3; number++) {
-    const std::string_view* found = std::find(std::begin(NAMES), std::end(NAMES), opcode.type(number));
+    const std::string_view* found =
+        std::find(std::begin(NAMES), std::end(NAMES), opcode.type(number));
     if (found == std::end(NAMES)) return {};
     elements[number] = Element(found - NAMES);
   }
@@ -142,10 +154,14 @@ MaybeForm matrix_form(const Opcode& opcode) {
   MaybeForm form;
   uint32_t transposed = opcode.has("trans");
   if (opcode.name == "mma" && !opcode.modifiers.empty()) form = multiplication_form(opcode);
-  if (opcode.has("m8n8") && opcode.groups.size() == 2 && std::max(opcode.groups[0], opcode.groups[1]) <= 4) {
-    if (opcode.name == "ldmatrix") form = Form{load_tiles, {Slot::u32, Slot::any}, transposed, Role::load};
-    if (opcode.name == "stmatrix") form = Form{store_tiles, {Slot::any, Slot::u32}, transposed, Role::effect, false};
-    if (opcode.name == "movmatrix") form = Form{transpose, {Slot::u32, Slot::u32}, 0, Role::exchange};
+  if (opcode.has("m8n8") && opcode.groups.size() == 2 &&
+      std::max(opcode.groups[0], opcode.groups[1]) <= 4) {
+    if (opcode.name == "ldmatrix")
+      form = Form{load_tiles, {Slot::u32, Slot::any}, transposed, Role::load};
+    if (opcode.name == "stmatrix")
+      form = Form{store_tiles, {Slot::any, Slot::u32}, transposed, Role::effect, false};
+    if (opcode.name == "movmatrix")
+      form = Form{transpose, {Slot::u32, Slot::u32}, 0, Role::exchange};
   }
   if (form) form->waits_for = Form::whole_warp;
   return form;

@@ -5,8 +5,7 @@
 namespace cudasim {
 namespace {
 
-template <class T>
-T read_at(const char* data) {
+template <class T> T read_at(const char* data) {
   T value;
   memcpy(&value, data, sizeof value);
   return value;
@@ -19,13 +18,14 @@ void broadcast(Warp& warp, const Instruction& in, Operand result, T value) {
   write(warp, in, result, values);
 }
 
-template <class T>
-void broadcast_each(Warp& warp, const Instruction& in, const char* data) {
+template <class T> void broadcast_each(Warp& warp, const Instruction& in, const char* data) {
   const Operand* results = warp.of(in);
   for (int number = 0; number < in.results; number++) {
     T value = read_at<T>(data + number * sizeof(T));
-    if (results[number] & WIDE) broadcast<uint64_t>(warp, in, results[number], value);
-    else broadcast<uint32_t>(warp, in, results[number], value);
+    if (results[number] & WIDE)
+      broadcast<uint64_t>(warp, in, results[number], value);
+    else
+      broadcast<uint32_t>(warp, in, results[number], value);
   }
 }
 
@@ -34,8 +34,7 @@ void gather(const char* const* sources, int number, Mask mask, Lane* place) {
   for (int lane : Lanes(mask)) place[lane] = Lane(read_at<T>(sources[lane] + number * sizeof(T)));
 }
 
-template <class T>
-void load(Warp& warp, const Instruction& in) {
+template <class T> void load(Warp& warp, const Instruction& in) {
   const Operand* operands = warp.of(in);
   Operand base = operands[in.results];
   Accessor accessor(warp, Space(uint8_t(in.mode)), Access::read, sizeof(T) * in.results);
@@ -44,39 +43,40 @@ void load(Warp& warp, const Instruction& in) {
     uint64_t address = address_of(warp, base, in.offset, lane);
     if ((sources[lane] = accessor.find(address, lane))) continue;
     uint32_t inside;
-    if (in.mode & OF_SWAPPED_WORD && (sources[lane] = accessor.find_last_word(address, inside))) continue;
+    if (in.mode & OF_SWAPPED_WORD && (sources[lane] = accessor.find_last_word(address, inside)))
+      continue;
     static const char nothing[64] = {};
     sources[lane] = nothing;
     note_bad_load(warp, in, lane, warp.has_bad_load ? "" : accessor.trouble_at(address));
   }
   for (int number = 0; number < in.results; number++) {
     Operand result = operands[number];
-    if (result & WIDE) gather<T>(sources, number, warp.mask, warp.lanes<uint64_t>(result));
-    else gather<T>(sources, number, warp.mask, warp.lanes<uint32_t>(result));
+    if (result & WIDE)
+      gather<T>(sources, number, warp.mask, warp.lanes<uint64_t>(result));
+    else
+      gather<T>(sources, number, warp.mask, warp.lanes<uint32_t>(result));
   }
 }
 
-template <class T>
-void load_fixed_parameter(Warp& warp, const Instruction& in) {
+template <class T> void load_fixed_parameter(Warp& warp, const Instruction& in) {
   std::string_view parameters = warp.launch->parameters;
   uint32_t offset = in.offset - PARAM_WINDOW;
   if (offset + sizeof(T) * in.results > parameters.size()) return load<T>(warp, in);
   broadcast_each<T>(warp, in, parameters.data() + offset);
 }
 
-template <class T>
-void poll(Warp& warp, const Instruction& in) {
+template <class T> void poll(Warp& warp, const Instruction& in) {
   warp.polls++;
   load<T>(warp, in);
 }
 
-template <class T>
-void store(Warp& warp, const Instruction& in) {
+template <class T> void store(Warp& warp, const Instruction& in) {
   const Operand* operands = warp.of(in);
   int count = in.inputs - 1;
   Accessor accessor(warp, Space(in.mode), Access::write, sizeof(T) * count);
   char* targets[WARP];
-  for (int lane : Lanes(warp.mask)) targets[lane] = accessor.need(address_of(warp, operands[0], in.offset, lane), lane);
+  for (int lane : Lanes(warp.mask))
+    targets[lane] = accessor.need(address_of(warp, operands[0], in.offset, lane), lane);
   for (int number = 0; number < count; number++) {
     const Held<T>* values = warp.lanes<Held<T>>(operands[1 + number]);
     for (int lane : Lanes(warp.mask)) {
@@ -91,11 +91,14 @@ void store(Warp& warp, const Instruction& in) {
 void copy_to_shared(Warp& warp, const Instruction& in) {
   const Operand* operands = warp.of(in);
   uint32_t bytes = warp.get(operands[2], warp.first_lane());
-  Accessor to(warp, Space::shared, Access::write, bytes), from(warp, Space::global, Access::read, bytes);
+  Accessor to(warp, Space::shared, Access::write, bytes),
+      from(warp, Space::global, Access::read, bytes);
   for (int lane : Lanes(warp.mask)) {
     uint32_t copied = bytes;
-    if (in.mode && (operands[3] & PREDICATE)) copied = warp.predicate(operands[3]) >> lane & 1 ? 0 : bytes;
-    else if (in.mode) copied = std::min<uint32_t>(bytes, warp.get(operands[3], lane));
+    if (in.mode && (operands[3] & PREDICATE))
+      copied = warp.predicate(operands[3]) >> lane & 1 ? 0 : bytes;
+    else if (in.mode)
+      copied = std::min<uint32_t>(bytes, warp.get(operands[3], lane));
     char* target = to.need(address_of(warp, operands[0], in.offset, lane), lane);
     uint64_t source = warp.get(operands[1], lane);
     memset(target, 0, bytes);
@@ -104,22 +107,27 @@ void copy_to_shared(Warp& warp, const Instruction& in) {
       continue;
     }
     Accessor bytewise(warp, Space::global, Access::read, 1);
-    for (uint32_t byte = 0; byte < copied; byte++) target[byte] = *bytewise.need(source + byte, lane);
+    for (uint32_t byte = 0; byte < copied; byte++)
+      target[byte] = *bytewise.need(source + byte, lane);
   }
 }
 
-template <uint64_t window>
-void is_in_window(Warp& warp, const Instruction& in) {
+template <uint64_t window> void is_in_window(Warp& warp, const Instruction& in) {
   Input<uint64_t> address(warp, warp.of(in)[1]);
   warp.set_predicate(warp.of(in)[0], lanes_where([&](int lane) {
-    return window ? address[lane] - window < WINDOW_BYTES : address[lane] >> 32 != 0;
-  }));
+                       return window ? address[lane] - window < WINDOW_BYTES
+                                     : address[lane] >> 32 != 0;
+                     }));
 }
 
 // Floating types move as bits.
 std::string_view as_integer(std::string_view type) {
   if (!type.empty() && type[0] == 's') return type;
-  return bits_of(type) == 8 ? "u8" : bits_of(type) == 16 ? "u16" : bits_of(type) == 32 ? "u32" : bits_of(type) == 64 ? "u64" : "";
+  return bits_of(type) == 8    ? "u8"
+         : bits_of(type) == 16 ? "u16"
+         : bits_of(type) == 32 ? "u32"
+         : bits_of(type) == 64 ? "u64"
+                               : "";
 }
 
 MaybeForm copy_form(const Opcode& opcode) {
@@ -127,7 +135,8 @@ MaybeForm copy_form(const Opcode& opcode) {
   if (opcode.which({"commit_group", "wait_group", "wait_all"}) >= 0) return Form{};
   size_t hints = opcode.has("L2::cache_hint");
   if (opcode.groups.size() < 3 + hints) return {};
-  Form form{copy_to_shared, std::vector(opcode.groups.size(), Slot::any), opcode.groups.size() > 3 + hints, Role::effect};
+  Form form{copy_to_shared, std::vector(opcode.groups.size(), Slot::any),
+            opcode.groups.size() > 3 + hints, Role::effect};
   form.has_result = false;
   return form;
 }
@@ -142,11 +151,15 @@ MaybeForm memory_form(const Opcode& opcode) {
     return which < 0 ? MaybeForm() : Form{tests[which], {Slot::predicate, Slot::u64}};
   }
   bool stores = opcode.name == "st";
-  if ((!stores && opcode.name != "ld" && opcode.name != "ldu") || opcode.groups.size() < 2) return {};
-  if (opcode.which({"async", "bulk"}) >= 0 || __builtin_popcount(opcode.groups[stores]) != 1 || opcode.groups[stores] > 8) return {};
+  if ((!stores && opcode.name != "ld" && opcode.name != "ldu") || opcode.groups.size() < 2)
+    return {};
+  if (opcode.which({"async", "bulk"}) >= 0 || __builtin_popcount(opcode.groups[stores]) != 1 ||
+      opcode.groups[stores] > 8)
+    return {};
   return for_integer<true>(as_integer(opcode.type()), [&](auto zero) -> MaybeForm {
     using T = decltype(zero);
-    Form form{load<T>, std::vector(opcode.groups.size(), Slot::any), uint32_t(opcode.space()), Role::load};
+    Form form{load<T>, std::vector(opcode.groups.size(), Slot::any), uint32_t(opcode.space()),
+              Role::load};
     if (opcode.has("fixed") && opcode.space() == Space::param) form.run = load_fixed_parameter<T>;
     if (opcode.which({"volatile", "relaxed", "acquire", "cv"}) >= 0) form.run = poll<T>;
     if (!stores) return form;

@@ -32,20 +32,22 @@ void unpack(Warp& warp, const Instruction& in) {
   }
 }
 
-template <class T>
-void fill(Warp& warp, const Instruction& in, T value) {
+template <class T> void fill(Warp& warp, const Instruction& in, T value) {
   alignas(32) T values[WARP];
   std::fill_n(values, WARP, value);
   write(warp, in, warp.of(in)[0], values);
 }
 
-void variable_address(Warp& warp, const Instruction& in) { fill(warp, in, warp.launch->variables[in.mode]); }
+void variable_address(Warp& warp, const Instruction& in) {
+  fill(warp, in, warp.launch->variables[in.mode]);
+}
 
 // For the next two the mode is the axis.
-uint32_t along(Dim3 sizes, uint32_t axis) { return axis == 0 ? sizes.x : axis == 1 ? sizes.y : sizes.z; }
+uint32_t along(Dim3 sizes, uint32_t axis) {
+  return axis == 0 ? sizes.x : axis == 1 ? sizes.y : sizes.z;
+}
 
-template <Dim3 Launch::*sizes>
-void of_launch(Warp& warp, const Instruction& in) {
+template <Dim3 Launch::* sizes> void of_launch(Warp& warp, const Instruction& in) {
   fill(warp, in, along(warp.launch->*sizes, in.mode));
 }
 
@@ -53,7 +55,8 @@ void thread_index(Warp& warp, const Instruction& in) {
   alignas(32) uint32_t values[WARP];
   Dim3 index = warp.thread_index(0), block = warp.launch->block;
   if (index.x + WARP <= block.x) {
-    for (int lane = 0; lane < WARP; lane++) values[lane] = along(index, in.mode) + (in.mode ? 0 : lane);
+    for (int lane = 0; lane < WARP; lane++)
+      values[lane] = along(index, in.mode) + (in.mode ? 0 : lane);
   } else {
     for (int lane = 0; lane < WARP; lane++) {
       values[lane] = along(index, in.mode);
@@ -84,8 +87,7 @@ void dynamic_shared_bytes(Warp& warp, const Instruction& in) {
 }
 
 // Time is the count of instructions, and so the same on every run.
-template <class T>
-void clock(Warp& warp, const Instruction& in) {
+template <class T> void clock(Warp& warp, const Instruction& in) {
   fill(warp, in, T(device.instructions + warp.launch->first_budget - device.budget));
 }
 
@@ -152,9 +154,12 @@ MaybeForm move_form(const Opcode& opcode) {
     return with_slots(wide ? all_lanes<select<uint64_t>>() : all_lanes<select<uint32_t>>(),
                       {slot, slot, slot, Slot::predicate}, Role::select);
   if (opcode.name == "slct") {
-    Form by_float = wide ? active_lanes<select_by_sign<uint64_t, float>>() : active_lanes<select_by_sign<uint32_t, float>>();
-    Form by_integer = wide ? active_lanes<select_by_sign<uint64_t, int32_t>>() : active_lanes<select_by_sign<uint32_t, int32_t>>();
-    return with_slots(opcode.type(1) == "f32" ? by_float : by_integer, {slot, slot, slot, slot_for(opcode.type(1))});
+    Form by_float = wide ? active_lanes<select_by_sign<uint64_t, float>>()
+                         : active_lanes<select_by_sign<uint32_t, float>>();
+    Form by_integer = wide ? active_lanes<select_by_sign<uint64_t, int32_t>>()
+                           : active_lanes<select_by_sign<uint32_t, int32_t>>();
+    return with_slots(opcode.type(1) == "f32" ? by_float : by_integer,
+                      {slot, slot, slot, slot_for(opcode.type(1))});
   }
   // An address is the same in its own space and in the generic one.
   if (opcode.name != "mov" && opcode.name != "cvta") return {};

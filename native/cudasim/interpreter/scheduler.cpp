@@ -62,7 +62,8 @@ class WarpRun {
     Path waiting[WARP];
     int count = std::exchange(count_, 0);
     std::copy_n(paths_, count, waiting);
-    for (int number = 0; number < count; number++) add({waiting[number].block, waiting[number].mask, Path::ready});
+    for (int number = 0; number < count; number++)
+      add({waiting[number].block, waiting[number].mask, Path::ready});
   }
 
  private:
@@ -108,7 +109,8 @@ class WarpRun {
       if (other->state == Path::gathering && kernel.blocks[other->block].exchanges &&
           (members_of(block, path.mask) & other->mask) &&
           (members_of(kernel.blocks[other->block], other->mask) & path.mask) &&
-          kernel.instructions[kernel.blocks[other->block].first].run == kernel.instructions[block.first].run)
+          kernel.instructions[kernel.blocks[other->block].first].run ==
+              kernel.instructions[block.first].run)
         stop_as_void("the lanes of a warp exchange values across branches");
   }
 
@@ -129,8 +131,10 @@ class WarpRun {
         in->run(warp, *in);
         continue;
       }
-      if (warp.has_bad_load) step_after_bad_load(warp, *in);
-      else if ((warp.mask &= warp.predicate(in->guard))) in->run(warp, *in);
+      if (warp.has_bad_load)
+        step_after_bad_load(warp, *in);
+      else if ((warp.mask &= warp.predicate(in->guard)))
+        in->run(warp, *in);
       warp.mask = mask;
     }
     if (warp.has_bad_load && block.condition) check_branch_after_bad_load(warp, block.condition);
@@ -158,8 +162,10 @@ class WarpRun {
         path.mask &= ~taken;
         behind = std::min(behind, block.taken);
       }
-      if (block.ends_in_barrier) path.state = Path::at_barrier;
-      else if (warp.polls > MAX_POLLS) path.state = Path::polling;
+      if (block.ends_in_barrier)
+        path.state = Path::at_barrier;
+      else if (warp.polls > MAX_POLLS)
+        path.state = Path::polling;
       if (path.state != Path::ready || path.block >= behind) break;
     }
     add(path);
@@ -225,7 +231,8 @@ class Scheduler {
       for (WarpRun* one : unfinished_)
         if (!one->is_at_barrier()) paused |= resume(*one, launch);
       auto has_left = [](const WarpRun* one) { return !one->warp.live; };
-      unfinished_.erase(std::remove_if(unfinished_.begin(), unfinished_.end(), has_left), unfinished_.end());
+      unfinished_.erase(std::remove_if(unfinished_.begin(), unfinished_.end(), has_left),
+                        unfinished_.end());
     }
   }
 
@@ -245,7 +252,8 @@ class Scheduler {
       if (!one->is_at_barrier()) continue;
       const Barrier& barrier = launch.barriers[one->warp.barrier];
       uint32_t everyone = WARP * unfinished_.size();
-      if (barrier.arrived < everyone && (!barrier.threads || barrier.arrived < barrier.threads)) continue;
+      if (barrier.arrived < everyone && (!barrier.threads || barrier.arrived < barrier.threads))
+        continue;
       open |= 1 << one->warp.barrier;
       one->warp.vote = barrier;
       one->pass_barrier();

@@ -11,21 +11,21 @@ using std::string, std::to_string;
 
 constexpr size_t MAX_TEXT_BYTES = 1 << 14;
 
-template <class T>
-T read(Warp& warp, int lane, uint64_t address) {
+template <class T> T read(Warp& warp, int lane, uint64_t address) {
   T value;
-  memcpy(&value, Accessor(warp, Space::generic, Access::read, sizeof value).need(address, lane), sizeof value);
+  memcpy(&value, Accessor(warp, Space::generic, Access::read, sizeof value).need(address, lane),
+         sizeof value);
   return value;
 }
 
-template <class T>
-T argument(Warp& warp, const Instruction& in, int lane, int number) {
+template <class T> T argument(Warp& warp, const Instruction& in, int lane, int number) {
   return read<T>(warp, lane, warp.get(warp.of(in)[number], lane));
 }
 
 string text_at(Warp& warp, int lane, uint64_t address) {
   string text;
-  for (char letter; address && text.size() < MAX_TEXT_BYTES && (letter = read<char>(warp, lane, address++));)
+  for (char letter;
+       address && text.size() < MAX_TEXT_BYTES && (letter = read<char>(warp, lane, address++));)
     text += letter;
   return text;
 }
@@ -33,10 +33,12 @@ string text_at(Warp& warp, int lane, uint64_t address) {
 // In a GPU's own words, though only for the first thread.
 void assertion_failure(Warp& warp, const Instruction& in) {
   int lane = warp.first_lane();
-  auto text = [&](int number) { return text_at(warp, lane, argument<uint64_t>(warp, in, lane, number)); };
-  print(text(1) + ":" + to_string(argument<uint32_t>(warp, in, lane, 2)) + ": " + text(3) + ": block: [" +
-        text_of(warp.launch->block_index) + "], thread: [" + text_of(warp.thread_index(lane)) + "] Assertion `" +
-        text(0) + "` failed.\n");
+  auto text = [&](int number) {
+    return text_at(warp, lane, argument<uint64_t>(warp, in, lane, number));
+  };
+  print(text(1) + ":" + to_string(argument<uint32_t>(warp, in, lane, 2)) + ": " + text(3) +
+        ": block: [" + text_of(warp.launch->block_index) + "], thread: [" +
+        text_of(warp.thread_index(lane)) + "] Assertion `" + text(0) + "` failed.\n");
   stop_with(ASSERT);
 }
 
@@ -48,11 +50,16 @@ string formatted(Warp& warp, int lane, const string& specifier, uint64_t& values
   };
   char text[1024], kind = specifier.back();
   const char* format = specifier.c_str();
-  if (kind == 's') snprintf(text, sizeof text, format, text_at(warp, lane, next(uint64_t())).c_str());
-  else if (strchr("eEfFgGaA", kind)) snprintf(text, sizeof text, format, next(double()));
-  else if (kind == 'p' || specifier.find_first_of("lz") != string::npos) snprintf(text, sizeof text, format, next(uint64_t()));
-  else if (strchr("diouxXc", kind)) snprintf(text, sizeof text, format, next(uint32_t()));
-  else return kind == '%' ? "%" : specifier;
+  if (kind == 's')
+    snprintf(text, sizeof text, format, text_at(warp, lane, next(uint64_t())).c_str());
+  else if (strchr("eEfFgGaA", kind))
+    snprintf(text, sizeof text, format, next(double()));
+  else if (kind == 'p' || specifier.find_first_of("lz") != string::npos)
+    snprintf(text, sizeof text, format, next(uint64_t()));
+  else if (strchr("diouxXc", kind))
+    snprintf(text, sizeof text, format, next(uint32_t()));
+  else
+    return kind == '%' ? "%" : specifier;
   return text;
 }
 
@@ -62,7 +69,8 @@ void print_formatted(Warp& warp, const Instruction& in) {
     uint64_t values = argument<uint64_t>(warp, in, lane, 1);
     for (size_t at = 0; at < format.size();) {
       size_t length = format[at] == '%' ? strspn(&format[at + 1], "0123456789.+-# hlz") + 2 : 1;
-      text += length > 1 ? formatted(warp, lane, format.substr(at, length), values) : string(1, format[at]);
+      text += length > 1 ? formatted(warp, lane, format.substr(at, length), values)
+                         : string(1, format[at]);
       at += length;
     }
     fputs(text.c_str(), stdout);
@@ -87,15 +95,16 @@ const Handler added::unknown = cudasim::unknown, added::print = print_formatted;
 const Handler added::assertion_failure = cudasim::assertion_failure;
 
 string Warp::who(int lane) const {
-  return "by thread (" + text_of(thread_index(lane)) + ") of block (" + text_of(launch->block_index) + ") in " +
-         demangled(launch->name);
+  return "by thread (" + text_of(thread_index(lane)) + ") of block (" +
+         text_of(launch->block_index) + ") in " + demangled(launch->name);
 }
 
 MaybeForm system_form(const Opcode& opcode) {
   std::string_view name = opcode.name;
   if (name == "trap" || name == "brkpt") return Form{trap, {}, 0, Role::effect, false};
   if (name == "nanosleep") return Form{sleep, {Slot::u32}, 0, Role::compute, false};
-  for (std::string_view idle : {"membar", "fence", "prefetch", "prefetchu", "griddepcontrol", "createpolicy", "setmaxnreg", "pmevent"})
+  for (std::string_view idle : {"membar", "fence", "prefetch", "prefetchu", "griddepcontrol",
+                                "createpolicy", "setmaxnreg", "pmevent"})
     if (name == idle) return Form{};
   return {};
 }

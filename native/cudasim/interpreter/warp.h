@@ -54,12 +54,13 @@ struct Warp {
 
   const Operand* of(const Instruction& in) const { return operands + in.first_operand; }
 
-  template <class T>
-  T* lanes(Operand operand) const {
+  template <class T> T* lanes(Operand operand) const {
     return reinterpret_cast<T*>(bases[operand & CONSTANT] + (operand >> TAG_BITS));
   }
 
-  Mask predicate(Operand operand) const { return *lanes<Mask>(operand) ^ -Mask(operand / NEGATED & 1); }
+  Mask predicate(Operand operand) const {
+    return *lanes<Mask>(operand) ^ -Mask(operand / NEGATED & 1);
+  }
 
   void set_predicate(Operand operand, Mask values) {
     Mask& place = *lanes<Mask>(operand);
@@ -72,8 +73,10 @@ struct Warp {
   }
 
   void set(Operand operand, int lane, uint64_t value) {
-    if (operand & WIDE) lanes<uint64_t>(operand)[lane] = value;
-    else lanes<uint32_t>(operand)[lane] = value;
+    if (operand & WIDE)
+      lanes<uint64_t>(operand)[lane] = value;
+    else
+      lanes<uint32_t>(operand)[lane] = value;
   }
 
   int first_lane() const { return __builtin_ctz(mask); }

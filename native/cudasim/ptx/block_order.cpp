@@ -12,8 +12,7 @@ namespace {
 using Numbers = std::vector<uint32_t>;
 constexpr uint32_t NONE = UINT32_MAX;
 
-template <class Visit>
-void for_each_edge(Block& block, Visit visit) {
+template <class Visit> void for_each_edge(Block& block, Visit visit) {
   if (block.condition && block.taken != EXIT) visit(block.taken);
   if (block.next != EXIT) visit(block.next);
 }
@@ -57,7 +56,8 @@ void renumber(std::vector<Block>& blocks, const Numbers& order) {
     number[old] = ordered.size();
     ordered.push_back(blocks[old]);
   }
-  for (Block& block : ordered) for_each_edge(block, [&](uint32_t& target) { target = number[target]; });
+  for (Block& block : ordered)
+    for_each_edge(block, [&](uint32_t& target) { target = number[target]; });
   blocks = std::move(ordered);
 }
 

@@ -67,7 +67,8 @@ void publish(uint64_t key, const void* value) {
 }
 
 const void* find(uint64_t key) {
-  for (Entry* entry = shared() ? shared()->chains[key >> 48].load() : nullptr; entry; entry = entry->next)
+  for (Entry* entry = shared() ? shared()->chains[key >> 48].load() : nullptr; entry;
+       entry = entry->next)
     if (entry->key == key) return entry->value;
   auto found = own().find(key);
   return found == own().end() ? nullptr : found->second;

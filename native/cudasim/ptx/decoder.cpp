@@ -1,4 +1,5 @@
-// Reads a kernel's header, scopes, branches and calls. ptx/statement.cpp has the other instructions.
+// Reads a kernel's header, scopes, branches and calls. ptx/statement.cpp has the other
+// instructions.
 #include "ptx/decoder.h"
 
 #include "device/status.h"
@@ -13,10 +14,11 @@ using std::string_view;
 // Enough for a special function that reflects its argument and calls itself.
 constexpr int MAX_RECURSION = 2;
 
-bool starts_with(string_view text, string_view start) { return text.substr(0, start.size()) == start; }
+bool starts_with(string_view text, string_view start) {
+  return text.substr(0, start.size()) == start;
+}
 
-template <class Read>
-void read_list(Lexer& lexer, Read read) {
+template <class Read> void read_list(Lexer& lexer, Read read) {
   if (!lexer.accept('(') || lexer.accept(')')) return;
   do read();
   while (lexer.accept(','));
@@ -25,7 +27,8 @@ void read_list(Lexer& lexer, Read read) {
 
 class Decoder {
  public:
-  explicit Decoder(Module& module) : module_(module), names_(draft_, module), statements_(draft_, names_) {}
+  explicit Decoder(Module& module)
+      : module_(module), names_(draft_, module), statements_(draft_, names_) {}
 
   const Kernel* read_kernel(const std::string& text, string_view name) {
     Lexer lexer(text.c_str());
@@ -58,7 +61,8 @@ class Decoder {
       Dim3 block{sizes[0], sizes[1], sizes[2]};
       if (word == ".maxntid" || word == ".reqntid") draft_.facts.max_threads = block.count();
       if (word == ".reqntid") draft_.facts.required_block = block;
-      if (word == ".reqnctapercluster" && block.count() > 1) throw Unsupported{"clusters of blocks"};
+      if (word == ".reqnctapercluster" && block.count() > 1)
+        throw Unsupported{"clusters of blocks"};
     }
   }
 
@@ -87,13 +91,17 @@ class Decoder {
       } else if (!lexer.accept(';')) {
         Operand guard = read_guard(lexer);
         string_view word = lexer.word();
-        if (lexer.accept(':')) labels[word] = draft_.open_block();
-        else read_instruction(word, guard, lexer, jumps);
+        if (lexer.accept(':'))
+          labels[word] = draft_.open_block();
+        else
+          read_instruction(word, guard, lexer, jumps);
       }
     }
     for (const Jump& jump : jumps) {
-      if (auto label = labels.find(jump.label); label != labels.end()) aim(jump, label->second);
-      else leaving.push_back(jump);
+      if (auto label = labels.find(jump.label); label != labels.end())
+        aim(jump, label->second);
+      else
+        leaving.push_back(jump);
     }
     names_.leave(mark);
     return leaving;
@@ -103,7 +111,8 @@ class Decoder {
     string_view word = lexer.peek_word();
     if (word == ".loc" || word == ".file") return lexer.skip_line();
     if (starts_with(word, ".reg")) return names_.declare_registers(lexer);
-    if (word == ".local" || word == ".shared" || word == ".param" || word == ".global" || word == ".const")
+    if (word == ".local" || word == ".shared" || word == ".param" || word == ".global" ||
+        word == ".const")
       names_.declare_variable(read_declaration(lexer));
     lexer.skip_statement();
   }
@@ -119,8 +128,10 @@ class Decoder {
   void read_instruction(string_view opcode, Operand guard, Lexer& lexer, std::vector<Jump>& jumps) {
     string_view name = opcode.substr(0, opcode.find('.'));
     if (name == "call") return statements_.guarded(guard, [&] { read_call(lexer); });
-    if (name != "bra" && name != "ret" && name != "exit") return statements_.read(opcode, guard, lexer);
-    if (name != "exit") jumps.push_back({uint32_t(draft_.blocks.size() - 1), name == "bra" ? lexer.word() : ""});
+    if (name != "bra" && name != "ret" && name != "exit")
+      return statements_.read(opcode, guard, lexer);
+    if (name != "exit")
+      jumps.push_back({uint32_t(draft_.blocks.size() - 1), name == "bra" ? lexer.word() : ""});
     lexer.expect(';');
     draft_.blocks.back().condition = guard;
     draft_.open_block(!guard);
@@ -135,7 +146,8 @@ class Decoder {
     std::vector<Value> results, arguments;
     auto read_values = [&](std::vector<Value>& values) {
       read_list(lexer, [&] {
-        if (!names_.find(lexer.word(), values.emplace_back()) || values.back().kind != Value::number)
+        if (!names_.find(lexer.word(), values.emplace_back()) ||
+            values.back().kind != Value::number)
           throw Unsupported{"a call with arguments in registers"};
       });
       lexer.accept(',');
@@ -151,7 +163,8 @@ class Decoder {
     auto [known, is_new] = functions_.try_emplace(name);
     if (is_new) known->second = module_.definition(name);
     if (known->second.empty())
-      return statements_.emit_unknown(name[0] == '%' ? "call through a pointer" : "call " + name, 0);
+      return statements_.emit_unknown(name[0] == '%' ? "call through a pointer" : "call " + name,
+                                      0);
     if (std::count(callers_.begin(), callers_.end(), name) == MAX_RECURSION)
       return statements_.emit_unknown("recursion that is this deep", 0);
     callers_.push_back(name);
@@ -161,7 +174,8 @@ class Decoder {
 
   void call_built_in(Handler run, const std::vector<Value>& arguments) {
     std::vector<Operand> addresses;
-    for (const Value& argument : arguments) addresses.push_back(draft_.constant(argument.bits.bits, WIDE));
+    for (const Value& argument : arguments)
+      addresses.push_back(draft_.constant(argument.bits.bits, WIDE));
     draft_.emit(run, addresses.data(), 0, addresses.size());
   }
 

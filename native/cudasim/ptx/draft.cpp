@@ -15,8 +15,7 @@ constexpr size_t MAX_INSTRUCTIONS = 1 << 21;
 constexpr uint32_t MAX_REGISTERS = 1 << 22;
 constexpr size_t VECTOR_BYTES = 32;
 
-template <class Items>
-auto cached_copy(const Items& items) {
+template <class Items> auto cached_copy(const Items& items) {
   using Item = typename Items::value_type;
   Item* copy = reinterpret_cast<Item*>(cache::allocate(items.size() * sizeof(Item)));
   std::copy(items.begin(), items.end(), copy);
@@ -24,7 +23,9 @@ auto cached_copy(const Items& items) {
 }
 
 void mark_loads_of_swapped_words(Draft& draft) {
-  auto address = [&](const Instruction& in) { return std::pair(draft.operands[in.first_operand + in.results], in.offset); };
+  auto address = [&](const Instruction& in) {
+    return std::pair(draft.operands[in.first_operand + in.results], in.offset);
+  };
   std::set<std::pair<Operand, int32_t>> swapped;
   for (const Instruction& in : draft.instructions)
     if (in.role == Role::swap) swapped.insert(address(in));
@@ -47,16 +48,20 @@ Operand Draft::constant(uint64_t value, Operand tags) {
 
 Operand Draft::new_constant(uint64_t value, Operand tags) {
   Operand operand = constants.size() << TAG_BITS | tags | CONSTANT;
-  constants.resize(constants.size() + (tags & PREDICATE ? VECTOR_BYTES : WARP * (tags & WIDE ? 8 : 4)));
+  constants.resize(constants.size() +
+                   (tags & PREDICATE ? VECTOR_BYTES : WARP * (tags & WIDE ? 8 : 4)));
   set_constant(operand, value);
   return operand;
 }
 
 void Draft::set_constant(Operand operand, uint64_t value) {
   char* lanes = constants.data() + (operand >> TAG_BITS);
-  if (operand & PREDICATE) *reinterpret_cast<Mask*>(lanes) = value ? ALL_LANES : 0;
-  else if (operand & WIDE) std::fill_n(reinterpret_cast<uint64_t*>(lanes), WARP, value);
-  else std::fill_n(reinterpret_cast<uint32_t*>(lanes), WARP, uint32_t(value));
+  if (operand & PREDICATE)
+    *reinterpret_cast<Mask*>(lanes) = value ? ALL_LANES : 0;
+  else if (operand & WIDE)
+    std::fill_n(reinterpret_cast<uint64_t*>(lanes), WARP, value);
+  else
+    std::fill_n(reinterpret_cast<uint32_t*>(lanes), WARP, uint32_t(value));
 }
 
 uint32_t Draft::add_string(std::string_view text) {
@@ -67,8 +72,8 @@ uint32_t Draft::add_string(std::string_view text) {
 
 Instruction& Draft::emit(Handler run, const Operand* given, int results, int inputs) {
   if (instructions.size() == MAX_INSTRUCTIONS) throw Unsupported{"too many instructions"};
-  instructions.push_back(
-      {run, uint32_t(operands.size()), 0, 0, 0, uint8_t(results), uint8_t(inputs), Role::compute, false});
+  instructions.push_back({run, uint32_t(operands.size()), 0, 0, 0, uint8_t(results),
+                          uint8_t(inputs), Role::compute, false});
   operands.insert(operands.end(), given, given + results + inputs);
   blocks.back().count++;
   return instructions.back();

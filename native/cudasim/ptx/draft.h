@@ -1,4 +1,5 @@
-// A kernel while it is decoded. Its blocks are in the text's order, and its registers only numbered.
+// A kernel while it is decoded. Its blocks are in the text's order, and its registers only
+// numbered.
 #pragma once
 
 #include <string>

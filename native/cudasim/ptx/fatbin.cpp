@@ -34,15 +34,13 @@ struct Entry {
   uint64_t flags, reserved, unpacked_bytes;
 };
 
-template <class T>
-T read_at(const void* address) {
+template <class T> T read_at(const void* address) {
   T value;
   memcpy(&value, address, sizeof value);
   return value;
 }
 
-template <class Function>
-Function* from_library(const char* library, const char* name) {
+template <class Function> Function* from_library(const char* library, const char* name) {
   void* handle = dlopen(library, RTLD_LAZY);
   void* function = handle ? dlsym(handle, name) : nullptr;
   if (!function) throw Unsupported{std::string("a packing that needs ") + library};
@@ -51,7 +49,8 @@ Function* from_library(const char* library, const char* name) {
 
 // As a driver would choose: the newest that this GPU can run.
 bool is_better(uint32_t architecture, uint32_t than) {
-  return than > ARCHITECTURE ? architecture < than : than < architecture && architecture <= ARCHITECTURE;
+  return than > ARCHITECTURE ? architecture < than
+                             : than < architecture && architecture <= ARCHITECTURE;
 }
 
 }  // namespace
@@ -75,7 +74,8 @@ PackedText ptx_in(const void* image) {
     best = {PackedText::plain, {body, entry.bytes}, entry.bytes};
     if (entry.flags & (LZ4_FLAG | ZSTD_FLAG))
       best = {entry.flags & LZ4_FLAG ? PackedText::lz4 : PackedText::zstd,
-              {body, entry.packed_bytes}, entry.unpacked_bytes};
+              {body, entry.packed_bytes},
+              entry.unpacked_bytes};
   }
   return best;
 }
@@ -85,10 +85,12 @@ std::string PackedText::unpacked() const {
   std::string text(size, '\0');
   size_t made;
   if (packing == lz4) {
-    static auto* unpack = from_library<int(const char*, char*, int, int)>("liblz4.so.1", "LZ4_decompress_safe");
+    static auto* unpack =
+        from_library<int(const char*, char*, int, int)>("liblz4.so.1", "LZ4_decompress_safe");
     made = unpack(bytes.data(), text.data(), bytes.size(), size);
   } else {
-    static auto* unpack = from_library<size_t(char*, size_t, const char*, size_t)>("libzstd.so.1", "ZSTD_decompress");
+    static auto* unpack =
+        from_library<size_t(char*, size_t, const char*, size_t)>("libzstd.so.1", "ZSTD_decompress");
     made = unpack(text.data(), size, bytes.data(), bytes.size());
   }
   if (made > size) throw Unsupported{"a damaged fat binary"};
@@ -96,7 +98,8 @@ std::string PackedText::unpacked() const {
 }
 
 std::string lz4_packed(std::string_view text) {
-  static auto* pack = from_library<int(const char*, char*, int, int)>("liblz4.so.1", "LZ4_compress_default");
+  static auto* pack =
+      from_library<int(const char*, char*, int, int)>("liblz4.so.1", "LZ4_compress_default");
   std::string packed(text.size() + text.size() / 255 + 16, '\0');  // LZ4's bound
   packed.resize(pack(text.data(), packed.data(), text.size(), packed.size()));
   return packed;

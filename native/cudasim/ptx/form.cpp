@@ -4,8 +4,8 @@ namespace cudasim {
 
 int bits_of(std::string_view type) {
   constexpr std::pair<std::string_view, int> OTHERS[] = {
-      {"pred", 1}, {"bf16", 16},  {"bf16x2", 32}, {"f16x2", 32},  {"tf32", 32},
-      {"e4m3", 8}, {"e5m2", 8},   {"e4m3x2", 16}, {"e5m2x2", 16},
+      {"pred", 1}, {"bf16", 16}, {"bf16x2", 32}, {"f16x2", 32},  {"tf32", 32},
+      {"e4m3", 8}, {"e5m2", 8},  {"e4m3x2", 16}, {"e5m2x2", 16},
   };
   for (auto [name, bits] : OTHERS)
     if (type == name) return bits;

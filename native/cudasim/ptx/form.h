@@ -25,7 +25,9 @@ struct Opcode {
   }
   // The place in `choices` of the first that it has, or -1.
   int which(std::initializer_list<std::string_view> choices) const;
-  std::string_view type(size_t number = 0) const { return number < types.size() ? types[number] : ""; }
+  std::string_view type(size_t number = 0) const {
+    return number < types.size() ? types[number] : "";
+  }
   Space space() const;
   Rounding rounding() const;
 };

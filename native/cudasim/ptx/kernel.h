@@ -58,8 +58,7 @@ struct Parameter {
   uint32_t offset, bytes;
 };
 
-template <class T>
-struct Array {
+template <class T> struct Array {
   const T* items;
   uint32_t count;
 

@@ -34,11 +34,14 @@ Number Lexer::number() {
     number = {base == 'f' ? Number::f32 : Number::f64, strtoull(at_ + 2, &end, 16)};
   } else {
     number.bits = base == 'b' ? strtoull(at_ + 2, &end, 2) : strtoull(at_, &end, 0);
-    if (*end == '.' || (*end | 0x20) == 'e') number = {Number::f64, bits_as<uint64_t>(strtod(at_, &end))};
+    if (*end == '.' || (*end | 0x20) == 'e')
+      number = {Number::f64, bits_as<uint64_t>(strtod(at_, &end))};
   }
   at_ = end + (*end == 'U');
-  if (negative && number.kind == Number::integer) number.bits = -number.bits;
-  else if (negative) number.bits ^= uint64_t(1) << (number.kind == Number::f32 ? 31 : 63);
+  if (negative && number.kind == Number::integer)
+    number.bits = -number.bits;
+  else if (negative)
+    number.bits ^= uint64_t(1) << (number.kind == Number::f32 ? 31 : 63);
   return number;
 }
 
@@ -62,7 +65,8 @@ void Lexer::skip_statement(bool or_block) {
 }
 
 void Lexer::fail() {
-  throw Unsupported{"the text `" + std::string(at_, std::min(strcspn(at_, "\n"), size_t(30))) + "`"};
+  throw Unsupported{"the text `" + std::string(at_, std::min(strcspn(at_, "\n"), size_t(30))) +
+                    "`"};
 }
 
 uint32_t bytes_of_type(std::string_view type) {

@@ -52,7 +52,8 @@ Value Names::place(const Declaration& variable) {
     dynamic_alignment_ = std::max(dynamic_alignment_, variable.alignment);
     return {Value::dynamic_shared};
   }
-  if (variable.space == Space::shared) return address(SHARED_WINDOW + take(facts.shared_bytes, variable));
+  if (variable.space == Space::shared)
+    return address(SHARED_WINDOW + take(facts.shared_bytes, variable));
   // The parameters of calls are in local memory too.
   if (variable.space != Space::local && variable.space != Space::param)
     throw Unsupported{"a global variable inside a function"};
@@ -84,7 +85,8 @@ bool Names::find(std::string_view name, Value& value) {
     number += (name[--stem] - '0') * scale;
   for (size_t index = names_.size(); index-- > hidden_;) {
     const Name& known = names_[index];
-    bool matches = known.count ? stem < name.size() && number < known.count && known.name == name.substr(0, stem)
+    bool matches = known.count ? stem < name.size() && number < known.count &&
+                                     known.name == name.substr(0, stem)
                                : known.name == name;
     if (!matches) continue;
     value = known.value;

@@ -13,8 +13,8 @@ namespace cudasim {
 // One value in an operand.
 struct Value {
   enum { reg, number, dynamic_shared, variable } kind;
-  Operand operand = 0;               // of a register
-  Number bits{Number::integer, 0};   // a number, an address, or the index of a variable
+  Operand operand = 0;              // of a register
+  Number bits{Number::integer, 0};  // a number, an address, or the index of a variable
   bool is_kernel_parameter = false;
 };
 

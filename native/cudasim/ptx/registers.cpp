@@ -81,7 +81,8 @@ class Placer {
       const Life* life = life_of(operand);
       place(operand);
       if (slot < in.results) in.owns_results &= life && life->is_brief;
-      if (life && life->is_brief && life->last_use == in.first_operand + slot) ended_.push_back(operand);
+      if (life && life->is_brief && life->last_use == in.first_operand + slot)
+        ended_.push_back(operand);
     }
     place(in.guard);
     // Only now, so that no result takes the place of an input.

@@ -78,7 +78,8 @@ StatementReader::Item StatementReader::read_item(Lexer& lexer) {
 const MaybeForm& StatementReader::form_for(std::string_view opcode) {
   static auto& known = *new std::unordered_map<uint64_t, MaybeForm>;
   // A load of a parameter at a fixed place is the commonest instruction, and has a form of its own.
-  bool is_fixed = !items_.empty() && items_.back().is_address && items_.back().value.is_kernel_parameter;
+  bool is_fixed =
+      !items_.empty() && items_.back().is_address && items_.back().value.is_kernel_parameter;
   uint64_t shape = is_fixed;
   for (uint8_t size : groups_) shape = shape * 67 + size;
   auto [entry, is_new] = known.try_emplace(cache::key_of(opcode, shape));
@@ -100,8 +101,10 @@ Operand StatementReader::operand_of(const Value& value, Slot slot) {
   Operand tags = tags_for(slot);
   if (value.kind == Value::number) {
     const Number& number = value.bits;
-    return draft_.constant(
-        slot == Slot::f32 ? number.as_float() : slot == Slot::f64 ? number.as_double() : number.bits, tags);
+    return draft_.constant(slot == Slot::f32   ? number.as_float()
+                           : slot == Slot::f64 ? number.as_double()
+                                               : number.bits,
+                           tags);
   }
   if (value.kind == Value::dynamic_shared)
     return dynamic_addresses_.emplace_back(draft_.new_constant(0, tags), value.bits.bits).first;
@@ -129,7 +132,8 @@ Operand StatementReader::address_input(const Item& item) {
     return base;
   }
   offset_ = offset_.value_or(0);
-  Operand operands[] = {draft_.new_registers(base & WIDE), base, draft_.constant(offset, base & WIDE)};
+  Operand operands[] = {draft_.new_registers(base & WIDE), base,
+                        draft_.constant(offset, base & WIDE)};
   draft_.emit(base & WIDE ? added::add_wide : added::add_narrow, operands, 1, 2);
   return operands[0];
 }
@@ -152,17 +156,21 @@ void StatementReader::emit(const Form& form, Operand guard) {
   int results = form.has_result ? groups_[0] : 0;
   operands_.assign(items_.size(), 0);
   offset_.reset();
-  for (size_t index = results; index < items_.size(); index++) operands_[index] = input(items_[index], form);
+  for (size_t index = results; index < items_.size(); index++)
+    operands_[index] = input(items_[index], form);
 
   Slot slot = results ? form.slots[0] : Slot::any;
   Operand widened = 0;  // a register may be wider than what it is given
   for (int index = 0; index < results; index++) {
     const Item& item = items_[index];
-    if (!item.is_sink && item.value.kind != Value::reg) throw Unsupported{"a result in no register"};
-    Operand& operand = operands_[index] = item.is_sink ? draft_.new_registers(tags_for(slot)) : item.value.operand;
+    if (!item.is_sink && item.value.kind != Value::reg)
+      throw Unsupported{"a result in no register"};
+    Operand& operand = operands_[index] =
+        item.is_sink ? draft_.new_registers(tags_for(slot)) : item.value.operand;
     bool is_flag = index == 1 && (operand & PREDICATE);  // as in `shfl r|p`
     if (slot == Slot::any || is_flag || (operand & (WIDE | PREDICATE)) == tags_for(slot)) continue;
-    if (results > 1 || tags_for(slot) || !(operand & WIDE)) throw Unsupported{"a result of the wrong type"};
+    if (results > 1 || tags_for(slot) || !(operand & WIDE))
+      throw Unsupported{"a result of the wrong type"};
     widened = operand;
     operand = draft_.new_registers(0);
   }
@@ -188,8 +196,9 @@ void StatementReader::emit(const Form& form, Operand guard) {
 // Lanes wait only between blocks.
 void StatementReader::emit_waiting(const Form& form) {
   if (form.waits_for != Form::barrier) {
-    Operand members = form.waits_for == Form::whole_warp ? draft_.constant(ALL_LANES, 0)
-                                                         : operand_of(items_.back().value, Slot::u32);
+    Operand members = form.waits_for == Form::whole_warp
+                          ? draft_.constant(ALL_LANES, 0)
+                          : operand_of(items_.back().value, Slot::u32);
     Block& block = draft_.blocks[draft_.open_block()];
     block.members = members;
     block.exchanges = form.has_result;

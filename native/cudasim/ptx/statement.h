@@ -14,8 +14,7 @@ class StatementReader {
   void read(std::string_view opcode, Operand guard, Lexer& lexer);
   void emit_unknown(std::string_view what, Operand guard);
   // The lanes that `guard` leaves out go round whatever `emit` adds.
-  template <class Emit>
-  void guarded(Operand guard, Emit emit) {
+  template <class Emit> void guarded(Operand guard, Emit emit) {
     uint32_t before = draft_.blocks.size() - 1;
     if (guard) draft_.open_block();
     emit();

@@ -80,7 +80,7 @@ class Cudasim(Cuda):
         self._simulator = start_simulator()
 
     def synchronize(self) -> None:
-        """Raises the error that a GPU would leave to the next call. There is nothing to wait for."""
+        """Raises what a GPU would leave to the next call. There is nothing to wait for."""
         if error := self._simulator.cudaGetLastError():
             raise RuntimeError(f"CUDA error: {self._simulator.cudaGetErrorString(error).decode()}")
 
