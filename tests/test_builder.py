@@ -11,17 +11,19 @@ COMPARE = """
 import ctypes, itertools
 from opfuzz._generation.pools import patterns
 from opfuzz.worker._builder import Builder, _shortcut
+from optriage._case import Tensor
 from optriage._dtypes import DTYPES
 
 def facts(t):
     data = ctypes.string_at(t.data_ptr(), t.nbytes) if t.nbytes else b""
     return t.dtype, t.shape, t.stride(), t.untyped_storage().nbytes(), data
 
-made = set()
+made, slow = set(), Builder("cpu")
+slow._shortcut = lambda *arguments: None
 for dtype, flavour in itertools.product(DTYPES, ("plain", "index", "bad index", "extreme")):
     for values, shape in itertools.product(patterns(flavour, dtype), ((), (2, 0, 3), (3, 1, 5))):
         if (tensor := _shortcut()(dtype, shape, values, 0)) is not None:
-            assert facts(tensor) == facts(Builder("cpu")._contiguous(dtype, shape, values)), values
+            assert facts(tensor) == facts(slow._dense(Tensor(dtype, shape, values))), values
             made.add(dtype)
 print(*made)
 """

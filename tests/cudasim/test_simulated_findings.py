@@ -23,6 +23,7 @@ from optriage._script import write_script
 from optriage._signature import signature
 from optriage._simulator_reports import read_access
 from optriage._store.merging import Merger, Source
+from optriage._store.records import StoredReproducer
 from optriage._store.writer import Writer
 
 CASE = Case("aten::f", {"self": floats(1)})
@@ -80,6 +81,15 @@ def test_it_shares_a_bucket_with_a_log_of_compute_sanitizer(store, kernel):
     (logged,) = ingest_log(SANITIZED.format(real), store, Rules()).recorded
     shared = store.bucket(logged.bucket)
     assert (shared.id, shared.devices, shared.simulated) == (bucket, ["cuda", "cudasim"], False)
+
+
+def test_kernels_that_are_joined_keep_the_title_of_the_first(store):
+    leads = []
+    for kernel in ("first_kernel", "second_kernel"):
+        leads.append(store.lead(confirmed(store, fault("cudasim", SIMULATED.format(kernel)))))
+        store.save_reproducer(StoredReproducer(leads[-1].id, "plain", "", True, 0.0, None))
+    store.add_twin(leads[1], leads[0].finding)
+    assert [bucket.title for bucket in store.buckets()] == ["bad access in first_kernel"]
 
 
 def test_a_simulated_pass_fixes_only_a_simulated_finding(store):

@@ -145,10 +145,16 @@ class Reader:
         ]
 
     def reproducer(self, bucket: str) -> StoredReproducer | None:
-        """Triage saves one only if it is better. Only after a join do older ones compete."""
+        """Triage saves one only if it is better. Only after a join do older ones compete.
+
+        One missing check faults in several of a device's kernels, and the first stays the title.
+        """
         sql = """select finding, form, script, verified, minimize_seconds, shows_when_aligned
-                 from reproducers join findings on id = finding where bucket = ?
-                 order by verified desc, instr(?, kind), public desc, saved desc, id"""
+                 from reproducers join findings on id = finding where bucket = ?1
+                 order by verified desc, instr(?2, kind), device != 'cpu' and signature != (
+                     select f.signature from findings f join buckets b on f.id = b.anchor
+                     where b.id = ?1
+                 ), public desc, saved desc, id"""
         for finding, form, script, verified, seconds, aligned in self._rows(sql, bucket, _GRAVITY):
             shows = None if aligned is None else bool(aligned)
             return StoredReproducer(finding, form, script, bool(verified), seconds, shows)
