@@ -4,8 +4,11 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
 from opfuzz._processes import child_environment
+from opfuzz.worker._builder import Builder
+from opfuzz.worker._capture import capture_exactly
 
 COMPARE = """
 import ctypes, itertools
@@ -34,3 +37,10 @@ def test_the_shortcut_makes_the_same_bytes():
     command, environment = [sys.executable, "-c", COMPARE], child_environment(preload=True)
     made = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=True)
     assert {"float32", "bfloat16", "complex64", "int8", "bool"} <= set(made.stdout.split())
+
+
+def test_a_captured_call_keeps_the_alignment_of_its_tensors():
+    given = torch.arange(40.0)[19:22]
+    case, _ = capture_exactly(torch.ops.aten.neg.default, [given], {}, 100)
+    built = Builder("cpu").arguments(case)["self"]
+    assert built.storage_offset() == 3 and torch.equal(built, given)

@@ -34,6 +34,13 @@ def test_a_script_becomes_a_simulated_bucket_with_a_reproducer_for_a_gpu(ingeste
     assert "renorm_kernel" in ingested("replay", "repro.py", *SIMULATED, status=1).stderr
 
 
+def test_the_cause_of_a_host_read_is_the_device(opfuzz):
+    call = "torch._reshape_from_tensor(torch.ones(2).cuda(), torch.tensor([2]).cuda())"
+    (opfuzz.folder / "s.py").write_text(f"import torch\n{call}")
+    ((bucket,),) = [entry["buckets"] for entry in opfuzz.json("ingest", "s.py", *SIMULATED)]
+    assert [b["cause"] for b in opfuzz.json("list") if b["id"] == bucket] == ["device"]
+
+
 @pytest.mark.parametrize("flags", [(), ("--python", sys.executable)])
 def test_recheck_needs_no_flag_for_the_simulator(ingested, flags):
     assert "same fault" in ingested("recheck", *flags, status=1).stdout

@@ -31,6 +31,7 @@ from optriage._validity import problem_with
 
 # A longer tensor keeps only its first values, which then repeat.
 _MOST_VALUES = 64
+_WIDEST_VECTOR = 16
 _PATTERN = (0.3, 0.8, 0.1, 0.6, 0.4, 0.9, 0.2)
 _MOST_SEED_ELEMENTS = 2048
 
@@ -90,13 +91,13 @@ class _Describer:
             data = data._neg_view() if data.is_neg() else data
         data = data.resolve_conj().resolve_neg()
         strides, count = tuple(data.stride()), data.numel()
-        if (
-            strides != contiguous_strides(shape)
-            and count
-            and (self._exact or count <= self._most_values)
-        ):
-            described = replace(described, strides=strides)
-            data = data.as_strided([described.storage_elements], [1], data.storage_offset())
+        is_strided = strides != contiguous_strides(shape)
+        # Of an offset, only what it does to the alignment matters.
+        offset = data.storage_offset() % _WIDEST_VECTOR if self._exact else 0
+        if (is_strided or offset) and count and (self._exact or count <= self._most_values):
+            described = replace(described, strides=strides if is_strided else None, offset=offset)
+            start = data.storage_offset() - offset
+            data = data.as_strided([described.storage_elements], [1], start)
         return replace(described, values=elements_as(self._values(data, dtype) or (0,), dtype))
 
     def _tensor(self, tensor: Any) -> Value:

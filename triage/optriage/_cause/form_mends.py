@@ -25,8 +25,12 @@ _DTYPES = ("float32", "int64", "int32", "float64", "uint8", "int8", "bool", "bfl
 
 
 def devices(failing: FailingCall) -> Iterator[Mend]:
+    overrun = failing.finding.outcome.overrun
     for path, tensor in tensors(failing.case):
-        if tensor.device:
+        if overrun and (overrun.place, overrun.argument) == ("device", path):  # the host reads it
+            case = with_value(failing.case, path, replace(tensor, device="cpu"))
+            yield mend("device", path, "is on the CPU", case)
+        elif tensor.device:
             case = with_value(failing.case, path, replace(tensor, device=None))
             yield mend(
                 "device", path, f"is on {failing.finding.torch_device}, not on the CPU", case
