@@ -22,9 +22,9 @@ fuzz: $(INSTALLED)
 	$(BIN)/opfuzz run --time $(TIME)
 
 fuzz-cuda: $(CUDA_ENV)/installed
-	$(CUDA_BIN)/opfuzz run --device cudasim --time $(TIME)
+	$(CUDA_BIN)/opfuzz run --device cudasim --time $(TIME) --triage-time 3m
 	@$(CUDA_BIN)/opfuzz list --device cudasim --kind memory --kind crash --status confirmed --csv \
-		| sed -n '2,4s/,.*//p' | while read -r id; do echo; $(CUDA_BIN)/opfuzz show $$id; done
+		| sed -n 2,4p | cut -d '"' -f 2 | while read -r id; do echo; $(CUDA_BIN)/opfuzz show $$id; done
 	@printf '\nFor the rest: %s\n' '$(CUDA_BIN)/opfuzz list --device cudasim'
 
 planted: $(INSTALLED)
