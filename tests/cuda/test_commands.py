@@ -34,6 +34,13 @@ def test_a_script_becomes_a_simulated_bucket_with_a_reproducer_for_a_gpu(ingeste
     assert "renorm_kernel" in ingested("replay", "repro.py", *SIMULATED, status=1).stderr
 
 
+def test_its_regression_test_fails_on_the_simulator(ingested, opfuzz):
+    text = ingested("repro", ingested.bucket["id"], "--format", "pytest").stdout
+    (opfuzz.folder / "test_bug.py").write_text(text)
+    printed = opfuzz.pytest(traceback="short")
+    assert "1 failed" in printed and "renorm_kernel" in printed
+
+
 def test_the_cause_of_a_host_read_is_the_device(opfuzz):
     call = "torch._reshape_from_tensor(torch.ones(2).cuda(), torch.tensor([2]).cuda())"
     (opfuzz.folder / "s.py").write_text(f"import torch\n{call}")

@@ -1,10 +1,12 @@
 """How simulated findings are stored, told apart from a real GPU's, and written out."""
 
+import contextlib
 import shutil
 import sqlite3
 
 import pytest
 import torch
+from msgspec.structs import replace
 
 from helpers import ENVIRONMENT, ROOT, floats, record, schema
 from opfuzz._ingest.logs import ingest_log
@@ -103,6 +105,24 @@ def test_a_simulated_pass_fixes_only_a_simulated_finding(store):
     assert store.bucket(bucket).observed == "fixed"
 
 
+def test_one_case_that_passes_does_not_answer_for_one_that_is_void(store):
+    bucket = confirmed(store, ON_SIMULATOR)
+    confirmed(store, replace(ON_SIMULATOR, cases=(Case("aten::g", CASE.args),)))
+    machine = Machine()
+    machine.recheck = lambda stored: Answer(
+        "passes" if stored.finding.case == CASE else "could not run"
+    )
+    assert recheck_bucket(store, bucket, machine).result == "could not run"
+    assert store.bucket(bucket).status == "confirmed"
+
+
+def test_a_log_of_the_simulator_is_simulated_whatever_failed(store):
+    log = "cudasim: CUDA calls go to a simulated GPU\n"
+    log += "Loss.cu:1: f: block: [0,0,0], thread: [0,0,0] Assertion `t < n` failed.\n"
+    (logged,) = ingest_log(log, store, Rules()).recorded
+    assert store.bucket(logged.bucket).simulated
+
+
 def test_a_simulated_pass_does_not_fix_what_a_real_log_shows(store):
     bucket = confirmed(store, ON_SIMULATOR)
     ingest_log(SANITIZED.format(KERNELS["own"][1]), store, Rules())
@@ -145,13 +165,17 @@ def test_a_script_takes_the_path_and_the_generator_that_the_simulator_took():
 def test_format_1_is_read_as_it_is_and_upgraded_by_the_first_change(opfuzz, tmp_path):
     db = shutil.copy(ROOT / "tests" / "format-1" / "opfuzz.db", tmp_path)
 
-    def version():
-        return sqlite3.connect(db).execute("pragma user_version").fetchone()[0]
+    def ask(sql):
+        with contextlib.closing(sqlite3.connect(db, isolation_level=None)) as connection:
+            return connection.execute(sql).fetchone()
 
     before = opfuzz.json("list", "--all"), opfuzz.json("stats")
-    assert version() == 1 and not any(bucket["simulated"] for bucket in before[0])
+    ask("update findings set signature = signature || ' by an older rule'")
+    assert ask("pragma user_version") == (1,) and not any(
+        bucket["simulated"] for bucket in before[0]
+    )
     with Writer.open(tmp_path / "opfuzz.db") as store:
-        assert version() == 2
+        assert ask("pragma user_version") == (2,) and store.rebucket().changed_signatures == 0
         assert (opfuzz.json("list", "--all"), opfuzz.json("stats")) == before
         (campaign, *_) = store.campaigns()
         store.save_voided_calls(campaign["id"], [("aten::fft_fft", "it needs cuFFT", 1000)])

@@ -84,6 +84,7 @@ def is_misuse(message: str) -> bool:
     return _MISUSE.search(message) is not None
 
 
+@functools.lru_cache(maxsize=4096)
 def is_out_of_memory(message: str) -> bool:
     return _OUT_OF_MEMORY.search(message) is not None
 

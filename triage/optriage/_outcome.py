@@ -159,6 +159,11 @@ class Outcome(_Record, frozen=True):
         return self.reference.difference if self.reference else None
 
     @property
+    def died_in_host_code(self) -> bool:
+        """And not after a fault on the device."""
+        return self.ending == "died" and self.report is None
+
+    @property
     def is_the_operators_doing(self) -> bool:
         return self.phase not in ("idle", "build")
 

@@ -96,7 +96,7 @@ def missing_function(
 
 def answer_to(stored: Finding, outcome: Outcome, found: Finding | None) -> Answer:
     if found is None:
-        return answer_without_fault(outcome, needs_kernels=stored.outcome.ending != "died")
+        return answer_without_fault(outcome, needs_kernels=not stored.outcome.died_in_host_code)
     if is_same_fault(stored, found):
         return Answer("same fault", "", found)
     return Answer("different fault", title(found), found)
@@ -145,7 +145,7 @@ def by_simulation(cases: list[StoredFinding]) -> dict[bool, list[StoredFinding]]
 
 
 def overall(answers: list[Answer]) -> Answer:
-    """Of those two kinds: a bucket passes only if both do."""
+    """It is a pass only if all of them are."""
     order = "same fault", "different fault", "could not run", "passes"
     return min(answers, key=lambda answer: order.index(answer.result))
 
@@ -160,5 +160,7 @@ def recheck(cases: list[StoredFinding], attempt: Callable[[StoredFinding], Answe
         answers.append(answer)
         if answer.result == "same fault":
             break
+    if cases and cases[0].finding.profile.simulated:  # a void case may be the one that still fails
+        return overall(answers)
     nothing = Answer("could not run", "it was read from a log, and has no call")
     return min(answers, key=lambda answer: _WORST_FIRST.index(answer.result), default=nothing)

@@ -31,7 +31,8 @@ from optriage._runner import ScriptRun, Trial, Verdict
 from optriage._signature import signature
 
 _NO_SUCH_CHECKER = Checker(missing="the device has none of that name")
-_SURVEYED_CALL_SECONDS = _CPU_CHECK_SECONDS = 1.0
+_SURVEYED_CALL_SECONDS = _MOST_CPU_CHECKS = 2000
+_CPU_CHECK_SECONDS = 1.0
 
 
 def _cases_of(incident: Incident) -> tuple[Case, ...]:
@@ -61,7 +62,7 @@ class LocalJob(Job):
         super().__init__(catalog, equipment.setup)
         self._equipment, self._scratch, self._on_own_fault = equipment, scratch, on_own_fault
         self._aborted = False
-        self._deaths_on_cpu: dict[tuple[str, str], Verdict | None] = {}  # by signature and operator
+        self._deaths_on_cpu: dict[tuple[str, str | bytes], Verdict | None] = {}
         self._stamps = {path: _stamp(path) for path in catalog.build.libraries}
         self._scripts = ScriptRunner(scratch, self.setup.traits, bool(self.setup.large_elements))
         self._worker = WorkerSlot(equipment, scratch, on_own_fault, self._check_ground)
@@ -184,7 +185,8 @@ class LocalJob(Job):
                 text = f"{outcome.signal} at one of its guard pages"
                 report = DeviceReport(detectors.checker, "bad-access", "", text)
                 outcome = replace(outcome, report=report)
-        if cases and not on_cpu and (shared := self._same_death_on_cpu(cases, detectors, outcome)):
+        shared = cases and not on_cpu and self._same_death_on_cpu(cases, detectors, outcome, trial)
+        if shared:
             return shared
         if cases and not on_cpu and outcome.side == "subject":
             outcome = replace(outcome, borrowed=self._catalog.is_borrowed(cases[-1].operator))
@@ -195,7 +197,7 @@ class LocalJob(Job):
         return Verdict(outcome, judge(cases, device, detectors, outcome, self.setup.rules))
 
     def _same_death_on_cpu(
-        self, cases: tuple[Case, ...], detectors: Detectors, outcome: Outcome
+        self, cases: tuple[Case, ...], detectors: Detectors, outcome: Outcome, trial: Trial | None
     ) -> Verdict | None:
         """A simulated GPU goes first, so its host code may die where the CPU's would have."""
         is_plain_death = outcome.ending == "died" and not (outcome.report or outcome.voided)
@@ -204,14 +206,17 @@ class LocalJob(Job):
         if not (goes_first and is_plain_death) or on_device:
             return None
         ours = judge(cases, "cpu", detectors, outcome)
-        key = ours and (signature(ours), ours.case.operator)
-        if key and key not in self._deaths_on_cpu:
-            verdict = self.run(
-                Trial(cases[-1:], detectors, seconds=_CPU_CHECK_SECONDS, on_cpu=True)
-            )
+        if ours is None:
+            return None
+        # Fuzzing meets one death again and again, but a trial is about its own case.
+        key = signature(ours), pack(ours.case) if trial else ours.case.operator
+        if key not in self._deaths_on_cpu:
+            if len(self._deaths_on_cpu) > _MOST_CPU_CHECKS:
+                self._deaths_on_cpu.clear()
+            verdict = self.run(Trial(cases[-1:], detectors, False, _CPU_CHECK_SECONDS, True))
             is_same = verdict.finding and signature(verdict.finding) == key[0]
             self._deaths_on_cpu[key] = verdict if is_same else None
-        return self._deaths_on_cpu[key] if key else None
+        return self._deaths_on_cpu[key]
 
     def run_script(self, script: str, under: Detectors | None, new_interpreter: bool) -> ScriptRun:
         run = None if self._aborted else self._scripts.run(script, under, new_interpreter)

@@ -51,13 +51,14 @@ def first_failing(
 def ingest_case(case: Case, workshop: Workshop, device: str) -> Reading:
     if not workshop.bench(device).job.can_run(case):
         raise InputError(f"this torch cannot call {case.operator} (is a --load missing?)")
+    if found := first_failing(workshop, device, (), [[case]], bool):
+        return found
     job = workshop.bench(device).job
     if job.setup.traits.profile.simulated:
-        outcome, finding = job.run(Trial((case,), Detectors()))
-        if not finding and (outcome.voided or outcome.skipped_kernels):
+        outcome = job.run(Trial((case,), Detectors())).outcome
+        if outcome.voided or outcome.skipped_kernels:
             raise CannotFuzz(
                 f"{device} could not check it: {answer_without_fault(outcome, True).detail}"
             )
     hint = " (a harness's --device has to be given again)" * (device == "cpu")
-    passes = Reading(note=f"its call of {case.operator} does not fail on {device}{hint}")
-    return first_failing(workshop, device, (), [[case]], bool) or passes
+    return Reading(note=f"its call of {case.operator} does not fail on {device}{hint}")

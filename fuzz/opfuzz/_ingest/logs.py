@@ -9,7 +9,7 @@ from opfuzz._ingest.reading import Reading
 from opfuzz._oracles import judge
 from optriage._case import Case
 from optriage._cryptic import Rules
-from optriage._devices import DeviceProfile
+from optriage._devices import DeviceProfile, profile_of
 from optriage._finding import UNKNOWN, Environment, Finding
 from optriage._logs.failures import Failure, read_failures
 from optriage._messages import gist, is_out_of_memory
@@ -22,7 +22,7 @@ from optriage._text import shorten
 def finding_in(
     failure: Failure, rules: Rules, ran_on: DeviceProfile | None = None
 ) -> Finding | None:
-    """`ran_on` is for output that opfuzz has watched being made."""
+    """`ran_on` is the device, where more is known of it than the failure says."""
     if not failure.from_operator:
         return None
     # In a log these are more likely the program's own slips than an operator's.
@@ -53,6 +53,8 @@ def ingest_log(
     text: str, store: Writer, rules: Rules, ran_on: DeviceProfile | None = None
 ) -> Reading:
     failures = read_failures(text)
+    if ran_on is None and "cudasim: " in text:  # its asserts and errors are in a GPU's own words
+        ran_on = profile_of("cudasim")
     findings: dict[str, Finding] = {}
     for finding in filter(None, (finding_in(failure, rules, ran_on) for failure in failures)):
         findings.setdefault(signature(finding), finding)

@@ -183,6 +183,9 @@ def _without_a_call(
             return Reading(
                 note=f"the script died ({outcome.signal or 'it exited'}), but in no operator"
             )
+        last_used = [call.device for call in (*run.trace.dispatched, *run.trace.written)][:1]
+        if profile.simulated and last_used == [profile.torch_device]:
+            finding = replace(finding, device=profile.name)
         environment = workshop.bench("cpu").job.environment
         return Reading((store.record(finding, environment, store.operator),), note)
     if (logged := ingest_log(run.output, store, workshop.rules, profile)).recorded:

@@ -21,6 +21,7 @@ FAULT, VOIDED, SKIPPED_KERNEL, REFUSED_LAUNCH = 16, 32, 64, 128
 IN_HOST_CODE, INTERPRETING, PREPARING = range(3)
 DEVICE_ADDRESSES = range(0x3000_0000_0000, 0x5000_0000_0000)
 OVER_BUDGET = "it is over the budget"
+OTHER_RUNTIME = "it uses a static runtime"
 NO_BUDGET = 1 << 62
 # Kernel blocks are known by a hash. A campaign reaches about a tenth as many.
 COVERAGE_BYTES = 1 << 21

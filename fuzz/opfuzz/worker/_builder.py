@@ -84,6 +84,7 @@ class Builder:
         # A simulated GPU's tensors are filled where they are, and named as they are filled.
         simulator = cudasim.loaded() if self._elsewhere else None
         self._fill_on_device = simulator and simulator.cudasim_fill_argument
+        self._parsed = simulator and torch.device(device)
         generating = device if profile_of(device).has_generators else "cpu"
         # By identity, since 0.0 equals -0.0. An entry keeps its tuple, and so its id, alive.
         self._patterns: dict[tuple[int, str], tuple[bytes, object]] = {}
@@ -139,7 +140,7 @@ class Builder:
         viewed = spec.strides is not None or spec.offset
         stored = (spec.storage_elements,) if viewed else shape
         if self._fill_on_device and not spec.device:
-            empty = _by_torch(torch.empty, stored, dtype=_TORCH_DTYPES[dtype], device=self._device)
+            empty = _by_torch(torch.empty, stored, dtype=_TORCH_DTYPES[dtype], device=self._parsed)
             tensor = self._filled(empty, dtype, spec.values, self._fill_on_device)
         else:
             tensor = self._shortcut(dtype, stored, spec.values, self._count)

@@ -17,11 +17,12 @@ from optriage._errors import CannotFuzz
 from optriage._outcome import Detectors
 
 
-def _verdict(status: cudasim.Status) -> None:
+def _verdict(status: cudasim.Status, has_failed: bool) -> None:
     """The script may have caught the error, or never have waited for it."""
     if status.events & cudasim.FAULT:
         sys.exit("opfuzz: a kernel faulted on the simulated GPU")
-    if status.events & (cudasim.VOIDED | cudasim.SKIPPED_KERNEL):
+    was_skipped = status.events & cudasim.SKIPPED_KERNEL and not has_failed
+    if status.events & cudasim.VOIDED or was_skipped:
         reason = status.why_void or "kernels were skipped"
         print(f"opfuzz: the script could not be checked: {reason}", file=sys.stderr)
         sys.exit(CannotFuzz.exit_status)
@@ -38,6 +39,7 @@ def main(settings: str, script: str, device: str) -> None:
         except CannotFuzz as error:
             print(f"Error: {error}", file=sys.stderr)
             sys.exit(error.exit_status)
+        print("cudasim: CUDA calls go to a simulated GPU", file=sys.stderr)  # marks a saved log
     with open(script, "rb") as source:
         if b"backward" in source.read():
             # Imported on first use, when it would use up the guarded slots.
@@ -48,15 +50,17 @@ def main(settings: str, script: str, device: str) -> None:
     sys.argv = [script]
     native.opfuzz_begin_case(runtime.mode_bits(msgspec.json.decode(settings, type=Detectors)))
     native.opfuzz_begin_call()
+    has_failed = False
     try:
         runpy.run_path(script, run_name="__main__")
     except Exception:
+        has_failed = True
         traceback.print_exc()
         sys.exit(1)
     finally:
         native.opfuzz_end_call()
         if simulator:
-            _verdict(simulator.cudasim_status().contents)
+            _verdict(simulator.cudasim_status().contents, has_failed)
 
 
 if __name__ == "__main__":

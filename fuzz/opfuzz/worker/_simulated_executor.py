@@ -129,6 +129,8 @@ class SimulatedExecutor(DeviceExecutor):
         text = self._new_output()
         if reason := self._status.why_void:
             self._evidence["voided"], attempt.error = reason, ""
+            # Such a runtime asks only once, and later calls would fail unseen.
+            self.worn_out |= reason.startswith(cudasim.OTHER_RUNTIME)
         elif attempt.unbuilt:
             return True
         elif self._met & FAULT and (report := read_device_report(text)):

@@ -20,6 +20,7 @@ struct Property {
   uint64_t value;
 };
 
+constexpr uint16_t ABSENT = 0;
 constexpr Property PROPERTIES[] = {
     {0, {288, 288}, 8, MEMORY_BYTES},
     {8, {296, 296}, 8, SHARED_BYTES},
@@ -33,15 +34,20 @@ constexpr Property PROPERTIES[] = {
     {5, {336, 336}, 4, MAX_GRID[0]},
     {6, {340, 340}, 4, MAX_GRID[1]},
     {7, {344, 344}, 4, MAX_GRID[2]},
-    {9, {352, 352}, 8, 64 << 10},  // constant memory
+    {13, {348, ABSENT}, 4, 2'400'000},  // clock, in kHz
+    {9, {352, 352}, 8, 64 << 10},       // constant memory
     {75, {360, 360}, 4, ARCHITECTURE / 10},
     {76, {364, 364}, 4, ARCHITECTURE % 10},
     {14, {368, 368}, 8, 512},  // texture alignment
+    {51, {376, 376}, 8, 32},   // texture pitch alignment
     {16, {388, 384}, 4, MULTIPROCESSORS},
-    {19, {400, 392}, 4, 1},         // it can map host memory
-    {31, {576, 560}, 4, 1},         // concurrent kernels
-    {41, {604, 588}, 4, 1},         // unified addressing
-    {38, {616, 596}, 4, 32 << 20},  // L2 cache
+    {19, {400, 392}, 4, 1},              // it can map host memory
+    {31, {576, 560}, 4, 1},              // concurrent kernels
+    {40, {600, 584}, 4, 1},              // copy engines
+    {36, {608, ABSENT}, 4, 14'000'000},  // memory clock
+    {37, {612, 592}, 4, 128},            // memory bus width
+    {41, {604, 588}, 4, 1},              // unified addressing
+    {38, {616, 596}, 4, 32 << 20},       // L2 cache
     {39, {624, 604}, 4, MAX_THREADS_PER_MULTIPROCESSOR},
     {81, {640, 624}, 8, SHARED_BYTES_PER_MULTIPROCESSOR},
     {82, {648, 632}, 4, 1 << 16},  // registers for a multiprocessor
@@ -61,7 +67,8 @@ int describe_device(char* properties, int number, bool is_13) {
   memset(properties, 0, PROPERTIES_BYTES[is_13]);
   memcpy(properties, NAME, sizeof NAME);
   for (const Property& one : PROPERTIES)
-    memcpy(properties + one.offsets[is_13], &one.value, one.bytes);
+    if (one.offsets[is_13] != ABSENT)
+      memcpy(properties + one.offsets[is_13], &one.value, one.bytes);
   return SUCCESS;
 }
 

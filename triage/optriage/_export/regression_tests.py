@@ -77,12 +77,15 @@ def pytest_text(dossier: Dossier) -> str:
     body = [*parts.imports, *parts.loads, *ready, *parts.setup]
     body += [*_guarded_call(finding, parts.failing), "print('survived')"]
     printed = ["assert not re.search(UNFIXED, output), output"] * bool(finding.outcome.report)
+    passed = "run.returncode == 0"
+    if finding.profile.simulated and finding.outcome.died_in_host_code:
+        passed = f"({passed} or 'kernels were skipped' in output)"
     test = [
         "# In a process of its own, so that a crash fails this test and no other.",
         f"command = [{', '.join(command)}, __file__]",
         "run = subprocess.run(command, capture_output=True, errors='replace', timeout=600)",
         "output = run.stdout + run.stderr",
-        "assert run.returncode == 0 and 'survived' in run.stdout, output",
+        f"assert {passed} and 'survived' in run.stdout, output",
         *printed,
     ]
     lines = [

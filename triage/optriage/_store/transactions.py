@@ -35,7 +35,9 @@ class Writable(Reader):
         self.while_locked: Callable[[float], None] = _give_up_in_time
         self._db = Database(connection, execute_plugins=False)
         connection.execute("pragma foreign_keys = on")
+        self._was_upgraded = False
         if migrations.pending(self._db):
+            self._was_upgraded = connection.execute("pragma user_version").fetchone()[0] > 0
             # One transaction, so that a file never exists half made or without our mark.
             with self._transaction():
                 migrations.apply(self._db)

@@ -4,7 +4,8 @@ import json
 import time
 import uuid
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 import msgspec
 from msgspec.structs import replace
@@ -39,6 +40,13 @@ class Recorded(NamedTuple):
 
 
 class Writer(Buckets, Learning):
+    @classmethod
+    def open(cls, path: Path, *, create: bool = False) -> Self:
+        store = super().open(path, create=create)
+        if store._was_upgraded:  # or a known bug would come back under a new signature
+            store.rebucket()
+        return store
+
     def begin_campaign(self, environment: Environment, settings: Mapping[str, Any]) -> str:
         campaign = uuid.uuid4().hex[:16]
         with self._transaction():
