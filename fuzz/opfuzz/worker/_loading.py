@@ -16,17 +16,22 @@ from optriage._errors import InputError
 from optriage._loads import is_library, is_sanitizer, reference_in, source_of, target_in
 from optriage._text import printable
 
+users_operators: set[str] = set()  # what the loads have added
+
 
 def load(loads: tuple[str, ...]) -> None:
     warnings.simplefilter("ignore")
     # With a thread pool running, a fork hangs.
     torch.set_num_threads(1)
+    torchs_own = torch._C._dispatch_get_all_op_names() if loads else []
     for name in loads:
         namespace = _namespace_of(source_of(name))
         if named := target_in(name):
             targets[named.operator] = Target(*callable_at(named, namespace))
         elif reference := reference_in(name):
             references[reference[0]] = callable_at(reference[1], namespace)
+    if loads:
+        users_operators.update({*torch._C._dispatch_get_all_op_names(), *targets} - {*torchs_own})
 
 
 def _namespace_of(source: str) -> Mapping[str, Any]:

@@ -20,6 +20,7 @@ from opfuzz.worker._caller import Attempt, Caller
 from opfuzz.worker._crash_reader import unnamed_file
 from opfuzz.worker._device_executor import DeviceExecutor, skipped
 from opfuzz.worker._journal import CPU_REJECTED, SUBJECT, Journal
+from opfuzz.worker._loading import users_operators
 from opfuzz.worker._results import changed_input, read_only_inputs
 from optriage._case import Case
 from optriage._device_reports import read_device_report
@@ -68,7 +69,9 @@ class SimulatedExecutor(DeviceExecutor):
         error = case.operator, attempt.error
         if attempt.unbuilt or attempt.starved or (error in self._shared_errors and not inspect):
             return attempt
-        self._has_values = not self._met & SKIPPED_KERNEL
+        # Without PTX, only the host code of torch's operators is under test.
+        is_host_only = bool(self._traits.without_kernels) and case.operator not in users_operators
+        self._has_values = not (self._met & SKIPPED_KERNEL or is_host_only)
         if not self._has_values:
             self._evidence["skipped_kernels"], attempt.before, look = True, None, None
         self._renew(mode)  # for looking at the results

@@ -39,7 +39,7 @@ def start_simulator() -> ctypes.PyDLL:
 
 
 class Cudasim(Cuda):
-    _has_ptx = True
+    _has_ptx = True  # of this process's torch, once the device has started
 
     def traits(self) -> DeviceTraits:
         return replace(
@@ -59,6 +59,7 @@ class Cudasim(Cuda):
     def prepare(self) -> None:
         """Unlike a GPU, it can be started for all children."""
         self._simulator = start_simulator()
+        self._look_for_ptx()
         with self._unjudged():
             square = torch.ones(2, 2, device=self.device)
             torch.nn.functional.linear(square.mm(square), square, square[0])
@@ -95,8 +96,11 @@ class Cudasim(Cuda):
         self._simulator = start_simulator()
         sent = torch.arange(4.0)
         assert torch.equal(sent.to(self.device).cpu(), sent), "it loses what is copied to it"
+        self._look_for_ptx()
+
+    def _look_for_ptx(self) -> None:
         ran_kernels = self._simulator.cudasim_run_kernels(False)
         with self._unjudged():
             torch.ones(1, device=self.device)
         self._simulator.cudasim_run_kernels(ran_kernels)
-        self._has_ptx = self._simulator.cudasim_last_launch_had_ptx()
+        Cudasim._has_ptx = self._simulator.cudasim_last_launch_had_ptx()
