@@ -93,6 +93,6 @@ $(CUDA_ENV)/has-torch:
 
 $(CUDA_ENV)/installed: $(CUDA_ENV)/has-torch pyproject.toml $(COMPILED) $(SHIPPED)
 	$(CUDA_BIN)/python -m pip install --quiet --no-compile --root-user-action ignore \
-		--editable '.[hypothesis,seeds]' pytest pytest-xdist
+		--editable '.[seeds]' pytest pytest-xdist
 	$(CUDA_BIN)/python -W ignore -c 'import torch'
 	touch $@

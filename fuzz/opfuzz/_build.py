@@ -11,6 +11,7 @@ from pathlib import Path
 
 import msgspec
 
+import optriage
 from opfuzz._cache import cached
 from opfuzz._native import cudasim
 from opfuzz._processes import WorkerProcess
@@ -49,7 +50,8 @@ def _fingerprint() -> str:
     # An editable build may keep its Python in the checkout and its libraries in site-packages.
     folders = {Path(spec.origin).parent, *map(Path, spec.submodule_search_locations or ())}
     folders |= {Path(entry, "torch") for entry in sys.path if entry}
-    files = [*Path(__file__).parent.glob("worker/**/*.py")]
+    packages = Path(__file__).parent, Path(optriage.__file__).parent
+    files = [file for package in packages for file in package.rglob("*.py")]
     for torch in folders:
         files += [torch / "version.py", *torch.glob("lib/libtorch*")]
     stamps = sorted((str(file), file.stat().st_mtime_ns) for file in files if file.exists())
@@ -84,7 +86,4 @@ def describe_build(
     name = f"build-{_fingerprint()}"
     if loads or harness or device != "cpu":  # each can change while torch stays the same
         return ask()
-    try:
-        return msgspec.msgpack.decode(cached(name, lambda: pack(ask())), type=Build)
-    except msgspec.DecodeError:
-        return ask()
+    return msgspec.msgpack.decode(cached(name, lambda: pack(ask())), type=Build)

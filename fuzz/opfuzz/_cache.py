@@ -1,10 +1,14 @@
 """Files that take time to compute and can always be computed again."""
 
-import contextlib
 import os
-import tempfile
+import zlib
 from collections.abc import Callable
 from pathlib import Path
+
+from optriage._log import log, suppressed
+from optriage._whole_files import write_whole
+
+_CHECKSUM_BYTES = 4
 
 
 def cache_folder() -> Path:
@@ -13,15 +17,20 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "opfuzz"
 
 
+def _checksum(name: str, data: bytes) -> bytes:
+    return zlib.crc32(data, zlib.crc32(name.encode())).to_bytes(_CHECKSUM_BYTES)
+
+
 def cached(name: str, compute: Callable[[], bytes]) -> bytes:
-    path = cache_folder() / name
-    with contextlib.suppress(OSError):
-        return path.read_bytes()
+    """A file that is missing or damaged is computed again."""
+    path = cache_folder() / f"{name}.crc"
+    with suppressed(OSError), path.open("rb") as file:
+        checksum, data = file.read(_CHECKSUM_BYTES), file.read()
+        if checksum == _checksum(name, data):
+            return data
+        log.warning("%s is damaged, and is made again", path)
     data = compute()
-    # A cache that cannot be written only costs time.
-    with contextlib.suppress(OSError):
+    with suppressed(OSError):  # a cache that cannot be written only costs time
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as partial:
-            partial.write(data)
-        os.replace(partial.name, path)
+        write_whole(path, _checksum(name, data) + data)
     return data

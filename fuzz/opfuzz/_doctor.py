@@ -32,7 +32,7 @@ def examine(
     if device != "cpu":
         loads += (shipped_file("faults.py"),)
     catalog, own_faults = Catalog(describe_build(loads, device, say=say)), []
-    started = lone_job(catalog, device, lambda e: own_faults.append(e.summary), (), say)
+    started = lone_job(catalog, device, lambda e: own_faults.append(e.logged()), (), say)
     with started as (job, missing):
         checks = [*_host_checks(job, catalog, missing, own_faults), *conformance(job)]
         return job.environment, checks + list(planted_faults(job))

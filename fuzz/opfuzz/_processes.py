@@ -1,6 +1,5 @@
 """Starts the processes that import torch."""
 
-import contextlib
 import os
 import selectors
 import shutil
@@ -14,11 +13,13 @@ from typing import Any
 
 from opfuzz._cache import cache_folder
 from opfuzz._device import Checker, DeviceTraits
+from opfuzz._log_relay import LogRelay
 from opfuzz._native import cudasim, runtime
 from opfuzz._protocol import Channel, Describe, Message, Refusal, Setup
 from opfuzz._scratch import tail, trim_output
 from optriage._errors import CannotFuzz, InputError
 from optriage._loads import ASAN_OPTIONS
+from optriage._log import log, suppressed
 from optriage._text import printable
 
 # A thread pool would make forking hang, and hide a kernel's callers from its stack.
@@ -55,7 +56,7 @@ def checked_environment(environment: dict[str, str], checker: Checker) -> dict[s
 
 def _signal_group(process: subprocess.Popen[Any], number: signal.Signals) -> None:
     if process.returncode is None:  # until it is waited for, its id cannot be reused
-        with contextlib.suppress(ProcessLookupError, PermissionError):
+        with suppressed(ProcessLookupError, PermissionError):
             os.killpg(process.pid, number)
 
 
@@ -94,9 +95,11 @@ class WorkerProcess:
             else first_message.traits
         )
         environment = child_environment(preload, traits) | {"TMPDIR": str(self.folder)}
+        self._relay = LogRelay(self.folder)
+        environment |= self._relay.environment
         if describes:  # whether a library needs ASan shows only once it is loaded
             environment["ASAN_OPTIONS"] = f"{ASAN_OPTIONS}:verify_asan_link_order=0"
-        self._log = log = (self.folder / "log").open("a+b", buffering=0)
+        self._log = (self.folder / "log").open("a+b", buffering=0)
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-m", "opfuzz.worker", str(theirs.fileno())],
@@ -104,10 +107,12 @@ class WorkerProcess:
                 cwd=self.folder,
                 env=environment,
                 stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
+                stdout=self._log,
+                stderr=self._log,
                 start_new_session=True,  # Ctrl-C is for the supervisor alone
             )
+        task = "describe torch" if describes else f"run cases on {first_message.device}"
+        log.info("Started %s, process %d, to %s", self.folder.name, self._process.pid, task)
         self._channel = Channel(ours)
         self._send(first_message)
 
@@ -115,7 +120,7 @@ class WorkerProcess:
         """One that fails shows when the answer is awaited."""
         wake_group(self._process)
         self._channel.socket.settimeout(_SOCKET_SECONDS)
-        with contextlib.suppress(EOFError, TimeoutError):
+        with suppressed(EOFError, TimeoutError):
             self._channel.send(message)
 
     def started(self, seconds: float = 300) -> Any:
@@ -146,14 +151,17 @@ class WorkerProcess:
             raise WorkerGone(f"it gave no answer in {seconds:.0f} s") from None
         except EOFError:
             raise WorkerGone(self._last_words()) from None
+        finally:
+            self._relay.pass_on()
 
     def _last_words(self) -> str:
         said = tail(self._log.fileno(), _LAST_WORDS_BYTES).decode(errors="replace")
+        log.info("%s has ended. Its last output:\n%s", self.folder.name, said.strip())
         lines = said.strip().splitlines()
-        with contextlib.suppress(subprocess.TimeoutExpired):
+        with suppressed(subprocess.TimeoutExpired):
             status = self._process.wait(1)
             # A group's id is not reused while it has members, such as what an operator started.
-            with contextlib.suppress(ProcessLookupError, PermissionError):
+            with suppressed(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
             if status < 0:
                 return f"it was ended by {signal.Signals(-status).name}"

@@ -13,6 +13,7 @@ from optriage._case import Case
 from optriage._codec import pack
 from optriage._cryptic import Rules
 from optriage._finding import Environment
+from optriage._log import log
 from optriage._outcome import Detectors, Outcome
 from optriage._public import PublicFunction
 from optriage._schema import Operator
@@ -160,6 +161,11 @@ class OwnFault(_Message):
 
     summary: str
     detail: str
+
+    def logged(self) -> str:
+        """Its summary, for where there is no store to record it in."""
+        log.error("opfuzz itself failed: %s\n%s", self.summary, self.detail)
+        return self.summary
 
 
 class Silence(_Message):

@@ -2,14 +2,13 @@
 
 import difflib
 import re
-import tomllib
 from pathlib import Path
 
 import msgspec
 
 from optriage._cryptic import BUILT_IN, Rules
 from optriage._errors import InputError
-from optriage._user_files import read_text, unreadable
+from optriage._user_files import read_toml, unreadable
 
 
 def read_rules(path: Path) -> Rules:
@@ -17,13 +16,13 @@ def read_rules(path: Path) -> Rules:
         return unreadable("rules", path, reason)
 
     try:
-        rules = msgspec.convert(tomllib.loads(read_text("rules", path)), Rules)
-    except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
+        rules = msgspec.convert(read_toml("rules", path), Rules)
+    except msgspec.ValidationError as error:
         raise refusal(error) from None
     for pattern in (*(rule.pattern for rule in rules.cryptic), *rules.mute_messages):
         try:
             re.compile(pattern)
-        except re.error as error:
+        except (re.error, RecursionError, OverflowError) as error:
             raise refusal(f"{pattern!r} is no regular expression ({error})") from None
     names = [rule.name for rule in (*BUILT_IN, *rules.cryptic)]
     for name in rules.mute_rules:

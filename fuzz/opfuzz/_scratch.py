@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from optriage._errors import CannotFuzz
+from optriage._log import suppressed
 
 # Locked for as long as its folder is in use.
 _MARK = "opfuzz-scratch.lock"
@@ -19,7 +20,7 @@ _MOST_OUTPUT_BYTES, _KEPT_OUTPUT_BYTES = 4 << 20, 64 << 10
 
 def _remove_abandoned() -> None:
     for mark in Path(tempfile.gettempdir()).glob(f"opfuzz-*/{_MARK}"):
-        with contextlib.suppress(OSError):
+        with suppressed(OSError):
             if mark.parent.lstat().st_uid == os.getuid():
                 with mark.open("r+b") as file:
                     fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -28,12 +29,12 @@ def _remove_abandoned() -> None:
 
 @contextlib.contextmanager
 def scratch_folder() -> Iterator[Path]:
-    with contextlib.suppress(OSError):
+    with suppressed(OSError):
         _remove_abandoned()
     with tempfile.TemporaryDirectory(prefix="opfuzz-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
         with (folder / "new.lock").open("wb") as mark:
-            with contextlib.suppress(OSError):  # without locks, it is never taken for abandoned
+            with suppressed(OSError):  # without locks, it is never taken for abandoned
                 fcntl.flock(mark, fcntl.LOCK_EX)
                 os.rename(mark.name, folder / _MARK)
             yield folder
@@ -56,5 +57,5 @@ def trim_output(fd: int) -> None:
     if os.fstat(fd).st_size > _MOST_OUTPUT_BYTES:
         kept = tail(fd, _KEPT_OUTPUT_BYTES)
         os.ftruncate(fd, 0)
-        with contextlib.suppress(OSError):
+        with suppressed(OSError):
             os.write(fd, kept)

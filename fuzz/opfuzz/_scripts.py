@@ -1,6 +1,5 @@
 """Runs reproducers, capped and in a scratch folder."""
 
-import contextlib
 import subprocess
 import sys
 import tempfile
@@ -12,6 +11,7 @@ import msgspec
 from opfuzz._device import Checker, DeviceTraits
 from opfuzz._native.report import signal_name
 from opfuzz._processes import WAKE_SECONDS, child_environment, has_answered, kill_group, wake_group
+from optriage._log import suppressed
 from optriage._outcome import Detectors
 from optriage._runner import ScriptRun
 
@@ -98,9 +98,10 @@ class ScriptRunner:
         if self._killed:  # just before there was a process to kill
             self.kill()
         while True:
-            with contextlib.suppress(subprocess.TimeoutExpired):
+            try:
                 return self._latest.wait(WAKE_SECONDS)
-            wake_group(self._latest)
+            except subprocess.TimeoutExpired:
+                wake_group(self._latest)
 
     def _run_in_fork(self, folder: Path) -> int | None:
         """None if the host is gone."""
@@ -116,7 +117,7 @@ class ScriptRunner:
         if self._killed:
             self.kill()
         assert self._host.stdin and self._host.stdout
-        with contextlib.suppress(BrokenPipeError, ValueError):
+        with suppressed(BrokenPipeError, ValueError):
             print(folder, file=self._host.stdin, flush=True)
             while not has_answered(self._host, self._host.stdout):
                 pass
@@ -138,5 +139,5 @@ class ScriptRunner:
         if host := self._host:
             self._host = None
             kill_group(host)
-            with contextlib.suppress(BrokenPipeError):
+            with suppressed(BrokenPipeError):
                 host.communicate()

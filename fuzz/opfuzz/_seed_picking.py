@@ -1,6 +1,5 @@
 """Picks seeds from recorded calls."""
 
-import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -17,6 +16,7 @@ from optriage._codec import case_from_json
 from optriage._errors import InputError
 from optriage._expected import why_expected
 from optriage._finding import Finding
+from optriage._log import suppressed
 from optriage._outcome import Detectors
 from optriage._runner import Trial
 from optriage._simplicity import complexity
@@ -29,7 +29,7 @@ _SECONDS_PER_CHECK = 2.0
 def _recorded_calls(folder: Path) -> Iterator[list[Case]]:
     for file in sorted(folder.glob("*.calls"), key=lambda file: file.stat().st_mtime_ns):
         for line in file.read_text(errors="replace").split("\n"):
-            with contextlib.suppress(InputError):  # a process may have died in mid-line
+            with suppressed(InputError):  # a process may have died in mid-line
                 yield [case_from_json(form) for form in line.split("\t")]
 
 
@@ -79,7 +79,7 @@ def pick_seeds(
     seeds: list[Case] = []
     recorded = (forms[-1] for calls in by_operator.values() for forms in calls)
     catalog = Catalog(with_examples(build, recorded))
-    with lone_job(catalog, device, lambda e: say(f"opfuzz failed: {e.summary}")) as (job, _):
+    with lone_job(catalog, device, lambda e: say(f"opfuzz failed: {e.logged()}")) as (job, _):
         for name in sorted(by_operator.keys() & catalog.callable_names):
             valid = (
                 next((f for f in forms if suits(f, catalog) and _is_valid(job, f)), None)

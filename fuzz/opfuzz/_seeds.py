@@ -10,6 +10,7 @@ from opfuzz._generation.pools import MOST_CASE_BYTES, is_too_large
 from optriage._case import Case
 from optriage._codec import case_from_json, pack, to_json
 from optriage._errors import InputError
+from optriage._log import trace
 from optriage._tree import keeps_to, tensors
 from optriage._user_files import read_text
 from optriage._validity import problem_with
@@ -61,6 +62,7 @@ def suitable_case(stored: str, catalog: Catalog) -> Case | None:
     """None where the text is damaged, or the case does not suit."""
     try:
         case = case_from_json(stored)
-    except InputError:
+    except InputError as error:
+        trace(error)
         return None
     return case if suits(case, catalog) else None

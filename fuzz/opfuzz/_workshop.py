@@ -95,4 +95,4 @@ class Workshop(contextlib.ExitStack):
         return time.monotonic() - started
 
     def _complain(self, error: OwnFault) -> None:
-        self._say(f"opfuzz failed: {error.summary}")
+        self._say(f"opfuzz failed: {error.logged()}")

@@ -1,4 +1,4 @@
-"""Hypothesis strategies for the calls of any operator. Needs the extra `hypothesis`.
+"""Hypothesis strategies for the calls of any operator.
 
     from hypothesis import given
     from opfuzz.strategies import calls

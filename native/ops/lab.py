@@ -14,13 +14,19 @@ import torch
 _SOURCE = Path(__file__).resolve().with_name("lab.cpp")
 
 
+def _mark_of(library: Path) -> Path:
+    """A file that is there for each whole build."""
+    return library.with_name(hashlib.sha256(library.read_bytes()).hexdigest())
+
+
 def _library() -> Path:
     caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     folder = Path(os.environ.get("OPFUZZ_CACHE") or caches / "opfuzz").absolute()
     root = Path(torch._C.__file__).parent  # an editable build may keep its Python elsewhere
     key = hashlib.sha256(f"{torch.__version__} {root}".encode() + _SOURCE.read_bytes()).hexdigest()
     library = folder / f"lab-{key[:16]}" / "liblab.so"
-    if library.exists():
+    # A library that is cut short would kill the process that loads it.
+    if library.exists() and _mark_of(library).exists():
         return library
     library.parent.mkdir(parents=True, exist_ok=True)
     partial = library.with_suffix(f".{os.getpid()}")
@@ -34,6 +40,7 @@ def _library() -> Path:
     if built.returncode:
         errors = [line for line in built.stderr.splitlines() if "error" in line]
         raise RuntimeError(f"lab does not compile: {(errors or [built.stderr])[0]}")
+    _mark_of(partial).touch()
     return partial.replace(library)
 
 

@@ -1,7 +1,6 @@
 """The baseline: a text file of the failures that a smoke accepts. docs/formats.md has its form."""
 
 import json
-import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable
@@ -21,6 +20,7 @@ from optriage._store.reader import Reader
 from optriage._store.records import Bucket
 from optriage._text import printable, shorten
 from optriage._user_files import read_text
+from optriage._whole_files import write_whole
 
 BASELINE_VERSION = 1
 _HEADER = re.compile(r"opfuzz baseline (\d{1,9})")
@@ -103,14 +103,7 @@ def baseline_text(baseline: Baseline) -> str:
 
 
 def write_baseline(path: Path, baseline: Baseline) -> None:
-    """All of it or nothing."""
-    path = path.resolve()
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        partial.write_text(baseline_text(baseline), encoding="utf-8")
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    write_whole(path, baseline_text(baseline).encode())
 
 
 class _Block:

@@ -1,6 +1,8 @@
 """Reads the text files that users write: settings, rules, seeds and the baseline."""
 
+import tomllib
 from pathlib import Path
+from typing import Any
 
 from optriage._errors import InputError
 
@@ -19,3 +21,12 @@ def read_text(what: str, path: Path, if_missing: str | None = None) -> str:
         raise unreadable(what, path, error.strerror) from None
     except UnicodeDecodeError:
         raise unreadable(what, path, "it is not UTF-8 text") from None
+
+
+def read_toml(what: str, path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(what, path))
+    except ValueError as error:  # also a number with too many digits
+        raise unreadable(what, path, error) from None
+    except RecursionError:
+        raise unreadable(what, path, "it is nested too deeply") from None

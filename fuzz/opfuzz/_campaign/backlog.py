@@ -23,6 +23,7 @@ from optriage._describe import title
 from optriage._errors import CannotFuzz
 from optriage._expected import excuse_for
 from optriage._finding import KINDS, MILD_KINDS, SLOW_KINDS, Finding, Kind
+from optriage._log import log
 from optriage._runner import Trial
 from optriage._schema import base_name
 from optriage._signature import signature
@@ -140,6 +141,8 @@ class Backlog:
             environment = catalog.build.environment
             recorded = self._store.record(finding, environment, catalog.operators.__getitem__)
             if recorded.finding:
+                said = recorded.bucket, finding.case.operator, signature(finding)
+                log.info("Bucket %s has a new case of %s: %s", *said)
                 self._queue(finding.kind, finding.device).to_confirm.append(recorded.finding)
             if recorded.new_bucket and not excuse_for(finding):
                 self.new_buckets.append(NewBucket(recorded.bucket, finding.kind, title(finding)))
@@ -226,6 +229,9 @@ class Backlog:
 
     def _confirm(self, finding_id: str, job: Job) -> None:
         stored = self._store.finding(finding_id)
+        log.info(
+            "Confirming a case of %s in bucket %s", stored.finding.case.operator, stored.bucket
+        )
         # Nobody has to fix an expected fault, so it is minimized only on request.
         if self.triage(job).confirm(stored) and not excuse_for(stored.finding):
             with self._lock:
@@ -233,6 +239,7 @@ class Backlog:
                 self._queue(kind, device).to_minimize[stored.bucket] = kind
 
     def _minimize(self, bucket: str, job: Job) -> None:
+        log.info("Minimizing bucket %s", bucket)
         triage = self.triage(job)
         while stored := triage.next_to_minimize(bucket):
             triage.minimize(stored)
@@ -241,9 +248,11 @@ class Backlog:
             self._queue(summary.kind, summary.devices[-1]).to_explain[summary.id] = summary.kind
 
     def _explain(self, bucket: str, job: Job) -> None:
+        log.info("Explaining bucket %s", bucket)
         self.triage(job).explain(bucket)
 
     def _examine(self, suspect: Finding, job: Job) -> None:
+        log.info("Examining a suspected %s of %s", suspect.kind, suspect.case.operator)
         if (signature(suspect), suspect.case.operator) in self._proven:
             self.record(suspect)
         elif found := job.run(

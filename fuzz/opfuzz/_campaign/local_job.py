@@ -26,6 +26,7 @@ from optriage._codec import pack, unpack_case
 from optriage._cryptic import USUAL_RULES, Rules
 from optriage._errors import CannotFuzz
 from optriage._finding import Finding
+from optriage._log import suppressed
 from optriage._outcome import NO_DETECTORS, Detectors, DeviceReport, Outcome
 from optriage._runner import ScriptRun, Trial, Verdict
 from optriage._signature import signature
@@ -39,13 +40,13 @@ def _cases_of(incident: Incident) -> tuple[Case, ...]:
     """Without any that an operator's stray write damaged in the journal."""
     cases = []
     for packed in incident.cases:
-        with contextlib.suppress(msgspec.DecodeError):
+        with suppressed(msgspec.DecodeError):
             cases.append(unpack_case(packed))
     return tuple(cases)
 
 
 def _stamp(path: str) -> tuple[int, int] | None:
-    with contextlib.suppress(OSError):
+    with suppressed(OSError):
         status = os.stat(path)
         return status.st_mtime_ns, status.st_size
     return None

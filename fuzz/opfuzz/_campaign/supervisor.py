@@ -23,6 +23,7 @@ from opfuzz._subject import Subject
 from optriage._codec import pack
 from optriage._errors import CannotFuzz
 from optriage._finding import CRASH_KINDS, MILD_KINDS, Finding
+from optriage._log import log
 from optriage._store.writer import Writer
 
 _MOST_EMPTY_SLICES, _MOST_FAILED_STARTS = 50, 5
@@ -284,6 +285,10 @@ class Campaign:
 
     def _learn(self, order: Slice, harvest: Harvest) -> None:
         news, report = [*map(self._record, harvest.findings)], harvest.report
+        counts = report.calls, report.accepted, len(harvest.findings), harvest.seconds
+        log.debug(
+            "Fuzzed %s: %d calls, %d returned, %d faults, %.2f s", order.operator.name, *counts
+        )
         new_buckets, new_cases = sum(n.bucket for n in news), sum(n.case for n in news)
         with self._lock:
             for packed in harvest.to_try:

@@ -1,16 +1,20 @@
 """The `opfuzz` command. A subcommand is imported only when it runs, so that all start at once."""
 
+import errno
 import importlib
-import os
 import signal
 import sqlite3
 import sys
 
 import click
 
+from opfuzz._cli.log_options import be_verbose, verbose_option, with_log_options
 from opfuzz._cli.settings_file import defaults_for
+from opfuzz._cli.streams import forgive_streams
 from optriage._errors import CannotFuzz, InputError
-from optriage._text import printable
+from optriage._log import log
+from optriage._store.file import database_error
+from optriage._text import printable, shorten
 
 # In the order of the help, each with its module.
 _COMMANDS = {
@@ -38,6 +42,11 @@ _COMMANDS = {
     "completion": "completion",
 }
 _INTERRUPTED = 130
+# These come of a path that the user gave. Any other is the machine's trouble, or ours.
+_BAD_PATH = {
+    errno.ENOENT, errno.EACCES, errno.EPERM, errno.EISDIR, errno.ENOTDIR, errno.EEXIST,
+    errno.ENAMETOOLONG, errno.ELOOP, errno.EROFS,
+}  # fmt: skip
 
 
 class _LazyGroup(click.Group):
@@ -48,8 +57,7 @@ class _LazyGroup(click.Group):
         if cmd_name not in _COMMANDS:
             return None
         module = importlib.import_module(f"{__name__}.{_COMMANDS[cmd_name]}")
-        command: click.Command = getattr(module, f"{cmd_name}_command")
-        return command
+        return with_log_options(getattr(module, f"{cmd_name}_command"))
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
@@ -64,9 +72,13 @@ class _LazyGroup(click.Group):
         return name, command, rest
 
 
-@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_LazyGroup,
+    params=[verbose_option()],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(package_name="opfuzz", prog_name="opfuzz")
-def cli() -> None:
+def cli(verbose: bool) -> None:
     """Fuzz PyTorch's native operators, and turn what fails into minimal reproducers.
 
     \b
@@ -74,9 +86,12 @@ def cli() -> None:
     opfuzz list
     opfuzz repro ID > repro.py
     """
+    if verbose:
+        be_verbose()
 
 
 def _fail(message: str, status: int) -> int:
+    log.error("Exit %d: %s", status, message, exc_info=status != InputError.exit_status)
     click.echo(f"Error: {printable(message)}", err=True)
     return status
 
@@ -94,18 +109,25 @@ def _run() -> int:
     except (InputError, CannotFuzz) as error:
         return _fail(str(error), error.exit_status)
     except sqlite3.Error as error:
-        return _fail(f"cannot use the database: {error}", InputError.exit_status)
+        refusal = database_error("cannot use the database", error)
+        return _fail(str(refusal), refusal.exit_status)
     except (click.Abort, KeyboardInterrupt):
         click.echo("Interrupted.", err=True)
         return _INTERRUPTED
-    except BrokenPipeError:  # `opfuzz list | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
-    except (OSError, UnicodeError) as error:
+    except OSError as error:
+        said = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+        return _fail(said, (InputError if error.errno in _BAD_PATH else CannotFuzz).exit_status)
+    except UnicodeError as error:
         return _fail(str(error), InputError.exit_status)
+    except Exception as error:  # Python's own status would be 1, which means a bug in an operator
+        said = shorten(f"{type(error).__name__}: {error}", 200)
+        return _fail(
+            f"opfuzz itself failed ({said}); --verbose shows where", CannotFuzz.exit_status
+        )
 
 
 def main() -> None:
+    forgive_streams()
     for number in (signal.SIGTERM, signal.SIGHUP):  # like Ctrl-C, so that scratch files go too
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)

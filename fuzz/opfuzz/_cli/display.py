@@ -1,6 +1,5 @@
 """Shows a campaign's progress on standard error: live on a terminal, else as plain lines."""
 
-import contextlib
 from collections import Counter
 from typing import Self
 
@@ -12,8 +11,10 @@ from rich.text import Text
 
 from opfuzz._campaign.settings import Settings
 from opfuzz._campaign.status import Status
+from opfuzz._cli.log_options import is_verbose
 from opfuzz._cli.output import shares_text
 from optriage._finding import KINDS
+from optriage._log import log
 from optriage._text import count, printable
 
 _RECENT_BUCKETS = 8
@@ -41,16 +42,10 @@ def _since_bucket(status: Status) -> str:
     return "" if seconds is None else f" (last {clock(seconds)} ago)"
 
 
-class _Log(Console):
-    def on_broken_pipe(self) -> None:
-        """A campaign is worth more than its log."""
-        self.quiet = True
-
-
 class Display:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._console = _Log(stderr=True, markup=False, highlight=False, emoji=False)
+        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
         self._last_line = ("fuzzing", 0.0)
         self._buckets_shown = 0
@@ -62,11 +57,12 @@ class Display:
         self._live.stop()
 
     def note(self, text: str) -> None:
-        with contextlib.suppress(OSError):  # its disk is full
-            self._console.print(printable(text), soft_wrap=True)
+        if not is_verbose():
+            log.info("%s", text)
+        self._console.print(printable(text), soft_wrap=True)
 
     def update(self, status: Status) -> None:
-        if self._console.is_terminal and not self._console.is_dumb_terminal:
+        if self._console.is_terminal and not (self._console.is_dumb_terminal or is_verbose()):
             self._live.start()
             self._live.update(self._panel(status), refresh=True)
             return

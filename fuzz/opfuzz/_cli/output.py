@@ -8,7 +8,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import click
 
+from opfuzz._cli.log_options import is_verbose
 from optriage._codec import to_plain
+from optriage._log import log
 from optriage._text import printable, shorten
 
 _GAP = "  "
@@ -21,6 +23,8 @@ def print_json(data: object) -> None:
 
 def say(text: str) -> None:
     """Progress and hints, which go to standard error."""
+    if not is_verbose():
+        log.info("%s", text)
     click.echo(printable(text), err=True)
 
 

@@ -1,9 +1,8 @@
 """Reads opfuzz.toml, or [tool.opfuzz] of pyproject.toml, as the defaults of a command's options."""
 
-import contextlib
 import difflib
 import os
-import tomllib
+import reprlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,8 @@ from typing import Any
 import click
 
 from optriage._errors import InputError
-from optriage._user_files import read_text, unreadable
+from optriage._log import suppressed
+from optriage._user_files import read_toml
 
 _SETTINGS_VARIABLE = "OPFUZZ_SETTINGS"
 
@@ -19,21 +19,19 @@ _SETTINGS_VARIABLE = "OPFUZZ_SETTINGS"
 _GENERAL = ("db", "load", "target", "reference", "rules")
 _CAMPAIGN = (
     *_GENERAL, "harness", "ops", "device", "time", "calls", "jobs", "seed", "seeds",
-    "triage-time", "memory", "checker", "without", "cluster",
+    "triage-time", "memory", "checker", "without", "cluster", "log",
 )  # fmt: skip
-KEYS = {"run": _CAMPAIGN, "smoke": (*_CAMPAIGN, "baseline", "fail-on", "junit", "sarif", "summary")}
+_SMOKE = ("baseline", "fail-on", "junit", "sarif", "summary", "require-tested")
+KEYS = {"run": _CAMPAIGN, "smoke": (*_CAMPAIGN, *_SMOKE)}
 
 _Table = dict[str, Any]
 
 
 def _parsed(path: Path, only_if_named: bool) -> _Table:
-    with contextlib.suppress(OSError):  # the second reading says what is wrong
+    with suppressed(OSError):  # the second reading says what is wrong
         if only_if_named and b"opfuzz" not in path.read_bytes():
             return {}  # other tools' settings are not ours to judge
-    try:
-        return tomllib.loads(read_text("settings", path))
-    except tomllib.TOMLDecodeError as error:
-        raise unreadable("settings", path, error) from None
+    return read_toml("settings", path)
 
 
 def _table_in(path: Path) -> Any:
@@ -98,10 +96,14 @@ def _beside(folder: Path, key: str, parameter: click.Parameter, text: str) -> st
 
 
 def _value(path: Path, key: str, given: Any, parameter: click.Parameter, ctx: click.Context) -> Any:
+    if getattr(parameter, "is_flag", False):
+        if type(given) is not bool:
+            raise InputError(f"{path}: {key} takes true or false, not {reprlib.repr(given)}")
+        return given
     items = given if isinstance(given, list) and parameter.multiple else [given]
     if any(type(item) not in (str, int, float) or "\0" in str(item) for item in items):
         wanted = "text, or a list of texts" if parameter.multiple else "one text or number"
-        raise InputError(f"{path}: {key} takes {wanted}, not {given!r}")
+        raise InputError(f"{path}: {key} takes {wanted}, not {reprlib.repr(given)}")
     texts = [_beside(path.parent, key, parameter, str(item)) for item in items]
     value = texts if parameter.multiple else texts[0]
     try:

@@ -1,6 +1,5 @@
 """Which workers a Dask scheduler has, and which of them have been asked to take part."""
 
-import contextlib
 import json
 import logging
 import os
@@ -14,6 +13,7 @@ from typing import Any
 from opfuzz._cluster import messages
 from opfuzz._cluster.line import Line
 from optriage._errors import CannotFuzz, InputError
+from optriage._log import suppressed
 
 _CONNECTING_SECONDS, _RECONNECTING_SECONDS, _SILENT_SCHEDULER_SECONDS = 10, 15, 60
 _ROLL_CALL_SECONDS = 0.5
@@ -75,7 +75,7 @@ class Roll:
                 member.line.aborted = True
 
     def disconnect(self) -> None:
-        with contextlib.suppress(Exception):  # the scheduler may be gone
+        with suppressed(Exception):  # the scheduler may be gone
             self._client.close(timeout=_CONNECTING_SECONDS)
 
     def at_work(self) -> list[Member]:

@@ -1,6 +1,5 @@
 """Runs a script, and finds the operator call that its failure comes from."""
 
-import contextlib
 import math
 import subprocess
 import sys
@@ -27,6 +26,7 @@ from optriage._devices import DeviceProfile, profile_of
 from optriage._errors import CannotFuzz
 from optriage._finding import Finding
 from optriage._frames import is_outside_operators
+from optriage._log import suppressed
 from optriage._logs.failures import Failure
 from optriage._messages import gist
 from optriage._outcome import Outcome
@@ -46,7 +46,7 @@ class _Run(NamedTuple):
 
 
 def _text(path: Path) -> str:
-    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+    with suppressed(FileNotFoundError), path.open("rb") as file:
         return tail(file.fileno(), _OUTPUT_TAIL_BYTES).decode(errors="replace")
     return ""
 
@@ -100,7 +100,7 @@ def _watch(script: Path, seconds: float, loads: tuple[str, ...], device: str) ->
                 start_new_session=True,
             )
         try:
-            with contextlib.suppress(subprocess.TimeoutExpired):
+            with suppressed(subprocess.TimeoutExpired):
                 process.wait(seconds + _STARTING_SECONDS)
         finally:
             kill_group(process)

@@ -1,6 +1,5 @@
 """Finds the simulated GPU of native/cudasim, preloads it into new processes, and calls it there."""
 
-import contextlib
 import ctypes
 import functools
 import importlib.resources
@@ -12,6 +11,7 @@ from pathlib import Path
 
 from opfuzz._cache import cache_folder
 from opfuzz._native.runtime import with_preload
+from optriage._log import log, suppressed
 
 _FILE_NAME = "libcudasim.so"
 WITHOUT_KERNELS = "OPFUZZ_CUDASIM_WITHOUT_KERNELS"
@@ -77,11 +77,22 @@ def why_unavailable() -> str | None:
     return None
 
 
+@functools.cache
+def _drop_cut_kernels(folder: Path) -> None:
+    """torch trusts whatever it finds there, and compiles again what is missing."""
+    for file in folder.iterdir():
+        is_being_written = "_tmp_" in file.name
+        if not is_being_written and not file.read_bytes().rstrip(b"\0\n").endswith(b"\n}"):
+            log.warning("%s is damaged, and is made again", file)
+            file.unlink()
+
+
 def preloading(environment: Mapping[str, str]) -> dict[str, str]:
     """The environment, changed so that CUDA in a new process is the simulated one."""
     compiled = cache_folder() / "cudasim-kernels"  # PTX, which a real GPU's cache must not get
-    with contextlib.suppress(OSError):  # torch then compiles each time
+    with suppressed(OSError):  # torch then compiles each time
         os.makedirs(compiled, exist_ok=True)
+        _drop_cut_kernels(compiled)
     unwanted = "CUDA_VISIBLE_DEVICES", "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"
     changed = {name: value for name, value in environment.items() if name not in unwanted} | {
         "PYTORCH_NO_CUDA_MEMORY_CACHING": "1",  # each tensor is then an allocation of its own size

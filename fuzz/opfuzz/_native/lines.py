@@ -1,6 +1,5 @@
 """The file and line of each frame, for libraries with debug information."""
 
-import contextlib
 import functools
 import os
 import re
@@ -12,6 +11,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from opfuzz._native.symbols import library_at
+from optriage._log import suppressed
 from optriage._outcome import Frame
 
 _MOST_FRAMES = 12
@@ -47,7 +47,7 @@ class _Lines:
         )
 
     def at(self, offset: int) -> str:
-        with self._lock, contextlib.suppress(OSError):
+        with self._lock, suppressed(OSError):
             if offset not in self._known:
                 self._known[offset] = self._ask(offset)
         return self._known.get(offset, "")

@@ -17,6 +17,7 @@ from elftools.elf.elffile import ELFFile
 
 from opfuzz._cache import cached
 from optriage._codec import digest
+from optriage._log import trace
 from optriage._symbols import leading_name
 
 # pyelftools takes minutes over torch's half a million symbols, so it only finds the tables.
@@ -134,7 +135,8 @@ class Library:
 def library_at(path: str) -> Library | None:
     try:
         return Library(path)
-    except (OSError, ValueError):
+    except (OSError, ValueError) as error:
+        trace(error)
         return None
 
 
@@ -142,7 +144,8 @@ def library_at(path: str) -> Library | None:
 def _demangler() -> Any:
     try:
         function = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
-    except OSError:
+    except OSError as error:
+        trace(error)
         return None
     function.restype = ctypes.c_void_p
     return function

@@ -5,6 +5,7 @@ import socket
 import sys
 from pathlib import Path
 
+from opfuzz._log_relay import log_to_relay
 from opfuzz._protocol import Channel, Describe, Refusal, Spawned
 from opfuzz.worker._limits import cap_loading, die_with_parent
 from optriage._errors import CannotFuzz, InputError
@@ -13,6 +14,7 @@ from optriage._errors import CannotFuzz, InputError
 def main() -> None:
     die_with_parent()  # loading may block, with nobody watching the socket
     cap_loading()
+    log_to_relay()
     folder = Path.cwd()  # made for this worker. From here on, a user's code may move to another.
     channel = Channel(socket.socket(fileno=int(sys.argv[1])))
     request = channel.receive()

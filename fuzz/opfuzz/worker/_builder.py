@@ -3,7 +3,6 @@
 optriage/_source.py writes the same steps as Python source; a test holds the two together.
 """
 
-import contextlib
 import ctypes
 import functools
 import importlib
@@ -35,6 +34,7 @@ from optriage._case import (
 )
 from optriage._devices import profile_of
 from optriage._dtypes import DTYPES, is_floating
+from optriage._log import suppressed
 
 _MOST_CACHED_PATTERNS = 4096
 _TORCH_DTYPES = {name: getattr(torch, name) for name in DTYPES if hasattr(torch, name)}
@@ -66,7 +66,7 @@ def _pattern_bytes(values: tuple[Element, ...], dtype: str) -> bytes:
 @functools.cache
 def _shortcut() -> Callable[[str, tuple[int, ...], tuple[Element, ...], int], Any]:
     """native/tensors, which makes a contiguous CPU tensor or declines with None."""
-    with contextlib.suppress(ImportError):
+    with suppressed(ImportError):
         module = importlib.import_module("opfuzz._native.tensors")
         if module.connect(os.fsencode(torch._C.__file__)):
             return module.contiguous  # type: ignore[no-any-return]

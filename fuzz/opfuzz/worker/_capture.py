@@ -1,6 +1,5 @@
 """Describes a real call, with real tensors, as cases."""
 
-import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -26,6 +25,7 @@ from optriage._case import (
     elements_as,
 )
 from optriage._dtypes import DTYPES, is_floating
+from optriage._log import suppressed, trace
 from optriage._tree import SMALL_SIZE, map_leaves, scaled_down, tensors
 from optriage._validity import problem_with
 
@@ -52,7 +52,7 @@ def _rounded(number: Any) -> Any:
 
 def _extremes(flat: Any) -> list[Any]:
     """Among values that are left out, these are the likeliest to matter."""
-    with contextlib.suppress(RuntimeError):  # not every dtype has an order
+    with suppressed(RuntimeError):  # not every dtype has an order
         return [flat.min().item(), flat.max().item()]
     return []
 
@@ -156,7 +156,7 @@ class _Describer:
             ordered[argument.name] = value = given[argument.name]
             # The dispatcher unwraps the 0-d tensor that stood for a number.
             if str(argument.real_type) == "Tensor" and isinstance(value, int | float | complex):
-                with contextlib.suppress(RuntimeError):
+                with suppressed(RuntimeError):
                     ordered[argument.name] = torch.tensor(value)
         return self.named(".".join(filter(None, (schema.name, schema.overload_name))), ordered)
 
@@ -167,7 +167,8 @@ class _Describer:
                 same = (n for n, v in described.items() if given[n] is value and type(v) is Tensor)
                 earlier = next(same, None) if self._exact else None
                 described[name] = Alias(earlier) if earlier else self._value(value)
-        except (_NotPlainData, RuntimeError):
+        except (_NotPlainData, RuntimeError) as error:
+            trace(error)
             return None
         case = Case(operator, described)
         return None if problem_with(case) else case

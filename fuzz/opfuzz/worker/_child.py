@@ -1,6 +1,5 @@
 """A process that runs cases, as its parent sees it."""
 
-import contextlib
 import os
 import select
 import signal
@@ -51,6 +50,7 @@ from opfuzz.worker._wheel import Wheel
 from optriage._case import Case
 from optriage._codec import unpack_case
 from optriage._device_reports import read_device_report, read_sanitizer_report
+from optriage._log import suppressed
 from optriage._outcome import Outcome, Reference
 from optriage._simulator_reports import read_access
 from optriage._text import last_line
@@ -110,7 +110,7 @@ class Child:
             theirs.close()
             self._channel = Channel(ours)
             if spawned:
-                with contextlib.suppress(EOFError):
+                with suppressed(EOFError):
                     self._channel.send(Spawned(self.setup, fuzzes, _JOURNAL, _CRASH_REPORT))
             return None
         die_with_parent()
@@ -142,7 +142,7 @@ class Child:
         wrapped = self.journal.counters[PID] if self._checker and self._checker.command else 0
         # While its socket is open, the id is still its own.
         if wrapped and self._channel and not select.select([self._channel], [], [], 0)[0]:
-            with contextlib.suppress(ProcessLookupError):
+            with suppressed(ProcessLookupError):
                 os.kill(wrapped, signal.SIGKILL)
         os.kill(self._pid, signal.SIGKILL)
 
@@ -168,7 +168,7 @@ class Child:
         os.ftruncate(self._crash, 0)
         assert self._channel
         began = self.journal.clock[0] = time.monotonic()
-        with contextlib.suppress(EOFError):
+        with suppressed(EOFError):
             self._channel.send(order)
         if isinstance(order, Rerun) and not order.cases:
             answered = self._wait(lambda: self._answering_seconds) == DONE
@@ -212,7 +212,7 @@ class Child:
             if self._supervisor in ready:  # it sends nothing while it waits, so it is gone
                 raise EOFError
             if ready:
-                with contextlib.suppress(ConnectionError):
+                with suppressed(ConnectionError):
                     return self._channel.socket.recv(1)
                 return b""
             trim_output(self._output)
@@ -245,7 +245,7 @@ class Child:
         return (_LARGE_CALL_SECONDS if large else _SMALL_CALL_SECONDS) + extra
 
     def _running_case(self) -> Case | None:
-        with contextlib.suppress(msgspec.DecodeError, IndexError):
+        with suppressed(msgspec.DecodeError, IndexError):
             return unpack_case(self.journal.recent_cases(1)[-1])
         return None
 

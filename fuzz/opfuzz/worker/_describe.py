@@ -24,6 +24,7 @@ from optriage._codec import digest
 from optriage._dtypes import DTYPES
 from optriage._finding import Environment
 from optriage._loads import ASAN_OPTIONS, is_sanitizer, sanitizer_preload, source_of
+from optriage._log import trace
 from optriage._schema import Operator, Parameter, Type, TypeKind, base_name
 
 _KINDS: dict[str, TypeKind] = {
@@ -110,7 +111,8 @@ def describe_operator(name: str, keys: Sequence[str] = ()) -> Operator | None:
     """`keys` are the dispatch keys to look for kernels under."""
     try:
         callable_ = overload(name)
-    except (AttributeError, RuntimeError):  # a kernel that was registered without a schema
+    except (AttributeError, RuntimeError) as error:  # a kernel that was registered without a schema
+        trace(error)
         return None
     schema = callable_._schema
     return Operator(
@@ -126,7 +128,8 @@ def describe_operator(name: str, keys: Sequence[str] = ()) -> Operator | None:
 def _mapped_libraries() -> set[str]:
     try:
         lines = Path("/proc/self/maps").read_text().splitlines()
-    except OSError:
+    except OSError as error:
+        trace(error)
         return set()
     return {line.split(None, 5)[5] for line in lines if " r-xp " in line and "/" in line}
 
@@ -138,7 +141,8 @@ def _works_with_tensors(path: str) -> bool:
     try:
         with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as image:
             return _TORCH_SYMBOL.search(image, 0, _SYMBOL_TABLE_BYTES) is not None
-    except (OSError, ValueError):
+    except (OSError, ValueError) as error:
+        trace(error)
         return False
 
 

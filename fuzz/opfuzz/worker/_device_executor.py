@@ -139,6 +139,10 @@ class DeviceExecutor(Executor):
         poisoned = attempt.error is not None and self._backend.is_poisoned()
         text = self._new_output() + (f"\n{gist(attempt.error)}" if attempt.error else "")
         report = read_device_report(text) if text else None
+        if report and report.tool == "MLIR" and attempt.error is None and self._output is not None:
+            # The graph compiler also complains on its way to a fallback that works.
+            report, self._output_read = None, 0
+            os.ftruncate(self._output, 0)  # or a later death would be put down to it
         if poisoned or report:
             self._note(poisoned=poisoned, report=report)
             self.can_repeat = False

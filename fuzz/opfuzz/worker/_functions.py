@@ -1,6 +1,5 @@
 """Python callables that are fuzzed as targets, or that results are compared with."""
 
-import contextlib
 import functools
 import inspect
 import re
@@ -11,6 +10,7 @@ import torch
 
 from optriage._errors import InputError
 from optriage._loads import Function, is_dotted_name
+from optriage._log import suppressed
 from optriage._schema import Operator, Parameter, Type, catalog_spelling, is_named_by
 
 _MOST_UNNAMED_ARGUMENTS = 32
@@ -48,7 +48,7 @@ def _signature(function: Any) -> list[inspect.Parameter]:
         named = (p for p in taken if p.kind is p.POSITIONAL_OR_KEYWORD)
         rest = (p for p in taken if p.kind is p.VAR_POSITIONAL)
         return [*(p.replace(kind=p.POSITIONAL_ONLY) for p in named), *rest]
-    with contextlib.suppress(ValueError, TypeError):
+    with suppressed(ValueError, TypeError):
         return list(inspect.signature(function).parameters.values())
     names = [name for name in _documented_names(function) if is_dotted_name(name)]
     known = [_Signature(name, _Signature.POSITIONAL_OR_KEYWORD) for name in names]

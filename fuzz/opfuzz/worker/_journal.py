@@ -11,6 +11,7 @@ from opfuzz._generation.breeder import NO_MOVE
 from opfuzz._native import cudasim
 from opfuzz._protocol import Note
 from optriage._codec import pack
+from optriage._log import trace
 
 # Heap damage and caches make some faults depend on earlier calls.
 HISTORY = 64
@@ -90,5 +91,8 @@ class Journal:
             position = start + int.from_bytes(self._notes[position:start])
             try:
                 yield _decode_note(self._notes[start:position])
-            except msgspec.DecodeError:  # an operator's stray write can reach this memory too
+            except (
+                msgspec.DecodeError
+            ) as error:  # an operator's stray write can reach this memory too
+                trace(error)
                 return

@@ -4,11 +4,12 @@ That takes seconds, which would count as a hang, and again after every restart. 
 the module in a file and ends, and its parent imports it for all later children.
 """
 
-import contextlib
 import importlib
 import os
 import sys
 from pathlib import Path
+
+from optriage._log import suppressed
 
 
 class LateImports:
@@ -31,6 +32,6 @@ class LateImports:
         names = [name for name in text.splitlines() if name not in self._tried]
         self._tried.update(names)
         for name in names:
-            with contextlib.suppress(Exception, SystemExit):  # the operator may do without it
+            with suppressed(Exception, SystemExit):  # the operator may do without it
                 importlib.import_module(name)
         return bool(names)

@@ -1,11 +1,12 @@
 """What keeps a process that runs operators from harming the machine."""
 
-import contextlib
 import ctypes
 import mmap
 import resource
 import signal
 import sys
+
+from optriage._log import suppressed, trace
 
 _PR_SET_PDEATHSIG, _PR_SET_DUMPABLE = 1, 4
 _MOST_FILE_BYTES = 64 << 20
@@ -30,7 +31,7 @@ def outlive_parent() -> None:
 def _lower(limit: int, to: int) -> None:
     soft, hard = resource.getrlimit(limit)
     if soft == resource.RLIM_INFINITY or soft > to:
-        with contextlib.suppress(ValueError, OSError):  # macOS refuses some
+        with suppressed(ValueError, OSError):  # macOS refuses some
             resource.setrlimit(limit, (to, hard))
 
 
@@ -48,7 +49,8 @@ def mapped_bytes(pid: int | str = "self") -> int | None:
     try:
         with open(f"/proc/{pid}/statm") as statm:
             return int(statm.read().split()[0]) * mmap.PAGESIZE
-    except OSError:
+    except OSError as error:
+        trace(error)
         return None
 
 

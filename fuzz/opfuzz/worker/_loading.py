@@ -14,6 +14,7 @@ import torch
 from opfuzz.worker._functions import Target, callable_at, references, targets
 from optriage._errors import InputError
 from optriage._loads import is_library, is_sanitizer, reference_in, source_of, target_in
+from optriage._log import log
 from optriage._text import printable
 
 users_operators: set[str] = set()  # what the loads have added
@@ -46,6 +47,7 @@ def _namespace_of(source: str) -> Mapping[str, Any]:
         sys.path += filter(None, [folder])  # last, as a package's source may lack its built parts
         return vars(importlib.import_module(module))
     except (Exception, SystemExit) as error:
+        log.info("Loading %s failed", source, exc_info=True)
         cause = error.__cause__ or error
         reason = printable(f"{type(cause).__name__}: {cause}".partition("\n")[0])
         if "undefined symbol: __asan" in reason:

@@ -1,6 +1,5 @@
 """Writes down the operator calls that a process makes, a few of each kind."""
 
-import contextlib
 import os
 import threading
 from collections import Counter
@@ -21,6 +20,7 @@ from opfuzz.worker._functions import Target
 from opfuzz.worker._wrapping import wrap_targets
 from optriage._case import Case
 from optriage._codec import to_json
+from optriage._log import suppressed
 
 _MOST_KINDS_PER_OVERLOAD = 24
 
@@ -94,7 +94,7 @@ class _DirectCalls(TorchFunctionMode):  # type: ignore[misc]
     ) -> Any:
         kwargs, overload = kwargs or {}, function
         if isinstance(function, torch._ops.OpOverloadPacket):
-            with contextlib.suppress(RuntimeError):  # the call itself will say what is wrong
+            with suppressed(RuntimeError):  # the call itself will say what is wrong
                 name = torch._C._jit_resolve_packet(function._qualified_op_name, *args, **kwargs)
                 overload = getattr(function, name)
         return self._log.call(overload, args, kwargs, function)

@@ -1,6 +1,5 @@
 """Looks at what a call returned or changed, for faults that crash nothing."""
 
-import contextlib
 import ctypes
 import hashlib
 from collections.abc import Iterator
@@ -10,6 +9,7 @@ import torch
 
 from opfuzz.worker._tags import tags_of
 from optriage._case import Case
+from optriage._log import suppressed, trace
 from optriage._outcome import Flaw
 from optriage._tree import Path, has_alias
 
@@ -35,7 +35,7 @@ def is_opaque(result: Any) -> bool:
 
 
 def read_back(opaque: Any) -> None:
-    with contextlib.suppress(RuntimeError):
+    with suppressed(RuntimeError):
         if 0 < opaque.numel() <= _MOST_ELEMENTS_READ:
             opaque.dequantize() if opaque.is_quantized else opaque.to_dense()
 
@@ -69,7 +69,8 @@ def first_outside_storage(result: Any) -> int | None:
         try:
             if _is_outside_storage(tensor):
                 return number
-        except RuntimeError:  # a wrapper, such as vmap's, with no storage to ask about
+        except RuntimeError as error:  # a wrapper, such as vmap's, with no storage to ask about
+            trace(error)
             continue
     return None
 
@@ -85,7 +86,8 @@ def _digest(tensor: Any) -> str:
             return ""
         plain = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
         return _hashed(ctypes.string_at(plain.data_ptr(), plain.nbytes) if plain.nbytes else b"")
-    except RuntimeError:
+    except RuntimeError as error:
+        trace(error)
         return ""
 
 

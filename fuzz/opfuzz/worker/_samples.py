@@ -21,6 +21,7 @@ import torch
 from opfuzz.worker._limits import forbid_core_dumps
 from opfuzz.worker._recorder import Recorder
 from opfuzz.worker._results import tensors_in
+from optriage._log import suppressed
 
 _MOST_SAMPLES = 24
 _SECONDS_PER_GROUP = 120
@@ -63,9 +64,9 @@ def _record(calls: Calls, recorder: Recorder) -> None:
         mode = contextlib.nullcontext() if differentiable else torch.inference_mode()
         torch.manual_seed(0)
         # A sample that cannot be made or run here is simply no seed.
-        with contextlib.suppress(Exception), mode:
+        with suppressed(Exception), mode:
             for call in calls(differentiable):
-                with contextlib.suppress(Exception), recorder:
+                with suppressed(Exception), recorder:
                     outputs = [tensor for tensor in tensors_in(call()) if tensor.requires_grad]
                     if outputs:
                         torch.autograd.backward(outputs, [torch.ones_like(t) for t in outputs])

@@ -1,6 +1,5 @@
 """Prepares a parent so that its children start fast."""
 
-import contextlib
 import ctypes
 import sys
 from pathlib import Path
@@ -12,6 +11,7 @@ from opfuzz._generation.repair import read_hints
 from optriage._cryptic import why_cryptic
 from optriage._device_reports import read_device_report
 from optriage._dtypes import DTYPES
+from optriage._log import suppressed
 from optriage._roles import role_of
 from optriage._schema import Parameter, Type
 
@@ -45,5 +45,5 @@ def warm_up() -> None:
     for is_tensor in (False, True):
         role_of(Parameter("x", Type("tensor" if is_tensor else "int")))
     # The first exception has the unwinder index every library.
-    with contextlib.suppress(RuntimeError):
+    with suppressed(RuntimeError):
         torch.ops.aten.empty.memory_format([-1])

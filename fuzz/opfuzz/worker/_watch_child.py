@@ -26,6 +26,7 @@ from opfuzz.worker._detectors import report_crashes, start_guards
 from opfuzz.worker._journal import BUILD, CALL, PHASE, SLOT_BYTES, Journal
 from opfuzz.worker._loading import load
 from optriage._codec import pack
+from optriage._log import suppressed
 from optriage._outcome import Detectors
 
 # At torch's own alignment: a script should fail only as it does for its author, but every time.
@@ -122,7 +123,7 @@ class _Written(TorchFunctionMode):  # type: ignore[misc]
         if isinstance(function, torch._ops.OpOverload):
             self._notebook.note(function, args, kwargs)
             return
-        with contextlib.suppress(RuntimeError, AttributeError):  # it is no operator
+        with suppressed(RuntimeError, AttributeError):  # it is no operator
             if not isinstance(packet := function, torch._ops.OpOverloadPacket):
                 packet = getattr(torch.ops.aten, function.__name__)
             if not args and "input" in kwargs:

@@ -14,6 +14,7 @@ from opfuzz._protocol import Trace, WatchedCall
 from opfuzz.worker._journal import BUILD, PHASE, Journal
 from opfuzz.worker._limits import die_with_parent, forbid_core_dumps
 from optriage._codec import pack
+from optriage._log import trace
 
 
 def _calls(journal: Journal) -> list[WatchedCall]:
@@ -21,7 +22,8 @@ def _calls(journal: Journal) -> list[WatchedCall]:
     for packed in reversed(journal.recent_cases()):
         try:
             calls.append(msgspec.msgpack.decode(packed, type=WatchedCall))
-        except msgspec.DecodeError:  # a stray write can reach the journal too
+        except msgspec.DecodeError as error:  # a stray write can reach the journal too
+            trace(error)
             continue
     return calls
 

@@ -1,6 +1,5 @@
 """Has a recorded program's calls of a target go through the recorder."""
 
-import contextlib
 import functools
 import os
 from collections.abc import Callable, Sequence
@@ -10,6 +9,7 @@ from typing import Any
 from opfuzz.worker._functions import Target, callable_at
 from optriage._errors import InputError
 from optriage._loads import Function, target_in
+from optriage._log import suppressed
 
 
 def _is_source(module: ModuleType, source: str) -> bool:
@@ -34,5 +34,5 @@ def wrap_targets(loads: Sequence[str], record: Callable[..., Any], module: Modul
     """Call as soon as a module has run, before anyone can import a function from it."""
     for named in filter(None, map(target_in, loads)):
         if _is_source(module, named.source):
-            with contextlib.suppress(InputError):  # `record` says that no call was seen
+            with suppressed(InputError):  # `record` says that no call was seen
                 _wrap(module, named, record)

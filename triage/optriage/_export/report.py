@@ -17,6 +17,7 @@ from optriage._schema import base_name
 from optriage._store.reader import Reader
 from optriage._store.records import Bucket
 from optriage._text import count, is_web_address, printable, printable_lines, type_of_device
+from optriage._whole_files import write_whole
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _MARK = '<meta name="generator" content="opfuzz">'
@@ -83,7 +84,7 @@ def _prepare(folder: Path, kept: set[str]) -> None:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file; --out takes a folder")
     for page in (folder / "index.html", folder / "support.html"):
-        if page.exists() and not _is_ours(page):
+        if page.exists() and page.stat().st_size and not _is_ours(page):
             raise InputError(f"{page} is not from an opfuzz report; choose another --out")
     (folder / "buckets").mkdir(parents=True, exist_ok=True)
     for page in (folder / "buckets").iterdir():
@@ -99,10 +100,10 @@ def write_report(store: Reader, folder: Path) -> int:
 
     def write(name: str, template: str, **values: object) -> None:
         page = templates.get_template(template).render(root="../" * name.count("/"), **values)
-        (folder / name).write_text(page, encoding="utf-8")
+        write_whole(folder / name, page.encode())
 
     for name in _ASSETS:
-        (folder / name).write_bytes((_TEMPLATES / name).read_bytes())
+        write_whole(folder / name, (_TEMPLATES / name).read_bytes())
     for bucket in buckets:
         write(f"buckets/{bucket.id}.html", "bucket.html", dossier=Dossier(store, bucket))
     support = _support(store, listed)

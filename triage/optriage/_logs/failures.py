@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from optriage._finding import NO_OPERATOR
-from optriage._logs.formats import FORMATS, Format
+from optriage._logs.formats import CRASHED_THREAD, FORMATS, Format
 from optriage._logs.text import log_lines
 from optriage._outcome import Outcome
 from optriage._schema import operator_of_call
@@ -16,7 +16,7 @@ _STARTS = [(re.compile(row.start), row) for row in FORMATS]
 # A quick filter: the first line of every format has one of these words.
 _ANY_START = re.compile(
     r"(?i)error|exception|====|assert|fault|invalid|terminat|signal|stop|abort|free|alloc|corrupt"
-    r"|detected|illegal|opfuzz|cudasim"
+    r"|detected|illegal|opfuzz|cudasim|crashed"
 )
 _EXCERPT_LINES, _EXCERPT_WIDTH = 40, 400
 _TRACEBACK_LINES = 12
@@ -76,7 +76,7 @@ def _is_part_of(lines: Sequence[str], start: int, number: int) -> bool:
         return line.lstrip().startswith('"') and '"exception"' not in line
     if "Exception Type:" in first:
         in_header = distance < 24 and not any("Crashed:" in seen for seen in lines[start:number])
-        return in_header and "Exception Type:" not in line
+        return (in_header and "Exception Type:" not in line) or bool(re.match(CRASHED_THREAD, line))
     return distance == 1 and "terminate called" in first and "what():" in line
 
 

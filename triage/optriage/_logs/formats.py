@@ -20,6 +20,7 @@ _SIGNALS = (
     (r"(?i:\babort(?:ed)?\b)|SIGABRT|hit program assert", "SIGABRT"),
     (r"(?i:trace/b\w+ trap)|SIGTRAP|EXC_BREAKPOINT", "SIGTRAP"),
 )
+CRASHED_THREAD = r"^\s*Thread \d+ Crashed"
 _EXCEPTIONS = r"(?:[a-z_][\w.]*\.)?_?(?:[A-Z]\w*)?(?:Error|Exception)"
 
 
@@ -109,12 +110,13 @@ def _stopped(lines: Sequence[str]) -> Outcome | None:
 
 def _crash_report(lines: Sequence[str]) -> Outcome | None:
     text = "\n".join(lines).replace("\\/", "/")
-    crashed = next(
-        (n for n, line in enumerate(lines) if re.match(r"\s*Thread \d+ Crashed", line)), None
-    )
+    crashed = next((n for n, line in enumerate(lines) if re.match(CRASHED_THREAD, line)), None)
     frames = report_frames(text) if crashed is None else native_frames(lines[crashed:])
     named = re.search(r"\bSIG[A-Z]+", "\n".join(lines[:8]))
-    died = _died(named[0] if named else _signal(lines[0]), text, frames=frames)
+    signal = named[0] if named else _signal(lines[0])
+    if crashed == 0 and frames:  # the header, which names the signal, was left out
+        signal = "SIGABRT" if any(f.function == "abort" for f in frames) else "a signal"
+    died = _died(signal, text, frames=frames)
     return died and replace(died, report=read_device_report(text))
 
 
@@ -134,10 +136,15 @@ FORMATS = (
         8,
     ),
     Format(r"cudasim: (?:invalid|misaligned|trap)\b", "report", _simulator_report, 2),
-    Format(r'^\s*(?:"exception" ?: ?\{|Exception Type: +EXC_)', "debugger", _crash_report, 2000),
+    Format(
+        rf'^\s*(?:"exception" ?: ?\{{|Exception Type: +EXC_)|{CRASHED_THREAD}',
+        "debugger",
+        _crash_report,
+        2000,
+    ),
     Format(
         r":\d+: failed assertion `|\)\): error: |^\s*-:\d+:\d+: error: |LLVM ERROR: "
-        r"|uncaught exception '\w+', reason",
+        r"|uncaught exception '\w+', reason|\(mpsFileLoc\): \S+: error: ",
         "report",
         _device_report,
     ),
@@ -165,7 +172,7 @@ FORMATS = (
     ),
     Format(rf"^\s*{_EXCEPTIONS}:(?: |$)|INTERNAL ASSERT FAILED", "exception", _exception, 2),
     Format(
-        r"(?i)(?:^\s*|sh: |\]\+? +|: +\d+ |\d+ )(?:segmentation fault|bus error|abort(?:ed| trap)?"
+        r"(?i)(?:^\s*|sh: |\]\+? +|\d )(?:segmentation fault|bus error|abort(?:ed| trap)?"
         r"|floating point exception|illegal (?:hardware )?instruction)"
         r"(?: \(core dumped\)|: \d+|$| {2})"
         r"|(?:died with <Signals\.|interrupted by signal \d+: ?)SIG",

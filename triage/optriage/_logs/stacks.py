@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 
+from optriage._log import trace
 from optriage._outcome import Frame
 from optriage._symbols import leading_name, simplify
 
@@ -122,6 +123,7 @@ def report_frames(text: str) -> tuple[Frame, ...]:
             fields = json.loads(entry)
             library = "".join(images[int(fields["imageIndex"]) :][:1])
             frames.append(_frame(str(fields.get("symbol", "??")), library, ""))
-        except (ValueError, TypeError, OverflowError):
+        except (ValueError, TypeError, OverflowError) as error:
+            trace(error)
             break
     return tuple(frames)

@@ -1,6 +1,6 @@
 """Turns a log's bytes into the lines that the failing program printed."""
 
-import codecs
+import json
 import re
 
 from optriage._errors import InputError
@@ -9,7 +9,7 @@ from optriage._errors import InputError
 _MOST_LINE_CHARACTERS = 3000
 _SAMPLE_BYTES = 4096
 _COLOURS = re.compile(
-    r"(?:\x1b|\^\[|\u241b)(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))"
+    r"(?:\x1b|\^\[|\u241b)(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n^\u241b]*(?:\x07|\x1b\\))"
 )
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d+)?"
 _DATE = r"(?:\d{4}[-/]\d\d[-/]\d\d[T ]|(?:\w{3},? )?\w{3} +\d\d? )"
@@ -26,23 +26,8 @@ _PREFIX = re.compile(rf"^(?:\ufeff|(?:{'|'.join(_PREFIXES)}) ?)+")
 _FENCE = re.compile(r"^\s*(?:`{3,}|~{3,})(?:[\w+-]*\s*$)?|`{3,}\s*$|</?(?:pre|code|details)>")
 
 
-def _encoding(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    # The end of a log, cut from a UTF-16 file, has no mark. Its text is nearly all ASCII.
-    for encoding, high in (
-        ("utf-16-le", data[1:_SAMPLE_BYTES:2]),
-        ("utf-16-be", data[:_SAMPLE_BYTES:2]),
-    ):
-        if high.count(0) > 0.9 * len(high) > 0:
-            return encoding
-    return "utf-8-sig"
-
-
 def decode(data: bytes) -> str:
-    text = data.decode(_encoding(data), errors="replace")
+    text = data.decode(json.detect_encoding(data), errors="replace")
     sample = text[:_SAMPLE_BYTES]
     # A dying process may print a few bytes that are no text.
     if (

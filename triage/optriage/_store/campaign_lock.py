@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from optriage._errors import InputError
+from optriage._log import trace
 
 
 def _is_still_at(path: Path, fd: int) -> bool:
@@ -32,8 +33,8 @@ def campaign_lock(db: Path) -> Iterator[None]:
                     f"another campaign ({holder}) is using {db}; give this one its own --db, and "
                     "join the two with `opfuzz merge`"
                 ) from None
-            except OSError:  # some network file systems have no such locks
-                pass
+            except OSError as error:  # some network file systems have no such locks
+                trace(error)
             if not _is_still_at(path, file.fileno()):  # its last holder removed it meanwhile
                 continue
             try:

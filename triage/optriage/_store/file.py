@@ -4,13 +4,20 @@ import os
 import sqlite3
 from pathlib import Path
 
-from optriage._errors import InputError
+from optriage._errors import CannotFuzz, InputError
 
 APPLICATION_ID = int.from_bytes(b"opfz")
 SCHEMA_VERSION = 2
 BUSY_SECONDS = 30
 
 _SQLITE_MAGIC = b"SQLite format 3\0"
+
+
+def database_error(doing: str, error: sqlite3.Error) -> InputError | CannotFuzz:
+    """A full or failing disk is no mistake of the user's."""
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    is_the_disk = code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+    return (CannotFuzz if is_the_disk else InputError)(f"{doing}: {error}")
 
 
 def check_file(path: Path) -> bool:
@@ -74,7 +81,7 @@ def connect(path: Path, *, create: bool) -> sqlite3.Connection:
         _refuse_newer(path, connection.execute("pragma user_version").fetchone()[0])
         _refuse_programs(path, connection)
     except sqlite3.Error as error:
-        raise InputError(f"cannot open {path}: {error}") from None
+        raise database_error(f"cannot open {path}", error) from None
     return connection
 
 

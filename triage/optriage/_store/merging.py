@@ -21,7 +21,7 @@ from optriage._errors import InputError
 from optriage._finding import Environment, Form
 from optriage._schema import Operator
 from optriage._signature import signature
-from optriage._store.file import connect
+from optriage._store.file import connect, database_error
 from optriage._store.learning import Count, OperatorRecord, joined_coverage, unpacked_coverage
 from optriage._store.reader import check_cases, decoded_finding
 from optriage._store.records import Decision, RecheckResult, Step
@@ -226,6 +226,8 @@ class Source(Writer):
             source._check()
         except (InputError, sqlite3.Error) as error:
             copy.close()
+            if isinstance(error, sqlite3.Error):
+                raise database_error(f"cannot merge {path}", error) from None
             raise InputError(f"cannot merge {path}: {error}") from None
         finally:
             original.close()

@@ -1,6 +1,5 @@
 """Queries."""
 
-import contextlib
 import json
 import re
 import sqlite3
@@ -19,6 +18,7 @@ from optriage._cause_classes import Cause
 from optriage._codec import case_from_json, from_json
 from optriage._errors import InputError
 from optriage._finding import CRASH_KINDS, KINDS, Environment, Finding, problem_with_finding
+from optriage._log import suppressed
 from optriage._schema import Operator, base_name
 from optriage._store.file import connect
 from optriage._store.records import (
@@ -194,7 +194,7 @@ class Reader:
     def accepted_calls(self, operator: str) -> list[Case]:
         cases = []
         for _, accepted, body in self.corpus([operator]):
-            with contextlib.suppress(InputError):
+            with suppressed(InputError):
                 cases += [case_from_json(body)] if accepted else []
         return cases
 

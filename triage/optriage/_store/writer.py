@@ -15,6 +15,7 @@ from optriage._cause_classes import Cause
 from optriage._codec import digest, pack, to_json
 from optriage._devices import profile_of
 from optriage._finding import MILD_KINDS, Environment, Finding, Reruns
+from optriage._log import log
 from optriage._schema import Operator, base_name
 from optriage._signature import bucket_id, signature
 from optriage._store.buckets import Buckets
@@ -281,6 +282,7 @@ class Writer(Buckets, Learning):
             self._rows("delete from suspects where id = ?", digest(to_json(finding)))
 
     def record_own_fault(self, summary: str, detail: str) -> None:
+        log.error("opfuzz itself failed: %s\n%s", summary, detail)
         with self._transaction():
             self._rows(
                 """insert into own_faults values (?1, ?2, ?3, 1, ?4)

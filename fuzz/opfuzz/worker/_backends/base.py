@@ -1,7 +1,6 @@
 """The interface of a backend. opfuzz/_conformance.py checks one against it."""
 
 import abc
-import contextlib
 from typing import Any
 
 import torch
@@ -9,6 +8,7 @@ import torch
 from opfuzz._device import DeviceTraits
 from optriage._devices import torch_device_of
 from optriage._errors import CannotFuzz
+from optriage._log import suppressed
 from optriage._messages import gist
 
 COMPOSITE_KEYS = (
@@ -56,7 +56,7 @@ class Backend(abc.ABC):
 
     def is_poisoned(self) -> bool:
         """Call after an error. A sticky one is raised again by any further work."""
-        with contextlib.suppress(RuntimeError):  # the call may have left a late one that passes
+        with suppressed(RuntimeError):  # the call may have left a late one that passes
             self.synchronize()
         try:
             torch.ones(1).to(self.device)

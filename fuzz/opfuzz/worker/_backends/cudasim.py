@@ -11,6 +11,7 @@ from opfuzz._device import DeviceTraits
 from opfuzz._native import cudasim
 from opfuzz.worker._backends.cuda import Cuda
 from optriage._errors import CannotFuzz
+from optriage._log import suppressed
 from optriage._outcome import Detectors
 
 _CUDA_VERSIONS = ("12", "13")
@@ -72,7 +73,7 @@ class Cudasim(Cuda):
     def _unjudged(self) -> Iterator[None]:
         status = self._simulator.cudasim_status().contents
         self._simulator.cudasim_report_to(ctypes.byref(status), False)
-        with contextlib.suppress(RuntimeError):
+        with suppressed(RuntimeError):
             yield
         self._simulator.cudasim_report_to(ctypes.byref(status), True)
         self._simulator.cudasim_begin_call(cudasim.NO_BUDGET, Detectors().poison)

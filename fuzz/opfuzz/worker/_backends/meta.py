@@ -1,6 +1,5 @@
 """The meta device: shapes and dtypes without values, as torch.compile and export rely on."""
 
-import contextlib
 import importlib
 
 import torch
@@ -8,6 +7,7 @@ import torch
 from opfuzz._device import DeviceTraits
 from opfuzz._generation.pools import COMMON_DTYPES
 from opfuzz.worker._backends.base import COMPOSITE_KEYS, Backend
+from optriage._log import suppressed
 
 
 class Meta(Backend):
@@ -28,7 +28,7 @@ class Meta(Backend):
     def prepare(self) -> None:
         # Its kernels import these on first use, which takes seconds.
         for module in ("torch._dynamo", "torch.fx.experimental.symbolic_shapes"):
-            with contextlib.suppress(ImportError):
+            with suppressed(ImportError):
                 importlib.import_module(module)
 
     def is_poisoned(self) -> bool:
