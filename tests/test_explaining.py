@@ -34,9 +34,9 @@ def test_a_huge_index_is_no_overflow_where_a_modest_one_fails_too(triaged):
 
 
 @pytest.mark.needs_runtime
-def test_a_fault_that_no_argument_decides_has_no_cause(triaged):
+def test_a_fault_that_no_argument_decides_is_there_for_any_input(triaged):
     bucket = triaged(planted_case("first_of_copy", self=floats(3)), guard="freed")
-    assert (bucket.cause, bucket.public) == ("unknown", None)
+    assert (bucket.cause, bucket.public) == ("any input", None)
 
 
 @pytest.mark.needs_runtime
@@ -118,3 +118,47 @@ def test_one_missing_check_is_one_bucket_of_its_worst_kind(triaged, store):
 def test_a_result_too_large_to_inspect_is_no_mend(triaged):
     bucket = triaged(planted_case("pad_right", self=floats(1, 1, 1), extra=1), inspect=True)
     assert (bucket.detail, bucket.cause) == ("uninitialized", "unknown")
+
+
+MISTAKES = """\
+import torch
+from opfuzz import Harness
+from opfuzz.strategies import Call
+
+class Square(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x * x
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad * 2 * ctx.saved_tensors[0] ** 2  # right for zeros and ones
+
+def square(x):
+    return x * x
+
+def lanes(x):
+    flat = x.flatten()
+    body = flat.numel() - flat.numel() % 8
+    return torch.cat([flat[:body] * 3, flat[body:] * 3 * flat[body:]]).view(x.shape)
+
+def triple(x):
+    return x * 3
+
+harness = Harness(
+    seeds=[
+        Call(function, torch.linspace(0.1, 3, 12).view(3, 4))
+        for function in (Square, lanes)
+    ],
+    reference={"Square": square, "lanes": triple},
+)
+"""
+
+
+@pytest.mark.needs_runtime
+def test_ones_and_zeros_hide_no_wrong_result_from_the_changes(opfuzz):
+    (opfuzz.folder / "mine.py").write_text(MISTAKES)
+    opfuzz("smoke", "mine.py", "--calls", 2000, "--fail-on", "wrong-result", status=1)
+    causes = {b["operators"][0]: b["cause"] for b in opfuzz.json("list", "--kind", "wrong-result")}
+    assert causes == {"mine::Square.call": "any input", "mine::lanes.call": "size"}

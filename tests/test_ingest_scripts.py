@@ -44,3 +44,19 @@ def test_a_script_that_fails_in_no_operator_makes_no_bucket(opfuzz, source, said
 
 def test_the_help_says_that_it_runs_code(opfuzz):
     assert "A .py file is RUN" in opfuzz("ingest", "--help").stdout
+
+
+def test_a_script_that_dies_only_unwatched_gets_a_bucket(opfuzz):
+    watched = "torch._C._len_torch_dispatch_stack()"
+    (opfuzz.folder / "shy.py").write_text(f"import os, torch\nif not {watched}:\n    os.abort()")
+    assert "dies only in plain Python" in opfuzz("ingest", "shy.py").stdout
+    assert [bucket["kind"] for bucket in opfuzz.json("list")] == ["crash"]
+
+
+@pytest.mark.needs_runtime
+@pytest.mark.real_bug
+def test_a_call_that_takes_another_path_when_watched_is_found(opfuzz):
+    script = "import torch\ntorch.linalg.eigvals(torch.full((2, 2), torch.nan))"
+    (opfuzz.folder / "nan.py").write_text(script)
+    assert "expected" in opfuzz("ingest", "nan.py").stdout
+    assert opfuzz.json("list", "--all")[0]["operators"] == ["aten::linalg_eigvals"]

@@ -1,22 +1,29 @@
 """The main job, end to end, on operators whose defects are known."""
 
+import contextlib
 import json
 import re
+import runpy
 import shutil
 import signal
 import subprocess
 import sys
+import textwrap
 
 import pytest
 
+from opfuzz._scripts import ScriptRunner
 from optriage._export.dossier import Dossier
+from optriage._export.issue import issue_text
 from optriage._export.regression_tests import pytest_text, unittest_text
+from optriage._reproducer import fails_as_stated
 from optriage._store.reader import Reader
 
 # Kind, detail, form of script and class of cause. A defect that no class describes is "unknown".
 DEFECTS = {
     "weighted_sum": ("memory", "read", "guarded", "shapes disagree"),
     "store": ("memory", "write", "guarded", "shapes disagree"),
+    "mix": ("memory", "read", "guarded", "shapes disagree"),
     "element": ("memory", "read", "guarded", "index value"),
     "bare_element": ("memory", "read", "guarded", "index value"),
     "pair_up": ("memory", "read", "guarded", "index value"),
@@ -26,11 +33,11 @@ DEFECTS = {
     "size_at": ("memory", "read", "opfuzz", "dim range"),
     "area": ("memory", "read", "opfuzz", "list length"),
     "relabel": ("memory", "read", "opfuzz", "shapes disagree"),
-    "first_of_copy": ("memory", "freed", None, "unknown"),  # a large block is unmapped once freed
+    "first_of_copy": ("memory", "freed", None, "any input"),  # a freed large block is unmapped
     "cached_sum": ("memory", "write", None, "unknown"),  # a long overrun may crash by itself
     "pad_right": ("memory", "uninitialized", "plain", "unknown"),
     "first_elements": ("memory", "outside-storage", "plain", "unknown"),
-    "halve": ("crash", None, "plain", "unknown"),
+    "halve": ("crash", None, "plain", "any input"),
     "add_bias": ("crash", None, "plain", "unknown"),
     "apply": ("crash", None, "plain", "unknown"),
     "give_up": ("crash", None, "plain", "unknown"),
@@ -96,35 +103,67 @@ def test_a_script_makes_the_earlier_call_that_its_fault_needs(campaign):
     assert script_of(campaign, "cached_sum").count("planted.cached_sum") == 2
 
 
-def exported(campaign, format_, operators):
+# What switches each one on.
+SWITCHES = {
+    "weighted_sum": "overrun_read", "store": "overrun_write", "mix": "first_check,second_check",
+    "element": "underrun", "bare_element": "no_unwind_tables", "pair_up": "coupled_sizes",
+    "window_low": "shared_helper", "last_value": "any_dtype", "flat_sum": "any_strides",
+    "size_at": "heap_overrun", "area": "short_list", "relabel": "opaque_result",
+    "first_of_copy": "use_after_free", "cached_sum": "earlier_call", "pad_right": "uninitialized",
+    "first_elements": "outside_storage", "halve": "backward", "add_bias": "null_pointer",
+    "apply": "null_call", "give_up": "exit", "first_value": "empty_tensor", "share": "truncation",
+    "group_size": "division_by_zero", "nest": "stack_overflow", "matrix_rows": "abort",
+    "count_steps": "hang", "scratch_sum": "leak", "last_size": "internal_assert",
+}  # fmt: skip
+
+
+@pytest.fixture(scope="module")
+def scripts(tmp_path_factory):
+    """Runs each script in a fork of one interpreter, which saves importing torch again."""
+    with contextlib.closing(ScriptRunner(tmp_path_factory.mktemp("scripts"))) as runner:
+        yield runner
+
+
+def switched(defects, text):
+    return f"import os; os.environ['OPFUZZ_PLANTED_DEFECTS'] = {defects!r}\n{text}"
+
+
+def unittest_program(dossier):
+    method = textwrap.indent(unittest_text(dossier), "    ")
+    suite = "unittest.defaultTestLoader.loadTestsFromTestCase(Suite)"
+    run = f"result = unittest.TextTestRunner().run({suite})"
+    verdict = "if result.testsRun == 1 and result.wasSuccessful(): print('it passes')"
+    return f"import unittest, torch\nclass Suite(unittest.TestCase):\n{method}\n{run}\n{verdict}"
+
+
+@pytest.mark.parametrize("operator", DEFECTS)
+def test_every_format_fails_with_its_defect_alone_and_passes_with_all_others(
+    campaign, scripts, operator, tmp_path, monkeypatch
+):
     with Reader.open(campaign.folder / "opfuzz.db") as store:
-        ids = (campaign.bucket_of(operator)["id"] for operator in operators)
-        return [format_(Dossier(store, store.bucket(bucket))) for bucket in ids]
+        dossier = Dossier(store, store.bucket(campaign.bucket_of(operator)["id"]))
+        script, method, finding = dossier.script, unittest_program(dossier), dossier.finding
+        (tmp_path / "test_it.py").write_text(pytest_text(dossier))
+        assert script.strip() in issue_text(dossier)
+    under = finding.detectors if dossier.form == "opfuzz" else None
+    test_file = runpy.run_path(tmp_path / "test_it.py")
+    (test,) = [function for name, function in test_file.items() if name.startswith("test_")]
+    others = ",".join(switch for name, switch in SWITCHES.items() if name != operator)
+    for defects, is_broken in ((SWITCHES[operator], True), (others, False)):
+        run = scripts.run(switched(defects, script), under, False)
+        assert fails_as_stated(finding, run) == is_broken, run
+        run = scripts.run(switched(defects, method), None, False)
+        assert ("it passes" not in run.stdout) == is_broken, (method, run)
+        monkeypatch.setenv("OPFUZZ_PLANTED_DEFECTS", defects)
+        with pytest.raises(AssertionError) if is_broken else contextlib.nullcontext():
+            test()
 
 
-@pytest.mark.parametrize(
-    "operators",
-    [
-        ("store", "size_at"),
-        sorted(DEFECTS.keys() - {"store", "size_at"}),
-    ],
-)
-def test_pytest_files_fail_without_ending_the_run_and_pass_once_fixed(campaign, opfuzz, operators):
-    for name, text in zip(operators, exported(campaign, pytest_text, operators), strict=True):
+def test_a_crash_fails_one_pytest_file_and_not_the_run(campaign, opfuzz):
+    for name in ("store", "size_at"):
+        text = campaign("repro", campaign.bucket_of(name)["id"], "--format", "pytest").stdout
         (opfuzz.folder / f"test_{name}.py").write_text(text)
-    for defects, verdict in (("all", "failed"), ("", "passed")):
-        printed = opfuzz.pytest(env={"OPFUZZ_PLANTED_DEFECTS": defects})
-        assert re.search(rf"^{len(operators)} {verdict} in ", printed, re.MULTILINE), printed
-
-
-def test_unittest_methods_fail_now_and_pass_once_fixed(campaign, opfuzz, monkeypatch):
-    harmless = ["last_size", "pad_right", "first_elements"]
-    assert "FAILED (failures=3)" in opfuzz.unittest(exported(campaign, unittest_text, harmless))
-    monkeypatch.setenv("OPFUZZ_PLANTED_DEFECTS", "")
-    # The fix of these makes the call valid, which nothing about the fault tells.
-    rejected = sorted(DEFECTS.keys() - {"add_bias", "cached_sum", "first_of_copy", "halve"})
-    printed = opfuzz.unittest(exported(campaign, unittest_text, rejected))
-    assert f"Ran {len(rejected)} tests" in printed and printed.endswith("OK\n"), printed
+    assert "1 failed, 1 passed" in opfuzz.pytest(env={"OPFUZZ_PLANTED_DEFECTS": "overrun_write"})
 
 
 def test_recheck_tells_failing_from_fixed_and_regressed(campaign, opfuzz, planted):

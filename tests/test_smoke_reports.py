@@ -33,7 +33,7 @@ RESULT = SmokeResult(
 
 def test_junit_counts_and_keeps_text_as_text():
     suite = ElementTree.fromstring(junit_text(RESULT))[0]
-    assert [suite.get(name) for name in ("tests", "failures", "errors", "skipped")] == [*"4102"]
+    assert [suite.get(name) for name in ("tests", "failures", "errors", "skipped")] == [*"4103"]
     assert suite.find("testcase/failure").text.endswith("\\u202e\\x00 ]]></failure>")
 
 

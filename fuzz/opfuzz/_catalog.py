@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from opfuzz._exclusions import why_not_called
+from opfuzz._gate import Gate
 from opfuzz._protocol import Build
 from optriage._errors import InputError
 from optriage._public import PublicApi
@@ -54,9 +55,13 @@ class Catalog:
         )
 
     @functools.cached_property
-    def runnable_names(self) -> frozenset[str]:
+    def gate(self) -> Gate:
         """Triage may also call an operator by way of a public function."""
-        return self.callable_names.union(self.public.functions)
+        return Gate(map(self.operators.__getitem__, self.callable_names), self.public.functions)
+
+    @functools.cached_property
+    def users_names(self) -> frozenset[str]:
+        return frozenset(self.build.loaded_operators)
 
     def matching(self, patterns: Sequence[str]) -> list[Operator]:
         """Raises InputError for a pattern that matches nothing."""

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from opfuzz._build import describe_build, with_device
 from opfuzz._catalog import Catalog
 from opfuzz._device import DeviceTraits
-from opfuzz._exclusions import side_effect
+from opfuzz._gate import Gate
 from opfuzz._native import runtime
 from opfuzz._native.report import SILENT_SIGNALS, read_report
 from opfuzz._oracles import judge
@@ -24,18 +24,18 @@ from optriage._device_reports import read_device_report
 from optriage._devices import profile_of
 from optriage._errors import CannotFuzz, InputError
 from optriage._finding import Environment, Finding, Form
-from optriage._loads import load_statements, target_in
+from optriage._loads import is_sanitizer, load_statements, target_in
 from optriage._outcome import Detectors, Outcome
-from optriage._recheck import Answer, answer_to, missing_function
+from optriage._recheck import Answer, answer_to, missing_target, wrongly_rejected
 from optriage._reproducer import fails_as_stated
-from optriage._runner import ScriptRun
+from optriage._runner import ScriptRun, Verdict
 from optriage._schema import Operator, Parameter, Type
 from optriage._script import RETURNED, readiness_statements, script_parts
+from optriage._sight import Sight, needs_of, why_blind
 from optriage._simulator_reports import INCOMPLETE
 from optriage._store.reader import Reader
 from optriage._store.records import StoredFinding
 from optriage._text import last_line
-from optriage._validity import problem_with
 
 _READY = "ready to call"
 _DESCRIBE = """\
@@ -112,25 +112,33 @@ class OtherPython:
             raise InputError(f"{self.python} cannot run torch: {_last_exception(run)}") from None
 
     @functools.cached_property
-    def _runnable_names(self) -> set[str]:
+    def _gate(self) -> Gate:
         """By that torch's own schemas: the stored ones are whatever the database's author likes."""
         run = self._run("\n".join(["import torch", *load_statements(self._loads), _LIST_OPERATORS]))
         if run.exit_status != 0:
             raise CannotFuzz(_last_exception(run).partition("\n")[0])
-        operators = (
+        operators = [
             Operator(name, "", tuple(_parameter(*argument) for argument in arguments))
             for name, arguments in json.loads(last_line(run.stdout)).items()
-        )
-        names = {operator.name for operator in operators if not side_effect(operator)}
-        names.update(target.operator for target in filter(None, map(target_in, self._loads)))
-        return names.union(Catalog(describe_build()).public.functions)
+        ]
+        targets = filter(None, map(target_in, self._loads))
+        operators += (Operator(target.operator, "", ()) for target in targets)
+        return Gate(operators, Catalog(describe_build()).public.functions)
 
     def _refusal(self, finding: Finding) -> str | None:
         try:
-            problems = [problem_with(case, self._runnable_names) for case in finding.cases]
+            return self._gate.refusal(*finding.cases)
         except CannotFuzz as error:
             return str(error)
-        return next(filter(None, problems), None)
+
+    def _sight(self, finding: Finding) -> Sight:
+        """A script can guard an argument, and poison new memory, by itself."""
+        guards = runtime.library_path() is not None or finding.argument or finding.outcome.flaw
+        sanitizer = any(map(is_sanitizer, self._loads))
+        return Sight(bool(guards), sanitizer, (), self._loads, self._rules)
+
+    def lead_with_failing_case(self, bucket: str) -> None:
+        """It has no worker to minimize with, so the case leads as it was found."""
 
     def _script(self, finding: Finding, detectors: Detectors | None) -> str:
         device, case = finding.device_type, finding.case
@@ -147,14 +155,12 @@ class OtherPython:
 
     def recheck(self, stored: StoredFinding) -> Answer:
         finding, guards = stored.finding, runtime.library_path() is not None
-        if finding.detectors.checker:
-            return Answer("could not run", f"it shows only under {finding.detectors.checker}")
-        if missing := missing_function(finding, self._store.operator, self._loads):
-            return Answer("could not run", f"it needs {missing}")
-        if refusal := self._refusal(finding):
-            return Answer("could not run", refusal)
-        if finding.outcome.in_guard_pool and not guards and not finding.argument:
-            return Answer("could not run", "it shows only with guard pages")
+        if reason := (
+            why_blind(needs_of(finding), self._sight(finding))
+            or missing_target(finding, self._store.operator, self._loads)
+            or self._refusal(finding)
+        ):
+            return Answer("could not run", reason)
         watched = (
             guards
             and finding.outcome.ending == "died"
@@ -190,7 +196,7 @@ class OtherPython:
             report = read_device_report(run.stderr) if finding.profile.simulated else None
             outcome = Outcome("raised", message=_last_exception(run), report=report)
         found = judge(finding.cases, finding.device, finding.detectors, outcome, self._rules)
-        answer = answer_to(finding, outcome, found)._replace(finding=None)
-        if answer.result == "passes" and finding.mismatch == "rejects":
-            return answer._replace(result="different fault")
-        return answer
+        answer = answer_to(finding, Verdict(outcome, found), self._sight(finding))
+        if answer.result == "passes" and finding.has_to_be_accepted:
+            return wrongly_rejected(outcome)
+        return answer._replace(finding=None)

@@ -1,18 +1,23 @@
-"""What operators promise about their results, by family. An oracle asks for no more than this."""
+"""What torch's operators promise, by family. An oracle asks for no more than this.
+
+A user's operator matches none of these, whatever it is called.
+"""
 
 import functools
 import re
 from collections.abc import Callable
 
-from optriage._schema import family
+from optriage._schema import family, is_torchs
 
 
 def _named(pattern: str) -> Callable[[str], bool]:
-    return functools.cache(lambda operator: re.search(pattern, operator) is not None)
+    return functools.cache(lambda name: is_torchs(name) and re.search(pattern, name) is not None)
 
 
 def _of_family(pattern: str) -> Callable[[str], bool]:
-    return functools.cache(lambda operator: re.fullmatch(pattern, family(operator)) is not None)
+    return functools.cache(
+        lambda name: is_torchs(name) and bool(re.fullmatch(pattern, family(name)))
+    )
 
 
 # These promise memory, not contents. Packed weights are opaque, with padding that nobody reads.
@@ -70,7 +75,7 @@ _moves_values = _of_family(
 
 
 def is_exact(operator: str) -> bool:
-    """Someone else's `clip` or `embedding` may well compute."""
+    """A quantized `cat` or `relu` may well compute."""
     return operator.startswith("aten::") and _moves_values(operator)
 
 
@@ -81,6 +86,9 @@ propagates_nan = _of_family(r"f?(max|min)(imum)?|a(max|min)|aminmax|cum(max|min)
 breaks_ties_freely = _named(
     r"sort|topk|max(?!imum)|min(?!imum)|median|mode|kthvalue|unique|embedding_bag|pool"
 )
+
+# C++ leaves their results open for some integers, or they round as they like.
+is_loose_on_integers = _named(r"div|remainder|fmod|shift|pow|lcm|sample|space|range|pool")
 
 # With a repeated index, the last write wins, and the order of writes is left open.
 scatters = _named(r"index_put|index_copy|::put|::scatter|unpool")

@@ -75,7 +75,7 @@ class Setup(_Message):
     def patience_seconds(self) -> float:
         """For a worker's parent, which enforces the time limits of calls itself."""
         quick = self.traits.is_cpu and self.traits.start == "fork" and not self.large_elements
-        return 30 if quick else 1200  # starting a device, or a large case
+        return 300 if quick else 1200  # a call may warm up, a device start, or a case be large
 
 
 class Spawned(_Message):
@@ -110,6 +110,7 @@ class Slice(_Message):
     seed: int
     seconds: float
     calls: int
+    quotes_errors: bool = False  # each call that is rejected comes back as a Rejection
 
 
 class Rerun(_Message):
@@ -121,6 +122,7 @@ class Rerun(_Message):
     seconds: float
     on_cpu: bool
     surveys: bool = False  # it records coverage, and each case that runs comes back as Kept
+    asks_reference: bool = False
 
 
 class Kept(_Message):
@@ -156,6 +158,17 @@ class Voided(_Message):
     reason: str
 
 
+class Uncompared(_Message):
+    """A call whose values are not its reference's, and could not be judged."""
+
+    reason: str
+
+
+class Rejection(_Message):
+    error: int  # identifies the check
+    message: str
+
+
 class OwnFault(_Message):
     """An exception in opfuzz's own code."""
 
@@ -174,7 +187,9 @@ class Silence(_Message):
     reason: str
 
 
-Note: TypeAlias = Kept | Incident | SlowMoves | Gap | Voided | OwnFault | Silence
+Note: TypeAlias = (
+    Kept | Incident | SlowMoves | Gap | Voided | Uncompared | Rejection | OwnFault | Silence
+)
 
 
 class Report(_Message):
@@ -187,6 +202,7 @@ class Report(_Message):
     call_seconds: float = 0.0
     timeout_seconds: float = 0.0
     seconds: float = 0.0
+    large_calls: int = 0  # those that crossed the size which --large is about
 
     @property
     def voided(self) -> list[str]:

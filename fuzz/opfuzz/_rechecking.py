@@ -7,6 +7,7 @@ from opfuzz._build import describe_build
 from opfuzz._workshop import Workshop
 from optriage._errors import CannotFuzz, InputError
 from optriage._finding import Environment
+from optriage._log import suppressed
 from optriage._recheck import (
     Answer,
     by_simulation,
@@ -27,6 +28,9 @@ class Place(Protocol):
     def environment(self) -> Environment: ...
 
     def recheck(self, stored: StoredFinding) -> Answer: ...
+
+    def lead_with_failing_case(self, bucket: str) -> None:
+        """Asks for a new reproducer, if the old one is mended and this place can make one."""
 
 
 class ThisPython:
@@ -53,11 +57,20 @@ class ThisPython:
             self._workshop.store.add_twin(stored, found)
         return answer
 
+    def lead_with_failing_case(self, bucket: str) -> None:
+        store = self._workshop.store
+        if store.reproducer(bucket) is None:
+            with suppressed(InputError, CannotFuzz):  # it may be another device's
+                self._workshop.bench_for(store.lead(bucket)).backlog.ask_for_reproducer(bucket)
+
 
 def recheck_bucket(store: Writer, bucket: str, place: Place) -> Answer:
     answers = []
     groups = by_simulation(cases_to_recheck(store, store.resolve(bucket))) or {False: []}
     for simulated, cases in groups.items():
-        answers.append(answer := recheck(cases, place.recheck))
-        store.save_recheck(bucket, place.environment, answer.result, answer.detail, simulated)
+        rechecked = recheck(cases, place.recheck)
+        rechecked.save(store, bucket, place.environment, simulated)
+        answers.append(rechecked.told(store.operator))
+        if rechecked.mended and rechecked.answer.result == "same fault":
+            place.lead_with_failing_case(store.resolve(bucket))
     return overall(answers)

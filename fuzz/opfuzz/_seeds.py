@@ -2,7 +2,8 @@
 
 import functools
 import importlib.resources
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from opfuzz._catalog import Catalog
@@ -10,22 +11,41 @@ from opfuzz._generation.pools import MOST_CASE_BYTES, is_too_large
 from optriage._case import Case
 from optriage._codec import case_from_json, pack, to_json
 from optriage._errors import InputError
-from optriage._log import trace
+from optriage._log import log, trace
+from optriage._text import count
 from optriage._tree import keeps_to, tensors
 from optriage._user_files import read_text
-from optriage._validity import problem_with
+from optriage._whole_files import write_whole
+
+_MOST_REASONS = 3
 
 
-def read_seeds(path: Path) -> list[Case]:
-    """From a file with a case on each line, or from every .jsonl file of a folder."""
-    if path.is_dir():
-        return [case for file in sorted(path.glob("*.jsonl")) for case in read_seeds(file)]
-    cases = []
-    for number, line in enumerate(read_text("seeds", path).split("\n"), 1):
+def _read_file(path: Path) -> list[Case]:
+    """With a case on each line, or with one case over several."""
+    text, cases = read_text("seeds", path), []
+    is_one_case = text.lstrip().partition("\n")[0].strip() == "{"
+    for number, line in enumerate([text] if is_one_case else text.split("\n"), 1):
         try:
             cases += [case_from_json(line)] if line.strip() else []
         except InputError as error:
             raise InputError(f"{path}:{number}: {error}") from None
+    return cases
+
+
+def read_seeds(
+    path: Path, complain: Callable[[str], None] = lambda text: log.warning("%s", text)
+) -> list[Case]:
+    """From a file, or from every .jsonl and .json file of a folder."""
+    if not path.is_dir():
+        return _read_file(path)
+    cases = []
+    for file in sorted(f for f in path.iterdir() if f.suffix.lower() in (".jsonl", ".json")):
+        try:
+            cases += _read_file(file)
+        except InputError as error:
+            if file.suffix == ".jsonl":
+                raise
+            complain(str(error))  # such a folder may well hold other JSON
     return cases
 
 
@@ -40,21 +60,40 @@ def shipped_seeds_of(operator: str) -> list[Case]:
 
 
 def write_seeds(path: Path, cases: Iterable[Case]) -> None:
-    path.write_text("".join(f"{to_json(case)}\n" for case in cases), encoding="utf-8")
+    write_whole(path, "".join(f"{to_json(case)}\n" for case in cases).encode())
+
+
+def why_unsuitable(case: Case, catalog: Catalog) -> str | None:
+    """Why a stored case cannot be fuzzed from. It may be from a torch with another schema."""
+    if (operator := catalog.operators.get(case.operator)) is None:
+        return f"there is no overload {case.operator} (is a --load missing?)"
+    if refusal := catalog.gate.refusal(case):
+        return refusal
+    if case.via or not keeps_to(catalog.build.traits.layouts, case):
+        return "it is a public call" if case.via else "the device lacks one of its layouts"
+    names = [parameter.name for parameter in operator.parameters]
+    for name in (name for name in case.args if name not in names):
+        return f"{case.operator} has no parameter `{name}`, only {', '.join(names) or 'none'}"
+    for parameter in (p for p in operator.parameters if not (p.has_default or p.name in case.args)):
+        return f"{case.operator} needs `{parameter.name}`"
+    if any(is_too_large(t) for _, t in tensors(case)) or len(pack(case)) > MOST_CASE_BYTES:
+        return f"a call of {case.operator} is too large"
+    return None
 
 
 def suits(case: Case, catalog: Catalog) -> bool:
-    """Whether a stored case can be fuzzed from. It may be from a torch with another schema."""
-    if problem_with(case, catalog.callable_names):
-        return False
-    if case.via or not keeps_to(catalog.build.traits.layouts, case):
-        return False
-    operator = catalog.operators[case.operator]
-    required = {p.name for p in operator.parameters if not p.has_default}
+    return why_unsuitable(case, catalog) is None
+
+
+def unusable_seeds(seeds: Sequence[Case], catalog: Catalog) -> str | None:
+    """Says how many there are, and why."""
+    reasons = Counter(filter(None, (why_unsuitable(seed, catalog) for seed in seeds)))
+    if not reasons:
+        return None
+    commonest = [f"{why} ({n:,})" for why, n in reasons.most_common(_MOST_REASONS)]
+    commonest += ["and more"] * (len(reasons) > _MOST_REASONS)
     return (
-        required <= case.args.keys() <= {p.name for p in operator.parameters}
-        and all(not is_too_large(t) for _, t in tensors(case))
-        and len(pack(case)) <= MOST_CASE_BYTES
+        f"{reasons.total():,} of {count(len(seeds), 'seed')} cannot be used: {'; '.join(commonest)}"
     )
 
 

@@ -10,13 +10,16 @@ from opfuzz._catalog import Catalog
 from opfuzz._examples import stored_examples, with_examples
 from opfuzz._protocol import Build
 from opfuzz._references import useless_references, with_references_tied
-from opfuzz._seeds import read_seeds, shipped_seeds, suits
+from opfuzz._seeds import read_seeds, shipped_seeds, suits, unusable_seeds
 from optriage._case import Case
 from optriage._loads import reference_in
 from optriage._runner import Runner
 from optriage._schema import Operator
 from optriage._store.file import check_file, check_writable
 from optriage._store.reader import Reader
+from optriage._text import count
+
+_MOST_NAMED = 5
 
 
 class Subject(NamedTuple):
@@ -24,6 +27,7 @@ class Subject(NamedTuple):
     patterns: tuple[str, ...]
     operators: list[Operator]
     seeds: list[Case]
+    warnings: tuple[str, ...] = ()  # of what the user gave and the campaign cannot use
 
     def useless_references(self, store: Reader, runner: Runner) -> list[str]:
         if not any(map(reference_in, runner.environment.loads)):
@@ -48,7 +52,11 @@ def find_subject(
 ) -> Subject:
     """Changes nothing, so that wrong input leaves no database behind."""
     check_writable(db)
-    seeds = [case for path in seed_paths for case in read_seeds(path)]
+    seeds: list[Case] = []
+    warnings: list[str] = []
+    for path in seed_paths:
+        seeds += (cases := read_seeds(path, warnings.append))
+        warnings += [f"{path} holds no seeds; they go in .jsonl or .json files"] * (not cases)
     build, *_ = [describe(loads, name, harness) for name in devices]
     seeds += build.harness_seeds
     with Reader.open(db) if check_file(db) else contextlib.nullcontext() as store:
@@ -56,4 +64,20 @@ def find_subject(
     patterns = patterns or build.harness_patterns
     operators = Catalog(build).to_fuzz(patterns)
     catalog = Catalog(with_references_tied(build, [operator.name for operator in operators]))
-    return Subject(catalog, patterns, operators, seeds + shipped_seeds() * with_shipped_seeds)
+    warnings += filter(None, [unusable_seeds(seeds, catalog)])
+    warnings += _never_called(catalog, patterns)
+    seeds += shipped_seeds() * with_shipped_seeds
+    return Subject(catalog, patterns, operators, seeds, tuple(warnings))
+
+
+def _never_called(catalog: Catalog, patterns: Sequence[str]) -> list[str]:
+    """Of the user's own operators."""
+    picked = catalog.matching(patterns) if patterns else catalog.operators.values()
+    left_out = [
+        f"{operator.name} is never called: it {reason}"
+        for operator in picked
+        if operator.name in catalog.users_names and (reason := catalog.why_not_called(operator))
+    ]
+    more = len(left_out) - _MOST_NAMED
+    rest = f"{count(more, 'more overload')} are never called; `opfuzz ops --excluded` says why"
+    return left_out if more < 2 else [*left_out[:_MOST_NAMED], rest]

@@ -37,7 +37,7 @@ class Break(NamedTuple):
 
 class Cell(NamedTuple):
     # A kind; "rejects" or "passes" where nothing failed; "-" where there was nothing to break;
-    # "unchecked" where a simulated GPU could not tell.
+    # "unchecked" where the call could not be run or simulated.
     result: str
     finding: Finding | None = None
 
@@ -113,7 +113,7 @@ class Sweep:
             yield case, None
 
     def _run(self, case: Case) -> tuple[bool | None, Finding | None]:
-        """Whether the call returned, or None if that could not be simulated, and its fault."""
+        """Whether the call returned, or None if that could not be found out, and its fault."""
         job, returned = self._bench.job, False
         for detectors in _DETECTORS:
             outcome, finding = job.run(Trial((case,), detectors, False, QUICK_SECONDS))
@@ -121,7 +121,7 @@ class Sweep:
                 outcome, finding = job.run(Trial((case,), detectors))
             if finding:
                 return False, finding
-            if outcome.voided or outcome.skipped_kernels:
+            if outcome.voided or outcome.skipped_kernels or outcome.ending == "not-run":
                 return None, None
             if not (returned := outcome.ending == "returned"):
                 break

@@ -20,7 +20,8 @@ from optriage._cryptic import Rules
 from optriage._devices import SHIPPED_LOADS
 from optriage._errors import CannotFuzz, InputError
 from optriage._loads import as_flags
-from optriage._recheck import missing_function
+from optriage._recheck import missing_target
+from optriage._sight import Needs, needs_of, why_blind
 from optriage._store.records import StoredFinding
 from optriage._store.writer import Writer
 from optriage._tree import total_elements
@@ -82,8 +83,10 @@ class Workshop(contextlib.ExitStack):
             raise CannotFuzz(f"{error}{hint}") from None
         if finding.case.operator not in bench.catalog.operators:
             raise InputError(f"this torch has no operator {finding.case.operator}{hint}")
-        if missing := missing_function(finding, self.store.operator, self.loads):
-            raise InputError(f"it needs {missing}{hint}")
+        reference = Needs(reference=needs_of(finding).reference)
+        missing = missing_target(finding, self.store.operator, self.loads)
+        if missing := missing or why_blind(reference, bench.job.sight):
+            raise InputError(f"{missing}{hint}")
         return bench
 
     def finish_triage(self, seconds: float) -> float:

@@ -1,4 +1,4 @@
-"""Builds the libraries with planted defects for the installed torch, and prints the main one."""
+"""Builds the libraries that tests fuzz for the installed torch, and prints the main one."""
 
 import os
 import subprocess
@@ -14,6 +14,7 @@ OUTPUT = SOURCES.parents[1] / "build" / f"torch-{torch.__version__}"
 # Each with its source and flags of its own.
 LIBRARIES = {
     "libplanted.so": ("planted.cpp", "-O1"),
+    "libcorrect.so": ("correct.cpp", "-O1"),
     "pybound.so": ("pybound.cpp", "-g1", f"-I{sysconfig.get_path('include')}", "-ltorch_python"),
     "libsanitized.so": ("sanitized.cpp", "-g1", "-fsanitize=address"),
 }

@@ -351,6 +351,15 @@ KERNEL double scratch_sum(const Tensor& self, int64_t copies) {
   return total;
 }
 
+// Two missing checks in one function: one bucket, with a case for each.
+KERNEL double mix(const Tensor& self, const Tensor& gain, const Tensor& shift) {
+  Tensor values = floats(self), gains = floats(gain), shifts = floats(shift);
+  CHECK_UNLESS("first_check", gains.numel() >= values.numel(), "gain is shorter than self");
+  CHECK_UNLESS("second_check", shifts.numel() >= values.numel(), "shift is shorter than self");
+  const int64_t last = values.numel() - 1;
+  return gains.data_ptr<float>()[last] + shifts.data_ptr<float>()[last];
+}
+
 // No defect: it grows with every call, but only until its history is full.
 KERNEL int64_t remember(int64_t value) {
   static std::vector<std::vector<int64_t>> history(1000);
@@ -409,6 +418,7 @@ TORCH_LIBRARY(planted, m) {
   m.def("area(int[] size) -> int", area);
   m.def("relabel(Tensor self, int count) -> Tensor", relabel);
   m.def("scratch_sum(Tensor self, int copies) -> float", scratch_sum);
+  m.def("mix(Tensor self, Tensor gain, Tensor shift) -> float", mix);
   m.def("remember(int value) -> int", remember);
   m.def("hoard(int megabytes) -> int", hoard);
   m.def("busy_sum(int count) -> int", busy_sum);

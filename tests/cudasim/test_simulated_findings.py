@@ -178,7 +178,9 @@ def test_format_1_is_read_as_it_is_and_upgraded_by_the_first_change(opfuzz, tmp_
         assert ask("pragma user_version") == (2,) and store.rebucket().changed_signatures == 0
         assert (opfuzz.json("list", "--all"), opfuzz.json("stats")) == before
         (campaign, *_) = store.campaigns()
-        store.save_voided_calls(campaign["id"], [("aten::fft_fft", "it needs cuFFT", 1000)])
+        store.save_unjudged_calls(
+            campaign["id"], [("aten::fft_fft", "voided", "it needs cuFFT", 1000)]
+        )
     with Merger.open(tmp_path / "merged.db", create=True) as merged:
         merged.merge([Source.copy_of(tmp_path / "opfuzz.db")] * 2)
         stats = merged.stats()

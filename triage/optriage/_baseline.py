@@ -15,6 +15,7 @@ from optriage._errors import InputError
 from optriage._finding import KINDS, Kind
 from optriage._outcome import Detectors
 from optriage._recheck import Death, cases_to_recheck, death_in
+from optriage._sight import Needs
 from optriage._simplicity import complexity
 from optriage._store.reader import Reader
 from optriage._store.records import Bucket
@@ -47,6 +48,24 @@ class Entry(NamedTuple):
     @property
     def operator(self) -> str:
         return self.cases[-1].operator
+
+    @property
+    def needs(self) -> Needs:
+        """It does not say how its fault was seen, so any memory fault on the host needs guards."""
+        sanitizer = bool(self.death and self.death.sanitizer)
+        on_host = self.device == "cpu" or self.death is not None
+        return Needs(
+            guards=self.kind == "memory"
+            and on_host
+            and self.detectors.guard != "off"
+            and not sanitizer,
+            sanitizer=sanitizer,
+            heap_meter=self.kind == "leak",
+            kernels=self.death is None,
+            values=self.kind == "wrong-result" or bool(self.reference),
+            checker=self.detectors.checker,
+            reference=self.reference,
+        )
 
 
 class Baseline(NamedTuple):

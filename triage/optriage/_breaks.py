@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator
 from msgspec.structs import replace
 
 from optriage._arguments import Arguments
-from optriage._case import Case, Tensor, elements_as, with_dtype
+from optriage._case import Alias, Case, Tensor, elements_as, with_dtype
 from optriage._cause_classes import CauseClass
 from optriage._dtypes import DTYPES
 from optriage._schema import Operator
@@ -119,6 +119,13 @@ def _list_length(call: Arguments) -> _Breaks:
                 yield path, with_value(call.case, path, other)
 
 
+def _aliasing(call: Arguments) -> _Breaks:
+    dense = [path for path, value in call.values if isinstance(value, Tensor) and len(path) == 1]
+    for path in (path for path in dense if call.parameter(path).written):
+        for other in (other for other in dense if other != path):
+            yield path, with_value(call.case, path, Alias(str(other[0])))
+
+
 _BREAKS: dict[CauseClass, Callable[[Arguments], _Breaks]] = {
     "empty tensor": _empty_tensor,
     "shapes disagree": _shapes,
@@ -131,6 +138,7 @@ _BREAKS: dict[CauseClass, Callable[[Arguments], _Breaks]] = {
     "device": lambda call: _each_dense(call, lambda t: iter([replace(t, device="cpu")])),
     "list length": _list_length,
     "layout": lambda call: _each_dense(call, _layouts),
+    "aliasing": _aliasing,
 }
 BREAKABLE = tuple(_BREAKS)
 

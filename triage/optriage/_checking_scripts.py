@@ -162,7 +162,7 @@ def _comparing(finding: Finding, operator: Operator, difference: Difference) -> 
         lines = _function("function, device", writer.statements("result = "), returned)
         lines.append(f"actual = run({callee_source(operator)}, {finding.torch_device!r})")
         lines.append(f"expected = run({function_source(reference.function)}, 'cpu')")
-        if difference.what != "count":  # either may be a plain number
+        if difference.what != "count" and not difference.made_dense:  # either may be a plain number
             lines.append("actual, expected = map(torch.as_tensor, (actual, expected))")
     else:
         writer = CallWriter(case, operator, None, named=named)
@@ -174,6 +174,9 @@ def _comparing(finding: Finding, operator: Operator, difference: Difference) -> 
     if difference.what in ("shape", "dtype"):
         both = f"actual.{difference.what}, expected.{difference.what}"
         return [*lines, f"assert {both.replace(',', ' ==')}, ({both})"]
+    if method := difference.made_dense:
+        padding = "0.0" * (method == "to_padded_tensor")
+        lines.append(f"actual, expected = actual.{method}({padding}), expected.{method}({padding})")
     options = f"rtol=0, atol={difference.tolerance:.2g}, equal_nan=True, check_device=False"
     options += ", check_dtype=False" * bool(reference and reference.function)
     at = f"[{', '.join(map(str, difference.index))}]" * bool(difference.index)

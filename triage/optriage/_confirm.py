@@ -5,14 +5,17 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from optriage._case import Case
+from optriage._errors import Unchecked
 from optriage._finding import MILD_KINDS, SLOW_KINDS, Finding, Reruns
 from optriage._outcome import NO_DETECTORS, Detectors
 from optriage._runner import HANG_SECONDS, Runner, Trial
+from optriage._sight import needs_of, why_blind
 from optriage._signature import signature
 
 # Confirmed means 5 of 10 reruns; 2 of 3 for a mild kind, and for one whose reruns take long.
 _NEEDED, _MOST_TRIES = 5, 10
 _FEW_NEEDED, _FEW_TRIES = 2, 3
+_MOST_BLIND_TRIES = 3
 
 
 class Replayer:
@@ -26,6 +29,8 @@ class Replayer:
         self._detectors = finding.detectors
         self._on_other = on_other
         self.on_cpu = finding.device == "cpu"
+        self._needs, self._has_frames = needs_of(finding), bool(finding.outcome.frames)
+        self.why_blind: str | None = None  # of the latest try, if that could not have shown it
 
     def fails(
         self,
@@ -36,9 +41,12 @@ class Replayer:
         seconds: float = HANG_SECONDS,
     ) -> Finding | None:
         trial = Trial(cases, detectors or self._detectors, fresh, seconds, self.on_cpu)
-        found = self.runner.run(trial).finding
+        outcome, found = self.runner.run(trial)
+        self.why_blind = None if found else why_blind(self._needs, self.runner.sight, outcome)
         if found is None or (alike := self.if_alike(found, cases)):
             return found and alike
+        if self._has_frames and outcome.ending == "died" and not self.runner.sight.guards:
+            self.why_blind = None if outcome.frames else "its crash has no frames to know it by"
         # Without guards, a fault can surface in innocent code that trips over the damage. And
         # behind a public function, it is not known which operator another fault is in.
         if (
@@ -78,11 +86,14 @@ def isolate(finding: Finding, replayer: Replayer) -> Finding:
 
 
 def rerun(finding: Finding, replayer: Replayer) -> Reruns:
-    """Reruns until the answer is settled."""
+    """Reruns until the answer is settled. Raises Unchecked where no try could show the fault."""
     few = finding.kind in (*SLOW_KINDS, *MILD_KINDS)
     needed, most = (_FEW_NEEDED, _FEW_TRIES) if few else (_NEEDED, _MOST_TRIES)
-    tries = reproduced = 0
+    tries = reproduced = blind = 0
     while reproduced < needed and tries - reproduced <= most - needed:
-        tries += 1
         reproduced += replayer.fails(finding.cases) is not None
+        if replayer.why_blind is None:
+            tries += 1
+        elif (blind := blind + 1) == _MOST_BLIND_TRIES:
+            raise Unchecked(f"{finding.case.operator} cannot be checked here: {replayer.why_blind}")
     return Reruns(tries, reproduced, reproduced >= needed)

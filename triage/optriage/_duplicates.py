@@ -1,9 +1,12 @@
-"""Joins a bucket with those that its cause shows to be the same bug."""
+"""Joins a bucket with those that its cause or its address shows to be the same bug."""
 
 from optriage._cause.sameness import are_one_bug
 from optriage._cause_classes import Cause
+from optriage._expected import excuse_for
+from optriage._finding import CRASH_KINDS
+from optriage._frames import unnamed_place
 from optriage._schema import family
-from optriage._store.records import Bucket
+from optriage._store.records import Bucket, StoredFinding
 from optriage._store.writer import Writer
 
 
@@ -14,7 +17,27 @@ def _families(bucket: Bucket) -> set[str]:
     return set() if shared or bucket.expected or bucket.cause is None else families
 
 
+def _unnamed_places(store: Writer, bucket: str) -> dict[object, StoredFinding]:
+    """Where its cases fault in a stripped library. Only in one build does that mean one place."""
+    return {
+        (stored.environment, stored.finding.device, place): stored
+        for stored in store.findings(bucket)
+        if stored.finding.kind in CRASH_KINDS
+        and not excuse_for(stored.finding)
+        and (place := unnamed_place(stored.finding.outcome.frames))
+    }
+
+
+def _join_at_one_place(store: Writer, bucket: str) -> None:
+    ours = _unnamed_places(store, bucket)
+    for other in store.buckets() if ours else ():
+        theirs = _unnamed_places(store, other.id) if other.id != store.resolve(bucket) else {}
+        for place in ours.keys() & theirs.keys():
+            store.add_twin(ours[place], theirs[place].finding)
+
+
 def join_duplicates(store: Writer, bucket: str) -> None:
+    _join_at_one_place(store, store.resolve(bucket))
     ours = store.bucket(store.resolve(bucket))
     lead, families = store.lead(ours.id), _families(ours)
     cause = store.cause(lead.id) or Cause()

@@ -11,3 +11,7 @@ class CannotFuzz(Exception):
     """The input is fine, but no device or worker is available."""
 
     exit_status = 3
+
+
+class Unchecked(CannotFuzz):
+    """A fault could not be looked for, so it has neither passed nor failed."""

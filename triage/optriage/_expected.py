@@ -1,4 +1,4 @@
-"""Faults on input that PyTorch documents as unchecked. They are stored, but are no bugs."""
+"""Faults that are stored, but are no bugs of the operator, as on input that is left unchecked."""
 
 import math
 import re
@@ -8,6 +8,7 @@ from typing import NamedTuple
 from optriage._case import Complex, Element, Sparse
 from optriage._finding import Finding
 from optriage._frames import leaves_torch
+from optriage._schema import is_torchs
 from optriage._sparse import is_well_formed
 from optriage._tree import tensors, walk
 
@@ -19,7 +20,11 @@ class Excuse(NamedTuple):
 
 
 def _named(pattern: str) -> Callable[[Finding], bool]:
-    return lambda finding: re.search(pattern, finding.case.operator) is not None
+    def applies(finding: Finding) -> bool:
+        operator = finding.case.operator
+        return is_torchs(operator) and re.search(pattern, operator) is not None
+
+    return applies
 
 
 def _has_broken_sparse(finding: Finding) -> bool:
@@ -60,7 +65,7 @@ def _is_outside_the_backend(finding: Finding) -> bool:
 def _updates_state(finding: Finding) -> bool:
     flaw = finding.outcome.flaw
     name = str(flaw.argument[0]) if flaw and flaw.what == "changed-input" else ""
-    return re.search(r"running_|workspace|reserve", name) is not None
+    return is_torchs(finding.case.operator) and bool(re.search(r"running_|workspace|reserve", name))
 
 
 EXCUSES = (
@@ -100,8 +105,17 @@ EXCUSES = (
     ),
 )
 
+_PASSED_ON = {
+    "exotic": "The fault is torch's own: this operator only passes an exotic tensor on to it, and "
+    "does not fail so with ordinary ones.",
+    "wording": "The words are torch's own: this operator passes its arguments on, and one of "
+    "torch's rejects them.",
+}
+
 
 def excuse_for(finding: Finding) -> Excuse | None:
+    if passed_on := finding.outcome.passed_on:
+        return Excuse("passed-on", bool, _PASSED_ON[passed_on])
     if finding.kind == "cryptic-error":  # it is as cryptic on any other input that gets there
         return None
     return next((excuse for excuse in EXCUSES if excuse.applies(finding)), None)

@@ -73,6 +73,14 @@ class Finding(msgspec.Struct, frozen=True, omit_defaults=True):
         return reference is not None and reference.error is None
 
     @property
+    def has_to_be_accepted(self) -> bool:
+        """An error is no fix where the reference takes the call. Asking for contiguity is one."""
+        reference = self.outcome.reference
+        if reference is None or reference.against == "contiguous":
+            return False
+        return self.mismatch == "rejects" or reference.difference is not None
+
+    @property
     def case(self) -> Case:
         return self.cases[-1]
 

@@ -61,11 +61,33 @@ def named_functions(frames: tuple[Frame, ...]) -> list[str]:
     return list(dict.fromkeys(name for name in named if not name.startswith(("std::", "c10::"))))
 
 
+def _is_foreign(frame: Frame) -> bool:
+    """Whether it is in a library that was loaded into torch."""
+    return not (_GENERIC_LIBRARY.match(frame.library) or _TORCH_LIBRARY.match(frame.library))
+
+
 def leaves_torch(frames: tuple[Frame, ...]) -> bool:
-    """Whether any frame is in a library that was loaded into torch."""
-    return not all(
-        _GENERIC_LIBRARY.match(f.library) or _TORCH_LIBRARY.match(f.library) for f in frames
+    return any(map(_is_foreign, frames))
+
+
+def faults_in_torch(frames: tuple[Frame, ...]) -> bool:
+    """Whether the innermost code that is not the system's is torch's."""
+    owned = (f for f in frames if _is_foreign(f) or f.library.startswith(("libtorch", "libc10")))
+    return not _is_foreign(frame) if (frame := next(owned, None)) else False
+
+
+def within_users_operator(frames: tuple[Frame, ...]) -> tuple[Frame, ...]:
+    """Without those by which torch got to it, which a stripped library would leave the blame to."""
+    outermost = max(
+        (n for n, frame in enumerate(frames) if _is_foreign(frame)), default=len(frames)
     )
+    return tuple(frame for frame in frames[: outermost + 1] if "Fallback" not in frame.function)
+
+
+def unnamed_place(frames: tuple[Frame, ...]) -> tuple[str, int] | None:
+    """The library and offset of the innermost frame in a user's library, if that has no name."""
+    frame = next(filter(_is_foreign, frames), None)
+    return (frame.library, frame.offset) if frame and frame.offset and not frame.function else None
 
 
 def is_outside_operators(frames: tuple[Frame, ...]) -> bool:

@@ -21,8 +21,19 @@ def version_key(torch: str) -> tuple[int, ...]:
 
 
 def fate(sightings: Iterable[Sighting]) -> Literal["fixed", "regressed"] | None:
-    ordered = sorted(sightings)
-    if ordered and not any({s.finding: s.fails for s in ordered}.values()):
-        return "fixed"
-    history = "".join("F" if sighting.fails else "P" for sighting in ordered)
-    return "regressed" if re.search("FP+F", history) else None
+    failing: set[str] = set()
+    state: Literal["fixed", "regressed"] | None = None
+    for sighting in sorted(sightings):
+        if sighting.fails:
+            failing.add(sighting.finding)
+            state = state and "regressed"
+        elif sighting.finding in failing:
+            failing.remove(sighting.finding)
+            state = state if failing else "fixed"
+    return state
+
+
+def passing(sightings: Iterable[Sighting]) -> set[str]:
+    """The findings whose last word is a pass."""
+    last = {sighting.finding: sighting.fails for sighting in sorted(sightings)}
+    return {finding for finding, fails in last.items() if not fails}

@@ -79,6 +79,7 @@ class Difference(_Record, frozen=True):
     expected: str
     tolerance: float = 0.0  # absolute
     index: tuple[int, ...] = ()  # of the first element that differs
+    made_dense: Literal["", "to_dense", "to_padded_tensor", "dequantize"] = ""  # by this method
 
 
 class Reference(_Record, frozen=True):
@@ -120,7 +121,7 @@ class RefusedLaunch(_Record, frozen=True):
 
 
 class Outcome(_Record, frozen=True):
-    ending: Literal["returned", "raised", "died", "timed-out"]
+    ending: Literal["returned", "raised", "died", "timed-out", "not-run"]
     # Where the worker was. In "use", it read a result whose storage cannot be looked at.
     phase: Literal["idle", "build", "call", "backward", "use"] = "call"
     # Whose call it was. A variant has changed arguments, so it says nothing about the case.
@@ -147,12 +148,21 @@ class Outcome(_Record, frozen=True):
     poisoned: bool = False  # the device refuses all further work in that process
     # The operator is a composite of torch's, with no code for this device.
     borrowed: bool = False
+    uncompared: str = ""  # why its values, which are not the reference's, could not be judged
+    # For a user's operator, the innermost Python code that its error came through.
+    raised_in: Literal["", "users-raise", "users-code", "torch"] = ""
+    # A user's operator has only passed its arguments on, and torch is at fault for these.
+    passed_on: Literal["", "exotic", "wording"] = ""
     # The rest is from a simulated GPU.
     kernel_access: KernelAccess | None = None
     refused_launch: RefusedLaunch | None = None
     recovered: bool = False  # the process goes on after the fault in `report`
     voided: str = ""  # why the call could not be simulated. It is then neither a fault nor a pass.
     skipped_kernels: bool = False  # so nothing is known of the values that they would write
+
+    @classmethod
+    def not_run(cls, reason: str) -> "Outcome":
+        return cls("not-run", "idle", message=reason)
 
     @property
     def difference(self) -> Difference | None:
@@ -162,6 +172,10 @@ class Outcome(_Record, frozen=True):
     def died_in_host_code(self) -> bool:
         """And not after a fault on the device."""
         return self.ending == "died" and self.report is None
+
+    @property
+    def is_from_sanitizer(self) -> bool:
+        return self.report is not None and self.report.tool == "AddressSanitizer"
 
     @property
     def is_the_operators_doing(self) -> bool:

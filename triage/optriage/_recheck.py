@@ -1,31 +1,31 @@
 """Tells whether a bucket's stored cases still fail, and whether in the same way."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from optriage._describe import title
-from optriage._finding import CRASH_KINDS, Finding
-from optriage._loads import reference_in, target_in
-from optriage._messages import gist, is_misuse
+from optriage._finding import CRASH_KINDS, Environment, Finding
+from optriage._loads import target_in
+from optriage._messages import gist
 from optriage._outcome import Outcome
-from optriage._runner import Runner, Trial
+from optriage._runner import Runner, Trial, Verdict
 from optriage._schema import Operator
+from optriage._sight import Needs, Sight, is_among, needs_of, why_blind
 from optriage._signature import signature, telling_functions
+from optriage._source import CallWriter
 from optriage._store.reader import Reader
-from optriage._store.records import RecheckResult, StoredFinding
+from optriage._store.records import RESULTS, RecheckResult, StoredFinding
+from optriage._store.writer import Writer
+from optriage._text import shorten
 
 # Inlining moves a fault by a frame or two.
 _NEAR_FRAMES = 3
 # A confirmed case fails at least every other time, so this many passes are no luck.
 _TRIES_OF_SURE_CASE, _TRIES_OF_FLAKY_CASE = 2, 10
-_WORST_FIRST: tuple[RecheckResult, ...] = (
-    "same fault",
-    "different fault",
-    "passes",
-    "could not run",
-)
+_CALL_CHARACTERS = 120
 
 
 class Answer(NamedTuple):
@@ -45,6 +45,7 @@ class Death(msgspec.Struct, frozen=True, omit_defaults=True):
     access: str | None = None
     argument: str = ""
     frames: tuple[str, ...] = ()
+    sanitizer: bool = False  # AddressSanitizer ended it
 
     def is_like(self, other: "Death") -> bool:
         """Wherever it happened."""
@@ -62,66 +63,71 @@ def death_in(finding: Finding) -> Death | None:
     if finding.kind not in CRASH_KINDS or outcome.ending != "died":
         return None
     frames = tuple(telling_functions(finding)[:_NEAR_FRAMES])
-    return Death(outcome.signal, outcome.access, finding.argument, frames)
+    return Death(
+        outcome.signal, outcome.access, finding.argument, frames, outcome.is_from_sanitizer
+    )
 
 
 def is_same_fault(stored: Finding, found: Finding) -> bool:
     """Of one case. In another build its frames may have moved, and its signature with them."""
-    if signature(stored) == signature(found):
+    blamed_alike = replace(
+        found, outcome=replace(found.outcome, passed_on=stored.outcome.passed_on)
+    )
+    if signature(stored) == signature(blamed_alike):
         return True
     before, now = death_in(stored), death_in(found)
     return bool(before and now and before.is_like(now) and before.is_near(now))
 
 
-def _is_among(expression: str, loaded: list[str]) -> bool:
-    return expression in loaded or expression.removesuffix(".apply") in loaded
-
-
-def has_reference(expression: str, loads: tuple[str, ...]) -> bool:
-    references = filter(None, map(reference_in, loads))
-    return _is_among(expression, [function.expression for _, function in references])
-
-
-def missing_function(
+def missing_target(
     finding: Finding, operator: Callable[[str], Operator], loads: tuple[str, ...]
 ) -> str | None:
-    """Without its reference a wrong result would pass, and be taken for fixed."""
-    reference = finding.outcome.reference
-    if reference and reference.function and not has_reference(reference.function, loads):
-        return f"its --reference, {reference.function}"
     targets = [found.expression for found in filter(None, map(target_in, loads))]
     called = filter(None, (operator(case.operator).function for case in finding.cases))
-    return next((f"its --target, {name}" for name in called if not _is_among(name, targets)), None)
+    missing = (name for name in called if not is_among(name, targets))
+    return next((f"it needs its --target, {name}" for name in missing), None)
 
 
-def answer_to(stored: Finding, outcome: Outcome, found: Finding | None) -> Answer:
-    if found is None:
-        return answer_without_fault(outcome, needs_kernels=not stored.outcome.died_in_host_code)
-    if is_same_fault(stored, found):
-        return Answer("same fault", "", found)
-    return Answer("different fault", title(found), found)
-
-
-def answer_without_fault(outcome: Outcome, needs_kernels: bool) -> Answer:
-    """A death in host code is the one fault that shows where kernels are skipped."""
-    if outcome.voided:
-        return Answer("could not run", outcome.voided)
-    if outcome.skipped_kernels and needs_kernels:
-        return Answer("could not run", "its kernels have no PTX, or are switched off")
-    if not outcome.is_the_operators_doing:
-        return Answer("could not run", "its arguments cannot be made, or its checker is missing")
-    if outcome.ending in ("died", "timed-out") or outcome.allocation_failed:
-        return Answer("could not run", "it ran out of time or memory")
-    if is_misuse(outcome.message):
-        return Answer("could not run", gist(outcome.message))
+def answer_without_fault(outcome: Outcome, needs: Needs, sight: Sight) -> Answer:
+    if reason := why_blind(needs, sight, outcome):
+        return Answer("could not run", reason)
     return Answer("passes", f'rejected with "{gist(outcome.message)}"' if outcome.message else "")
 
 
+def wrongly_rejected(outcome: Outcome) -> Answer:
+    said = f'rejects a call that its reference accepts, with "{gist(outcome.message)}"'
+    return Answer("different fault", said)
+
+
+def answer_after(verdict: Verdict, needs: Needs, sight: Sight) -> Answer:
+    """Whatever fault there is counts as the same, for the caller to look into."""
+    outcome, found = verdict
+    if found:
+        return Answer("same fault", "", found)
+    answer, reference = answer_without_fault(outcome, needs, sight), outcome.reference
+    was_valid = needs.values and reference and reference.error is None
+    if was_valid and outcome.ending == "raised" and answer.result == "passes":
+        return wrongly_rejected(outcome)
+    return answer
+
+
+def answer_to(stored: Finding, verdict: Verdict, sight: Sight) -> Answer:
+    found = verdict.finding
+    if found and not is_same_fault(stored, found):
+        return Answer("different fault", title(found), found)
+    return answer_after(verdict, needs_of(stored), sight)
+
+
 def recheck_with(runner: Runner, finding: Finding) -> Answer:
-    if missing := missing_function(finding, runner.operator, runner.environment.loads):
-        return Answer("could not run", f"it needs {missing}")
-    trial = Trial(finding.cases, finding.detectors, on_cpu=finding.device == "cpu")
-    return answer_to(finding, *runner.run(trial))
+    if missing := missing_target(finding, runner.operator, runner.environment.loads):
+        return Answer("could not run", missing)
+    trial = Trial(
+        finding.cases,
+        finding.detectors,
+        on_cpu=finding.device == "cpu",
+        asks_reference=finding.has_to_be_accepted,
+    )
+    return answer_to(finding, runner.run(trial), runner.sight)
 
 
 def cases_to_recheck(store: Reader, bucket: str) -> list[StoredFinding]:
@@ -144,23 +150,63 @@ def by_simulation(cases: list[StoredFinding]) -> dict[bool, list[StoredFinding]]
     return groups
 
 
-def overall(answers: list[Answer]) -> Answer:
+def overall(answers: Iterable[Answer]) -> Answer:
     """It is a pass only if all of them are."""
-    order = "same fault", "different fault", "could not run", "passes"
-    return min(answers, key=lambda answer: order.index(answer.result))
+    nothing = Answer("could not run", "it was read from a log, and has no call")
+    return min(answers, key=lambda answer: RESULTS.index(answer.result), default=nothing)
 
 
-def recheck(cases: list[StoredFinding], attempt: Callable[[StoredFinding], Answer]) -> Answer:
+class Rechecked(NamedTuple):
+    """The cases of one bucket that had their turn."""
+
+    answers: list[tuple[StoredFinding, Answer]]
+
+    @property
+    def mended(self) -> list[StoredFinding]:
+        return [stored for stored, answer in self.answers if answer.result == "passes"]
+
+    @property
+    def answer(self) -> Answer:
+        return overall(answer for _, answer in self.answers)
+
+    def told(self, operator: Callable[[str], Operator]) -> Answer:
+        """The answer, saying which cases are mended where not all are."""
+        answer = self.answer
+        if not (answer.fails and self.mended):
+            return answer
+        failing = next(stored for stored, one in self.answers if one is answer)
+        mended, still = (_call_text(s.finding, operator) for s in (self.mended[0], failing))
+        more = f" and {len(self.mended) - 1} more" * (len(self.mended) > 1)
+        said = f"mended: {mended}{more}; still fails: {still}"
+        return answer._replace(detail=f"{answer.detail}; {said}".removeprefix("; "))
+
+    def save(self, store: Writer, bucket: str, environment: Environment, simulated: bool) -> None:
+        answer = self.told(store.operator)
+        if len({one.result for _, one in self.answers}) < 2 and not answer.fails:
+            store.save_recheck(bucket, environment, answer.result, answer.detail, simulated)
+            return
+        each: dict[str, Answer] = {}
+        for stored, one in self.answers:  # a root has passed if all that came from it have
+            each[stored.id] = one
+            each[stored.root] = overall([one, each.get(stored.root, one)])
+        results = {id_: one.result for id_, one in each.items()}
+        store.save_rechecks(bucket, environment, results, answer.detail)
+
+
+def _call_text(finding: Finding, operator: Callable[[str], Operator]) -> str:
+    writer = CallWriter(finding.case, operator(finding.case.operator), finding.torch_device)
+    return shorten(writer.one_line().removeprefix("torch.ops."), _CALL_CHARACTERS)
+
+
+def recheck(cases: list[StoredFinding], attempt: Callable[[StoredFinding], Answer]) -> Rechecked:
+    """It ends at the first case that still has its fault."""
     answers = []
     for stored in cases:
         sure = stored.tries and stored.reproduced == stored.tries
         for _ in range(_TRIES_OF_SURE_CASE if sure else _TRIES_OF_FLAKY_CASE):
             if (answer := attempt(stored)).result != "passes":
                 break
-        answers.append(answer)
+        answers.append((stored, answer))
         if answer.result == "same fault":
             break
-    if cases and cases[0].finding.profile.simulated:  # a void case may be the one that still fails
-        return overall(answers)
-    nothing = Answer("could not run", "it was read from a log, and has no call")
-    return min(answers, key=lambda answer: _WORST_FIRST.index(answer.result), default=nothing)
+    return Rechecked(answers)

@@ -7,6 +7,7 @@ from optriage._finding import Environment, Finding
 from optriage._outcome import Detectors, Outcome
 from optriage._public import PublicApi
 from optriage._schema import Operator
+from optriage._sight import Sight
 
 # A call with small arguments takes microseconds; one still running after this long is hung.
 HANG_SECONDS = 5.0
@@ -21,6 +22,7 @@ class Trial(NamedTuple):
     fresh: bool = True
     seconds: float = HANG_SECONDS
     on_cpu: bool = False  # and not on the device under test
+    asks_reference: bool = False  # a user's reference gets the call even if the operator rejects it
 
 
 class Verdict(NamedTuple):
@@ -45,6 +47,9 @@ class Runner(Protocol):
 
     @property
     def public(self) -> PublicApi: ...
+
+    @property
+    def sight(self) -> Sight: ...
 
     def operator(self, name: str) -> Operator: ...
 

@@ -61,6 +61,18 @@ def base_name(operator: str) -> str:
     return operator.partition(".")[0]
 
 
+_TORCHS_NAMESPACES = frozenset((
+    "aten", "prims", "quantized", "_quantized", "quantization", "sparse", "mkl", "mkldnn",
+    "mkldnn_prepacked", "prepacked", "onednn", "inductor", "static_runtime", "export", "_native",
+    "_test",
+))  # fmt: skip
+
+
+def is_torchs(operator: str) -> bool:
+    """Only of these does a name say what the operator promises."""
+    return operator.partition("::")[0] in _TORCHS_NAMESPACES
+
+
 # How people spell an operator in Python, and what that means in the catalog.
 _SPELLINGS = (
     (r"torch\.ops\.(\w+)\.", r"\1::"),

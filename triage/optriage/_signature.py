@@ -12,10 +12,11 @@ from optriage._frames import (
     meaningful_functions,
     named_functions,
     recursing_functions,
+    within_users_operator,
     without_wrapper_suffixes,
 )
 from optriage._messages import check_behind, gist
-from optriage._schema import base_name, family
+from optriage._schema import base_name, family, is_torchs
 from optriage._text import mask
 
 SIGNATURE_VERSION = 1
@@ -50,6 +51,8 @@ def bucket_id(first_signature: str) -> str:
 def telling_functions(finding: Finding) -> list[str]:
     """A log has no operator to fall back on, so there any frame outside the plumbing will do."""
     frames = finding.outcome.frames
+    if not (finding.log or is_torchs(finding.case.operator)):
+        frames = within_users_operator(frames)
     return meaningful_functions(frames) or (named_functions(frames) if finding.log else [])
 
 

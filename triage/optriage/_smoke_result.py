@@ -11,6 +11,10 @@ from optriage._text import count
 Standing: TypeAlias = Literal["new", "added", "accepted", "other-kind", "flaky", "unconfirmed"]
 # stale: it no longer fails. unchecked: this run cannot tell. skipped: it is for another run.
 EntryState: TypeAlias = Literal["fails", "stale", "unchecked", "skipped"]
+SEED_ADVICE = (
+    "To give an operator a valid call, run `opfuzz record --out seeds.jsonl -- COMMAND` with the "
+    "same --load, and pass --seeds seeds.jsonl."
+)
 
 
 class SmokeBucket(msgspec.Struct):
@@ -44,6 +48,34 @@ class OverloadCalls(msgspec.Struct):
     name: str
     calls: int
     accepted: int
+    commonest_error: str = ""  # where none was accepted
+
+    @property
+    def sentence(self) -> str:
+        return f"{self.accepted:,} of {count(self.calls, 'call')} returned"
+
+    @property
+    def why_untested(self) -> str | None:
+        if self.accepted:
+            return None
+        if not self.calls:
+            return "the budget ended before it was called"
+        error = f'; the commonest error was "{self.commonest_error}"' * bool(self.commonest_error)
+        return f"no call returned{error}"
+
+
+class UncheckedBucket(msgspec.Struct):
+    """One of the database's, which this run could not have seen."""
+
+    id: str
+    operator: str
+    title: str
+    detail: str
+
+    @property
+    def sentence(self) -> str:
+        bucket = f"Bucket {self.id} ({self.operator}: {self.title})"
+        return f"{bucket} cannot be checked here: {self.detail}."
 
 
 class SmokeResult(msgspec.Struct):
@@ -62,6 +94,11 @@ class SmokeResult(msgspec.Struct):
     buckets: list[SmokeBucket] = []
     entries: list[CheckedEntry] = []
     notes: list[str] = []
+    unchecked: list[UncheckedBucket] = []
+
+    @property
+    def untested(self) -> list[OverloadCalls]:
+        return [overload for overload in self.overloads if overload.why_untested]
 
     def with_standing(self, standing: Standing) -> list[SmokeBucket]:
         return [bucket for bucket in self.buckets if bucket.standing == standing]
@@ -78,7 +115,10 @@ class SmokeResult(msgspec.Struct):
         if self.updated:
             added, gone = len(self.with_standing("added")), len(self.in_state("stale"))
             return f"Updated {self.baseline}: {added} added, {gone} removed"
-        return "Passed: no new bucket"
+        untested = len(self.untested)
+        return "Passed: no new bucket" + f", but {count(untested, 'overload')} untested" * bool(
+            untested
+        )
 
     @property
     def totals(self) -> str:
@@ -95,6 +135,10 @@ class SmokeResult(msgspec.Struct):
     def remarks(self) -> list[str]:
         """All that is worth saying and fails nothing."""
         said = [entry.sentence for entry in self.in_state("stale", "unchecked")]
+        said += [bucket.sentence for bucket in self.unchecked]
+        refusing = [overload for overload in self.untested if overload.calls]
+        said += [f"{one.name} is untested: {one.why_untested}." for one in refusing]
+        said += [SEED_ADVICE] * bool(refusing)
         if self.in_state("stale") and not self.updated:
             said.append("Pass --update-baseline to remove entries that no longer fail.")
         reasons: dict[Standing, str] = {

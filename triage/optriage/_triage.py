@@ -80,9 +80,8 @@ class Triage:
     def confirm(self, stored: StoredFinding) -> bool:
         replayer, runner = self._replayer(stored.finding), self._runner
         finding = self._store.with_history(stored)
-        finding = isolate(
-            replace(finding, cases=tuple(filter(runner.can_run, finding.cases))), replayer
-        )
+        earlier = filter(runner.can_run, finding.cases[:-1])
+        finding = isolate(replace(finding, cases=(*earlier, finding.case)), replayer)
         reruns = rerun(finding, replayer)
         if len(finding.cases) == len(stored.finding.cases):
             self._store.save_reruns(stored, reruns)
@@ -95,6 +94,8 @@ class Triage:
     def candidates(self, bucket: str) -> list[StoredFinding]:
         """The bucket's confirmed cases as they were found, the most promising first."""
         usable = [s for s in self._store.findings(bucket) if s.confirmed and s.step != "minimized"]
+        mended = self._store.mended(bucket)
+        usable = [s for s in usable if s.id not in mended]
         usable = [s for s in usable if all(map(self._runner.can_run, s.finding.cases))]
         return sorted(usable, key=lambda s: (_promise(s.finding), _plainness(s.finding)))
 
@@ -261,6 +262,7 @@ class Triage:
     def _find_cause(self, stored: StoredFinding) -> Cause:
         cause = self._store.cause(stored.id)
         if cause is None:
-            cause = find_cause(stored.finding, self._replayer(stored.finding))
+            valid = partial(self._valid_calls, stored.finding.case.operator)
+            cause = find_cause(stored.finding, self._replayer(stored.finding), valid_calls=valid)
             self._store.save_cause(stored.id, cause)
         return cause

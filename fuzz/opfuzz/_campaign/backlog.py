@@ -20,12 +20,13 @@ from opfuzz._protocol import OwnFault
 from opfuzz._seeds import shipped_seeds_of, suits
 from optriage._case import Case
 from optriage._describe import title
-from optriage._errors import CannotFuzz
+from optriage._errors import CannotFuzz, Unchecked
 from optriage._expected import excuse_for
 from optriage._finding import KINDS, MILD_KINDS, SLOW_KINDS, Finding, Kind
 from optriage._log import log
 from optriage._runner import Trial
 from optriage._schema import base_name
+from optriage._sight import Sight, needs_of, why_blind
 from optriage._signature import signature
 from optriage._store.records import StoredFinding
 from optriage._store.writer import Recorded, Writer
@@ -69,6 +70,7 @@ class Backlog:
         self._proven: set[tuple[str, str]] = set()  # signatures of slow kinds, with the operator
         self._running = 0
         self.done = 0
+        self.unchecked: list[str] = []  # why steps could not be taken
         self.new_buckets: list[NewBucket] = []
         self.last_bucket_time: float | None = None
 
@@ -79,7 +81,7 @@ class Backlog:
     def _queue(self, kind: Kind, device: str) -> _Queue:
         return self._queues[2 if self.is_aside(device) else kind in MILD_KINDS]
 
-    def resume(self, operators: Container[str], has_runtime: bool) -> None:
+    def resume(self, operators: Container[str], has_runtime: bool, sight: Sight) -> None:
         """Takes up what earlier runs left undone, where this one is able to see the same fault."""
         devices = "cpu", self._catalog.build.traits.type
 
@@ -91,6 +93,7 @@ class Backlog:
                 and then.torch == now.torch
                 and (then.hardware == now.hardware or stored.finding.device == "cpu")
                 and has_runtime >= (stored.finding.detectors.guard != "off")
+                and not why_blind(needs_of(stored.finding), sight)
             )
 
         for finding_id in self._store.unconfirmed_findings():
@@ -113,10 +116,17 @@ class Backlog:
 
     @property
     def remaining(self) -> int:
-        queued = sum(
-            len(q.to_confirm) + len(q.to_minimize) + len(q.to_explain) for q in self._queues
-        )
-        return queued + len(self._suspects) + len(self._interrupted) + self._running
+        with self._lock:
+            queued = sum(
+                len(q.to_confirm) + len(q.to_minimize) + len(q.to_explain) for q in self._queues
+            )
+            return queued + len(self._suspects) + len(self._interrupted) + self._running
+
+    def ask_for_reproducer(self, bucket: str) -> None:
+        """For one whose reproducer is mended, while another of its cases still fails."""
+        finding = self._store.lead(bucket).finding
+        with self._lock:
+            self._queue(finding.kind, finding.device).to_minimize[bucket] = finding.kind
 
     def add(self, finding: Finding) -> Recorded | None:
         """One of a slow kind is only a suspect, and is not recorded until a rerun shows it."""
@@ -196,6 +206,9 @@ class Backlog:
             with self._lock:
                 self._interrupted.append(task)
             raise
+        except Unchecked as error:  # it stays as it is, for a run that can see it
+            log.warning("%s", error)
+            self.unchecked.append(str(error))
         except (Aborted, CannotFuzz, sqlite3.Error, OSError):
             raise
         except Exception as error:  # one bucket's trouble must not end the campaign
@@ -240,8 +253,9 @@ class Backlog:
 
     def _minimize(self, bucket: str, job: Job) -> None:
         log.info("Minimizing bucket %s", bucket)
-        triage = self.triage(job)
-        while stored := triage.next_to_minimize(bucket):
+        triage, tried = self.triage(job), set()
+        while (stored := triage.next_to_minimize(bucket)) and stored.id not in tried:
+            tried.add(stored.id)
             triage.minimize(stored)
         summary = self._store.bucket(self._store.resolve(bucket))
         with self._lock:
@@ -251,13 +265,18 @@ class Backlog:
         log.info("Explaining bucket %s", bucket)
         self.triage(job).explain(bucket)
 
+    def _rerun_suspect(self, suspect: Finding, job: Job) -> Finding | None:
+        trial = Trial(suspect.cases, suspect.detectors, on_cpu=suspect.device == "cpu")
+        outcome, found = job.run(trial)
+        if outcome.ending == "not-run":
+            raise Unchecked(f"{suspect.case.operator} cannot be checked here: {outcome.message}")
+        return found
+
     def _examine(self, suspect: Finding, job: Job) -> None:
         log.info("Examining a suspected %s of %s", suspect.kind, suspect.case.operator)
         if (signature(suspect), suspect.case.operator) in self._proven:
             self.record(suspect)
-        elif found := job.run(
-            Trial(suspect.cases, suspect.detectors, on_cpu=suspect.device == "cpu")
-        ).finding:
+        elif found := self._rerun_suspect(suspect, job):
             self.record(found)
             if found.kind in SLOW_KINDS:
                 with self._lock:

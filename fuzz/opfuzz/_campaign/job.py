@@ -10,11 +10,11 @@ from opfuzz._protocol import Kept, Report, Setup, Slice
 from optriage._case import Case
 from optriage._errors import CannotFuzz, InputError
 from optriage._finding import Environment, Finding
-from optriage._outcome import Detectors
+from optriage._outcome import Detectors, Outcome
 from optriage._public import PublicApi
 from optriage._runner import ScriptRun, Trial, Verdict
 from optriage._schema import Operator
-from optriage._validity import problem_with
+from optriage._sight import Needs, Sight, why_blind
 
 
 class Aborted(Exception):
@@ -66,14 +66,26 @@ class Job(abc.ABC):
         return self._catalog.operators[name]
 
     def can_run(self, case: Case) -> bool:
-        return problem_with(case, self._catalog.runnable_names) is None
+        return self._catalog.gate.refusal(case) is None
+
+    @property
+    def sight(self) -> Sight:
+        setup, traits = self.setup, self.setup.traits
+        checkers = [name for name, checker in traits.checkers.items() if not checker.missing]
+        return Sight(setup.guards, traits.sanitized, checkers, self.environment.loads, setup.rules)
+
+    def run(self, trial: Trial) -> Verdict:
+        refusal = self._catalog.gate.refusal(*trial.cases)
+        if not refusal and trial.detectors.checker:
+            refusal = why_blind(Needs(checker=trial.detectors.checker), self.sight)
+        return Verdict(Outcome.not_run(refusal), None) if refusal else self._run(trial)
 
     @abc.abstractmethod
     def fuzz(self, orders: Sequence[Slice], seconds: float) -> list[Harvest]:
         """Of the first slice, and of as many more as start within `seconds`."""
 
     @abc.abstractmethod
-    def run(self, trial: Trial) -> Verdict: ...
+    def _run(self, trial: Trial) -> Verdict: ...
 
     @abc.abstractmethod
     def run_script(

@@ -13,12 +13,14 @@ from opfuzz._campaign.schedule import OperatorState, Schedule
 from opfuzz._campaign.settings import Settings
 from opfuzz._campaign.status import Tally
 from opfuzz._catalog import Catalog
-from opfuzz._protocol import Gap, Kept, Report
+from opfuzz._protocol import Gap, Kept, Report, Uncompared, Voided
 from opfuzz._scratch import check_room
 from opfuzz._seeds import suitable_case, suits
 from optriage._case import Case
 from optriage._codec import digest, pack, unpack_case
+from optriage._cryptic import USUAL_RULES
 from optriage._store.learning import OperatorRecord
+from optriage._store.records import Unjudged
 from optriage._store.writer import Writer
 
 # Samples of progress lie ever further apart, so that a campaign of days stores some hundreds.
@@ -32,7 +34,7 @@ class _News(NamedTuple):
     gaps: set[tuple[str, str]]
     records: dict[str, OperatorRecord]
     operator_calls: list[tuple[str, int, int]]
-    voided_calls: list[tuple[str, str, int]]
+    unjudged_calls: list[tuple[str, Unjudged, str, int]]
     calls: int
     totals: dict[str, object]
 
@@ -54,7 +56,7 @@ class Ledger:
         self._kept: list[Kept] = []
         self._operators: set[str] = set()
         self._gaps: set[tuple[str, str]] = set()
-        self._voided: dict[str, Counter[str]] = defaultdict(Counter)  # by operator and reason
+        self._unjudged: dict[str, Counter[tuple[Unjudged, str]]] = defaultdict(Counter)
         self._earlier_seen, self._sampled_seconds = b"", 0.0
         self._saved_seen: bytes | None = None
 
@@ -69,7 +71,9 @@ class Ledger:
             return None
         # Whatever changes what blocks, errors and moves mean, or which calls are slow.
         blocks = len(self._seen())
-        version, mode = build.environment.opfuzz, (settings.checker, settings.large)
+        version, mode = build.environment.opfuzz, f"{(settings.checker, settings.large)}"
+        if settings.rules != USUAL_RULES:  # an error is judged only when it is new
+            mode += repr(settings.rules)
         self._build = digest(f"{build.identity} {build.traits.type} {version} {blocks} {mode}")
         records = self._store.schedule(self._build)
         schedule.restore(records)
@@ -105,7 +109,10 @@ class Ledger:
     def note(self, operator: str, report: Report) -> None:
         """Under the schedule's lock."""
         self._operators.add(operator)
-        self._voided[operator].update(report.voided)
+        for note in report.notes:
+            if isinstance(note, Voided | Uncompared):
+                sort: Unjudged = "voided" if isinstance(note, Voided) else "uncompared"
+                self._unjudged[operator][sort, note.reason] += 1
         self._kept += [note for note in report.notes if isinstance(note, Kept)]
         self._gaps |= {(operator, n.message) for n in report.notes if isinstance(n, Gap)}
 
@@ -134,7 +141,7 @@ class Ledger:
                 set(self._gaps),
                 {name: state.record() for name, state in states.items()},
                 [(name, s.calls, s.accepted_calls) for name, s in states.items() if s.calls],
-                [(name, *row) for name in states for row in self._voided[name].items()],
+                [(name, *key, n) for name in states for key, n in self._unjudged[name].items()],
                 tally.calls,
                 {
                     "worker_seconds": tally.worker_seconds,
@@ -151,7 +158,7 @@ class Ledger:
             store.add_to_corpus(cases, device_type)
             store.add_support_gaps((device_type, *gap) for gap in news.gaps)
             store.save_progress(self._campaign, totals, news.operator_calls)
-            store.save_voided_calls(self._campaign, news.voided_calls)
+            store.save_unjudged_calls(self._campaign, news.unjudged_calls)
             if ending != "unfinished" or seconds > self._sampled_seconds * (1 + _SAMPLE_STEP):
                 self._sampled_seconds = seconds
                 store.add_progress(self._campaign, seconds, news.calls, blocks)

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from opfuzz._campaign.blame import culprit_behind, own_death
 from opfuzz._campaign.job import Aborted, Harvest, Job
+from opfuzz._campaign.passed_on import with_blame
 from opfuzz._campaign.worker_slot import WorkerSlot
 from opfuzz._catalog import Catalog
 from opfuzz._device import Checker
@@ -27,6 +28,7 @@ from optriage._cryptic import USUAL_RULES, Rules
 from optriage._errors import CannotFuzz
 from optriage._finding import Finding
 from optriage._log import suppressed
+from optriage._messages import is_out_of_memory
 from optriage._outcome import NO_DETECTORS, Detectors, DeviceReport, Outcome
 from optriage._runner import ScriptRun, Trial, Verdict
 from optriage._signature import signature
@@ -78,7 +80,10 @@ class LocalJob(Job):
 
     def wait_until_ready(self) -> list[str]:
         """Returns what turned out to be missing."""
-        return self._worker.wait_until_ready()
+        missing = self._worker.wait_until_ready()
+        if any(note.startswith("guard pages") for note in missing):
+            self.setup = replace(self.setup, guards=False)
+        return missing
 
     def abort(self) -> None:
         self._aborted = True
@@ -124,7 +129,7 @@ class LocalJob(Job):
 
     def _finding_in(self, incident: Incident) -> Finding | None:
         if not is_ours(incident.outcome):
-            return self._verdict_on(incident).finding
+            return self._blamed(self._verdict_on(incident)).finding
         cases = _cases_of(incident)
         if (culprit := culprit_behind(self, cases, incident.outcome)) is None:
             self._on_own_fault(own_death(cases, incident.outcome))
@@ -156,17 +161,34 @@ class LocalJob(Job):
             self._surveyor = None
             surveyor.close()
 
-    def run(self, trial: Trial) -> Verdict:
-        detectors = trial.detectors
-        checker = self.setup.traits.checkers.get(detectors.checker, _NO_SUCH_CHECKER)
-        if not all(map(self.can_run, trial.cases)) or (detectors.checker and checker.missing):
-            return Verdict(Outcome("raised", "build"), None)
+    def _run(self, trial: Trial) -> Verdict:
+        return self._blamed(self._unblamed(trial), trial)
+
+    def _unblamed(self, trial: Trial) -> Verdict:
         packed = [pack(case) for case in trial.cases]
-        order = Rerun(packed, detectors, trial.fresh, trial.seconds, trial.on_cpu)
-        incident = next((n for n in self._worker.ask(order).notes if isinstance(n, Incident)), None)
-        if incident is None:  # our own code failed, which is on record
-            return Verdict(Outcome("raised", "build"), None)
-        return self._verdict_on(incident, trial)
+        settings = trial.detectors, trial.fresh, trial.seconds, trial.on_cpu
+        notes = self._worker.ask(
+            Rerun(packed, *settings, asks_reference=trial.asks_reference)
+        ).notes
+        if incident := next((note for note in notes if isinstance(note, Incident)), None):
+            return self._verdict_on(incident, trial)
+        said = next((note.summary for note in notes if isinstance(note, OwnFault)), "no answer")
+        return Verdict(Outcome.not_run(f"opfuzz itself failed ({said})"), None)
+
+    def _blamed(self, verdict: Verdict, trial: Trial | None = None) -> Verdict:
+        """Marks a fault in a user's operator that is torch's to mend."""
+        found = verdict.finding
+        if not found or found.case.operator not in self._catalog.users_names:
+            return verdict
+        again = trial or Trial(
+            found.cases[-1:], found.detectors, False, on_cpu=found.device == "cpu"
+        )
+
+        def run(cases: tuple[Case, ...]) -> Finding | None:
+            return self._unblamed(again._replace(cases=cases)).finding
+
+        found = with_blame(found, self._catalog.build.libraries, run)
+        return Verdict(found.outcome, found) if found.outcome.passed_on else verdict
 
     def _verdict_on(self, incident: Incident, trial: Trial | None = None) -> Verdict:
         """Without a `trial`, the incident is from fuzzing."""
@@ -176,6 +198,8 @@ class LocalJob(Job):
         if cases and outcome.needs_alignment and detectors.guard != "off" and not detectors.aligned:
             # Our placement broke an alignment that torch's allocator promises.
             return self.run(again._replace(detectors=replace(detectors, aligned=True)))
+        if cases and not trial and outcome.ending == "died" and is_out_of_memory(outcome.message):
+            return self.run(again)  # alone, since those words may be an earlier call's
         if cases and detectors.checker and outcome.side == "reference":
             # A finding on the CPU is rerun without the device's checker, so it has to show there.
             return self.run(Trial(cases[-1:], Detectors(), on_cpu=True))

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from opfuzz._campaign.job import Harvest
+from opfuzz._protocol import SlowMoves
 from optriage._finding import SLOW_KINDS, Finding
 from optriage._signature import signature
 from optriage._store.writer import Recorded
@@ -38,7 +39,8 @@ class RepeatablePacing(Pacing):
 
     def cost(self, harvest: Harvest) -> float:
         died = harvest.fatal_moves is not None
-        return harvest.report.calls * _CALL + died * _DEATH + harvest.timed_out * _TIMEOUT
+        slow = harvest.timed_out or any(isinstance(n, SlowMoves) for n in harvest.report.notes)
+        return harvest.report.calls * _CALL + died * _DEATH + slow * _TIMEOUT
 
     def novelty(self, finding: Finding, recorded: Recorded | None) -> Novelty:
         if finding.kind in SLOW_KINDS:  # as yet a suspect

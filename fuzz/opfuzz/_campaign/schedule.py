@@ -7,7 +7,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 
 from opfuzz._generation.kinship import made_type, object_types, relatives
-from opfuzz._protocol import Gap, Kept, Report, Slice, SlowMoves, Voided
+from opfuzz._protocol import Gap, Kept, Rejection, Report, Slice, SlowMoves, Uncompared, Voided
 from optriage._schema import Operator
 from optriage._store.learning import OperatorRecord
 
@@ -45,6 +45,9 @@ class OperatorState:
         self._earlier = OperatorRecord()
         self.loaded = False  # it has its stored cases
         self.measured = False  # and they have all run on this build
+        self.rejections: Counter[int] = Counter()  # by check, until a call is accepted
+        self.messages: dict[int, str] = {}
+        self.uncompared: Counter[str] = Counter()  # by reason
         self.reward = 0.0
         self.wasted = 0.0  # the recent share of slices lost to known deaths, timeouts and voids
         self.virtual_time = self.stride = 0.0
@@ -73,6 +76,10 @@ class OperatorState:
             refused=self.refused,
             measured=self.measured,
         )
+
+    @property
+    def commonest_error(self) -> str:
+        return "".join(self.messages[key] for key, _ in self.rejections.most_common(1))
 
     @property
     def all_calls(self) -> int:
@@ -129,6 +136,7 @@ class Schedule:
             self._makers[made_type(state.operator)].append(state)
         # Gives an operator its stored cases. Done on first use, a large corpus delays no start.
         self.load: Callable[[OperatorState], None] = lambda state: None
+        self.quotes_errors = False  # of operators that have accepted no call
         self._line_up()
 
     def _line_up(self) -> None:
@@ -216,6 +224,7 @@ class Schedule:
             seed=self._random.getrandbits(63),
             seconds=seconds,
             calls=calls,
+            quotes_errors=self.quotes_errors and not state.accepted_calls,
         )
 
     def _some(self, parents: list[bytes]) -> list[bytes]:
@@ -253,6 +262,11 @@ class Schedule:
                 state.avoid.update(note.moves)
             elif isinstance(note, Gap | Voided):
                 state.refused = True
+            elif isinstance(note, Rejection):
+                state.rejections[note.error] += 1
+                state.messages.setdefault(note.error, note.message)
+            elif isinstance(note, Uncompared):
+                state.uncompared[note.reason] += 1
         state.avoid.update(fatal_moves or ())
         earned = math.sqrt(discoveries) + new_buckets * _REWARD_NEW_BUCKET
         earned += new_cases * _REWARD_NEW_CASE

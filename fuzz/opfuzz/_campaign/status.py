@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, Protocol
 
 from opfuzz._campaign.backlog import NewBucket
 from opfuzz._campaign.job import Harvest
+from opfuzz._protocol import Uncompared
 
 _RECENT_SECONDS = 15
 
@@ -18,6 +19,8 @@ class Status(NamedTuple):
     calls: int
     accepted: int
     voided: int
+    uncompared: int
+    large_calls: int
     calls_per_second: float  # for each worker, over all its fuzzing
     recent_rate: float  # of all jobs together
     overloads_called: int
@@ -30,6 +33,7 @@ class Status(NamedTuple):
     seconds_since_bucket: float | None
     triage_done: int
     triage_left: int
+    unchecked: Sequence[str]  # why steps of triage could not be taken
     own_faults: int
 
 
@@ -45,6 +49,7 @@ class Tally:
 
     def __init__(self) -> None:
         self.calls = self.accepted = self.voided = self.restarts = self.own_faults = 0
+        self.uncompared = self.large_calls = 0
         self.worker_seconds = 0.0  # that went on slices
         activities = "calls", "restarts", "timeouts", "supervisor", "triage", "pruning"
         self.time_spent: dict[str, float] = dict.fromkeys(activities, 0.0)
@@ -57,6 +62,8 @@ class Tally:
             self.calls += report.calls
             self.accepted += report.accepted
             self.voided += len(report.voided)
+            self.uncompared += sum(isinstance(note, Uncompared) for note in report.notes)
+            self.large_calls += report.large_calls
             self.restarts += harvest.fatal_moves is not None
             spent["calls"] += report.call_seconds
             spent["timeouts"] += report.timeout_seconds

@@ -53,6 +53,7 @@ class Campaign:
         self._schedule = Schedule(
             subject.operators, others, settings.seed, favoured, settings.repeatable
         )
+        self._schedule.quotes_errors = settings.replays_corpus
         self._pacing = RepeatablePacing() if settings.repeatable else Pacing()
         self._backlog = backlog or Backlog(store, catalog, self._record_own_fault)
         self._lock = threading.Lock()
@@ -78,7 +79,7 @@ class Campaign:
         usual_wait, self._store.while_locked = self._store.while_locked, self._while_locked
         try:
             jobs = crew.start(self._subject.catalog, self._settings, self._record_own_fault)
-            self._backlog.resume(self._schedule.states, crew.has_runtime)
+            self._backlog.resume(self._schedule.states, crew.has_runtime, jobs[0].sight)
             for note in crew.missing:
                 observer.note(f"Running without {note}")
             if resumed := self._ledger.resume(self._subject.seeds):
@@ -326,6 +327,8 @@ class Campaign:
             calls=tally.calls,
             accepted=tally.accepted,
             voided=tally.voided,
+            uncompared=tally.uncompared,
+            large_calls=tally.large_calls,
             calls_per_second=tally.judged_calls / tally.worker_seconds
             if tally.worker_seconds
             else 0,
@@ -340,5 +343,6 @@ class Campaign:
             seconds_since_bucket=backlog.last_bucket_time and now - backlog.last_bucket_time,
             triage_done=backlog.done,
             triage_left=backlog.remaining,
+            unchecked=tuple(backlog.unchecked),
             own_faults=tally.own_faults,
         )

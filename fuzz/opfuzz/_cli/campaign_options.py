@@ -87,6 +87,8 @@ def announce(subject: Subject, settings: Settings) -> None:
         f"{subject.catalog.build.environment.torch} on {', '.join(settings.devices)}, "
         f"with {count(settings.jobs, 'job')} and seed {settings.seed}"
     )
+    for warning in subject.warnings:
+        say(f"Warning: {warning}")
 
 
 _OPTIONS = (

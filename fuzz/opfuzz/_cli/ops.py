@@ -52,7 +52,7 @@ def ops_command(
         build = describe_build(loads, device, say=say)
         if store:
             counts, refusals = store.calls_by_operator(), store.support_gaps()
-            voided = store.voided_calls()
+            voided = store.unjudged_calls("voided")
             build = with_examples(build, stored_examples(store, build))
     catalog = Catalog(build)
     entries: list[dict[str, Any]] = []

@@ -55,7 +55,7 @@ def _print_table(labels: list[str], results: list[tuple[Bucket, list[Answer]]]) 
     for bucket, answers in results:
         remark = _history(labels, answers) or next((a.detail for a in answers if a.detail), "")
         cells = (answer.result for answer in answers)
-        rows.append((bucket.id, bucket.kind, bucket.operators_text, *cells, shorten(remark, 200)))
+        rows.append((bucket.id, bucket.kind, bucket.operators_text, *cells, shorten(remark, 400)))
     click.echo("\n".join(table(rows)))
     for number, label in enumerate(labels):
         tally = Counter(answers[number].result for _, answers in results)
@@ -102,8 +102,8 @@ def recheck_command(
 ) -> int:
     """Run buckets' cases again: same fault, different fault, passes, or could not run.
 
-    Without an ID it takes all that `list` shows. It exits with 1 if any fails, and with 3 if none
-    could run. Operators from a library need its --load again.
+    Without an ID it takes all that `list` shows. It exits with 1 if any fails, or else with 3 if
+    one cannot be checked. Operators from a library need its --load again.
 
     Example: opfuzz recheck 3f9a --python old/bin/python --python nightly/bin/python
     """
@@ -135,7 +135,11 @@ def recheck_command(
         _print_table(_labels(places), results)
     else:
         say("There is no bucket to recheck.")
-    flat = [answer for row in answers for answer in row]
-    if flat and all(answer.result == "could not run" for answer in flat):
+    if any(answer.fails for row in answers for answer in row):
+        return _FAILING
+    unchecked = [b for b, row in results if all(a.result == "could not run" for a in row)]
+    # One from a log names no operator and never has a call, so it holds no other's pass up.
+    if unchecked and (len(unchecked) == len(results) or any(b.operators for b in unchecked)):
+        say(f"{count(len(unchecked), 'bucket')} cannot be checked here.")
         return CannotFuzz.exit_status
-    return _FAILING * any(answer.fails for answer in flat)
+    return 0

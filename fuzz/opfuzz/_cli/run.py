@@ -91,6 +91,14 @@ def run_command(
             if not status.calls and status.own_faults:
                 raise CannotFuzz(f"no call could be made; `opfuzz stats --db {db}` says why")
             _summarize(store, status, campaign.interrupted, db)
+            if large:
+                _say_how_large(status)
+
+
+def _say_how_large(status: Status) -> None:
+    said = f"{count(status.large_calls, 'call')} had a tensor past 2^31 elements."
+    advice = " So nothing is known of such sizes: that takes a valid call and enough --memory."
+    say(said + advice * (not status.large_calls))
 
 
 def _summarize(store: Writer, status: Status, interrupted: bool, db: Path) -> None:
@@ -124,6 +132,11 @@ def _summarize(store: Writer, status: Status, interrupted: bool, db: Path) -> No
     if status.voided:
         voided = count(status.voided, "call")
         say(f"{voided} could not be simulated, and left no verdict: opfuzz ops --gaps{flag}")
+    if status.uncompared:
+        calls = count(status.uncompared, "call")
+        say(f"The values of {calls} could not be compared: opfuzz stats{flag}")
+    if unchecked := status.unchecked:
+        say(f"Triage had to leave {count(len(unchecked), 'step')} undone. First, {unchecked[0]}")
     if status.triage_left or (interrupted and any(b.cause is None for b in buckets)):
         say(f"Triage is unfinished. The next run takes it up, as does opfuzz minimize ID{flag}")
     if status.own_faults:

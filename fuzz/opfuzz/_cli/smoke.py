@@ -12,7 +12,7 @@ from opfuzz._catalog import NothingToFuzz
 from opfuzz._cli.campaign_options import CampaignOptions, announce, campaign_options
 from opfuzz._cli.display import Display
 from opfuzz._cli.options import Duration, json_option
-from opfuzz._cli.output import print_json, say
+from opfuzz._cli.output import print_json, say, table
 from opfuzz._cli.settings_file import folders_to_checkout_top
 from opfuzz._smoke.smoke import Smoke
 from optriage._baseline import read_baseline, write_baseline
@@ -54,7 +54,7 @@ def _write(path: Path | None, text: Callable[[], str], mode: str = "w") -> None:
             file.write(text())
 
 
-def _print(result: SmokeResult) -> None:
+def _print(result: SmokeResult, updates: bool) -> None:
     new = result.with_standing("new")
     for bucket in new:
         click.echo(f"{bucket.text}\n")
@@ -62,11 +62,15 @@ def _print(result: SmokeResult) -> None:
         click.echo(
             printable(f"Added {bucket.id}  {bucket.kind}  {bucket.operator}  {bucket.title}")
         )
+    for line in table((overload.name, overload.sentence) for overload in result.overloads):
+        click.echo(line)
     for remark in result.remarks:
         click.echo(printable(remark))
     if new or not result.error:  # an error gets its own line
         click.echo(printable(f"{result.headline}. {result.totals}"))
-    if new:
+    if new and updates:
+        say("The baseline is left as it was, since the smoke could not finish.")
+    elif new:
         say(f"Fix {'it' if len(new) == 1 else 'them'}, or pass --update-baseline to accept.")
 
 
@@ -101,6 +105,9 @@ def _print(result: SmokeResult) -> None:
     metavar="KIND",
     help=f"Fail only for these: {', '.join(KINDS)}. Repeatable, or with commas. [default: all]",
 )
+@click.option(
+    "--require-tested", is_flag=True, help="Exit with 3 unless every operator accepts a call."
+)
 @click.option("--junit", type=_FILE, help="Write a JUnit report.")
 @click.option("--sarif", type=_FILE, help="Write a SARIF report.")
 @click.option(
@@ -118,6 +125,7 @@ def smoke_command(
     baseline_path: Path,
     update_baseline: bool,
     fail_on: tuple[Kind, ...],
+    require_tested: bool,
     junit: Path | None,
     sarif: Path | None,
     summary: Path | None,
@@ -126,7 +134,8 @@ def smoke_command(
     """Replay known failures and the corpus, fuzz briefly, and pass or fail. For CI.
 
     Exits with 1 for a bucket that reproduces and is not in the baseline, and with 3 if it could
-    not fuzz. With one job and a budget of calls, the same corpus and seed give the same cases.
+    not fuzz or no call returned. With one job and a budget of calls, the same corpus and seed give
+    the same cases.
 
     Example: opfuzz smoke --load build/libmine.so --junit smoke.xml
     """
@@ -151,12 +160,16 @@ def smoke_command(
             with Writer.open(options.db, create=True) as store, Display(settings) as display:
                 smoke = Smoke(store, subject, settings, baseline, fail_on, result)
                 smoke.run(crew, display)
-        if update_baseline:
+        untested = smoke.complaint_of_untested(require_tested)
+        # An operator that always crashes is untested too, and its bucket can be accepted.
+        if update_baseline and (not untested or result.with_standing("new")):
             baseline_path.parent.mkdir(parents=True, exist_ok=True)
             write_baseline(baseline_path, smoke.updated_baseline())
             result.updated = True
             for bucket in result.with_standing("new"):
                 bucket.standing = "added"
+        if untested:
+            raise CannotFuzz(untested)
     except (InputError, CannotFuzz, KeyboardInterrupt) as error:
         failure = CannotFuzz(error) if isinstance(error, NothingToFuzz) else error
         result.error = str(error) or "it was interrupted"
@@ -166,7 +179,10 @@ def smoke_command(
     page = os.environ.get("GITHUB_STEP_SUMMARY")
     shared = Path(page) if page else None  # with the step's other commands
     _write(summary or shared, lambda: job_summary_text(result), "w" if summary else "a")
-    (print_json if as_json else _print)(result)
+    if as_json:
+        print_json(result)
+    else:
+        _print(result, update_baseline)
     is_red = bool(result.with_standing("new"))
     if isinstance(failure, KeyboardInterrupt):
         say("Interrupted. What was found is saved, and the next smoke replays it.")

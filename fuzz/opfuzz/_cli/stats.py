@@ -40,6 +40,7 @@ def stats_command(db: Path, as_json: bool) -> None:
         ("calls", f"{stats.calls:,} ({stats.calls_per_second:,.0f}/s per worker)"),
         ("accepted", f"{stats.accepted:,} ({stats.accepted / max(stats.calls, 1):.0%})"),
         *(("voided", f"{calls:,}: {reason}") for reason, calls in stats.voided.items()),
+        *(("uncompared", f"{calls:,}: {reason}") for reason, calls in stats.uncompared.items()),
         ("overloads", f"{stats.overloads_called:,} called, {stats.overloads_accepted:,} accepted"),
         ("blocks", f"{stats.blocks:,}"),
         ("corpus", count(stats.corpus, "case")),

@@ -29,8 +29,9 @@ class _Stream(io.FileIO):
 def _reopened(fd: int, old: TextIO | None, harmless: type[OSError]) -> TextIO:
     if old is None:  # it was closed, and the next file to be opened would take its number
         os.dup2(os.open(os.devnull, os.O_WRONLY), fd)
+    encoding = old.encoding if old else None
     buffer = io.BufferedWriter(_Stream(fd, harmless))
-    return io.TextIOWrapper(buffer, old and old.encoding, "backslashreplace", line_buffering=True)
+    return io.TextIOWrapper(buffer, encoding, "backslashreplace", line_buffering=True)
 
 
 def forgive_streams() -> None:

@@ -17,6 +17,7 @@ from opfuzz._cli.options import (
 from opfuzz._cli.output import print_json, say
 from opfuzz._sweep import Break, Sweep, break_of, related
 from opfuzz._workshop import Workshop
+from optriage._breaks import BREAKABLE
 from optriage._cause_classes import cause_class
 from optriage._cryptic import Rules
 from optriage._dtypes import DTYPES
@@ -44,8 +45,8 @@ def _subject(target: str, workshop: Workshop) -> tuple[list[Bucket], Break]:
     """The buckets to start from, and the break for operators that are kin to none of them."""
     store = workshop.store
     if not re.fullmatch("[0-9a-fA-F]+", target):
-        if (cause := cause_class(target)) == "unknown":
-            raise InputError("an unknown cause names no break to try; sweep a bucket by its id")
+        if (cause := cause_class(target)) not in BREAKABLE:
+            raise InputError(f"the cause {cause!r} names no break to try; sweep a bucket by its id")
         listed = [bucket for bucket in store.buckets() if bucket.listed_by_default]
         return [bucket for bucket in listed if bucket.cause == cause], Break(cause)
     bucket = store.resolve(target)

@@ -62,7 +62,7 @@ class RemoteJob(Job):
         self._coverage.add(answer.new_blocks)
         return answer.harvests
 
-    def run(self, trial: Trial) -> Verdict:
+    def _run(self, trial: Trial) -> Verdict:
         return self._line.ask(messages.Run(trial), messages.Ran).verdict
 
     def run_script(self, script: str, under: Detectors | None, new_interpreter: bool) -> ScriptRun:

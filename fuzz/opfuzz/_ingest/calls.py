@@ -7,9 +7,10 @@ from opfuzz._workshop import Bench, Workshop, is_large
 from optriage._case import Case
 from optriage._errors import CannotFuzz, InputError
 from optriage._finding import Finding
+from optriage._messages import is_misuse
 from optriage._outcome import Detectors
-from optriage._recheck import answer_without_fault
 from optriage._runner import Trial
+from optriage._sight import Needs, why_blind
 from optriage._tree import scaled_down
 
 _DETECTORS = (
@@ -53,12 +54,11 @@ def ingest_case(case: Case, workshop: Workshop, device: str) -> Reading:
         raise InputError(f"this torch cannot call {case.operator} (is a --load missing?)")
     if found := first_failing(workshop, device, (), [[case]], bool):
         return found
-    job = workshop.bench(device).job
-    if job.setup.traits.profile.simulated:
-        outcome = job.run(Trial((case,), Detectors())).outcome
-        if outcome.voided or outcome.skipped_kernels:
-            raise CannotFuzz(
-                f"{device} could not check it: {answer_without_fault(outcome, True).detail}"
-            )
+    job = workshop.bench(device, is_large(case)).job
+    outcome = job.run(Trial((case,), Detectors())).outcome
+    if reason := why_blind(Needs(), job.sight, outcome):
+        if outcome.phase == "build" or is_misuse(outcome.message):
+            raise InputError(reason)
+        raise CannotFuzz(f"{device} could not check it: {reason}")
     hint = " (a harness's --device has to be given again)" * (device == "cpu")
     return Reading(note=f"its call of {case.operator} does not fail on {device}{hint}")

@@ -3,11 +3,12 @@
 from pathlib import Path
 
 from opfuzz._ingest.calls import ingest_case
+from opfuzz._ingest.cases import cases_in
 from opfuzz._ingest.logs import ingest_log
 from opfuzz._ingest.reading import Reading
 from opfuzz._ingest.scripts import ingest_script
 from opfuzz._workshop import Workshop
-from optriage._codec import case_from_crash_file, case_from_json, is_crash_file
+from optriage._codec import case_from_crash_file, is_crash_file
 from optriage._errors import InputError
 from optriage._logs.text import decode
 
@@ -33,6 +34,10 @@ def ingest_file(path: Path, workshop: Workshop, device: str, seconds: float) -> 
     text = decode(data)
     if path.suffix.lower() == ".py":
         return ingest_script(path, workshop, device, seconds)
-    if text.lstrip().startswith("{") and '"operator"' in text[:200] and '"args"' in text:
-        return ingest_case(case_from_json(text), workshop, device)
-    return ingest_log(text, workshop.store, workshop.rules)
+    if not (cases := cases_in(text, anywhere=False)):
+        logged = ingest_log(text, workshop.store, workshop.rules)
+        if logged.recorded or not (cases := cases_in(text, anywhere=True)):
+            return logged
+    readings = [ingest_case(case, workshop, device) for case in cases]
+    recorded = tuple(one for reading in readings for one in reading.recorded)
+    return Reading(recorded, "; ".join(dict.fromkeys(r.note for r in readings if r.note)))

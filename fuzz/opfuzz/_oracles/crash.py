@@ -14,13 +14,17 @@ _DAMAGED_MEMORY = re.compile(
 )
 # An operator does not send itself these: they come from the OOM killer, a limit or a person.
 _FROM_OUTSIDE = {"SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGXFSZ"}
+_LAST_LINES = 2  # earlier ones are about something else
 
 
 def ran_out_of_resources(outcome: Outcome) -> bool:
+    # What an uncaught exception says goes on with its stack.
+    _, uncaught, said = outcome.message.rpartition("what():")
+    last_words = said if uncaught else "\n".join(said.splitlines()[-_LAST_LINES:])
     return (
         outcome.signal in _FROM_OUTSIDE
         or (outcome.allocation_failed and not outcome.overrun)
-        or is_out_of_memory(outcome.message)
+        or is_out_of_memory(last_words)
     )
 
 

@@ -28,6 +28,7 @@ class SmokeBacklog(Backlog):
         self._parked: dict[str, dict[str, Finding]] = defaultdict(dict)  # by family
         self._suspect_families: set[str] = set()
         self.faults_of_the_cpu: set[str] = set()
+        self.passed_on: set[str] = set()  # signatures of torch's faults beneath users' operators
 
     def add(self, finding: Finding) -> Recorded | None:
         with self._lock:
@@ -42,6 +43,13 @@ class SmokeBacklog(Backlog):
     def _is_wanted(self, finding: Finding) -> bool:
         key, operator, build = signature(finding), finding.case.operator, self._catalog.build
         unwanted = finding.kind in SLOW_KINDS and finding.kind not in self._fail_on
+        if (
+            finding.outcome.passed_on
+            and finding.kind not in SLOW_KINDS
+            and key not in self.passed_on
+        ):
+            self.passed_on.add(key)
+            self._users.record(finding, build.environment, self._catalog.operators.__getitem__)
         if excuse_for(finding) or unwanted:
             return False
         if finding.device_type != build.traits.type and operator not in build.loaded_operators:

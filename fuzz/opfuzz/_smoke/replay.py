@@ -13,17 +13,17 @@ from optriage._finding import Finding
 from optriage._loads import TARGET_OVERLOAD
 from optriage._recheck import (
     Answer,
-    answer_without_fault,
+    answer_after,
     by_simulation,
     cases_to_recheck,
     death_in,
-    has_reference,
     recheck,
     recheck_with,
 )
 from optriage._runner import Trial
+from optriage._sight import has_reference
 from optriage._signature import signature
-from optriage._smoke_result import EntryState
+from optriage._smoke_result import EntryState, UncheckedBucket
 from optriage._store.records import StoredFinding
 from optriage._store.writer import Writer
 
@@ -50,6 +50,8 @@ class Replay:
         self._picked = {operator.name for operator in subject.operators}
         self._device = subject.catalog.build.traits.type
         self.cases = 0
+        self.unchecked: list[UncheckedBucket] = []
+        self.notes: list[str] = []
 
     def _is_for_this_device(self, device: str, operator: str) -> bool:
         """A device's results are compared with the CPU's, where a user's kernel may fail too."""
@@ -87,24 +89,26 @@ class Replay:
     def _picked_entry(self, entry: Entry) -> Replayed:
         answer = self._run(entry, _TRIES_OF_HANG if entry.kind == "hang" else _TRIES)
         if found := answer.finding:
+            if found.outcome.passed_on:
+                return Replayed(entry, "stale", "is a fault of torch's own, and needs no entry")
             if self._is_same(entry, found):
                 return Replayed(entry, "fails", "", found)
             return Replayed(entry, "stale", f"now fails in another way: {title(found)}", found)
         if answer.result == "could not run":
-            return Replayed(entry, "unchecked", f"could not be run: {answer.detail}")
-        guarded = self._job.setup.guards or self._job.setup.traits.sanitized
-        if entry.kind == "memory" and entry.device == "cpu" and not guarded:
-            return Replayed(entry, "unchecked", "cannot be checked without guard pages")
+            return Replayed(entry, "unchecked", f"cannot be checked here: {answer.detail}")
+        if answer.fails:
+            self.notes.append(f"Baseline entry {entry.id} ({entry.operator}) now {answer.detail}.")
+            return Replayed(entry, "fails", answer.detail)
         return Replayed(entry, "stale", "no longer fails")
 
     def _run(self, entry: Entry, tries: int) -> Answer:
         self.cases += 1
-        trial = Trial(entry.cases, entry.detectors, on_cpu=entry.device == "cpu")
+        on_cpu, job = entry.device == "cpu", self._job
+        trial = Trial(
+            entry.cases, entry.detectors, on_cpu=on_cpu, asks_reference=entry.needs.values
+        )
         for _ in range(tries):
-            outcome, found = self._job.run(trial)
-            if found:
-                return Answer("same fault", "", found)
-            if (answer := answer_without_fault(outcome, entry.death is None)).result != "passes":
+            if (answer := answer_after(job.run(trial), entry.needs, job.sight)).result != "passes":
                 break
         return answer
 
@@ -131,12 +135,21 @@ class Replay:
                 ours = [stored for stored in alike if self._is_due(stored.finding)]
                 if not ours or (bucket.tries and not bucket.reproduced):
                     continue
-                answer = recheck(ours, self._recheck)
-                # A pass counts only if every case had its turn.
-                whole = len(ours) == len(alike) and answer.result != "could not run"
-                if whole and answer.fails == (bucket.observed == "fixed"):
-                    said = answer.result, answer.detail
-                    store.save_recheck(bucket.id, self._job.environment, *said, simulated)
+                rechecked = recheck(ours, self._recheck)
+                answer, operator = rechecked.answer, ours[0].finding.case.operator
+                if answer.result == "could not run":
+                    if bucket.observed != "fixed":
+                        unchecked = UncheckedBucket(
+                            bucket.id, operator, bucket.title, answer.detail
+                        )
+                        self.unchecked.append(unchecked)
+                    continue
+                if answer.fails and not answer.finding:
+                    self.notes.append(f"Bucket {bucket.id} ({operator}) now {answer.detail}.")
+                is_news = answer.fails == (bucket.observed == "fixed")
+                is_news |= answer.fails and any(s.id == cases[0].id for s in rechecked.mended)
+                if is_news and len(ours) == len(alike):  # a pass counts only if all had their turn
+                    rechecked.save(store, bucket.id, self._job.environment, simulated)
 
     def _is_due(self, finding: Finding) -> bool:
         """Case by case, since someone may have joined an accepted bucket to one that is not."""

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from opfuzz._campaign.crew import Crew
 from opfuzz._campaign.job import Job
+from opfuzz._campaign.schedule import OperatorState
 from opfuzz._campaign.settings import Settings
 from opfuzz._campaign.status import Observer, Status
 from opfuzz._campaign.supervisor import Campaign
@@ -23,12 +24,9 @@ from optriage._store.records import Bucket
 from optriage._store.writer import Writer
 from optriage._text import count
 
-_MOST_NAMES = 5
 
-
-def _some(names: list[str]) -> str:
-    more = len(names) - _MOST_NAMES
-    return ", ".join(names[:_MOST_NAMES]) + f" and {more:,} more" * (more > 0)
+def _why_rejected(state: OperatorState) -> str:
+    return "" if state.accepted_calls else state.commonest_error.partition("\n")[0]
 
 
 class Smoke:
@@ -65,7 +63,8 @@ class Smoke:
                 known = Replay(subject, job, backlog)
                 self._replayed = known.entries(self._baseline.entries)
                 known.buckets(self._store)
-                result.replayed = known.cases
+                result.replayed, result.unchecked = known.cases, known.unchecked
+                result.notes += known.notes
 
             campaign = Campaign(self._store, subject, self._settings, crew, observer, backlog)
             try:
@@ -80,7 +79,19 @@ class Smoke:
             if status.voided == status.calls:
                 raise CannotFuzz("no call could be simulated; `opfuzz ops --gaps` says why")
             if waiting := len(result.with_standing("unconfirmed")) + len(found.suspects()):
-                raise CannotFuzz(f"--triage-time ended before {count(waiting, 'fault')} was rerun")
+                were = f"{count(waiting, 'fault')} {'was' if waiting == 1 else 'were'}"
+                if status.unchecked:
+                    raise CannotFuzz(f"{were} not rerun, since {status.unchecked[0]}")
+                raise CannotFuzz(f"the time ended before {were} rerun; raise --triage-time")
+
+    def complaint_of_untested(self, require_tested: bool) -> str | None:
+        """A smoke that has seen no call return has tested nothing."""
+        untested = sorted(self._result.untested, key=lambda overload: -overload.calls)
+        if not untested or not (require_tested or len(untested) == len(self._result.overloads)):
+            return None
+        first, *others = untested
+        more = f", as {'is' if len(others) == 1 else 'are'} {len(others):,} more" * bool(others)
+        return f"{first.name} is untested{more}: {first.why_untested}"
 
     def _judge(self, found: Writer) -> None:
         for bucket in found.buckets():
@@ -122,10 +133,16 @@ class Smoke:
         result.replayed += campaign.replayed_calls
         result.repeatable = settings.repeatable and status.calls >= (settings.calls or 0)
         result.overloads = [
-            OverloadCalls(name, state.calls, state.accepted_calls)
+            OverloadCalls(name, state.calls, state.accepted_calls, _why_rejected(state))
             for name, state in campaign.operators.items()
         ]
         result.notes += self._notes(status, backlog)
+        result.notes += [
+            f"The values of {count(calls, 'call')} of {name} were not compared: {reason}."
+            for name, state in campaign.operators.items()
+            if name in self._subject.catalog.users_names
+            for reason, calls in state.uncompared.most_common()
+        ]
 
     def _notes(self, status: Status, backlog: SmokeBacklog) -> Iterator[str]:
         overloads = self._result.overloads
@@ -133,11 +150,8 @@ class Smoke:
             yield "The time ended before the calls did, so a rerun may get further or less far."
         if uncalled := sum(not overload.calls for overload in overloads):
             yield f"The budget left {count(uncalled, 'overload')} uncalled; raise it, or use --ops."
-        if refusing := [o.name for o in overloads if o.calls and not o.accepted]:
-            yield (
-                f"No call was accepted by {_some(refusing)}, so only the first checks were tested. "
-                "Valid calls can come from `opfuzz record` or a harness."
-            )
+        if faults := len(backlog.passed_on):
+            yield f"Left out: {count(faults, 'fault')} of torch's own: opfuzz list --all"
         if status.voided:
             yield f"{count(status.voided, 'call')} could not be simulated: opfuzz ops --gaps"
         if faults := len(backlog.faults_of_the_cpu):

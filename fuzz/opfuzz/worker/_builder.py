@@ -145,14 +145,14 @@ class Builder:
         else:
             tensor = self._shortcut(dtype, stored, spec.values, self._count)
             if tensor is None:
-                empty = torch.empty(stored, dtype=_TORCH_DTYPES[dtype])
+                empty = _by_torch(torch.empty, stored, dtype=_TORCH_DTYPES[dtype])
                 tensor = self._filled(empty, dtype, spec.values, self._fill)
             if self._elsewhere and not spec.device:
                 tensor = _by_torch(tensor.to, self._device)
         self._count += 1
         if viewed:
             strides = contiguous_strides(shape) if spec.strides is None else spec.strides
-            tensor = tensor.as_strided(shape, strides, spec.offset)
+            tensor = _by_torch(tensor.as_strided, shape, strides, spec.offset)
         if spec.conj:
             tensor = tensor.conj()
         return tensor._neg_view() if spec.neg else tensor

@@ -1,5 +1,7 @@
 """Makes one call: builds the arguments and calls the operator under the detectors."""
 
+import dis
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -10,12 +12,25 @@ from opfuzz._native import runtime
 from opfuzz.worker._builder import Builder, Unbuildable
 from opfuzz.worker._describe import overload
 from opfuzz.worker._functions import targets
-from opfuzz.worker._journal import BACKWARD, BUILD, CALL, IDLE, PHASE, SIDE, SUBJECT, USE, Journal
+from opfuzz.worker._journal import (
+    ATTEMPTS,
+    BACKWARD,
+    BUILD,
+    CALL,
+    IDLE,
+    PHASE,
+    SIDE,
+    SUBJECT,
+    USE,
+    Journal,
+)
+from opfuzz.worker._loading import is_torchs_file, users_operators
 from opfuzz.worker._public_calls import call_public
 from opfuzz.worker._results import is_opaque, read_back, tensors_in
 from optriage._case import Case
 
 _MOST_MESSAGE_CHARACTERS = 1000
+_OUR_FOLDER = os.path.dirname(__file__)
 
 
 class Attempt:
@@ -25,6 +40,8 @@ class Attempt:
     result: Any = None
     error: str | None = None
     error_type = ""
+    raised_in = ""  # as in an Outcome
+    why_unbuilt = ""
     events = 0  # the runtime's SAW_ bits
     backward = False  # it got as far as the backward pass
     late = False  # the error came when the device was waited for
@@ -34,7 +51,7 @@ class Attempt:
     def message(self) -> str:
         if self.error is None:
             return ""
-        return f"{self.error_type}: {self.error}"[:_MOST_MESSAGE_CHARACTERS]
+        return f"{self.error_type}: {self.error or self.why_unbuilt}"[:_MOST_MESSAGE_CHARACTERS]
 
     @property
     def unbuilt(self) -> bool:
@@ -85,6 +102,7 @@ class Caller:
         if case.via:
             call = partial(call_public, case)
         counters[SIDE], counters[PHASE] = side, BUILD
+        counters[ATTEMPTS] += 1
         self._begin_case(mode or 0)
         try:
             attempt.arguments = builder.arguments(case)
@@ -95,6 +113,7 @@ class Caller:
             if not isinstance(error, Unbuildable | MemoryError) and not attempt.starved:
                 raise
             attempt.error, attempt.error_type = "", "Unbuildable"
+            attempt.why_unbuilt = _message(error)
             return attempt
         for generator in self.generators:
             generator.manual_seed(seed)
@@ -116,6 +135,8 @@ class Caller:
                 counters[PHASE] = CALL
         except (Exception, SystemExit) as error:
             attempt.error, attempt.error_type = _message(error), type(error).__name__
+            if case.operator in users_operators:
+                attempt.raised_in = _innermost_code(error)
         attempt.events = self._end_call()
         if attempt.events & runtime.SAW_NEW_BLOCKS:
             self.saw_new_blocks = True
@@ -129,6 +150,22 @@ def _backward(result: Any) -> None:
         torch.autograd.Variable._execution_engine.run_backward(
             outputs, gradients, False, False, (), allow_unreachable=True, accumulate_grad=True
         )
+
+
+def _innermost_code(error: BaseException) -> str:
+    """Empty where no Python code stood between opfuzz and the error."""
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    if last is None or (code := last.tb_frame.f_code).co_filename.startswith(_OUR_FOLDER):
+        return ""
+    if is_torchs_file(code.co_filename):
+        return "torch"
+    return (
+        "users-raise"
+        if dis.opname[code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+        else "users-code"
+    )
 
 
 def _message(error: BaseException) -> str:

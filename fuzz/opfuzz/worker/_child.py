@@ -32,9 +32,12 @@ from opfuzz._scratch import tail, trim_output
 from opfuzz.worker._detectors import report_crashes
 from opfuzz.worker._journal import (
     ACCEPTED,
+    ATTEMPTS,
     CALLS,
     CPU_REJECTED,
     DETECTORS,
+    HISTORY,
+    LARGE_CALLS,
     PHASE,
     PHASES,
     PID,
@@ -42,16 +45,20 @@ from opfuzz.worker._journal import (
     REPEATS,
     SIDE,
     SIDES,
+    SLOT_BYTES,
     Journal,
+    stand_in,
 )
 from opfuzz.worker._limits import die_with_parent, mapped_bytes
 from opfuzz.worker._roles import DONE, RETIRING, STARTED
+from opfuzz.worker._time_limits import Stopwatch, WarmUp
 from opfuzz.worker._wheel import Wheel
 from optriage._case import Case
 from optriage._codec import unpack_case
 from optriage._device_reports import read_device_report, read_sanitizer_report
-from optriage._log import suppressed
+from optriage._log import log, suppressed
 from optriage._outcome import Outcome, Reference
+from optriage._runner import HANG_SECONDS
 from optriage._simulator_reports import read_access
 from optriage._text import last_line
 from optriage._tree import total_elements
@@ -75,7 +82,11 @@ _OUTPUT_TAIL_BYTES, _REPORT_BYTES = 2000, 1 << 16
 
 
 class Child:
-    def __init__(self, name: Path, supervisor: Channel, setup: Setup, checker: str) -> None:
+    def __init__(
+        self, name: Path, supervisor: Channel, setup: Setup, checker: str, warm_up: WarmUp
+    ) -> None:
+        self._warm_up = warm_up
+        self._oversized: dict[bytes, bytes] = {}  # cases by their stand-ins in the journal
         self._supervisor, self.setup, self._choices = supervisor, setup, Wheel(setup).choices
         self._checker = setup.traits.checkers[checker] if checker else None
         spawned = self._checker or setup.traits.start == "spawn"
@@ -166,6 +177,7 @@ class Child:
         calls, accepted = counters[CALLS] - counters[REPEATS], counters[ACCEPTED]
         os.ftruncate(self._output, 0)
         os.ftruncate(self._crash, 0)
+        counters[LARGE_CALLS] = 0
         assert self._channel
         began = self.journal.clock[0] = time.monotonic()
         with suppressed(EOFError):
@@ -174,11 +186,18 @@ class Child:
             answered = self._wait(lambda: self._answering_seconds) == DONE
             return Report(0, 0, []) if answered else self._silence("stopped answering")
         self.used = True
-        answer = self._wait(lambda: self._time_limit(order))
+        if isinstance(order, Rerun):
+            self._oversized |= {stand_in(c): c for c in order.cases if len(c) > SLOT_BYTES}
+        answer = self._wait_for_calls(order)
         ended, survived = time.monotonic(), answer in (DONE, RETIRING)
         last_call = ended if survived else min(ended, max(began, self.journal.clock[0]))
         death = None if survived else self._death(order, timed_out=answer is None)
         reason = death.outcome.voided if isinstance(death, Incident) else ""
+        if isinstance(death, Incident):
+            how = death.outcome.signal or death.outcome.ending
+            log.debug(
+                "Process of %s ended in phase %s: %s", self.setup.device, death.outcome.phase, how
+            )
         if answer == RETIRING:
             self.stop()
         return Report(
@@ -190,6 +209,7 @@ class Child:
             ],
             call_seconds=last_call - began,
             timeout_seconds=(ended - last_call) * (answer is None),
+            large_calls=counters[LARGE_CALLS],
         )
 
     @property
@@ -202,15 +222,20 @@ class Child:
         said = errors[-1] if errors else last_line(self._tail(self._output))
         return Report(0, 0, [Silence(f"{self.setup.device} {what}" + f": {said}" * bool(said))])
 
-    def _wait(self, time_limit: Callable[[], float]) -> bytes | None:
+    def _wait(
+        self, time_limit: Callable[[], float], on_long_call: Callable[[float], None] | None = None
+    ) -> bytes | None:
         """The child's answer; empty if it died, and None if a call ran out of time."""
         assert self._channel
-        call, waited, counters = (-1, -1), 0.0, self.journal.counters
+        attempt, waited, stopwatch = -1, 0.0, None
         while True:
-            before = time.monotonic()
             ready = select.select([self._channel, self._supervisor], [], [], _POLL_SECONDS)[0]
             if self._supervisor in ready:  # it sends nothing while it waits, so it is gone
                 raise EOFError
+            if ready or self.journal.counters[ATTEMPTS] != attempt:
+                if waited and on_long_call:
+                    on_long_call(waited)
+                attempt, waited, stopwatch = self.journal.counters[ATTEMPTS], 0.0, None
             if ready:
                 with suppressed(ConnectionError):
                     return self._channel.socket.recv(1)
@@ -218,20 +243,57 @@ class Child:
             trim_output(self._output)
             if self._most_mapped and (mapped_bytes(self._pid) or 0) > self._most_mapped:
                 self._kill()  # as the system would, so that nobody is blamed
-            if (running := (counters[CALLS], counters[SIDE])) != call:
-                call, waited = running, 0.0
+            if stopwatch is None:
+                stopwatch = Stopwatch(self._pid, 5 * _POLL_SECONDS)
                 continue
-            # A call is not to blame for time in which it, or the whole machine, was stopped.
-            os.killpg(0, signal.SIGCONT)
-            passed = min(time.monotonic() - before, 5 * _POLL_SECONDS)
+            os.killpg(0, signal.SIGCONT)  # a call is not to blame for time in which it was stopped
+            passed = stopwatch.lap()
             waited += passed / _SIMULATOR_LEEWAY if self.journal.simulator.activity else passed
             if waited > time_limit():
                 return None
 
-    def _time_limit(self, order: Slice | Rerun) -> float:
-        if os.fstat(self._crash).st_size:  # it is dying, not working
-            return _REPORTING_SECONDS + (order.seconds if isinstance(order, Rerun) else 0)
-        case, extra = self._running_case(), 0.0
+    def _wait_for_calls(self, order: Slice | Rerun) -> bytes | None:
+        counters, warm_up = self.journal.counters, self._warm_up
+        accepted, fair_operator, allowance = counters[ACCEPTED], "", 0.0
+
+        def time_limit() -> float:
+            nonlocal fair_operator, allowance
+            if os.fstat(self._crash).st_size:  # it is dying, not working
+                return (
+                    _REPORTING_SECONDS
+                    + (order.seconds if isinstance(order, Rerun) else 0)
+                    + allowance
+                )
+            case = self._running_case()
+            if case is None:
+                return self._usual_limit(order, None)
+            if counters[ACCEPTED] > accepted:
+                warm_up.has_returned(case.operator)
+            is_fair = self._is_fair(order, case)
+            fair_operator = case.operator * is_fair
+            allowed = is_fair or isinstance(order, Rerun)
+            allowance = warm_up.allowance(case.operator, is_fair) * allowed
+            return max(self._usual_limit(order, case), allowance)
+
+        def on_long_call(seconds: float) -> None:
+            if fair_operator:
+                warm_up.has_taken(fair_operator, seconds)
+
+        answer = self._wait(time_limit, on_long_call)
+        if answer is None and fair_operator:
+            warm_up.has_timed_out(fair_operator)
+        if counters[ACCEPTED] > accepted and isinstance(order, Slice):
+            warm_up.has_returned(order.operator.name)
+        return answer
+
+    def _is_fair(self, order: Slice | Rerun, case: Case) -> bool:
+        """Whether it is worth waiting for: a small call, a seed, or one that is given full time."""
+        if isinstance(order, Rerun):
+            return order.seconds >= HANG_SECONDS or not may_be_honest_work(case)
+        return not may_be_honest_work(case) or self._recent_cases(1)[-1] in order.untried
+
+    def _usual_limit(self, order: Slice | Rerun, case: Case | None) -> float:
+        extra = 0.0
         on_cpu = self.journal.counters[SIDE] == REFERENCE or self.setup.traits.is_cpu
         if not on_cpu or (self._checker and self._checker.guards_heap):
             extra = self.setup.traits.grace_seconds * (4 if self._checker else 1)
@@ -244,9 +306,12 @@ class Child:
         large = case and may_be_honest_work(case)
         return (_LARGE_CALL_SECONDS if large else _SMALL_CALL_SECONDS) + extra
 
+    def _recent_cases(self, most: int = HISTORY) -> list[bytes]:
+        return [self._oversized.get(case, case) for case in self.journal.recent_cases(most)]
+
     def _running_case(self) -> Case | None:
         with suppressed(msgspec.DecodeError, IndexError):
-            return unpack_case(self.journal.recent_cases(1)[-1])
+            return unpack_case(self._recent_cases(1)[-1])
         return None
 
     def _death(self, order: Slice | Rerun, timed_out: bool) -> Incident | OwnFault:
@@ -295,9 +360,9 @@ class Child:
             **fields,
         )
         if isinstance(order, Rerun):
-            return Incident(self.journal.recent_cases(), order.detectors, outcome)
+            return Incident(self._recent_cases(), order.detectors, outcome)
         detectors = self._choices[counters[DETECTORS] % len(self._choices)]
-        return Incident(self.journal.recent_cases(), detectors, outcome, self.journal.moves())
+        return Incident(self._recent_cases(), detectors, outcome, self.journal.moves())
 
     def _after_simulator(self, fields: dict[str, Any], case: Case | None) -> dict[str, Any]:
         """A death that follows a kernel's fault, or a void, is only what that led to."""

@@ -1,7 +1,7 @@
 """Compares all that a call gave with what its reference gave."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import torch
@@ -16,15 +16,18 @@ from opfuzz.worker._journal import VARIANT
 from opfuzz.worker._results import first_outside_storage, is_dense, leaves, tensors_by_path
 from opfuzz.worker._standard import Standard, standard_for
 from opfuzz.worker._tags import tags_of
-from optriage._case import Case, Constant, Tensor, contiguous_strides
+from optriage._case import Case, Constant, Sparse, Tensor, contiguous_strides
+from optriage._log import trace
 from optriage._outcome import Difference, Product
-from optriage._tree import has_alias, map_leaves, tensors, total_elements
+from optriage._sparse import is_well_formed
+from optriage._tree import has_alias, map_leaves, tensors, total_elements, walk
 
 _Products: TypeAlias = dict[Product, Any]
 
 # Past this, only slices of a tensor are compared, and nothing is run again in higher precision.
 _MOST_ELEMENTS = 1 << 22
 _SLICE = 1 << 12
+_MOST_DENSIFIED_ELEMENTS = 1 << 16
 _WIDER = {
     **dict.fromkeys(("float16", "bfloat16", "float32"), "float64"),
     **dict.fromkeys(("complex32", "complex64"), "complex128"),
@@ -42,6 +45,10 @@ def has_overlap(case: Case) -> bool:
     return has_alias(case) or any(
         path[0] in written and _overlaps_itself(tensor) for path, tensor in tensors(case)
     )
+
+
+def _is_well_formed(case: Case) -> bool:
+    return all(is_well_formed(value) for _, value in walk(case) if isinstance(value, Sparse))
 
 
 def is_comparable(case: Case) -> bool:
@@ -79,14 +86,55 @@ def _located(difference: Difference, whole: Any) -> Difference:
     return replace(difference, index=tuple(position // step % size for step, size in steps))
 
 
+def _densifier(value: Any) -> Any:
+    """The name of the method that gives its values as a dense tensor, if it is not one."""
+    if not isinstance(value, torch.Tensor) or value.is_meta:
+        return ""
+    if value.is_nested or value.is_quantized:
+        return "to_padded_tensor" if value.is_nested else "dequantize"
+    return "" if value.layout is torch.strided else "to_dense"
+
+
+def _checked_copy(sparse: Any) -> Any:
+    """torch reads wherever a sparse tensor's indices point, unless it is asked to check them."""
+    if sparse.is_sparse:
+        parts = sparse._indices().cpu(), sparse._values().cpu()
+        return torch.sparse_coo_tensor(*parts, sparse.shape, check_invariants=True)
+    by_rows = sparse.layout in (torch.sparse_csr, torch.sparse_bsr)
+    names = ("crow_indices", "col_indices") if by_rows else ("ccol_indices", "row_indices")
+    copies = (getattr(sparse, name)().cpu().contiguous() for name in (*names, "values"))
+    return torch.sparse_compressed_tensor(
+        *copies, sparse.shape, layout=sparse.layout, check_invariants=True
+    )
+
+
+def _dense(tensor: Any) -> Any:
+    if not (method := _densifier(tensor)):
+        return tensor
+    if not tensor.numel():
+        return torch.empty(0)
+    if tensor.numel() > _MOST_DENSIFIED_ELEMENTS:
+        raise RuntimeError("it is too large to be made dense")
+    if method == "to_dense" and not tensor.is_mkldnn:
+        return _checked_copy(tensor).to_dense()
+    return getattr(tensor.cpu(), method)(*[0.0] * tensor.is_nested)
+
+
+def _is_within_a_step(quantized: Any, actual: Any, plain: Any) -> bool:
+    """Each backend rounds to the nearest step as it likes."""
+    per_tensor = quantized.qscheme() in (torch.per_tensor_affine, torch.per_tensor_symmetric)
+    step = quantized.q_scale() if per_tensor else float(quantized.q_per_channel_scales().max())
+    return bool(((actual - plain).abs() <= 1.01 * step).all())
+
+
 def _on_host(value: Any) -> Any:
-    """None for what has no values to compare."""
+    """None for what has no values to compare. Raises RuntimeError for what cannot be read."""
     if isinstance(value, bool | float | complex) or (type(value) is int and abs(value) < 2**63):
         wide = {float: torch.float64, complex: torch.complex128}.get(type(value))
         return torch.tensor(value, dtype=wide)
-    if not isinstance(value, torch.Tensor) or not is_dense(value):
+    if not isinstance(value, torch.Tensor) or not (is_dense(value) or _densifier(value)):
         return None
-    value = value.detach()
+    value = _dense(value.detach())
     if value.numel() > _MOST_ELEMENTS:
         flat = value.reshape(-1)
         return torch.cat([flat[start : start + _SLICE].cpu() for start in _slice_starts(value)])
@@ -116,6 +164,7 @@ class Comparison:
     ) -> None:
         """`finish` is what the reference did to each dense argument."""
         self._case, self._caller, self._mode, self._finish = case, caller, mode, finish
+        self.uncompared = ""  # why a product that differs could not be judged
 
     def difference(
         self, actual: Attempt, expected: Attempt, values: bool = True
@@ -131,30 +180,38 @@ class Comparison:
         for product in promised:
             if difference := _form_difference(product, ours[product], theirs[product]):
                 return difference if self._repeats(product, theirs[product]) else None
-        try:
-            return next(self._value_differences(promised, ours, theirs), None) if values else None
-        except (RuntimeError, TypeError):  # a dtype that cannot be copied or computed with
-            return None
+        for product in promised if values else ():
+            try:
+                if difference := self._value_difference(product, ours[product], theirs[product]):
+                    return difference
+            except (RuntimeError, IndexError) as error:  # as for a dtype that has no arithmetic
+                trace(error)
+                self.uncompared = "torch cannot read or compute with a result"
+        return None
 
     def _is_promised(self, product: Product) -> bool:
         number = product.path[0] if product.of == "result" and product.path else 0
         return not _promises.differs_by_design(self._case.operator, int(number))
 
-    def _value_differences(
-        self, promised: list[Product], ours: _Products, theirs: _Products
-    ) -> Iterator[Difference]:
-        for product in promised:
-            actual, plain = _on_host(ours[product]), _on_host(theirs[product])
-            if actual is None or plain is None or _numerics.identical(actual, plain):
-                continue
-            standard = standard_for(self._case, product, _dtype_name(plain))
-            difference = standard and self._judged(product, standard, actual, plain)
-            if (
-                standard
-                and difference
-                and self._repeats(product, theirs[product], standard.tolerance)
-            ):
-                yield _located(difference, theirs[product])
+    def _value_difference(self, product: Product, ours: Any, theirs: Any) -> Difference | None:
+        actual, plain = _on_host(ours), _on_host(theirs)
+        if actual is None or plain is None or _numerics.identical(actual, plain):
+            return None
+        method = _densifier(ours)
+        if method == "dequantize" and _is_within_a_step(ours, actual, plain):
+            return None
+        standard = standard_for(self._case, product, _dtype_name(plain))
+        if method and not _is_well_formed(self._case):
+            standard = "a sparse argument breaks its invariants"
+        if isinstance(standard, str):
+            self.uncompared = standard
+            return None
+        if (difference := self._judged(product, standard, actual, plain)) is None:
+            return None
+        if not self._repeats(product, theirs, standard.tolerance):
+            self.uncompared = "the reference gives another result each time"
+            return None
+        return replace(difference, made_dense=method) if method else _located(difference, theirs)
 
     def _judged(
         self, product: Product, standard: Standard, actual: Any, plain: Any
@@ -169,6 +226,7 @@ class Comparison:
             runs = (self._precise(sign * standard.noise) for sign in (0, 1, -1))
             precise = [_on_host(run.get(product)) for run in runs]
         if not precise or any(t is None or t.shape != plain.shape for t in precise):
+            self.uncompared = "there is no result in double precision to judge rounding by"
             return None
         return _numerics.rough_difference(product, standard, actual, plain, *precise)
 

@@ -17,7 +17,7 @@ from opfuzz._native.symbols import library_at
 from opfuzz._protocol import Build
 from opfuzz.worker._backends import backend_for
 from opfuzz.worker._functions import targets
-from opfuzz.worker._loading import load
+from opfuzz.worker._loading import load, torchs_late_operators
 from opfuzz.worker._public_calls import public_functions
 from optriage._case import Value
 from optriage._codec import digest
@@ -209,6 +209,7 @@ def describe_loaded(
         loads=loads,
         hardware=backend.hardware(),
     )
+    own_names = own_names | torchs_late_operators
     return Build(
         environment,
         operators,

@@ -201,7 +201,7 @@ class DeviceExecutor(Executor):
             if self._is_flawed(case, mode, attempt, cpu_changed_input):
                 return
         comparison = Comparison(case, self._caller, runtime.guarding_the_end(mode))
-        if difference := comparison.difference(attempt, on_cpu, self._has_values):
+        if difference := self._difference(comparison, attempt, on_cpu):
             self._note(reference=Reference("cpu", difference=difference))
 
 

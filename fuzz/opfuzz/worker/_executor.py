@@ -23,7 +23,7 @@ from opfuzz.worker._results import (
 )
 from opfuzz.worker._tags import tags_of
 from optriage._case import Case, is_plainly_laid_out
-from optriage._outcome import Flaw, Outcome, Reference
+from optriage._outcome import Difference, Flaw, Outcome, Reference
 from optriage._tree import tensors
 
 
@@ -101,6 +101,15 @@ class Executor:
         """Why the case could not be simulated, if it could not."""
         return str(self._evidence.get("voided", ""))
 
+    @property
+    def uncompared(self) -> str:
+        return str(self._evidence.get("uncompared", ""))
+
+    def ask_reference(self, case: Case, mode: int) -> None:
+        """Notes whether a user's reference takes the call that the operator has just rejected."""
+        if self.error:
+            self._run_reference(case, mode)
+
     def allow(self, seconds: float) -> None:
         """Says how long the calls that follow may take, where that is more than in fuzzing."""
 
@@ -119,6 +128,7 @@ class Executor:
             allocation_failed=attempt.starved,
             damaged_padding=bool(attempt.events & runtime.SAW_DAMAGED_PADDING),
             late=attempt.late,
+            raised_in=attempt.raised_in,  # type: ignore[arg-type]
             **self._evidence,
         )
 
@@ -169,20 +179,34 @@ class Executor:
         copied = self._caller.call(case, self._copying, mode, VARIANT)
         if copied.error is None:
             comparison = Comparison(case, self._caller, mode, _contiguous_copy)
-            if difference := comparison.difference(attempt, copied):
+            if difference := self._difference(comparison, attempt, copied):
                 self._note(reference=Reference("contiguous", difference=difference))
+
+    def _difference(
+        self, comparison: Comparison, actual: Attempt, expected: Attempt
+    ) -> Difference | None:
+        difference = comparison.difference(actual, expected, self._has_values)
+        if comparison.uncompared and not difference:
+            self._evidence["uncompared"] = comparison.uncompared
+        return difference
+
+    def _run_reference(self, case: Case, mode: int) -> Attempt | None:
+        reference = reference_for(case.operator)
+        if reference is None or case.via or has_overlap(case):
+            return None
+        expected = self._reference_caller.call(case, self._cpu, mode, VARIANT)
+        error, name = expected.message or None, reference[0].expression
+        self._evidence["reference"] = Reference("function", error, False, function=name)
+        return expected
 
     def _compare_with_function(self, case: Case, mode: int, attempt: Attempt) -> None:
         """An error from the user's reference is no finding: it need not take every call."""
-        reference = reference_for(case.operator)
-        if reference is None or case.via or has_overlap(case):
+        if (expected := self._run_reference(case, mode)) is None:
             return
-        caller, name = self._reference_caller, reference[0].expression
-        expected = caller.call(case, self._cpu, mode, VARIANT)
         attempt.events |= expected.events & runtime.SAW_FULL_POOL
-        error = expected.message or None
-        self._evidence["reference"] = Reference("function", error, False, function=name)
-        if expected.error is None:
-            comparison = Comparison(case, caller, mode)
-            if difference := comparison.difference(attempt, expected, self._has_values):
-                self._note(reference=Reference("function", None, True, difference, name))
+        comparison = Comparison(case, self._reference_caller, mode)
+        if expected.error is not None:
+            self._evidence["uncompared"] = "the reference rejects the call"
+        elif difference := self._difference(comparison, attempt, expected):
+            reference = replace(self._evidence["reference"], binding=True, difference=difference)
+            self._note(reference=reference)

@@ -5,6 +5,7 @@ import importlib
 import os
 import runpy
 import sys
+import traceback
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -18,12 +19,36 @@ from optriage._log import log
 from optriage._text import printable
 
 users_operators: set[str] = set()  # what the loads have added
+torchs_late_operators: set[str] = set()  # from modules of torch's that the loads have imported
+_TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
+
+
+def is_torchs_file(path: str) -> bool:
+    return path.startswith(_TORCH_FOLDER)
+
+
+@functools.cache
+def _watch_definitions() -> None:
+    """An operator is defined by the module that is being imported at that moment."""
+    define = torch.library.Library.define
+
+    @functools.wraps(define)
+    def watched(library: Any, schema: str, *args: Any, **kwargs: Any) -> Any:
+        stack = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))
+        module = next((code for code in stack if code.co_name == "<module>"), None)
+        if module and is_torchs_file(module.co_filename):
+            name = schema.partition("(")[0].strip().rpartition("::")[2]
+            torchs_late_operators.add(f"{library.ns}::{name}")
+        return define(library, schema, *args, **kwargs)
+
+    torch.library.Library.define = watched
 
 
 def load(loads: tuple[str, ...]) -> None:
     warnings.simplefilter("ignore")
     # With a thread pool running, a fork hangs.
     torch.set_num_threads(1)
+    _watch_definitions()
     torchs_own = torch._C._dispatch_get_all_op_names() if loads else []
     for name in loads:
         namespace = _namespace_of(source_of(name))
@@ -32,7 +57,8 @@ def load(loads: tuple[str, ...]) -> None:
         elif reference := reference_in(name):
             references[reference[0]] = callable_at(reference[1], namespace)
     if loads:
-        users_operators.update({*torch._C._dispatch_get_all_op_names(), *targets} - {*torchs_own})
+        present = {*torch._C._dispatch_get_all_op_names(), *targets}
+        users_operators.update(present.difference(torchs_own, torchs_late_operators))
 
 
 def _namespace_of(source: str) -> Mapping[str, Any]:

@@ -100,6 +100,8 @@ class Rerunner(_Role):
             last = count == len(order.cases)
             case = unpack_case(packed)
             executor.run(case, packed, mode, last and order.detectors.inspect)
+            if last and order.asks_reference:
+                executor.ask_reference(case, mode)
             if last and order.detectors.repeated and executor.can_repeat:
                 look_for_leak(executor, case, packed, mode)
             if last or executor.outcome().poisoned:  # no later call would stand a chance

@@ -4,10 +4,20 @@ from opfuzz._oracles import judge
 from opfuzz._protocol import Gap, Incident, Setup
 from opfuzz.worker._executor import Executor
 from opfuzz.worker._journal import DETECTORS, HISTORY, Journal
+from opfuzz.worker._loading import users_operators
 from opfuzz.worker._wheel import Wheel
 from optriage._case import Case
+from optriage._exotic import is_exotic
+from optriage._finding import Finding
 from optriage._messages import is_support_gap, refusal_text
 from optriage._signature import signature
+
+
+def _likeness(finding: Finding) -> object:
+    """A fault that a user's operator has with ordinary tensors too is theirs, and not torch's."""
+    exotic = finding.case.operator in users_operators and is_exotic(finding.case)
+    details = finding.is_valid_on_cpu, finding.argument, finding.outcome.loads_in_vain, exotic
+    return signature(finding), details
 
 
 class Screen:
@@ -20,7 +30,7 @@ class Screen:
         self._seen.add(key)
         return not known
 
-    def look_once_at(self, case: Case, key: int) -> None:
+    def look_once_at(self, case: Case, key: object) -> None:
         if self._is_new(key):
             self.look_at(case)
 
@@ -29,9 +39,7 @@ class Screen:
         journal, outcome = self._journal, self._executor.outcome()
         detectors = self._wheel.choices[journal.counters[DETECTORS]]
         finding = judge((case,), self._setup.device, detectors, outcome, self._setup.rules)
-        if finding and self._is_new(
-            (signature(finding), finding.is_valid_on_cpu, finding.argument, outcome.loads_in_vain)
-        ):
+        if finding and self._is_new(_likeness(finding)):
             # A device keeps state between calls, such as a cache of compiled graphs.
             traits = self._setup.traits
             cases = journal.recent_cases(

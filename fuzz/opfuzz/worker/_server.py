@@ -32,8 +32,9 @@ from opfuzz.worker._feedback import NoveltyCounters
 from opfuzz.worker._journal import Journal
 from opfuzz.worker._late_imports import LateImports
 from opfuzz.worker._limits import cap_resources, forbid_core_dumps, mapped_bytes, outlive_parent
-from opfuzz.worker._loading import load
+from opfuzz.worker._loading import load, users_operators
 from opfuzz.worker._roles import Fuzzer, Rerunner
+from opfuzz.worker._time_limits import WarmUp
 from opfuzz.worker._warmup import use_huge_pages, warm_up
 from optriage._loads import is_library
 
@@ -119,6 +120,7 @@ class _Worker:
         self._children: dict[tuple[bool, str, str], deque[Child]] = {}
         self._memory_limit: int | None = None
         self._late_imports = _late_imports(setup, folder)
+        self._warm_up = WarmUp(users_operators, has_python=self._late_imports is not None)
 
     def serve_until_forked(self) -> Fuzzer:
         """Returns only in a child that is to fuzz."""
@@ -165,7 +167,9 @@ class _Worker:
             # A checker that is only asked now and then is not worth the memory of a spare.
             count = 1 + (setup.traits.keeps_spare and checker == setup.checker)
             names = (self._folder / f"child-{len(self._children)}-{n}" for n in range(count))
-            self._children[key] = deque(Child(n, self._supervisor, setup, checker) for n in names)
+            self._children[key] = deque(
+                Child(n, self._supervisor, setup, checker, self._warm_up) for n in names
+            )
         children = self._children[key]
         if isinstance(order, Rerun) and order.fresh and children[0].used:
             children[0].stop()

@@ -8,10 +8,11 @@ from opfuzz._generation.breeder import GOING_BACKWARD, NO_MOVE, RETYPING, Breede
 from opfuzz._generation.dice import Dice
 from opfuzz._generation.pools import FEWEST_VALID_PARENTS
 from opfuzz._native import runtime
-from opfuzz._protocol import Kept, OwnFault, Setup, Slice, SlowMoves, Voided
+from opfuzz._protocol import Kept, OwnFault, Rejection, Setup, Slice, SlowMoves, Uncompared, Voided
 from opfuzz.worker._executor import Executor
 from opfuzz.worker._feedback import error_key
-from opfuzz.worker._journal import DETECTORS, FIRST_MOVE, LAST_MOVE, Journal
+from opfuzz.worker._journal import DETECTORS, FIRST_MOVE, LARGE_CALLS, LAST_MOVE, Journal
+from opfuzz.worker._loading import users_operators
 from opfuzz.worker._planner import (
     ASIDE,
     EXPLORE,
@@ -27,10 +28,13 @@ from opfuzz.worker._wheel import FREED, INSPECTING, Wheel
 from optriage._assertion import MARKER
 from optriage._case import Case
 from optriage._codec import pack, unpack_case
+from optriage._exotic import is_exotic
+from optriage._tree import total_elements
 
 _MOST_ERRORS_PER_OPERATOR = 150
 _MOST_FRUITLESS_DTYPES = 3
-_SLOW_CALL_SECONDS = 0.002
+_QUOTED_CHARACTERS = 200
+_SLOW_CALL_SECONDS, _LONG_CALL_SECONDS = 0.002, 1.0
 _SLOW_SIMULATED_CALL_SECONDS = 0.005
 _SLOW_DEVICE_CALL_SECONDS = 0.05  # and its share of the device's grace
 
@@ -57,7 +61,9 @@ class SliceRun:
         self._planner = Planner(order, setup, dice, self._breeder)
         self._screen = Screen(setup, wheel, executor, journal)
         self._errors = set(order.known_faults)
-        self._on_cpu = setup.traits.is_cpu
+        self._on_cpu, self._large_elements = setup.traits.is_cpu, setup.large_elements
+        self._quotes_errors = order.quotes_errors
+        self._is_users = order.operator.name in users_operators
         self._slow_seconds = (
             _SLOW_CALL_SECONDS
             if self._on_cpu
@@ -114,6 +120,8 @@ class SliceRun:
             choice = FREED if purpose == WATCH_FREED else wheel.thorough
         counters[DETECTORS] = choice
         self._calls_left -= 1
+        if self._large_elements and total_elements(case) >= self._large_elements:
+            counters[LARGE_CALLS] += 1
         try:
             executor.run(case, packed, wheel.modes[choice], choice >= INSPECTING)
             if executor.suspicious:
@@ -131,10 +139,16 @@ class SliceRun:
             self._journal.note(Voided(reason))
             self._avoid_last_moves()
             return False
+        if self._is_users and self._now - before > _LONG_CALL_SECONDS:  # others are waiting
+            self._deadline = self._now
+            self._journal.note(SlowMoves(()))
         if slow and not new_blocks:
             self._avoid_last_moves()
+        if reason := executor.uncompared:
+            self._journal.note(Uncompared(reason))
         if executor.error is not None:
             return self._after_error(planned, executor.error, new_blocks)
+        self._quotes_errors = False
         if purpose in (PARENT, NEW_PARENT):
             self._adopt(planned)
             return True
@@ -183,7 +197,13 @@ class SliceRun:
         if self._executor.events & runtime.SAW_FAILED_ALLOCATION or not message:
             return False
         key = error_key(message)
-        if self._on_cpu and (key not in self._errors or MARKER in message):
+        if self._quotes_errors:
+            self._journal.note(
+                Rejection(key, self._executor.outcome().message[:_QUOTED_CHARACTERS])
+            )
+        if self._on_cpu and self._is_users:  # whose fault it is depends on the tensors
+            self._screen.look_once_at(case, (key, is_exotic(case)))
+        elif self._on_cpu and (key not in self._errors or MARKER in message):
             self._screen.look_once_at(case, key)
         if case.backward or purpose == ASIDE:
             return False

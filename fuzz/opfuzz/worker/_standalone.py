@@ -11,6 +11,7 @@ from opfuzz._build import with_device
 from opfuzz._catalog import Catalog
 from opfuzz._equipment import DEFAULT_MEMORY_BYTES, equip
 from opfuzz._examples import with_examples
+from opfuzz._gate import Gate
 from opfuzz._generation.device_moves import misplace
 from opfuzz._generation.dice import Dice
 from opfuzz._generation.generator import generate
@@ -39,7 +40,6 @@ from optriage._describe import sentence
 from optriage._errors import InputError
 from optriage._expected import why_expected
 from optriage._outcome import Detectors
-from optriage._validity import problem_with
 
 _NEW_OPERATOR_SHARE = 0.1
 _MISPLACED_SHARE = 0.05
@@ -62,7 +62,7 @@ class AtherisEntry:
         }
         if bare := references.pop("", None):
             references[only_operator(self._operators)] = bare
-        self._names = list(self._operators)
+        self._names, self._gate = list(self._operators), Gate(self._operators.values())
         self._seeds = [
             case
             for case in (*build.harness_seeds, *shipped_seeds())
@@ -91,7 +91,7 @@ class AtherisEntry:
             case = case_from_crash_file(data)
         except InputError:
             return None
-        return None if problem_with(case, self._operators) else case
+        return None if self._gate.refusal(case) else case
 
     def mutate(self, data: bytes, max_size: int, seed: int) -> bytes:
         """The `custom_mutator` of atheris.Setup."""

@@ -1,7 +1,6 @@
 """How closely one product of a call has to agree with its reference, if at all."""
 
 import math
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ from opfuzz.worker._tags import tags_of
 from optriage._case import Case, Complex, Constant, Tensor
 from optriage._dtypes import DTYPES
 from optriage._outcome import Product
+from optriage._schema import is_torchs
 from optriage._tree import tensors, walk
 
 
@@ -31,8 +31,6 @@ _PRECISIONS = {
 }
 # Outside these, an intermediate value may overflow or vanish on one backend only.
 _SMALLEST, _LARGEST, _LARGEST_INTEGER = 1e-6, 1e3, 1 << 18
-# C++ leaves their results open for some integers, or they round as they like.
-_LOOSE_ON_INTEGERS = re.compile(r"div|remainder|fmod|shift|pow|lcm|sample|space|range|pool")
 
 
 class Standard(NamedTuple):
@@ -76,7 +74,7 @@ def _is_left_open(case: Case, product: Product, dtype: str) -> bool:
     is_index = dtype == "int64" and ("arg" in operator or product.path not in ((), (0,)))
     return (
         tags_of(operator).random
-        or case.args.get("sorted") is False
+        or (case.args.get("sorted") is False and is_torchs(operator))
         or dtype not in DTYPES
         or DTYPES[dtype].category == "bits"
         or _promises.leaves_memory_unset(operator)
@@ -86,10 +84,10 @@ def _is_left_open(case: Case, product: Product, dtype: str) -> bool:
     )
 
 
-def standard_for(case: Case, product: Product, dtype: str) -> Standard | None:
-    """`dtype` is the product's."""
+def standard_for(case: Case, product: Product, dtype: str) -> Standard | str:
+    """Or else why there is none. `dtype` is the product's."""
     if _is_left_open(case, product, dtype):
-        return None
+        return "the result is random, has no numbers, or is left open"
     operator, numbers = case.operator, list(_numbers(case))
     dtypes = {dtype, *(tensor.dtype for _, tensor in tensors(case))}
     dtypes |= {value.name for _, value in walk(case) if type(value) is Constant}
@@ -103,10 +101,10 @@ def standard_for(case: Case, product: Product, dtype: str) -> Standard | None:
     if not all(map(_is_tame, numbers)) or any(
         DTYPES.get(name, ("",))[0] == "bits" for name in dtypes
     ):
-        return None
+        return "an input is huge, tiny or no number"
     finite = all(map(math.isfinite, numbers))
-    if whole and _LOOSE_ON_INTEGERS.search(operator):
-        return None
+    if whole and _promises.is_loose_on_integers(operator):
+        return "integer results of such operators are left open"
     if whole and not has_fractions:
         return Standard(exact=True)
     if (
@@ -114,7 +112,7 @@ def standard_for(case: Case, product: Product, dtype: str) -> Standard | None:
         and dtype != "bool"
         and (not finite or (dtype[0] == "u" and min(numbers, default=0) < 0))
     ):
-        return None  # converting those to an integer is undefined
+        return "converting such a value to an integer is undefined"
     rounding, tolerance = max((_PRECISIONS[name] for name in floating), default=_SINGLE)
     elementwise = tags_of(operator).elementwise
     if not elementwise:  # rounding errors add up along a dimension

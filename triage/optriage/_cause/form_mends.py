@@ -8,18 +8,19 @@ from optriage._case import (
     Alias,
     Constant,
     Mkldnn,
-    Nested,
     Quantized,
-    Sparse,
     Tensor,
     Value,
     is_plainly_laid_out,
     with_dtype,
 )
 from optriage._cause.mend import FailingCall, Mend, joint_mend, mend
+from optriage._cause.shape_mends import all_alike
+from optriage._cause_classes import CauseClass
 from optriage._dtypes import DTYPES, QUANTIZED_DTYPES
+from optriage._exotic import as_dense
 from optriage._sparse import sparse_like
-from optriage._tree import swap_dtype, tensors, with_value
+from optriage._tree import Path, path_text, swap_dtype, tensors, with_value
 
 _DTYPES = ("float32", "int64", "int32", "float64", "uint8", "int8", "bool", "bfloat16", "complex64")
 
@@ -50,20 +51,9 @@ def strides(failing: FailingCall) -> Iterator[Mend]:
     yield from joint_mend("layout", [path for path, _ in odd], "are contiguous", together)
 
 
-def _as_dense(value: Value) -> Tensor | None:
-    match value:
-        case Quantized(data=data) | Mkldnn(data):
-            return data
-        case Sparse():
-            return Tensor(value.values.dtype, value.shape)
-        case Nested(parts):
-            return Tensor(parts[0].dtype, (len(parts), *parts[0].shape), parts[0].values)
-    return None
-
-
 def layouts(failing: FailingCall) -> Iterator[Mend]:
     case = together = failing.case
-    special = [(path, v, dense) for path, v in failing.values if (dense := _as_dense(v))]
+    special = [(path, v, dense) for path, v in failing.values if (dense := as_dense(v))]
     for path, value, dense in special:
         clause = f"is dense and not {type(value).__name__.lower()}"
         yield mend("layout", path, clause, with_value(case, path, dense))
@@ -91,6 +81,39 @@ def layouts(failing: FailingCall) -> Iterator[Mend]:
                 yield mend("layout", path, clause, with_value(case, path, forms[word]))
 
 
+def aliases(failing: FailingCall) -> Iterator[Mend]:
+    """Minimizing spells out any alias that the fault does not need."""
+    case = failing.case
+    for name, alias in case.args.items():
+        if isinstance(alias, Alias) and isinstance(shared := case.args[alias.of], Tensor):
+            shape = list(shared.shape)
+            if shape and alias.view == "transposed":
+                shape[0], shape[-1] = shape[-1], shape[0]
+            elif shape and alias.view == "tail":
+                shape[0] = max(shape[0] - 1, 0)
+            own = with_value(case, (name,), Tensor(shared.dtype, tuple(shape), shared.values))
+            yield mend("aliasing", (name,), f"shares no memory with `{alias.of}`", own)
+
+
+def agreeing_dtypes(failing: FailingCall) -> Iterator[Mend]:
+    """Only where the fault stays when all shapes agree: a kernel for mixed dtypes may lack that."""
+    dense = [(t.path, t.value) for t in failing.tensors if isinstance(t.value, Tensor)]
+    plain = [(path, tensor) for path, tensor in dense if failing.role(path) != "index"]
+    # What the call writes is the likelier to be wrong.
+    for path, tensor in sorted(plain, key=lambda entry: not failing.parameter(entry[0]).written):
+        for other_path, other in plain:
+            is_simpler = other.dtype == "float32" or failing.parameter(path).written
+            if other.dtype != tensor.dtype and is_simpler:
+                clause = f"is {other.dtype}, like `{path_text(other_path)}`"
+                case = with_value(failing.case, path, with_dtype(tensor, other.dtype))
+                yield mend("dtype", path, clause, case)._replace(premise=all_alike(failing))
+
+
+def _dtype_class(failing: FailingCall, path: Path, old: str) -> CauseClass:
+    """Nearly every operator takes float32, so another dtype only reaches another kernel."""
+    return "unknown" if old == "float32" and failing.role(path) != "index" else "dtype"
+
+
 def dtypes(failing: FailingCall) -> Iterator[Mend]:
     case, present = failing.case, [tensor.dtype for _, tensor in tensors(failing.case)]
     for path, value in failing.values:
@@ -108,7 +131,8 @@ def dtypes(failing: FailingCall) -> Iterator[Mend]:
                 {new: Constant(new) for new in (*present, *_DTYPES, "quint8")},
             )
         for new, changed in options.items():
-            yield mend("dtype", path, f"is {new} and not {old}", with_value(case, path, changed))
+            cause = _dtype_class(failing, path, old)
+            yield mend(cause, path, f"is {new} and not {old}", with_value(case, path, changed))
 
 
 def joint_dtypes(failing: FailingCall) -> Iterator[Mend]:
@@ -117,7 +141,9 @@ def joint_dtypes(failing: FailingCall) -> Iterator[Mend]:
         paths = [path for path, tensor in whole if tensor.dtype == old]
         for new in _DTYPES[:2]:
             swapped = swap_dtype(failing.case, old, new)
-            yield from joint_mend("dtype", paths, f"are {new} and not {old}", swapped)
+            yield from joint_mend(
+                _dtype_class(failing, paths[0], old), paths, f"are {new} and not {old}", swapped
+            )
 
 
 def presence(failing: FailingCall) -> Iterator[Mend]:
@@ -125,10 +151,7 @@ def presence(failing: FailingCall) -> Iterator[Mend]:
     case = failing.case
     for parameter in failing.operator.parameters:
         path, value = (parameter.name,), case.args.get(parameter.name)
-        if isinstance(value, Alias):
-            clause = f"shares no memory with `{value.of}`"
-            yield mend("unknown", path, clause, with_value(case, path, case.args[value.of]))
-        elif value is None and parameter.type.required.kind == "tensor" and not case.via:
+        if value is None and parameter.type.required.kind == "tensor" and not case.via:
             for other in failing.tensors[:3]:
                 yield mend("unknown", path, "is given", with_value(case, path, other.value))
         elif value is not None and parameter.type.kind == "optional":

@@ -18,6 +18,10 @@ class Mend(NamedTuple):
     # A call that must not fail as the first does. If it does, the class is `otherwise`.
     control: Case | None = None
     otherwise: CauseClass = "unknown"
+    # A call that has to fail as the first does, for this change to be tried so early.
+    premise: Case | None = None
+    # Further changes of the class, of which one has to pass too.
+    witnesses: tuple[Case, ...] = ()
     # Endings for the clause. Where there are several, one counts if its call passes too.
     likenesses: tuple[tuple[str, Case], ...] = ()
 

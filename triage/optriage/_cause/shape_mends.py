@@ -11,11 +11,13 @@ from msgspec.structs import replace
 from optriage._arguments import Shaped, shaped_arguments
 from optriage._case import Case, Value
 from optriage._cause.mend import FailingCall, Mend, joint_mend, mend, value_text
+from optriage._cause_classes import Change
 from optriage._text import count
 from optriage._tree import path_text, with_value
 
 _LARGEST_SIZE = 4096
 _FURTHER_SIZES = (2, 3, 4, 8, 16, 64)
+_ROUND_SIZES = (2, 4, 8, 16, 64)
 _MOST_LIKENESSES = 6
 
 
@@ -23,6 +25,17 @@ def _sizes(failing: FailingCall) -> list[int]:
     sizes = {size for tensor in failing.tensors for size in tensor.shape}
     sizes |= {value for _, value in failing.integers}
     return sorted(size for size in sizes if 0 < size <= _LARGEST_SIZE)
+
+
+def _outgrown(
+    failing: FailingCall, tensor: Shaped, filled: tuple[int, ...], case: Case
+) -> Case | None:
+    """With its peers longer where it was empty. If that fails too, it was only too short."""
+    peers = [other for other in failing.others(tensor) if other.shape == filled]
+    longer = tuple(new + (not old) for old, new in zip(tensor.shape, filled, strict=False))
+    for peer in peers if len(filled) == len(tensor.shape) else ():
+        case = peer.reshaped(case, longer)
+    return case if peers and len(filled) == len(tensor.shape) else None
 
 
 def empty_tensors(failing: FailingCall) -> Iterator[Mend]:
@@ -34,7 +47,9 @@ def empty_tensors(failing: FailingCall) -> Iterator[Mend]:
         borrowed = (other.shape for other in failing.others(tensor) if 0 not in other.shape)
         for shape in (*filled, *borrowed):
             clause = f"has shape {list(shape)} and not {list(tensor.shape)}"
-            yield mend("empty tensor", tensor.path, clause, tensor.reshaped(failing.case, shape))
+            tried = mend("empty tensor", tensor.path, clause, tensor.reshaped(failing.case, shape))
+            control = _outgrown(failing, tensor, shape, tried.case)
+            yield tried._replace(control=control, otherwise="shapes disagree")
     for size in (1, 2):
         case = failing.case
         for tensor in empty:
@@ -64,8 +79,8 @@ def _likenesses(
     return found
 
 
-def _all_alike(failing: FailingCall) -> Case:
-    """If this fails too, a smaller tensor passes for another reason than that sizes agree."""
+def all_alike(failing: FailingCall) -> Case:
+    """The call with all sizes equal. If this fails too, it is not that they disagree."""
     case = failing.case
     size = min(max((s for tensor in failing.tensors for s in tensor.shape), default=1), 4)
     for tensor in shaped_arguments(case):
@@ -74,7 +89,7 @@ def _all_alike(failing: FailingCall) -> Case:
 
 
 def _matching_sizes(failing: FailingCall, grow: bool) -> Iterator[Mend]:
-    control = None if grow else _all_alike(failing)
+    control = None if grow else all_alike(failing)
     for tensor in failing.tensors:
         for dim, old in enumerate(tensor.shape):
             for size, likenesses in _likenesses(failing, tensor, dim).items():
@@ -100,7 +115,7 @@ def _borrowed_shapes(failing: FailingCall, same_rank: bool) -> Iterator[Mend]:
             case = tensor.reshaped(failing.case, other.shape)
             shrinks = math.prod(other.shape) < math.prod(tensor.shape)
             tried = mend("shapes disagree", tensor.path, clause, case)
-            yield tried._replace(control=_all_alike(failing) if shrinks else None)
+            yield tried._replace(control=all_alike(failing) if shrinks else None)
 
 
 def agreeing_sizes(failing: FailingCall) -> Iterator[Mend]:
@@ -146,6 +161,33 @@ def larger_sizes(failing: FailingCall) -> Iterator[Mend]:
                     )
 
 
+def other_sizes(failing: FailingCall) -> Iterator[Mend]:
+    """One size, wherever it occurs, so that whatever agreed still does: a vector loop's tail."""
+    full = [tensor for tensor in failing.tensors if 0 not in tensor.shape]
+
+    def resized(old: int, new: int, only_last: bool) -> Case:
+        case = failing.case
+        for tensor in full:
+            kept = len(tensor.shape) - 1 if only_last else 0
+            rest = (new if size == old else size for size in tensor.shape[kept:])
+            case = tensor.reshaped(case, (*tensor.shape[:kept], *rest))
+        return case
+
+    for old in sorted({size for tensor in full for size in tensor.shape}, reverse=True):
+        for only_last, new in product((True, False), _ROUND_SIZES):
+            changed = [t for t in full if old in t.shape[-1 if only_last else 0 :]]
+            if changed and new != old:
+                names = tuple(tensor.name for tensor in changed)
+                listed = " and ".join(f"`{name}`" for name in names)
+                change = Change("size", names, f"the size {old} of {listed} is {new}")
+                others = (
+                    resized(old, n, only_last)
+                    for n in (2 * new, old - 1, old + 1)
+                    if n not in (0, new, old)
+                )
+                yield Mend(change, resized(old, new, only_last), witnesses=tuple(others))
+
+
 def smaller_sizes(failing: FailingCall) -> Iterator[Mend]:
     for tensor in failing.tensors:
         for dim, old in enumerate(tensor.shape):
@@ -177,7 +219,9 @@ def ranks(failing: FailingCall) -> Iterator[Mend]:
 
 def scalars(failing: FailingCall) -> Iterator[Mend]:
     """A tensor with no dimension often takes a shortcut past the kernel, so this tells little."""
-    return (_with_rank(failing, t, ()) for t in failing.tensors if math.prod(t.shape) == 1)
+    for tensor in (tensor for tensor in failing.tensors if math.prod(tensor.shape) == 1):
+        tried = _with_rank(failing, tensor, ())
+        yield tried._replace(change=replace(tried.change, cause="unknown"))
 
 
 def joint_ranks(failing: FailingCall) -> Iterator[Mend]:

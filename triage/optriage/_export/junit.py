@@ -2,7 +2,7 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from optriage._smoke_result import SmokeResult
+from optriage._smoke_result import SEED_ADVICE, SmokeResult
 from optriage._text import printable, printable_lines
 
 
@@ -27,8 +27,16 @@ def junit_text(result: SmokeResult) -> str:
     blamed = {name for bucket in failing for name in bucket.operators}
     for overload in (o for o in result.overloads if o.name not in blamed):
         passed = case(overload.name)
-        if not overload.calls:
-            _add(passed, "skipped", message="The budget ended before it was called.")
+        if reason := overload.why_untested:
+            _add(
+                passed,
+                "skipped",
+                SEED_ADVICE * bool(overload.calls),
+                message=f"Untested: {reason}.",
+            )
+        _add(passed, "system-out", overload.sentence)
+    for known in result.unchecked:
+        _add(case(f"{known.operator} [{known.id}]", "database"), "skipped", message=known.sentence)
     for entry in result.in_state("stale", "unchecked"):
         _add(case(f"{entry.operator} [{entry.id}]", "baseline"), "skipped", message=entry.sentence)
     if result.error:

@@ -3,8 +3,7 @@
 import re
 
 from optriage._assertion import MARKER
-from optriage._case import is_plainly_laid_out
-from optriage._checking_scripts import checking_statements, maybe_copied, waiting_statements
+from optriage._checking_scripts import waiting_statements
 from optriage._describe import sentence
 from optriage._export.dossier import Dossier
 from optriage._facts import conflict_in
@@ -21,11 +20,12 @@ from optriage._script import (
 )
 from optriage._source import LINE_WIDTH, CallWriter
 from optriage._text import indented
-from optriage._tree import tensors
 
 _QUOTED_CHARACTERS = 60
 _COMMENT_WIDTH = LINE_WIDTH - 8
 _REJECTIONS = "(RuntimeError, IndexError, ValueError, TypeError)"
+# No kernel could make sense of a call with such a cause.
+_INVALID = ("shapes disagree", "list length")
 
 
 def _test_name(dossier: Dossier) -> str:
@@ -52,79 +52,79 @@ def _unfixed(finding: Finding) -> str:
     return "|".join(dict.fromkeys(filter(None, patterns)))
 
 
-def _guarded_call(finding: Finding, failing: list[str]) -> list[str]:
-    if finding.mismatch == "rejects":  # only accepting it is a fix
-        return failing
+def _checked_call(dossier: Dossier, unfixed: str) -> list[str]:
+    """The script's call, which may now return or be rejected. `unfixed` is an expression."""
+    finding, parts = dossier.finding, dossier.script_parts
+    if finding.has_to_be_accepted:
+        return [*parts.setup, *parts.failing]
+    no_fix = ["NameError", "ImportError", *["AssertionError"] * is_asserted(finding)]
     return [
+        *parts.setup,
         "try:",
-        *indented(failing),
-        *["except AssertionError:", "    raise"] * is_asserted(finding),
+        *indented(parts.failing),
+        f"except ({', '.join(no_fix)}):",
+        "    raise",
         "except Exception as error:  # a clear rejection is a fix",
-        "    if re.search(UNFIXED, str(error)):",
+        f"    if re.search({unfixed}, str(error)):",
         "        raise",
     ]
 
 
-def pytest_text(dossier: Dossier) -> str:
+def _program(dossier: Dossier, unfixed: str) -> list[str]:
     finding, parts = dossier.finding, dossier.script_parts
-    command = ["sys.executable"]
-    if dossier.form == "opfuzz" or finding.profile.simulated:
-        flags = replay_flags(finding, dossier.environment.loads)
-        command += map(repr, ["-m", "opfuzz", "replay", *flags])
-    else:
-        command += map(repr, ["-X", "faulthandler"])
     ready = readiness_statements(finding, dossier.store.operator(finding.case.operator))
-    body = [*parts.imports, *parts.loads, *ready, *parts.setup]
-    body += [*_guarded_call(finding, parts.failing), "print('survived')"]
-    printed = ["assert not re.search(UNFIXED, output), output"] * bool(finding.outcome.report)
+    checked = _checked_call(dossier, unfixed)
+    return [*parts.imports, *parts.loads, *ready, *checked, "print('survived')"]
+
+
+def _needs_replay(dossier: Dossier) -> bool:
+    return dossier.form == "opfuzz" or dossier.finding.profile.simulated
+
+
+def _running(dossier: Dossier, file: str, unfixed: str) -> list[str]:
+    """Runs the program in `file`, and asserts that all went well. Both are expressions."""
+    finding, arguments = dossier.finding, ["-X", "faulthandler"]
+    if _needs_replay(dossier):
+        arguments = ["-m", "opfuzz", "replay", *replay_flags(finding, dossier.environment.loads)]
     passed = "run.returncode == 0"
     if finding.profile.simulated and finding.outcome.died_in_host_code:
         passed = f"({passed} or 'kernels were skipped' in output)"
-    test = [
-        "# In a process of its own, so that a crash fails this test and no other.",
-        f"command = [{', '.join(command)}, __file__]",
+    return [
+        f"command = [sys.executable, {', '.join(map(repr, arguments))}, {file}]",
         "run = subprocess.run(command, capture_output=True, errors='replace', timeout=600)",
         "output = run.stdout + run.stderr",
         f"assert {passed} and 'survived' in run.stdout, output",
-        *printed,
+        *[f"assert not re.search({unfixed}, output), output"] * bool(finding.outcome.report),
     ]
+
+
+def pytest_text(dossier: Dossier) -> str:
+    why = "# In a process of its own, so that a crash fails this test and no other."
+    test = [why, *_running(dossier, "__file__", "UNFIXED")]
     lines = [
         *(line for fact in [*dossier.facts[:2], *dossier.provenance] for line in comment(fact)),
         *("import re", "import subprocess", "import sys", ""),
-        f"UNFIXED = {_unfixed(finding)!r}",
-        *("", "", "def call():", *indented(body)),
+        f"UNFIXED = {_unfixed(dossier.finding)!r}",
+        *("", "", "def call():", *indented(_program(dossier, "UNFIXED"))),
         *("", "", f"def {_test_name(dossier)}():", *indented(test)),
         *("", "", "if __name__ == '__main__':", "    call()"),
     ]
     return "\n".join(lines)
 
 
-def _comparison(dossier: Dossier) -> list[str] | None:
-    """Where the call is valid, so that a fix has to make it work."""
-    finding = dossier.finding
-    case, reference, device = finding.case, finding.outcome.reference, finding.torch_device
-    operator, dense = dossier.store.operator(case.operator), [t for _, t in tensors(case)]
-    unexplained = dossier.bucket.cause in (None, "unknown")
-    on_cpu_too = device != "cpu" and reference and reference.error is None
-    wrong = finding.outcome.difference or finding.kind == "leak"
-    if wrong or (finding.outcome.flaw and (unexplained or on_cpu_too)):
-        return checking_statements(finding, operator)
-    if dossier.bucket.cause == "dtype" and finding.kind != "mismatch":
-        return None  # a device may refuse a dtype
-    if on_cpu_too and not any(tensor.device for tensor in dense):
-        writer, parameter = CallWriter(case, operator, None), "device"
-        runs = f"run({device!r})", "run('cpu')"
-    elif dossier.bucket.cause == "layout" and not all(map(is_plainly_laid_out, dense)):
-        writer, parameter = CallWriter(case, operator, device, finish=maybe_copied), "prepare"
-        runs = "run(lambda t: t)", "run(lambda t: t.new_empty(t.shape).copy_(t))"
-    else:
-        return None
-    return [
-        f"def run({parameter}):",
-        *indented([*writer.statements("result = "), "return result"]),
-        f"actual, expected = {', '.join(runs)}",
-        "torch.testing.assert_close(actual, expected, equal_nan=True, check_device=False)",
-    ]
+def _has_to_be_rejected(dossier: Dossier) -> bool:
+    """Only then may a test ask for an error. Most faults can also be fixed by making them work."""
+    finding, reference = dossier.finding, dossier.finding.outcome.reference
+    if finding.has_to_be_accepted or finding.kind == "leak":
+        return False
+    if reference and reference.against == "cpu" and reference.binding:
+        return reference.error is not None
+    # What the call writes may just be resized, and a result may have been padded on purpose.
+    if dossier.bucket.cause not in _INVALID or finding.outcome.flaw or not dossier.cause:
+        return False
+    changed = {name.partition("[")[0] for name in dossier.cause.changes[0].arguments}
+    parameters = dossier.store.operator(finding.case.operator).parameters
+    return not any(parameter.is_out and parameter.name in changed for parameter in parameters)
 
 
 def _expected_error(finding: Finding) -> tuple[str, list[str]]:
@@ -140,30 +140,51 @@ def _expected_error(finding: Finding) -> tuple[str, list[str]]:
 
 
 def _rejection(dossier: Dossier) -> list[str]:
-    finding, cause = dossier.finding, dossier.cause
-    operator = dossier.store.operator(finding.case.operator)
+    finding, schema = dossier.finding, dossier.store.operator
     pattern, advice = _expected_error(finding)
-    call = CallWriter(finding.case, operator, finding.torch_device).statements()
-    lines = [*advice, f"expected = {pattern!r}"]
-    lines.append(f"with self.assertRaisesRegex({_REJECTIONS}, expected):")
-    lines += indented(call + waiting_statements(finding))
-    if cause and cause.mended and cause.name != "unknown":
-        lines += comment(cause.sentence, _COMMENT_WIDTH)
-        lines += CallWriter(cause.mended, operator, finding.torch_device).statements()
-    return lines
+    call = CallWriter(finding.case, schema(finding.case.operator), finding.torch_device)
+    return [
+        *device_statements(finding),
+        *earlier_statements(finding, schema),
+        *advice,
+        f"expected = {pattern!r}",
+        f"with self.assertRaisesRegex({_REJECTIONS}, expected):",
+        *indented(call.statements() + waiting_statements(finding)),
+    ]
+
+
+def _under_replay(dossier: Dossier) -> list[str]:
+    unfixed = repr(_unfixed(dossier.finding))
+    return [
+        "# Plain Python may not notice, so it runs under opfuzz's detectors.",
+        "import re, subprocess, sys, tempfile",
+        "lines = [",
+        *indented(f"{line!r}," for line in ["import re", *_program(dossier, unfixed)] if line),
+        "]",
+        "with tempfile.NamedTemporaryFile('w', encoding='utf-8', suffix='.py') as file:",
+        "    print(*lines, sep='\\n', file=file, flush=True)",
+        *indented(_running(dossier, "file.name", unfixed)),
+    ]
+
+
+def _statements(dossier: Dossier) -> list[str]:
+    finding, parts = dossier.finding, dossier.script_parts
+    imports = [line for line in parts.imports if line != "import torch"]
+    if _has_to_be_rejected(dossier):
+        return [*imports, *parts.loads, *_rejection(dossier)]
+    if _needs_replay(dossier):
+        return _under_replay(dossier)
+    imports += ["import re"] * (not finding.has_to_be_accepted)
+    cleanup = ["self.addCleanup(faulthandler.cancel_dump_traceback_later)"] * (
+        finding.kind == "hang"
+    )
+    return [*imports, *parts.loads, *cleanup, *_checked_call(dossier, repr(_unfixed(finding)))]
 
 
 def unittest_text(dossier: Dossier) -> str:
-    finding, parts = dossier.finding, dossier.script_parts
-    imports = [line for line in parts.imports if line not in ("import torch", "import re, torch")]
-    comparison = _comparison(dossier)
+    finding, cause = dossier.finding, dossier.cause
     where = ", on a simulated GPU" * finding.profile.simulated
-    body = [
-        *comment(f"Before the fix{where}: {sentence(finding)}", _COMMENT_WIDTH),
-        *(line for line in imports if "faulthandler" not in line),
-        *parts.loads,
-        *device_statements(finding),
-        *earlier_statements(finding, dossier.store.operator),
-        *(comparison or _rejection(dossier)),
-    ]
+    said = f"Before the fix{where}: {sentence(finding)}"
+    said += f" {cause.sentence}" if cause and cause.name != "unknown" else ""
+    body = [*comment(said, _COMMENT_WIDTH), *_statements(dossier)]
     return "\n".join([f"def {_test_name(dossier)}(self):", *indented(body)])

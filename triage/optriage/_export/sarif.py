@@ -7,12 +7,12 @@ from urllib.parse import quote
 
 from optriage._export.job_summary import bucket_markdown
 from optriage._finding import KINDS
-from optriage._smoke_result import CheckedEntry, SmokeBucket, SmokeResult
+from optriage._smoke_result import CheckedEntry, SmokeBucket, SmokeResult, UncheckedBucket
 from optriage._text import printable_lines
 
 _SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
 _FINGERPRINT = "primaryLocationLineHash"  # the only one by which GitHub tells alerts apart
-_STALE = "stale-baseline-entry"
+_STALE, _UNCHECKED = "stale-baseline-entry", "unchecked-bucket"
 _RULES = {
     "memory": "An operator touches memory that is not its own, or was never written",
     "crash": "An operator ends the process",
@@ -23,6 +23,7 @@ _RULES = {
     "mismatch": "A device and the CPU disagree about a call",
     "cryptic-error": "An error does not say what is wrong",
     _STALE: "A baseline entry no longer fails",
+    _UNCHECKED: "A known bucket cannot be checked on this machine",
 }
 
 
@@ -62,17 +63,36 @@ def _stale(entry: CheckedEntry, baseline: str, root: Path) -> dict[str, Any]:
     }
 
 
+def _unchecked(bucket: UncheckedBucket, baseline: str, root: Path) -> dict[str, Any]:
+    """Or code scanning would show nothing for it, as if it were fixed."""
+    return {
+        "ruleId": _UNCHECKED,
+        "level": "warning",
+        "message": {"text": _plain(bucket.sentence)},
+        "locations": [_location(baseline, 1, root)],
+        "partialFingerprints": {_FINGERPRINT: bucket.id},
+    }
+
+
 def sarif_text(result: SmokeResult, root: Path) -> str:
     """Files under `root` are named relative to it."""
     results = [_failure(bucket, result.baseline, root) for bucket in result.with_standing("new")]
+    results += [_unchecked(bucket, result.baseline, root) for bucket in result.unchecked]
     if not result.updated:
         results += [_stale(entry, result.baseline, root) for entry in result.in_state("stale")]
     texts = ("shortDescription", "fullDescription", "help")
-    rules = [{"id": n, **{key: {"text": _RULES[n]} for key in texts}} for n in (*KINDS, _STALE)]
+    rules = [
+        {"id": n, **{key: {"text": _RULES[n]} for key in texts}}
+        for n in (*KINDS, _STALE, _UNCHECKED)
+    ]
     errors = [{"level": "error", "message": {"text": _plain(e)}} for e in [result.error] if e]
+    unchecked = [entry.sentence for entry in result.in_state("unchecked")]
+    unchecked += [bucket.sentence for bucket in result.unchecked]
+    unchecked += [f"{one.name} is untested: {one.why_untested}." for one in result.untested]
+    notes = errors + [{"level": "warning", "message": {"text": _plain(u)}} for u in unchecked]
     run = {
         "tool": {"driver": {"name": "opfuzz", "version": result.opfuzz, "rules": rules}},
-        "invocations": [{"executionSuccessful": not errors, "toolExecutionNotifications": errors}],
+        "invocations": [{"executionSuccessful": not errors, "toolExecutionNotifications": notes}],
     }
     # An empty list says that all is well, and would close the alerts of earlier runs.
     reported = {"results": results} if results or not errors else {}

@@ -11,7 +11,7 @@ import msgspec
 from optriage._codec import digest, from_json, to_json
 from optriage._errors import InputError
 from optriage._finding import Finding
-from optriage._lifecycle import Sighting, version_key
+from optriage._lifecycle import Sighting
 from optriage._signature import bucket_id, signature
 from optriage._store.grouping import Member, grouped, leaves_with
 from optriage._store.records import Action, Decision, StoredFinding
@@ -139,33 +139,24 @@ class Buckets(Writable):
         for bucket in kept if refresh_all else kept & changed:
             self._refresh(bucket)
 
-    def _sightings(self, bucket: str, findings: Sequence[StoredFinding]) -> list[Sighting]:
+    def _decisive_sightings(self, bucket: str, findings: Sequence[StoredFinding]) -> list[Sighting]:
         # A log has no call to recheck, and is settled with those that have, if one is as real.
         real = [stored for stored in findings if not stored.finding.profile.simulated]
         has_only_logs = bool(real) and all(stored.step == "logged" for stored in real)
-        rows = self._rows(
-            """with ours as (select id, environment, found from findings
-                             where bucket = ? and step in ('observed', ?))
-               select environment, found, true, id from ours
-               union all select h.environment, last_seen, true, id
-                   from hits h join ours on id = finding
-               union all select r.environment, time, result != 'passes', id
-                   from rechecks r join ours on id = finding
-                   where result in ('passes', 'same fault')""",
-            *(bucket, "logged" if has_only_logs else "observed"),
-        )
-        return [Sighting(version_key(self.environment(e).torch), *rest) for e, *rest in rows]
+        steps = "observed", "logged" if has_only_logs else "observed"
+        decisive = {stored.id for stored in findings if stored.step in steps}
+        return [sighting for sighting in self._sightings(bucket) if sighting.finding in decisive]
 
     def _refresh(self, bucket: str) -> None:
         """Derives the bucket's own columns."""
         findings, reproducer = self.findings(bucket), self.reproducer(bucket)
-        lead = lead_among(findings, reproducer).id
-        sightings = self._sightings(bucket, findings)
-        summed = summary(findings, reproducer, self.cause(lead), self.decisions(bucket), sightings)
+        lead = lead_among(findings, reproducer, self.mended(bucket))
+        sightings, cause = self._decisive_sightings(bucket, findings), self.cause(lead.id)
+        summed = summary(findings, lead, reproducer, cause, self.decisions(bucket), sightings)
         self._rows(
             """update buckets set lead = ?2, summary = ?3, (hits, last_seen) =
                    (select sum(count), max(h.last_seen) from hits h
                     join findings f on f.id = finding where bucket = ?1)
                where id = ?1""",
-            *(bucket, lead, msgspec.json.encode(summed).decode()),
+            *(bucket, lead.id, msgspec.json.encode(summed).decode()),
         )

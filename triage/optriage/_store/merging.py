@@ -160,6 +160,8 @@ TABLES = (
            campaign=_Id, operator=str, calls=Count, accepted=Count),
     _table("voided_calls", "campaign operator reason", _greater("calls"),
            campaign=_Id, operator=str, reason=str, calls=Count),
+    _table("uncompared_calls", "campaign operator reason", _greater("calls"),
+           campaign=_Id, operator=str, reason=str, calls=Count),
     _table("progress", "campaign seconds", _greater("calls"),
            campaign=_Id, seconds=_Time, calls=Count, blocks=Count),
     _table("corpus", "id", _each(accepted=max, needed=max, device=lambda a, b: a * (a == b)),

@@ -143,8 +143,9 @@ def create_format_1(db: Database) -> None:
 def upgrade_to_format_2(db: Database) -> None:
     """Findings may now be simulated, which format 1 would take for another device's."""
     db.execute("pragma user_version = 2")
-    db.table("voided_calls").create(
-        {"campaign": str, "operator": str, "reason": str, "calls": int},
-        pk=("campaign", "operator", "reason"),
-        foreign_keys=[("campaign", "campaigns", "id")],
-    )
+    for table in ("voided_calls", "uncompared_calls"):
+        db.table(table).create(
+            {"campaign": str, "operator": str, "reason": str, "calls": int},
+            pk=("campaign", "operator", "reason"),
+            foreign_keys=[("campaign", "campaigns", "id")],
+        )

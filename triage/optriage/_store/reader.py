@@ -18,10 +18,12 @@ from optriage._cause_classes import Cause
 from optriage._codec import case_from_json, from_json
 from optriage._errors import InputError
 from optriage._finding import CRASH_KINDS, KINDS, Environment, Finding, problem_with_finding
+from optriage._lifecycle import Sighting, passing, version_key
 from optriage._log import suppressed
 from optriage._schema import Operator, base_name
 from optriage._store.file import connect
 from optriage._store.records import (
+    RESULTS,
     Bucket,
     Decision,
     Progress,
@@ -31,7 +33,8 @@ from optriage._store.records import (
     StoredOwnFault,
     StoredReproducer,
     SupportGap,
-    VoidedCalls,
+    Unjudged,
+    UnjudgedCalls,
 )
 from optriage._text import type_of_device
 from optriage._validity import problem_with
@@ -139,10 +142,37 @@ class Reader:
         """Oldest first."""
         sql = """select distinct time, r.environment, result, detail
                  from rechecks r join findings on id = finding where bucket = ? order by time"""
-        return [
-            Recheck(time, self.environment(environment).torch, *rest)
-            for time, environment, *rest in self._rows(sql, bucket)
-        ]
+        worst_last = sorted(self._rows(sql, bucket), key=lambda row: (row[0], -_mildness(row[2])))
+        by_time = {
+            time: Recheck(time, self.environment(environment).torch, *rest)
+            for time, environment, *rest in worst_last
+        }
+        return list(by_time.values())
+
+    def _sightings(self, bucket: str) -> list[Sighting]:
+        """When each finding's call was seen to fail, or to pass."""
+        rows = self._rows(
+            """with ours as (select id, environment, found from findings where bucket = ?)
+               select environment, found, true, id from ours
+               union all select environment, saved, true, id from reruns join ours on id = finding
+                   where confirmed and id in (select id from findings where step = 'minimized')
+               union all select h.environment, last_seen, true, id
+                   from hits h join ours on id = finding
+               union all select r.environment, time, result != 'passes', id
+                   from rechecks r join ours on id = finding
+                   where result in ('passes', 'same fault')""",
+            bucket,
+        )
+        return [Sighting(version_key(self.environment(e).torch), *rest) for e, *rest in rows]
+
+    def mended(self, bucket: str) -> set[str]:
+        """The findings whose calls pass now, in a bucket that has others which do not."""
+        sql = "select 1 from rechecks join findings on id = finding where bucket = ? and result = ?"
+        if not self._rows(f"{sql} limit 1", bucket, "passes"):
+            return set()
+        passed, findings = passing(self._sightings(bucket)), self.findings(bucket)
+        mended = {stored.id for stored in findings if passed & {stored.id, stored.root}}
+        return mended if any(s.confirmed and s.id not in mended for s in findings) else set()
 
     def reproducer(self, bucket: str) -> StoredReproducer | None:
         """Triage saves one only if it is better. Only after a join do older ones compete.
@@ -155,9 +185,11 @@ class Reader:
                      select f.signature from findings f join buckets b on f.id = b.anchor
                      where b.id = ?1
                  ), public desc, saved desc, id"""
+        mended = self.mended(bucket)
         for finding, form, script, verified, seconds, aligned in self._rows(sql, bucket, _GRAVITY):
-            shows = None if aligned is None else bool(aligned)
-            return StoredReproducer(finding, form, script, bool(verified), seconds, shows)
+            if finding not in mended:
+                shows = None if aligned is None else bool(aligned)
+                return StoredReproducer(finding, form, script, bool(verified), seconds, shows)
         return None
 
     def environment(self, environment_id: str) -> Environment:
@@ -223,16 +255,22 @@ class Reader:
             gaps[operator].append(SupportGap(*rest))
         return dict(gaps)
 
-    def voided_calls(self) -> dict[str, list[VoidedCalls]]:
+    def unjudged_calls(self, sort: Unjudged) -> dict[str, list[UnjudgedCalls]]:
         """By operator, the commonest reason first."""
         if self._rows("pragma user_version")[0][0] < 2:  # only a writer migrates
             return {}
-        sql = """select operator, reason, sum(calls) from voided_calls
-                 group by operator, reason order by 3 desc"""
-        voided = defaultdict(list)
+        sql = f"""select operator, reason, sum(calls) from {sort}_calls
+                  group by operator, reason order by 3 desc"""
+        calls = defaultdict(list)
         for operator, *rest in self._rows(sql):
-            voided[operator].append(VoidedCalls(*rest))
-        return dict(voided)
+            calls[operator].append(UnjudgedCalls(*rest))
+        return dict(calls)
+
+    def _by_reason(self, sort: Unjudged) -> Counter[str]:
+        totals: Counter[str] = Counter()
+        for one in chain.from_iterable(self.unjudged_calls(sort).values()):
+            totals[one.reason] += one.calls
+        return totals
 
     def stats(self) -> Stats:
         calls = self.calls_by_operator().values()
@@ -247,14 +285,13 @@ class Reader:
         time_spent: Counter[str] = Counter()
         for campaign in campaigns:
             time_spent.update(campaign["time_spent"])
-        voided: Counter[str] = Counter()
-        for one in chain.from_iterable(self.voided_calls().values()):
-            voided[one.reason] += one.calls
+        voided = self._by_reason("voided")
         judged = total_calls - voided.total()
         return Stats(
             calls=total_calls,
             accepted=sum(accepted for _, accepted in calls),
             voided=dict(voided.most_common()),
+            uncompared=dict(self._by_reason("uncompared").most_common()),
             calls_per_second=round(judged / worker_seconds, 1) if worker_seconds else 0.0,
             overloads_called=sum(made > 0 for made, _ in calls),
             overloads_accepted=sum(accepted > 0 for _, accepted in calls),
@@ -303,6 +340,10 @@ def decoded_finding(body: str) -> Finding:
         raise InputError(f"the database holds a malformed finding: {problem}")
     check_cases(finding.cases)
     return finding
+
+
+def _mildness(result: str) -> int:
+    return [*RESULTS, result].index(result)
 
 
 def _bucket(summary: str, hits: int, last_seen: float) -> Bucket:

@@ -1,6 +1,6 @@
 """What the store hands out."""
 
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import msgspec
 
@@ -17,7 +17,9 @@ Decided: TypeAlias = Literal["reported", "ignored"]
 Action: TypeAlias = Literal[
     "reported", "ignored", "open", "note", "join", "split", "split-operator", "split-argument"
 ]
-RecheckResult: TypeAlias = Literal["same fault", "different fault", "passes", "could not run"]
+# Worst first.
+RecheckResult: TypeAlias = Literal["same fault", "different fault", "could not run", "passes"]
+RESULTS: tuple[RecheckResult, ...] = get_args(RecheckResult)
 
 
 class StoredFinding(NamedTuple):
@@ -142,8 +144,12 @@ class SupportGap(msgspec.Struct):
     message: str
 
 
-class VoidedCalls(msgspec.Struct):
-    """Calls of one operator that could not be simulated, for one reason."""
+# Calls that could not be simulated, and those whose values could not be compared.
+Unjudged: TypeAlias = Literal["voided", "uncompared"]
+
+
+class UnjudgedCalls(msgspec.Struct):
+    """Calls of one operator that left no verdict, for one reason."""
 
     reason: str
     calls: int
@@ -163,6 +169,7 @@ class Stats(msgspec.Struct):
     calls: int
     accepted: int
     voided: dict[str, int]  # by reason. They are among the calls, but not in their rate.
+    uncompared: dict[str, int]  # by reason
     calls_per_second: float
     overloads_called: int
     overloads_accepted: int

@@ -1,6 +1,6 @@
 """Sums a bucket up for listing."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from optriage._cause_classes import Cause
 from optriage._describe import detail, listed_frames, sentence, title
@@ -20,12 +20,12 @@ _DECIDED: dict[str, Decided | None] = {"reported": "reported", "ignored": "ignor
 
 
 def lead_among(
-    findings: Sequence[StoredFinding], reproducer: StoredReproducer | None
+    findings: Sequence[StoredFinding], reproducer: StoredReproducer | None, mended: Container[str]
 ) -> StoredFinding:
     def standing(stored: StoredFinding) -> tuple[object, ...]:
         scripted = reproducer is not None and stored.id == reproducer.finding
         reruns = not stored.confirmed, -stored.reproduced, stored.step == "logged"
-        return not scripted, *reruns, KINDS.index(stored.finding.kind)
+        return stored.id in mended, not scripted, *reruns, KINDS.index(stored.finding.kind)
 
     return min(findings, key=standing)
 
@@ -38,13 +38,14 @@ def _observed(findings: Sequence[StoredFinding], sightings: Sequence[Sighting]) 
 
 def summary(
     findings: Sequence[StoredFinding],
+    lead: StoredFinding,
     reproducer: StoredReproducer | None,
     cause: Cause | None,
     decisions: Sequence[Decision],
     sightings: Sequence[Sighting],
 ) -> Bucket:
     """`findings` and `decisions` come oldest first. Hits are for the reader to fill in."""
-    lead, observed = lead_among(findings, reproducer), _observed(findings, sightings)
+    observed = _observed(findings, sightings)
     confirmed = [stored for stored in findings if stored.confirmed]
     worst = min(confirmed or findings, key=lambda s: (KINDS.index(s.finding.kind), s is not lead))
     # An operator whose only case never failed again may have been a bystander.

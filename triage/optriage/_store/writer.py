@@ -20,7 +20,7 @@ from optriage._schema import Operator, base_name
 from optriage._signature import bucket_id, signature
 from optriage._store.buckets import Buckets
 from optriage._store.learning import Learning
-from optriage._store.records import RecheckResult, Step, StoredFinding, StoredReproducer
+from optriage._store.records import RecheckResult, Step, StoredFinding, StoredReproducer, Unjudged
 from optriage._text import mask
 
 # A case that does not reproduce gives way to a later one of its operator, this many times.
@@ -77,13 +77,14 @@ class Writer(Buckets, Learning):
                 ((campaign, *row) for row in calls),
             )
 
-    def save_voided_calls(self, campaign: str, counts: Iterable[tuple[str, str, int]]) -> None:
-        """Each is an operator, a reason, and its calls so far in this campaign."""
+    def save_unjudged_calls(
+        self, campaign: str, counts: Iterable[tuple[str, Unjudged, str, int]]
+    ) -> None:
+        """Each is an operator, a sort, a reason, and its calls so far in this campaign."""
         with self._transaction():
-            for operator, reason, calls in counts:
-                self._put(
-                    "voided_calls", campaign=campaign, operator=operator, reason=reason, calls=calls
-                )
+            for operator, sort, reason, calls in counts:
+                row = {"operator": operator, "reason": reason, "calls": calls}
+                self._put(f"{sort}_calls", campaign=campaign, **row)
 
     def add_progress(self, campaign: str, seconds: float, calls: int, blocks: int) -> None:
         with self._transaction():
@@ -265,13 +266,24 @@ class Writer(Buckets, Learning):
     ) -> None:
         """It holds for the bucket's simulated findings alone, or else for all the others."""
         with self._transaction():
-            bucket, now = self.resolve(bucket), time.time()
-            said = {"environment": self._environment_id(environment), "result": result}
             sql = "select id, device from findings where bucket = ? and id = root"
-            for finding, device in self._rows(sql, bucket):
-                if profile_of(device).simulated == simulated:
-                    self._put("rechecks", finding=finding, time=now, detail=detail, **said)
-            self._refresh(bucket)
+            rows = self._rows(sql, self.resolve(bucket))
+            alike = (id_ for id_, device in rows if profile_of(device).simulated == simulated)
+            self.save_rechecks(bucket, environment, dict.fromkeys(alike, result), detail)
+
+    def save_rechecks(
+        self,
+        bucket: str,
+        environment: Environment,
+        results: Mapping[str, RecheckResult],
+        detail: str,
+    ) -> None:
+        """`results` are by finding."""
+        with self._transaction():
+            said = {"environment": self._environment_id(environment), "time": time.time()}
+            for finding, result in results.items():
+                self._put("rechecks", finding=finding, result=result, detail=detail, **said)
+            self._refresh(self.resolve(bucket))
 
     def add_suspect(self, finding: Finding) -> None:
         with self._transaction():

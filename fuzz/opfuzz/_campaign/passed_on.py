@@ -1,0 +1,78 @@
+"""Finds the faults in a user's operator that are torch's to mend."""
+
+import functools
+import mmap
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from optriage._assertion import MARKER
+from optriage._case import Case
+from optriage._exotic import is_exotic, with_ordinary_tensors
+from optriage._finding import Finding
+from optriage._frames import faults_in_torch
+from optriage._messages import gist
+from optriage._signature import signature
+from optriage._text import mask
+
+_TORCHS_ASSERT = re.compile(rf'{MARKER} at "?[^"\n]*?\b(?:aten/src|ATen|c10|caffe2|torch/\w+)/')
+# Any operator of torch's says this of a number that its tensor's dtype cannot hold.
+_OVERFLOW = re.compile(r"without overflow|multiplication overflow|Overflow when unpacking")
+# What torch's accessors say to native code that has not checked its tensor.
+_ACCESSOR = re.compile(r"expected scalar type|TensorAccessor|data pointer|ArrayRef|[Uu]ndefined")
+_LEAST_FRAGMENT = 8
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_text_of(libraries: tuple[str, ...], message: str) -> bool:
+    """Whether one of them holds the longest part of it that does not vary."""
+    fragment = max(re.split(r"\b[NT]\b|[\[\]'\"]", mask(gist(message))), key=len).strip()
+    if len(fragment) < _LEAST_FRAGMENT:
+        fragment = gist(message) + "\0"
+    for path in libraries:
+        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as image:
+            if image.find(fragment.encode()) >= 0:
+                return True
+    return False
+
+
+def _arose_in_torch(finding: Finding, users_libraries: tuple[str, ...]) -> bool:
+    outcome = finding.outcome
+    if outcome.ending in ("died", "timed-out") and not outcome.kernel_access:
+        return faults_in_torch(outcome.frames)
+    if finding.kind == "internal-assert":
+        return outcome.raised_in != "users-raise" and bool(_TORCHS_ASSERT.search(outcome.message))
+    if finding.kind == "cryptic-error":
+        is_accident = outcome.raised_in == "users-code" and "python-internals" in finding.why
+        is_theirs = is_accident or outcome.raised_in == "users-raise"
+        return not (is_theirs or _is_text_of(users_libraries, outcome.message))
+    # Nothing says where a bad result came from, but Python code computes none by itself.
+    return not users_libraries and not (outcome.reference and outcome.reference.function)
+
+
+def _is_only_wording(finding: Finding, users_libraries: tuple[str, ...]) -> bool:
+    """Whether an operator of torch's has rightly rejected the call, in poor words."""
+    message = finding.outcome.message
+    if finding.kind != "cryptic-error":
+        return False
+    is_misuse = users_libraries and _ACCESSOR.search(message)
+    return bool(_OVERFLOW.search(message) or (finding.outcome.raised_in and not is_misuse))
+
+
+def with_blame(
+    finding: Finding, libraries: Sequence[str], run: Callable[[tuple[Case, ...]], Finding | None]
+) -> Finding:
+    """`finding` is of a user's operator. `run` gives the fault of other calls, if they have one."""
+    users = tuple(path for path in libraries if not Path(path).name.startswith("libtorch"))
+    if not _arose_in_torch(finding, users):
+        return finding
+    if _is_only_wording(finding, users):
+        return replace(finding, outcome=replace(finding.outcome, passed_on="wording"))
+    if not is_exotic(finding.case):
+        return finding
+    ordinary = run((with_ordinary_tensors(finding.case),))
+    if ordinary and signature(ordinary) == signature(finding):
+        return finding
+    return replace(finding, outcome=replace(finding.outcome, passed_on="exotic"))
