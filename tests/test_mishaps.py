@@ -43,7 +43,8 @@ def test_a_full_disk_is_exit_3_and_spoils_nothing(store, opfuzz):
     def leave_no_room():
         resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
 
-    status, said = status_of(opfuzz, "report", preexec_fn=leave_no_room)
+    no_bytecode = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}  # Python would save it cut short
+    status, said = status_of(opfuzz, "report", preexec_fn=leave_no_room, env=no_bytecode)
     assert (status, said.count("\n")) == (3, 1), said
     opfuzz("report")
     if os.path.exists("/dev/full"):

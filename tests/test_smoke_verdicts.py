@@ -163,7 +163,7 @@ def test_operators_that_torch_imports_late_are_not_the_librarys(opfuzz):
     ("value", "exotic"),
     [
         (floats(0, 2, strides=(0, 0)), False),
-        ((Tensor("complex64", (1,), conj=True), Constant("int8")), False),
+        ((Tensor("complex64", (1,)), Constant("int8")), False),
         ((floats(1), Tensor("bits8", (1,))), True),
         (Mkldnn(floats(1)), True),
         (Constant("float8_e5m2"), True),

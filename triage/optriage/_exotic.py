@@ -45,8 +45,8 @@ def as_dense(value: Value) -> Tensor | None:
 def _ordinary(value: Any) -> Any:
     """The very same object, if it is ordinary."""
     match value:
-        case Tensor(dtype=dtype) if value.neg or dtype not in _ORDINARY_DTYPES:
-            return replace(with_dtype(value, _ordinary_dtype(dtype)), neg=False)
+        case Tensor(dtype=dtype) if value.neg or value.conj or dtype not in _ORDINARY_DTYPES:
+            return replace(with_dtype(value, _ordinary_dtype(dtype)), neg=False, conj=False)
         case Quantized() | Mkldnn() | Sparse() | Nested():
             return _ordinary(as_dense(value))
         case Constant(name) if name.startswith(("sparse_", "_mkldnn", "jagged")):

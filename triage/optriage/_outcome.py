@@ -150,7 +150,7 @@ class Outcome(_Record, frozen=True):
     borrowed: bool = False
     uncompared: str = ""  # why its values, which are not the reference's, could not be judged
     # For a user's operator, the innermost Python code that its error came through.
-    raised_in: Literal["", "users-raise", "users-code", "torch"] = ""
+    raised_in: Literal["", "users-raise", "users-code", "torch", "dispatcher"] = ""
     # A user's operator has only passed its arguments on, and torch is at fault for these.
     passed_on: Literal["", "exotic", "wording"] = ""
     # The rest is from a simulated GPU.

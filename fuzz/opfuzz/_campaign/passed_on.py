@@ -48,17 +48,20 @@ def _arose_in_torch(finding: Finding, users_libraries: tuple[str, ...]) -> bool:
         is_accident = outcome.raised_in == "users-code" and "python-internals" in finding.why
         is_theirs = is_accident or outcome.raised_in == "users-raise"
         return not (is_theirs or _is_text_of(users_libraries, outcome.message))
+    if finding.kind == "leak":  # torch's own handling of such tensors is far the likelier source
+        return True
     # Nothing says where a bad result came from, but Python code computes none by itself.
     return not users_libraries and not (outcome.reference and outcome.reference.function)
 
 
 def _is_only_wording(finding: Finding, users_libraries: tuple[str, ...]) -> bool:
     """Whether an operator of torch's has rightly rejected the call, in poor words."""
-    message = finding.outcome.message
+    message, raised_in = finding.outcome.message, finding.outcome.raised_in
     if finding.kind != "cryptic-error":
         return False
-    is_misuse = users_libraries and _ACCESSOR.search(message)
-    return bool(_OVERFLOW.search(message) or (finding.outcome.raised_in and not is_misuse))
+    if raised_in == "dispatcher" and users_libraries and _ACCESSOR.search(message):
+        return False  # Python has only wrapped a kernel of the user's
+    return bool(raised_in or _OVERFLOW.search(message))
 
 
 def with_blame(

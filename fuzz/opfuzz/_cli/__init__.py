@@ -96,6 +96,11 @@ def _fail(message: str, status: int) -> int:
     return status
 
 
+def _own_fault(error: BaseException) -> int:
+    said = shorten(f"{type(error).__name__}: {error}", 200)
+    return _fail(f"opfuzz itself failed ({said}); --verbose shows where", CannotFuzz.exit_status)
+
+
 def _run() -> int:
     try:
         status = cli.main(prog_name="opfuzz", standalone_mode=False)
@@ -111,7 +116,9 @@ def _run() -> int:
     except sqlite3.Error as error:
         refusal = database_error("cannot use the database", error)
         return _fail(str(refusal), refusal.exit_status)
-    except (click.Abort, KeyboardInterrupt):
+    except (click.Abort, KeyboardInterrupt) as error:
+        if isinstance(error.__cause__, EOFError):  # click takes any for the end of a prompt
+            return _own_fault(error.__cause__)
         click.echo("Interrupted.", err=True)
         return _INTERRUPTED
     except OSError as error:
@@ -120,10 +127,7 @@ def _run() -> int:
     except UnicodeError as error:
         return _fail(str(error), InputError.exit_status)
     except Exception as error:  # Python's own status would be 1, which means a bug in an operator
-        said = shorten(f"{type(error).__name__}: {error}", 200)
-        return _fail(
-            f"opfuzz itself failed ({said}); --verbose shows where", CannotFuzz.exit_status
-        )
+        return _own_fault(error)
 
 
 def main() -> None:

@@ -160,7 +160,7 @@ def _innermost_code(error: BaseException) -> str:
     if last is None or (code := last.tb_frame.f_code).co_filename.startswith(_OUR_FOLDER):
         return ""
     if is_torchs_file(code.co_filename):
-        return "torch"
+        return "dispatcher" if code.co_filename == torch._ops.__file__ else "torch"
     return (
         "users-raise"
         if dis.opname[code.co_code[last.tb_lasti]] == "RAISE_VARARGS"

@@ -23,7 +23,8 @@ def _same(first: Any, second: Any) -> Any:
 
 
 def identical(first: Any, second: Any) -> bool:
-    if first.dtype == second.dtype and first.element_size() > 1 and torch.equal(first, second):
+    has_equal = first.element_size() > 1 and first.dtype != torch.complex32
+    if has_equal and first.dtype == second.dtype and torch.equal(first, second):
         return True  # most do, and this is one call
     return first.shape == second.shape and bool(_same(first, second).all())
 

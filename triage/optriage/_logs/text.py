@@ -30,10 +30,8 @@ def decode(data: bytes) -> str:
     text = data.decode(json.detect_encoding(data), errors="replace")
     sample = text[:_SAMPLE_BYTES]
     # A dying process may print a few bytes that are no text.
-    if (
-        len(re.findall(r"[\x00-\x06\x0e-\x1a\ufffd]", sample)) > max(2, len(sample) // 10)
-        or sample[:1] == "\0"
-    ):
+    odd = len(re.findall(r"[\x00-\x06\x0e-\x1a\ufffd]", sample))
+    if odd > max(2, len(sample) // 10) or (odd and not re.search("[ -~]", sample)):
         raise InputError("it is a binary file, and neither a log nor an opfuzz crash file")
     if not text.strip():
         raise InputError("it is empty")
