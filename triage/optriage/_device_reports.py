@@ -10,6 +10,8 @@ from optriage._text import mask
 _SANITIZER = r"========= +"
 _AT_KERNEL = rf"[^\n]*\n{_SANITIZER}at (?:0x\w+ in )?(?P<kernel>[^\n]+)"
 _FILE = r"(?<![\w.+-])(?P<file>[\w.+-]+\.\w+):(?P<line>\d+): "
+# Stopping at the next `:12: ` keeps a search linear.
+UP_TO_NEXT_PLACE = r"(?:(?!:\d+: )[^\n])*"
 # A crash report holds it in a JSON string.
 _METAL_ASSERTION = r"""failed assertion `(?P<check>(?:(?!'"[\],])[^\n])*)"""
 SIMULATED_KERNEL = r"\n[^\n]*?cudasim: +(?:by [^\n]*? )?in (?P<kernel>[^\n]+)"
@@ -54,12 +56,12 @@ _FORMATS = (
     _Format(
         "Metal shader validation",
         "bad-access",
-        r"Invalid \w+ (?P<access>load|store)[^\n]*?executing \w+ function: \"(?P<kernel>[^\"]+)\"",
+        r"Invalid \w+ (?P<access>load|store)[^\n]{0,200}?executing \w+ function: \"(?P<kernel>[^\"]+)\"",
     ),
     _Format(
         "kernel",
         "assert",
-        rf"{_FILE}(?P<function>[^\n]*?)(?:: )?block: \[[\d, ]+\], thread: \[[\d, ]+\]:? "
+        rf"{_FILE}(?P<function>{UP_TO_NEXT_PLACE}?)(?:: )?block: \[[\d, ]+\], thread: \[[\d, ]+\]:? "
         r"Assertion (?:failed: )?`(?P<check>[^\n]*?)`",
     ),
     _Format("cudasim", "bad-access", SIMULATED_ACCESS[1]),

@@ -6,7 +6,12 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from optriage._device_reports import FAILED_ALLOCATION, read_device_report, read_sanitizer_report
+from optriage._device_reports import (
+    FAILED_ALLOCATION,
+    UP_TO_NEXT_PLACE,
+    read_device_report,
+    read_sanitizer_report,
+)
 from optriage._logs.stacks import native_frames, python_frames, report_frames
 from optriage._outcome import DeviceFault, DeviceReport, Outcome
 from optriage._simulator_reports import read_access
@@ -130,7 +135,7 @@ FORMATS = (
     Format(
         r"========= +(?:\w+: )?(?:Invalid __|Uninitialized __|Race reported|Barrier error)"
         r"|thread: \[[\d, ]+\]:? Assertion|Memory access fault by GPU"
-        r"|Invalid \w+ (?:load|store)\b.*executing",
+        r"|Invalid \w+ (?:load|store)\b.{0,200}executing",
         "report",
         _device_report,
         8,
@@ -158,7 +163,7 @@ FORMATS = (
         r"\b(?:free|malloc|realloc|munmap_chunk|malloc_consolidate)\(\): \w|double free or corr"
         r"|corrupted (?:size vs|double-linked|top size)|(?:smashing|buffer overflow) detected \*"
         r"|Fatal glibc error: |malloc: (?:\*\*\* error for|Incorrect checksum|Heap corruption)"
-        r"|:\d+: .*: Assertion [`'].*' failed",
+        rf"|:\d+: {UP_TO_NEXT_PLACE}: Assertion [`'].*' failed",
         "report",
         _abort,
         1,
