@@ -56,12 +56,14 @@ _FORMATS = (
     _Format(
         "Metal shader validation",
         "bad-access",
-        r"Invalid \w+ (?P<access>load|store)[^\n]{0,200}?executing \w+ function: \"(?P<kernel>[^\"]+)\"",
+        r"Invalid \w+ (?P<access>load|store)[^\n]{0,200}?"
+        r"executing \w+ function: \"(?P<kernel>[^\"]+)\"",
     ),
     _Format(
         "kernel",
         "assert",
-        rf"{_FILE}(?P<function>{UP_TO_NEXT_PLACE}?)(?:: )?block: \[[\d, ]+\], thread: \[[\d, ]+\]:? "
+        rf"{_FILE}(?P<function>{UP_TO_NEXT_PLACE}?)(?:: )?"
+        r"block: \[[\d, ]+\], thread: \[[\d, ]+\]:? "
         r"Assertion (?:failed: )?`(?P<check>[^\n]*?)`",
     ),
     _Format("cudasim", "bad-access", SIMULATED_ACCESS[1]),
