@@ -184,3 +184,15 @@ def hostile_bucket(store):
     store.mark(bucket, "note", HOSTILE)
     store.mark(bucket, "reported", "javascript:injected=1")
     return bucket
+
+
+PICKY = """\
+import torch
+
+@torch.library.custom_op("mine::picky", mutates_args=())
+def picky(x: torch.Tensor) -> torch.Tensor:
+    if x.dim() != 1:
+        raise ValueError("picky: x must be a vector, see E17")
+    return torch.zeros(1)
+"""
+PICKY_RULE = "[[cryptic]]\nname = 'code'\npattern = 'E17'\nwhy = 'a bare code'\n"

@@ -54,6 +54,34 @@ def test_a_rejection_binds_a_device_only_if_it_has_the_values_to_see_it(device_j
     assert verdict(Tensor("int64", (2, 2))).reference.binding
 
 
+COMPLAINS = """\
+import os, torch
+
+@torch.library.custom_op("mine::complains", mutates_args=())
+def complains(x: torch.Tensor, rejects: bool) -> torch.Tensor:
+    return x.clone()
+
+@complains.register_fake
+def _(x, rejects):
+    os.write(2, b'loc("add"("A.mm":3:0)): error: input types are not broadcast compatible\\n')
+    if rejects:
+        raise RuntimeError("complains: x cannot be compiled")
+    return torch.empty_like(x)
+"""
+
+
+def test_a_graph_compilers_complaint_counts_only_if_the_call_fails(tmp_path):
+    (tmp_path / "mine.py").write_text(COMPLAINS)
+    catalog = Catalog(describe_build((str(tmp_path / "mine.py"),), "meta"))
+    with lone_job(catalog, "meta", pytest.fail) as (job, _):
+        returned, raised = (
+            job.run(Trial((Case("mine::complains", {"x": floats(2), "rejects": r}),), Detectors()))
+            for r in (False, True)
+        )
+    assert (returned.outcome.ending, returned.finding) == ("returned", None)
+    assert raised.outcome.report.tool == "MLIR" and raised.finding
+
+
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 def test_the_cuda_kernels_compile(tmp_path):
     compile_cuda = runpy.run_path(str(ROOT / "native" / "ops" / "faults.py"))["compile_cuda"]

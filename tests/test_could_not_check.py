@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import pytest
 from msgspec.structs import replace
 
-from helpers import ENVIRONMENT, crash, floats, found_by, planted_case, record
+from helpers import ENVIRONMENT, PICKY, PICKY_RULE, crash, floats, found_by, planted_case, record
 from opfuzz._campaign.backlog import Backlog
 from opfuzz._oracles import judge
 from opfuzz.worker._journal import SLOT_BYTES
@@ -16,8 +16,8 @@ from optriage._codec import pack
 from optriage._cryptic import Rules
 from optriage._finding import Reruns
 from optriage._outcome import Detectors, DeviceReport, Outcome
-from optriage._recheck import Answer, cases_to_recheck, recheck
-from optriage._runner import Trial
+from optriage._recheck import Answer, answer_to, cases_to_recheck, recheck
+from optriage._runner import Trial, Verdict
 from optriage._sight import Needs, Sight, needs_of, why_blind
 
 STORE = planted_case("store", self=floats(2), target=floats(1))
@@ -155,3 +155,37 @@ def test_only_the_last_words_excuse_an_abort():
 def test_a_case_too_long_for_the_journal_is_still_blamed(job):
     case = planted_case("group_size", self=floats(9000, values=(0.5,) * 9000), groups=0)
     assert len(pack(case)) > SLOT_BYTES and found_by(job, case).case == case
+
+
+def test_a_smoke_fails_for_a_known_wrong_result_that_is_now_rejected(opfuzz, monkeypatch):
+    only_some = WRONG.replace('== "rejects":', '== "rejects" and x.numel():')
+    (opfuzz.folder / "mine.py").write_text(only_some)
+    smoke = "smoke", "--load", "mine.py", "--reference", "mine.py:reference", "--calls", 200
+    monkeypatch.setenv("STATE", "wrong")
+    opfuzz(*smoke, status=1)
+    monkeypatch.setenv("STATE", "rejects")
+    assert "that its reference accepts" in opfuzz(*smoke, status=1).stdout
+    assert "1 added" in opfuzz(*smoke, "--update-baseline").stdout
+    assert "1 known failure" in opfuzz(*smoke).stdout
+
+
+def test_an_entry_stays_in_the_baseline_where_its_rule_is_missing(opfuzz):
+    (opfuzz.folder / "mine.py").write_text(PICKY)
+    (opfuzz.folder / "rules.toml").write_text(PICKY_RULE)
+    smoke = "smoke", "--load", "mine.py", "--calls", 200, "--update-baseline", "--json"
+    opfuzz(*smoke, "--rules", "rules.toml")
+    (entry,) = json.loads(opfuzz(*smoke).stdout)["entries"]
+    assert entry["state"] == "unchecked" and "--rules" in entry["detail"]
+    assert entry["id"] in (opfuzz.folder / "opfuzz-baseline.txt").read_text()
+
+
+def test_a_crash_that_torch_now_rejects_in_poor_words_is_mended():
+    said = {"ending": "raised", "message": "RuntimeError: expected scalar type Half but found Int"}
+    for passed_on, result in ("wording", "passes"), ("", "different fault"):
+        found = crash(kind="cryptic-error", signal=None, passed_on=passed_on, **said)
+        assert answer_to(crash("f"), Verdict(found.outcome, found), Sight(True)).result == result
+
+
+def test_a_dtype_passes_the_gate_by_any_of_its_names(job):
+    case = Case("aten::to.dtype", {"self": floats(1), "dtype": Constant("long")})
+    assert job.run(Trial((case,), Detectors())).outcome.ending == "returned"

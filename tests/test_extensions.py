@@ -37,6 +37,29 @@ def test_a_pybind_defect_is_found_from_one_recorded_call(opfuzz, planted):
     assert opfuzz.python(bucket["reproducer"]).returncode == -signal.SIGSEGV
 
 
+WRAPS = """\
+import sys, torch
+sys.path.append({folder!r})
+{imports}
+
+@torch.library.custom_op("mine::first", mutates_args=())
+def wrapped(x: torch.Tensor) -> torch.Tensor:
+    return torch.tensor({function}(x))
+"""
+
+
+@pytest.mark.parametrize(
+    ("imports", "function"),
+    [("import pybound", "pybound.first"), ("from pybound import first", "first")],
+)
+def test_a_python_wrapper_excuses_no_unchecked_accessor(opfuzz, planted, imports, function):
+    folder = str(Path(planted).parent)
+    source = WRAPS.format(folder=folder, imports=imports, function=function)
+    (opfuzz.folder / "mine.py").write_text(source)
+    buckets = new_buckets(opfuzz, "--load", "mine.py", "--calls", 500)
+    assert any("expected scalar type" in bucket["title"] for bucket in buckets)
+
+
 @pytest.mark.needs_runtime
 def test_a_library_built_with_asan_is_run_under_it(opfuzz, planted):
     library = Path(planted).with_name("libsanitized.so")

@@ -1,12 +1,18 @@
 """opfuzz removes only what it made, and runs nothing because someone's database names it."""
 
+import os
 import sys
+
+import pytest
 
 from helpers import ENVIRONMENT, descendants, is_running, wait_for
 from optriage._case import Case, Result
+from optriage._errors import InputError
 from optriage._finding import Finding
 from optriage._outcome import Detectors, Outcome
 from optriage._schema import Operator, Parameter, Type
+from optriage._store.campaign_lock import campaign_lock
+from optriage._whole_files import write_whole
 
 MOVES_HOME = """\
 import os, torch
@@ -33,6 +39,23 @@ def test_a_killed_run_leaves_the_folder_that_a_load_moved_to(opfuzz, tmp_path):
     wait_for(lambda: not any(map(is_running, workers)))
     assert {path.name for path in project.iterdir()} - {"__pycache__"} == {"data", "mine.py"}
     assert list(temporary.glob("*/worker-*")) == []
+
+
+def test_a_file_in_the_place_of_the_lock_is_kept(tmp_path):
+    (other := tmp_path / "night-campaign").write_text("notes")
+    with pytest.raises(InputError, match="move it away"), campaign_lock(tmp_path / "night"):
+        pass
+    assert other.read_text() == "notes"
+
+
+def test_writing_keeps_a_files_mode_and_replaces_no_pipe(tmp_path):
+    (private := tmp_path / "private").touch(0o600)
+    write_whole(private, b"new")
+    assert (private.read_bytes(), private.stat().st_mode & 0o777) == (b"new", 0o600)
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        write_whole(pipe, b"new")
+        assert reader.read() == b"new" and pipe.is_fifo()
 
 
 def _foreign_bucket(store, case, function=""):

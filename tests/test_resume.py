@@ -5,7 +5,18 @@ import re
 import pytest
 from msgspec.structs import replace
 
-from helpers import ENVIRONMENT, crash, floats, planted_case, record, saved_stats, schema, wait_for
+from helpers import (
+    ENVIRONMENT,
+    PICKY,
+    PICKY_RULE,
+    crash,
+    floats,
+    planted_case,
+    record,
+    saved_stats,
+    schema,
+    wait_for,
+)
 from opfuzz._campaign.local_job import lone_job
 from opfuzz._campaign.pruning import is_overgrown, prune
 from opfuzz._campaign.schedule import Schedule
@@ -72,6 +83,16 @@ def test_a_killed_campaign_resumes_and_a_new_build_is_measured_anew(opfuzz, plan
         after["campaigns"][-1]["blocks"] < before["blocks"] and after["corpus"] >= before["corpus"]
     )
     assert opfuzz.json("show", bucket)["status"] == "reported"
+
+
+def test_new_rules_judge_the_errors_that_a_campaign_already_knows(opfuzz):
+    (opfuzz.folder / "mine.py").write_text(PICKY)
+    (opfuzz.folder / "rules.toml").write_text(PICKY_RULE)
+    run = "run", "--load", "mine.py", "--calls", 300, "--jobs", 1, "--seed", 1
+    opfuzz(*run)
+    assert opfuzz.json("list") == []
+    opfuzz(*run, "--rules", "rules.toml")
+    assert [bucket["kind"] for bucket in opfuzz.json("list")] == ["cryptic-error"]
 
 
 @pytest.mark.needs_runtime

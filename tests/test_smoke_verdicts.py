@@ -11,7 +11,8 @@ import pytest
 
 import opfuzz as api
 from helpers import aten, crash, floats, record
-from optriage._case import Constant, Mkldnn, Tensor
+from opfuzz._seeds import write_seeds
+from optriage._case import Case, Constant, Mkldnn, Tensor
 from optriage._duplicates import join_duplicates
 from optriage._exotic import is_exotic, with_ordinary_tensors
 from optriage._outcome import Frame
@@ -63,6 +64,12 @@ def reads_outside(x: Tensor) -> Tensor:
 
 @operator
 def resize_bilinear(x: Tensor) -> Tensor:
+    return torch.empty(4)
+
+@operator
+def only_float8(x: Tensor) -> Tensor:
+    if x.dtype != torch.float8_e4m3fn:
+        raise TypeError("x must have dtype float8_e4m3fn")
     return torch.empty(4)
 
 @operator
@@ -144,6 +151,20 @@ def test_the_users_own_faults_stay_theirs_whatever_the_tensor_or_the_name(smoke)
     }
     assert "mine::save is never called: it reads or writes files" in run.stderr
     assert "were not compared: an input is huge, tiny or no number" in run.stdout
+
+
+@pytest.mark.needs_runtime
+def test_an_operator_that_asks_for_exotic_tensors_answers_for_its_results(smoke, opfuzz):
+    seed = Case("mine::only_float8", {"x": Tensor("float8_e4m3fn", (2,))})
+    write_seeds(opfuzz.folder / "seeds.jsonl", [seed])
+    run = smoke("only_float8", "--seeds", "seeds.jsonl", "--calls", 200, "--json", status=1)
+    assert [bucket["kind"] for bucket in json.loads(run.stdout)["buckets"]] == ["memory"]
+
+
+def test_checks_that_a_namespace_of_torchs_switches_off_are_said(opfuzz):
+    (opfuzz.folder / "mine.py").write_text(OPERATORS.replace("mine::", "sparse::"))
+    run = opfuzz("run", "--load", "mine.py", "--ops", "sparse::twice", "--calls", 1)
+    assert "sparse:: is a namespace of torch's" in run.stderr
 
 
 def test_a_smoke_whose_triage_is_cut_short_says_what_to_raise(opfuzz, planted):

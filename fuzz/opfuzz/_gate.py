@@ -16,6 +16,7 @@ from optriage._validity import problem_with
 _CONSTANT = re.compile(
     r"(?:q?u?int|b?float|complex|bits)\d\w*|bool|strided|sparse_(?:coo|[bc]s[cr])|_mkldnn|jagged"
     r"|(?:contiguous|preserve|legacy_contiguous)_format|channels_last(?:_3d)?|per_(?:tensor|channel)_\w+"
+    r"|c?(?:half|float|double)|short|int|long"
 )
 
 

@@ -14,7 +14,7 @@ from opfuzz._seeds import read_seeds, shipped_seeds, suits, unusable_seeds
 from optriage._case import Case
 from optriage._loads import reference_in
 from optriage._runner import Runner
-from optriage._schema import Operator
+from optriage._schema import Operator, is_torchs
 from optriage._store.file import check_file, check_writable
 from optriage._store.reader import Reader
 from optriage._text import count
@@ -66,6 +66,7 @@ def find_subject(
     catalog = Catalog(with_references_tied(build, [operator.name for operator in operators]))
     warnings += filter(None, [unusable_seeds(seeds, catalog)])
     warnings += _never_called(catalog, patterns)
+    warnings += _in_torchs_namespaces(operators, catalog)
     seeds += shipped_seeds() * with_shipped_seeds
     return Subject(catalog, patterns, operators, seeds, tuple(warnings))
 
@@ -81,3 +82,12 @@ def _never_called(catalog: Catalog, patterns: Sequence[str]) -> list[str]:
     more = len(left_out) - _MOST_NAMED
     rest = f"{count(more, 'more overload')} are never called; `opfuzz ops --excluded` says why"
     return left_out if more < 2 else [*left_out[:_MOST_NAMED], rest]
+
+
+def _in_torchs_namespaces(operators: Sequence[Operator], catalog: Catalog) -> list[str]:
+    names = (o.name for o in operators if o.name in catalog.users_names and is_torchs(o.name))
+    return [
+        f"{namespace}:: is a namespace of torch's, so a name such as `resize` or `empty` in it "
+        "switches off the checks of values"
+        for namespace in sorted({name.partition("::")[0] for name in names})
+    ]

@@ -23,8 +23,15 @@ __attribute__((noinline)) double blend(const at::Tensor& image, const at::Tensor
   return total * gain;
 }
 
+// It leaves the dtype for the accessor to check.
+double first(const at::Tensor& x) {
+  TORCH_CHECK(x.layout() == at::kStrided && !x.is_nested() && x.numel() > 0, "x must be dense, with elements");
+  return *x.data_ptr<float>();
+}
+
 }  // namespace pybound
 
 PYBIND11_MODULE(pybound, m) {
   m.def("blend", &pybound::blend, py::arg("image"), py::arg("mask"), py::arg("gain") = 1.0);
+  m.def("first", &pybound::first, py::arg("x"));
 }

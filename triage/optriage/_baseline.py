@@ -12,10 +12,11 @@ import msgspec
 from optriage._case import Case
 from optriage._codec import case_from_json, to_json
 from optriage._errors import InputError
-from optriage._finding import KINDS, Kind
-from optriage._outcome import Detectors
+from optriage._finding import KINDS, Finding, Kind
+from optriage._outcome import Detectors, Outcome
 from optriage._recheck import Death, cases_to_recheck, death_in
 from optriage._sight import Needs
+from optriage._signature import signature
 from optriage._simplicity import complexity
 from optriage._store.reader import Reader
 from optriage._store.records import Bucket
@@ -66,6 +67,13 @@ class Entry(NamedTuple):
             checker=self.detectors.checker,
             reference=self.reference,
         )
+
+    def needs_for(self, outcome: Outcome) -> Needs:
+        """With the message of a cryptic error, which it does not store, if a rerun gave that."""
+        if self.kind != "cryptic-error" or outcome.ending != "raised":
+            return self.needs
+        again = Finding(self.kind, self.cases, self.device, self.detectors, outcome)
+        return self.needs._replace(message=outcome.message * (signature(again) in self.signatures))
 
 
 class Baseline(NamedTuple):

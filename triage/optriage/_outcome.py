@@ -149,8 +149,9 @@ class Outcome(_Record, frozen=True):
     # The operator is a composite of torch's, with no code for this device.
     borrowed: bool = False
     uncompared: str = ""  # why its values, which are not the reference's, could not be judged
-    # For a user's operator, the innermost Python code that its error came through.
-    raised_in: Literal["", "users-raise", "users-code", "torch", "dispatcher"] = ""
+    # For a user's operator, the innermost Python code that its error came through. A wrapper
+    # calls torch.ops or an extension, so the error may be from native code of the user's.
+    raised_in: Literal["", "users-raise", "users-code", "torch", "wrapper"] = ""
     # A user's operator has only passed its arguments on, and torch is at fault for these.
     passed_on: Literal["", "exotic", "wording"] = ""
     # The rest is from a simulated GPU.

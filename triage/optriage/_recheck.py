@@ -114,6 +114,8 @@ def answer_after(verdict: Verdict, needs: Needs, sight: Sight) -> Answer:
 def answer_to(stored: Finding, verdict: Verdict, sight: Sight) -> Answer:
     found = verdict.finding
     if found and not is_same_fault(stored, found):
+        if found.outcome.passed_on and found.kind == "cryptic-error":  # a rejection all the same
+            return answer_after(Verdict(verdict.outcome, None), needs_of(stored), sight)
         return Answer("different fault", title(found), found)
     return answer_after(verdict, needs_of(stored), sight)
 

@@ -184,8 +184,8 @@ class LocalJob(Job):
             found.cases[-1:], found.detectors, False, on_cpu=found.device == "cpu"
         )
 
-        def run(cases: tuple[Case, ...]) -> Finding | None:
-            return self._unblamed(again._replace(cases=cases)).finding
+        def run(cases: tuple[Case, ...]) -> Verdict:
+            return self._unblamed(again._replace(cases=cases))
 
         found = with_blame(found, self._catalog.build.libraries, run)
         return Verdict(found.outcome, found) if found.outcome.passed_on else verdict

@@ -14,6 +14,8 @@ from optriage._exotic import is_exotic, with_ordinary_tensors
 from optriage._finding import Finding
 from optriage._frames import faults_in_torch
 from optriage._messages import gist
+from optriage._outcome import Outcome
+from optriage._runner import Verdict
 from optriage._signature import signature
 from optriage._text import mask
 
@@ -45,7 +47,8 @@ def _arose_in_torch(finding: Finding, users_libraries: tuple[str, ...]) -> bool:
     if finding.kind == "internal-assert":
         return outcome.raised_in != "users-raise" and bool(_TORCHS_ASSERT.search(outcome.message))
     if finding.kind == "cryptic-error":
-        is_accident = outcome.raised_in == "users-code" and "python-internals" in finding.why
+        in_users_code = outcome.raised_in in ("users-code", "wrapper")
+        is_accident = in_users_code and "python-internals" in finding.why
         is_theirs = is_accident or outcome.raised_in == "users-raise"
         return not (is_theirs or _is_text_of(users_libraries, outcome.message))
     if finding.kind == "leak":  # torch's own handling of such tensors is far the likelier source
@@ -59,15 +62,23 @@ def _is_only_wording(finding: Finding, users_libraries: tuple[str, ...]) -> bool
     message, raised_in = finding.outcome.message, finding.outcome.raised_in
     if finding.kind != "cryptic-error":
         return False
-    if raised_in == "dispatcher" and users_libraries and _ACCESSOR.search(message):
+    is_unchecked = _ACCESSOR.search(message) or "c++-library" in finding.why
+    if raised_in == "wrapper" and users_libraries and is_unchecked:
         return False  # Python has only wrapped a kernel of the user's
     return bool(raised_in or _OVERFLOW.search(message))
 
 
+def _asks_for_exotic(finding: Finding, ordinary: Outcome, users_libraries: tuple[str, ...]) -> bool:
+    """Whether the user's own check takes the exotic call, and rejects the ordinary one."""
+    if (finding.outcome.ending, ordinary.ending) != ("returned", "raised"):
+        return False
+    return ordinary.raised_in == "users-raise" or _is_text_of(users_libraries, ordinary.message)
+
+
 def with_blame(
-    finding: Finding, libraries: Sequence[str], run: Callable[[tuple[Case, ...]], Finding | None]
+    finding: Finding, libraries: Sequence[str], run: Callable[[tuple[Case, ...]], Verdict]
 ) -> Finding:
-    """`finding` is of a user's operator. `run` gives the fault of other calls, if they have one."""
+    """`finding` is of a user's operator. `run` makes other calls in the same way."""
     users = tuple(path for path in libraries if not Path(path).name.startswith("libtorch"))
     if not _arose_in_torch(finding, users):
         return finding
@@ -75,7 +86,8 @@ def with_blame(
         return replace(finding, outcome=replace(finding.outcome, passed_on="wording"))
     if not is_exotic(finding.case):
         return finding
-    ordinary = run((with_ordinary_tensors(finding.case),))
-    if ordinary and signature(ordinary) == signature(finding):
+    outcome, ordinary = run((with_ordinary_tensors(finding.case),))
+    fails_alike = ordinary and signature(ordinary) == signature(finding)
+    if fails_alike or outcome.ending == "not-run" or _asks_for_exotic(finding, outcome, users):
         return finding
     return replace(finding, outcome=replace(finding.outcome, passed_on="exotic"))

@@ -51,6 +51,7 @@ class Replay:
         self._device = subject.catalog.build.traits.type
         self.cases = 0
         self.unchecked: list[UncheckedBucket] = []
+        self.rejecting: list[str] = []  # buckets whose operator now rejects their valid call
         self.notes: list[str] = []
 
     def _is_for_this_device(self, device: str, operator: str) -> bool:
@@ -61,7 +62,7 @@ class Replay:
     def entries(self, entries: Iterable[Entry]) -> list[Replayed]:
         replayed = [*map(self._entry, entries)]
         for one in replayed:
-            if one.found and one.state != "stale":
+            if one.state == "fails" or (one.found and one.state != "stale"):
                 self._backlog.known_to_fail |= one.signatures
         for found in filter(None, (one.found for one in replayed)):
             self._backlog.add_replayed(found)
@@ -108,7 +109,9 @@ class Replay:
             entry.cases, entry.detectors, on_cpu=on_cpu, asks_reference=entry.needs.values
         )
         for _ in range(tries):
-            if (answer := answer_after(job.run(trial), entry.needs, job.sight)).result != "passes":
+            verdict = job.run(trial)
+            answer = answer_after(verdict, entry.needs_for(verdict.outcome), job.sight)
+            if answer.result != "passes":
                 break
         return answer
 
@@ -146,6 +149,7 @@ class Replay:
                     continue
                 if answer.fails and not answer.finding:
                     self.notes.append(f"Bucket {bucket.id} ({operator}) now {answer.detail}.")
+                    self.rejecting.append(bucket.id)
                 is_news = answer.fails == (bucket.observed == "fixed")
                 is_news |= answer.fails and any(s.id == cases[0].id for s in rechecked.mended)
                 if is_news and len(ours) == len(alike):  # a pass counts only if all had their turn

@@ -46,6 +46,7 @@ class Smoke:
         self._replayed: list[Replayed] = []
         self._renewed: dict[int, Entry] = {}  # by the line of the entry that each replaces
         self._additions: list[Entry] = []
+        self._rejecting: list[str] = []
         result.torch = subject.catalog.build.environment.torch
         result.device = subject.catalog.build.traits.type
 
@@ -65,6 +66,7 @@ class Smoke:
                 known.buckets(self._store)
                 result.replayed, result.unchecked = known.cases, known.unchecked
                 result.notes += known.notes
+                self._rejecting = known.rejecting
 
             campaign = Campaign(self._store, subject, self._settings, crew, observer, backlog)
             try:
@@ -107,7 +109,16 @@ class Smoke:
                 self._renewed[old.line] = new._replace(id=old.id, comments=old.comments)
             if standing != "flaky" or bucket.reproduced:  # or it may be blamed on the wrong call
                 self._result.buckets.append(_described(Dossier(found, bucket), id_, standing))
+        self._judge_rejecting()
         self._result.entries = [*map(self._checked, self._replayed)]
+
+    def _judge_rejecting(self) -> None:
+        """Refusing a valid call mends no wrong result, though it gives no new finding."""
+        store, listed = self._store, {bucket.id for bucket in self._result.buckets}
+        for bucket in map(store.bucket, sorted({*map(store.resolve, self._rejecting)} - listed)):
+            if bucket.kind in self._fail_on:
+                self._additions.append(entry_for(store, bucket))
+                self._result.buckets.append(_described(Dossier(store, bucket), bucket.id, "new"))
 
     def _standing(self, found: Writer, bucket: Bucket) -> Standing:
         findings = [s for s in found.findings(bucket.id) if s.finding.kind in self._fail_on]

@@ -1,7 +1,5 @@
 """Makes one call: builds the arguments and calls the operator under the detectors."""
 
-import dis
-import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -24,13 +22,13 @@ from opfuzz.worker._journal import (
     USE,
     Journal,
 )
-from opfuzz.worker._loading import is_torchs_file, users_operators
+from opfuzz.worker._loading import users_operators
+from opfuzz.worker._origin import innermost_code
 from opfuzz.worker._public_calls import call_public
 from opfuzz.worker._results import is_opaque, read_back, tensors_in
 from optriage._case import Case
 
 _MOST_MESSAGE_CHARACTERS = 1000
-_OUR_FOLDER = os.path.dirname(__file__)
 
 
 class Attempt:
@@ -136,7 +134,7 @@ class Caller:
         except (Exception, SystemExit) as error:
             attempt.error, attempt.error_type = _message(error), type(error).__name__
             if case.operator in users_operators:
-                attempt.raised_in = _innermost_code(error)
+                attempt.raised_in = innermost_code(error)
         attempt.events = self._end_call()
         if attempt.events & runtime.SAW_NEW_BLOCKS:
             self.saw_new_blocks = True
@@ -150,22 +148,6 @@ def _backward(result: Any) -> None:
         torch.autograd.Variable._execution_engine.run_backward(
             outputs, gradients, False, False, (), allow_unreachable=True, accumulate_grad=True
         )
-
-
-def _innermost_code(error: BaseException) -> str:
-    """Empty where no Python code stood between opfuzz and the error."""
-    last = error.__traceback__
-    while last and last.tb_next:
-        last = last.tb_next
-    if last is None or (code := last.tb_frame.f_code).co_filename.startswith(_OUR_FOLDER):
-        return ""
-    if is_torchs_file(code.co_filename):
-        return "dispatcher" if code.co_filename == torch._ops.__file__ else "torch"
-    return (
-        "users-raise"
-        if dis.opname[code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
-        else "users-code"
-    )
 
 
 def _message(error: BaseException) -> str:

@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import os
 import platform
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -37,6 +38,9 @@ def campaign_lock(db: Path) -> Iterator[None]:
                 trace(error)
             if not _is_still_at(path, file.fileno()):  # its last holder removed it meanwhile
                 continue
+            file.seek(0)
+            if not re.fullmatch(r"(?:process \d+ on .*\n)?", file.read(400)):
+                raise InputError(f"{path} is in the place of this campaign's lock; move it away")
             try:
                 file.truncate(0)
                 print(f"process {os.getpid()} on {platform.node()}", file=file, flush=True)
