@@ -48,7 +48,9 @@ def test_a_rejection_binds_a_device_only_if_it_has_the_values_to_see_it(device_j
 
     traits = device_job.setup.traits
     if traits.type != "meta":
-        assert verdict(Tensor("int64", (1,), (2,))).ending == "raised"
+        take = Case("aten::take", {"self": floats(2), "index": Tensor("int64", (1,), (2,))})
+        outcome = device_job.run(Trial((take,), Detectors())).outcome
+        assert outcome.ending == "raised" and (traits.is_cpu or outcome.reference.binding)
         return
     assert not verdict(Tensor("int64", (1,), (2,))).reference.binding
     assert verdict(Tensor("int64", (2, 2))).reference.binding

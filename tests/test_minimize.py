@@ -1,12 +1,14 @@
 import math
 
 import pytest
+from msgspec.structs import replace
 
 from helpers import floats, found_by, planted_case
 from optriage._case import Alias, Tensor
 from optriage._confirm import Replayer, isolate, rerun
 from optriage._finding import Reruns
 from optriage._minimize import minimize
+from optriage._outcome import Detectors
 from optriage._passes import PASSES
 from optriage._reproducer import make_reproducer, shows_when_aligned
 from optriage._signature import signature
@@ -98,6 +100,15 @@ def test_the_earlier_call_that_a_fault_needs_is_picked_out(job):
     isolated = isolate(finding, replayer(job, finding))
     assert isolated.cases == (small, large)
     assert rerun(isolated, replayer(job, finding)) == Reruns(5, 5, True)
+
+
+@pytest.mark.needs_runtime
+def test_an_earlier_call_may_have_had_its_guard_on_the_other_side(job):
+    cases = tuple(planted_case("cached_sum", self=floats(n)) for n in (1, 2))
+    finding = replace(found_by(job, *cases), detectors=Detectors(guard="start"))
+    isolated = isolate(finding, replayer(job, finding))
+    assert (isolated.cases, isolated.detectors.guard) == (cases, "end")
+    assert rerun(isolated, replayer(job, isolated)).confirmed
 
 
 @pytest.mark.needs_runtime

@@ -19,6 +19,7 @@ from optriage._finding import Finding
 from optriage._minimize import minimize
 from optriage._outcome import Detectors, Outcome
 from optriage._runner import Verdict
+from optriage._sight import Sight
 from optriage._simplicity import complexity
 from optriage._tree import tensors, walk
 from optriage._validity import problem_with
@@ -67,6 +68,8 @@ FAULTS = {
 
 class Target:
     """Fails every call that has some property."""
+
+    sight = Sight(guards=True)
 
     def __init__(self, catalog, fails):
         self.operator, self._fails = catalog.operators.__getitem__, fails

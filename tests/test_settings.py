@@ -87,4 +87,5 @@ def test_only_one_file_may_have_settings(options, tmp_path):
 @pytest.mark.parametrize("name", KEYS)
 def test_every_option_with_a_value_has_a_key(name):
     valued = [p for p in cli.get_command(None, name).params if not getattr(p, "is_flag", False)]
-    assert {parameter.opts[0].removeprefix("--") for parameter in valued} == set(KEYS[name])
+    keys = set(KEYS[name]) - {"require-tested"}  # the one flag that has a key
+    assert {parameter.opts[0].removeprefix("--") for parameter in valued} == keys

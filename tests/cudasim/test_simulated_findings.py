@@ -21,7 +21,9 @@ from optriage._export.regression_tests import pytest_text
 from optriage._finding import Reruns
 from optriage._outcome import Detectors, Outcome
 from optriage._recheck import Answer, answer_to
+from optriage._runner import Verdict
 from optriage._script import write_script
+from optriage._sight import Sight
 from optriage._signature import signature
 from optriage._simulator_reports import read_access
 from optriage._store.merging import Merger, Source
@@ -140,7 +142,7 @@ def test_a_simulated_pass_does_not_fix_what_a_real_log_shows(store):
 )
 def test_what_was_not_simulated_is_neither_a_finding_nor_a_pass(outcome):
     assert judge((CASE,), "cudasim", Detectors(), outcome) is None
-    assert answer_to(ON_SIMULATOR, outcome, None).result == "could not run"
+    assert answer_to(ON_SIMULATOR, Verdict(outcome, None), Sight(True)).result == "could not run"
 
 
 def test_every_form_is_for_a_gpu_and_says_that_it_is_simulated(store, opfuzz):

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from optriage._case import Case
 from optriage._errors import Unchecked
 from optriage._finding import MILD_KINDS, SLOW_KINDS, Finding, Reruns
-from optriage._outcome import NO_DETECTORS, Detectors
+from optriage._outcome import NO_DETECTORS, Detectors, Placement
 from optriage._runner import HANG_SECONDS, Runner, Trial
 from optriage._sight import needs_of, why_blind
 from optriage._signature import signature
@@ -16,6 +16,7 @@ from optriage._signature import signature
 _NEEDED, _MOST_TRIES = 5, 10
 _FEW_NEEDED, _FEW_TRIES = 2, 3
 _MOST_BLIND_TRIES = 3
+_NEAREST_GUARD: dict[str, Placement] = {"after": "end", "before": "start", "freed": "freed"}
 
 
 class Replayer:
@@ -55,6 +56,15 @@ class Replayer:
             self._on_other(found)
         return None
 
+    def fails_at_nearest_guard(self, finding: Finding) -> Finding | None:
+        """Reruns an overrun with the guard on its own side, if it was found with another."""
+        overrun, detectors = finding.outcome.overrun, finding.detectors
+        if not overrun or not finding.outcome.in_guard_pool:
+            return None
+        if (guard := _NEAREST_GUARD[overrun.place]) == detectors.guard:
+            return None
+        return self.fails(finding.cases, replace(detectors, guard=guard))
+
     def if_alike(self, found: Finding | None, cases: tuple[Case, ...]) -> Finding | None:
         """`found`, if it is the same fault, and it is the last of `cases` that met it."""
         if (
@@ -72,7 +82,8 @@ def isolate(finding: Finding, replayer: Replayer) -> Finding:
     alone = replace(finding, cases=(last,))
     if not history or replayer.fails((last,)):
         return alone
-    best = replayer.fails(finding.cases)
+    # A block that an earlier call made has that call's guard, which need not be the last one's.
+    best = replayer.fails(finding.cases) or replayer.fails_at_nearest_guard(finding)
     if best is None:
         return alone
     chunk = len(history)
@@ -80,7 +91,8 @@ def isolate(finding: Finding, replayer: Replayer) -> Finding:
         start = 0
         while start < len(best.cases) - 1:
             earlier = best.cases[:-1]
-            shorter = replayer.fails((*earlier[:start], *earlier[start + chunk :], last))
+            fewer = *earlier[:start], *earlier[start + chunk :], last
+            shorter = replayer.fails(fewer, best.detectors)
             best, start = (shorter, start) if shorter else (best, start + chunk)
     return best
 

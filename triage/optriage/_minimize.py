@@ -11,7 +11,7 @@ from optriage._codec import pack
 from optriage._confirm import Replayer
 from optriage._dtypes import DTYPES
 from optriage._finding import KINDS, Finding
-from optriage._outcome import NO_DETECTORS, Placement
+from optriage._outcome import NO_DETECTORS
 from optriage._passes import PASSES, Pass
 from optriage._runner import QUICK_SECONDS
 from optriage._simplicity import complexity
@@ -26,7 +26,6 @@ _ELEMENTS_PER_EXTRA_SECOND = 10**7
 _WILD_INDICES = (2**40, -(2**40), 2**31 - 1)
 # Long enough for an overrun in step with a dimension to run off the heap.
 _LONG_DIMENSION = 2**20
-_NEAREST_GUARD: dict[str, Placement] = {"after": "end", "before": "start", "freed": "freed"}
 
 
 def is_scriptable(finding: Finding) -> bool:
@@ -66,11 +65,7 @@ class _Minimizer:
 
     def move_guard(self) -> None:
         """Under any other guard, only an access a page away or a large freed block faults."""
-        overrun, detectors = self.best.outcome.overrun, self.best.detectors
-        if not overrun or not self.best.outcome.in_guard_pool:
-            return
-        if (guard := _NEAREST_GUARD[overrun.place]) != detectors.guard:
-            self._adopt(self._replayer.fails(self.best.cases, replace(detectors, guard=guard)))
+        self._adopt(self._replayer.fails_at_nearest_guard(self.best))
 
     def shrink(self) -> None:
         improved = True

@@ -82,7 +82,7 @@ class Triage:
         finding = self._store.with_history(stored)
         earlier = filter(runner.can_run, finding.cases[:-1])
         finding = isolate(replace(finding, cases=(*earlier, finding.case)), replayer)
-        reruns = rerun(finding, replayer)
+        reruns = rerun(finding, self._replayer(finding))
         if len(finding.cases) == len(stored.finding.cases):
             self._store.save_reruns(stored, reruns)
         else:
