@@ -5,8 +5,9 @@ import pytest
 from helpers import aten, floats, planted_case
 from opfuzz._seeds import shipped_seeds
 from optriage._breaks import BREAKABLE, breaks
-from optriage._case import Tensor
+from optriage._case import Alias, Mkldnn, Tensor
 from optriage._export.dossier import Dossier
+from optriage._export.regression_tests import unittest_text
 from optriage._outcome import Detectors
 from optriage._runner import Trial
 from optriage._source import CallWriter
@@ -118,6 +119,39 @@ def test_one_missing_check_is_one_bucket_of_its_worst_kind(triaged, store):
 def test_a_result_too_large_to_inspect_is_no_mend(triaged):
     bucket = triaged(planted_case("pad_right", self=floats(1, 1, 1), extra=1), inspect=True)
     assert (bucket.detail, bucket.cause) == ("uninitialized", "unknown")
+
+
+@pytest.mark.needs_runtime
+@pytest.mark.real_bug
+def test_a_changed_input_is_blamed_on_no_argument(triaged):
+    ones = Tensor("float32", (1,), (1.0,))
+    case = aten("cov", self=ones, correction=1, fweights=None, aweights=ones)
+    bucket = triaged(case, inspect=True)
+    assert (bucket.title, bucket.cause) == ("changed input in aten::cov", "unknown")
+
+
+@pytest.mark.needs_runtime
+@pytest.mark.real_bug
+def test_a_wrong_out_dtype_is_the_cause_and_its_test_has_no_other_call(triaged, store):
+    case = aten("_logcumsumexp.out", self=floats(4), dim=0, out=Tensor("int8", (4,), (0,)))
+    bucket = triaged(case)
+    assert (bucket.kind, bucket.cause) == ("memory", "dtype")
+    assert unittest_text(Dossier(store, bucket)).count("_logcumsumexp") == 2  # its name and call
+
+
+@pytest.mark.needs_runtime
+@pytest.mark.real_bug
+def test_an_input_given_as_out_is_aliasing_though_other_shapes_pass_too(triaged):
+    case = aten("matmul.out", self=floats(8, 1), other=floats(1, 2), out=Alias("other"))
+    assert triaged(case).cause == "aliasing"
+
+
+@pytest.mark.needs_runtime
+@pytest.mark.real_bug
+def test_a_call_that_may_be_valid_is_not_expected_to_raise(triaged, store):
+    bucket = triaged(aten("zero_", self=Mkldnn(Tensor("int8", (4,), (0,)))))
+    test = unittest_text(Dossier(store, bucket))
+    assert "to_mkldnn().zero_()" in test and "assertRaises" not in test
 
 
 MISTAKES = """\

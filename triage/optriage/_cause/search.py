@@ -156,6 +156,9 @@ class _Search:
         change, likenesses = mend.change, mend.likenesses
         if len(self._finding.cases) > 1:  # any change may just miss what the earlier call cached
             return replace(change, cause="unknown")
+        flaw = self._finding.outcome.flaw
+        if flaw and flaw.what == "changed-input":  # the fix is a copy, and no check of an argument
+            return replace(change, cause="unknown")
         if mend.control and self._fails_alike(mend.control):
             return replace(change, cause=mend.otherwise)
         if change.cause != "unknown" and not self._holds_elsewhere(mend):
