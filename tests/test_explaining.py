@@ -5,7 +5,7 @@ import pytest
 from helpers import aten, floats, planted_case
 from opfuzz._seeds import shipped_seeds
 from optriage._breaks import BREAKABLE, breaks
-from optriage._case import Alias, Mkldnn, Tensor
+from optriage._case import Alias, Mkldnn, Sparse, Tensor
 from optriage._export.dossier import Dossier
 from optriage._export.regression_tests import unittest_text
 from optriage._outcome import Detectors
@@ -152,6 +152,41 @@ def test_a_call_that_may_be_valid_is_not_expected_to_raise(triaged, store):
     bucket = triaged(aten("zero_", self=Mkldnn(Tensor("int8", (4,), (0,)))))
     test = unittest_text(Dossier(store, bucket))
     assert "to_mkldnn().zero_()" in test and "assertRaises" not in test
+
+
+NEGATIVE = Sparse("sparse_coo", (1,) * 4, (Tensor("int64", (4, 1), (-1,)),), floats(1), True)
+NORM = {"weight": None, "bias": None, "momentum": 0.0, "eps": 0.0}
+NORM |= {"running_mean": floats(1), "running_var": floats(1)}
+
+
+@pytest.mark.needs_runtime
+@pytest.mark.real_bug
+@pytest.mark.parametrize(
+    ("case", "causes"),
+    [
+        (
+            aten("_native_batch_norm_legit_no_training", input=floats(1, 2), **NORM),
+            ["shapes disagree"],
+        ),
+        (aten("_sparse_softmax", self=NEGATIVE, dim=0, half_to_float=False), ["index value"]),
+        (
+            aten("rrelu_with_noise", self=floats(1), noise=floats(1), upper=0, training=True),
+            ["unknown"],
+        ),
+        (
+            aten(
+                "_cdist_backward",
+                **dict.fromkeys(("grad", "cdist"), floats(1, 1)),
+                **dict.fromkeys(("x1", "x2"), floats(2, 1)),
+                p=2.0,
+            ),
+            ["shapes disagree", "unknown"],
+        ),
+    ],
+    ids=["no rank", "no sparse rank", "no sign", "no size"],
+)
+def test_a_change_that_passes_by_the_way_gives_no_class(triaged, case, causes):
+    assert triaged(case).cause in causes
 
 
 MISTAKES = """\

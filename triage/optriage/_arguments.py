@@ -47,7 +47,8 @@ class Shaped(NamedTuple):
         elif not isinstance(value, Sparse):
             new = replace(value, data=with_shape(value.data, shape))
         elif max(shape, default=0) <= _MOST_SPARSE_SIZE:
-            new = sparse_like(value.layout, shape, value.values.dtype, 1)
+            sparse = sparse_like(value.layout, shape, value.values.dtype, 1)
+            new = sparse if sparse.layout == value.layout else None
         return case if new is None else with_value(case, self.path, new)
 
 

@@ -18,7 +18,9 @@ class Mend(NamedTuple):
     # A call that must not fail as the first does. If it does, the class is `otherwise`.
     control: Case | None = None
     otherwise: CauseClass = "unknown"
-    # A call that has to fail as the first does, for this change to be tried so early.
+    # A change of another class. If it passes too, this one has no class.
+    rival: Case | None = None
+    # A call that has to fail as the first does, for this change to be tried.
     premise: Case | None = None
     # Further changes of the class, of which one has to pass too.
     witnesses: tuple[Case, ...] = ()

@@ -27,6 +27,7 @@ _Mends = Callable[[FailingCall], Iterator[Mend]]
 _MENDS: tuple[_Mends, ...] = (
     form_mends.devices,
     form_mends.aliases,
+    value_mends.sparse_indices,  # any change of shape mends these too
     shape_mends.empty_tensors,
     shape_mends.empty_lists,
     value_mends.dims,
@@ -120,6 +121,8 @@ class _Search:
         """Whether another change of its class passes too, or at least has not the same fault."""
         if mend.witnesses:
             return any(self.passes(with_varied_values(case)) for case in mend.witnesses)
+        if mend.likenesses and mend.control and self.passes(with_varied_values(mend.control)):
+            return True  # all sizes agree there, also those of three and more tensors
         others = [both for _, both in mend.likenesses if both != mend.case]
         if mend.change.cause in _AT_ANY_SIZE:
             others = [grown(mend.case, 2)]
@@ -161,6 +164,8 @@ class _Search:
             return replace(change, cause="unknown")
         if mend.control and self._fails_alike(mend.control):
             return replace(change, cause=mend.otherwise)
+        if mend.rival and self.passes(mend.rival):
+            return replace(change, cause="unknown")
         if change.cause != "unknown" and not self._holds_elsewhere(mend):
             return replace(change, cause="unknown")
         proven = (words for words, both in likenesses if len(likenesses) == 1 or self.passes(both))

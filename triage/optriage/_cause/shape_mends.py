@@ -185,7 +185,10 @@ def other_sizes(failing: FailingCall) -> Iterator[Mend]:
                     for n in (2 * new, old - 1, old + 1)
                     if n not in (0, new, old)
                 )
-                yield Mend(change, resized(old, new, only_last), witnesses=tuple(others))
+                # A tail comes back at larger sizes. One that was only too short does not.
+                again = resized(old, 2 * new + 1, only_last) if new > old else None
+                case = resized(old, new, only_last)
+                yield Mend(change, case, premise=again, witnesses=tuple(others))
 
 
 def smaller_sizes(failing: FailingCall) -> Iterator[Mend]:
@@ -209,7 +212,11 @@ def _other_ranks(shape: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
 
 def _with_rank(failing: FailingCall, tensor: Shaped, shape: tuple[int, ...]) -> Mend:
     clause = f"has {count(len(shape), 'dimension')} and not {len(tensor.shape)}"
-    return mend("rank", tensor.path, clause, tensor.reshaped(failing.case, shape))
+    tried = mend("rank", tensor.path, clause, tensor.reshaped(failing.case, shape))
+    if math.prod(tensor.shape) == 1:
+        return tried
+    # Another rank also moves the sizes to other dimensions, which may be all that it takes.
+    return tried._replace(rival=tensor.reshaped(failing.case, (1,) * len(tensor.shape)))
 
 
 def ranks(failing: FailingCall) -> Iterator[Mend]:

@@ -6,16 +6,18 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from optriage._arguments import Shaped
-from optriage._case import Case, Complex, Element, Tensor, elements_as
+from optriage._case import Case, Complex, Element, Sparse, Tensor, elements_as
 from optriage._cause.mend import FailingCall, Mend, joint_mend, mend
 from optriage._cause_classes import CauseClass
 from optriage._dtypes import DTYPES
+from optriage._sparse import is_well_formed, sparse_like
 from optriage._tree import Path, with_value
 
 # Minimizing lowers a number below this unless the fault needs it.
 _HUGE = 2**15
 # Beyond any size of a minimized case, and far from any overflow.
 _MODERATE = 64
+_LITTLE = 2.0**-10
 _CONTENTS = (("only 0", (0,)), ("only 1", (1,)), ("0, 1, 2 and so on", tuple(range(16))))
 
 
@@ -90,10 +92,14 @@ def _raised(failing: FailingCall, low: list[tuple[Path, int | float]]) -> Iterat
     for path, value in low:
         role = failing.role(path)
         cause: CauseClass = "index value" if role == "index" else "zero or negative parameter"
+        # Where a little above zero fails too, it has to exceed some other number.
+        is_real = failing.parameter(path).type.innermost.kind in ("float", "scalar")
+        control = with_value(failing.case, path, _LITTLE) if is_real else None
         for higher in (1, 0, 2, 3, 4):
             # The numbers of a mode are mere labels.
             known = (role != "choice" and role != "index") or value < 0
-            yield failing.setting(cause if known else "unknown", path, type(value)(higher))
+            tried = failing.setting(cause if known else "unknown", path, type(value)(higher))
+            yield tried._replace(control=control)
     for name in dict.fromkeys(path[0] for path, _ in low if len(path) > 1):
         items = failing.case.args[str(name)]
         if isinstance(items, tuple):
@@ -148,6 +154,18 @@ def indices(failing: FailingCall) -> Iterator[Mend]:
         if failing.role(path) == "index" and 0 < value < _HUGE:
             for lower in dict.fromkeys((value - 1, 0)):
                 yield failing.setting("index value", path, lower)
+
+
+def sparse_indices(failing: FailingCall) -> Iterator[Mend]:
+    for path, sparse in failing.tensors:
+        if not isinstance(sparse, Sparse) or math.prod(filter(None, sparse.shape)) > _HUGE:
+            continue
+        if not is_well_formed(sparse):
+            stored = math.prod(sparse.indices[-1].shape[-1:])
+            valid = sparse_like(sparse.layout, sparse.shape, sparse.values.dtype, stored)
+            old, new = ([t.shape for t in (*s.indices, s.values)] for s in (sparse, valid))
+            case = with_value(failing.case, path, valid)
+            yield mend("index value" if old == new else "unknown", path, "has valid indices", case)
 
 
 def zero_contents(failing: FailingCall) -> Iterator[Mend]:
