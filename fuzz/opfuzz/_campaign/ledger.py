@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from opfuzz._campaign.chores import Chore
 from opfuzz._campaign.crew import Crew
 from opfuzz._campaign.schedule import OperatorState, Schedule
 from opfuzz._campaign.settings import Settings
@@ -58,7 +59,7 @@ class Ledger:
         self._gaps: set[tuple[str, str]] = set()
         self._unjudged: dict[str, Counter[tuple[Unjudged, str]]] = defaultdict(Counter)
         self._earlier_seen, self._sampled_seconds = b"", 0.0
-        self._saved_seen: bytes | None = None
+        self._saving_coverage = Chore()
 
     def resume(self, seeds: Sequence[Case]) -> str | None:
         """Once the crew has started. Says what it found, if anything."""
@@ -125,7 +126,7 @@ class Ledger:
             with self._lock:
                 self._operators |= news.records.keys()
             raise
-        self._saved_seen, self._earlier_seen = self._earlier_seen, seen
+        self._earlier_seen = seen
         with self._lock:
             del self._kept[: len(news.kept)]
             self._gaps -= news.gaps
@@ -166,5 +167,6 @@ class Ledger:
                 store.save_schedule(self._build, news.records)
                 # One save behind, by when the cases that reached those blocks have come back.
                 settled = seen if ending == "finished" else self._earlier_seen
-                if settled != self._saved_seen:
-                    store.save_coverage(self._build, settled)
+                if self._saving_coverage.is_due or ending != "unfinished":
+                    with self._saving_coverage.turn():
+                        store.save_coverage(self._build, settled)

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from opfuzz._campaign.backlog import Backlog
+from opfuzz._campaign.chores import Chore
 from opfuzz._campaign.crew import Crew
 from opfuzz._campaign.job import Aborted, Harvest, Job, JobLost
 from opfuzz._campaign.ledger import Ledger
@@ -58,7 +59,8 @@ class Campaign:
         self._backlog = backlog or Backlog(store, catalog, self._record_own_fault)
         self._lock = threading.Lock()
         self._ledger = Ledger(store, catalog, settings, self._schedule, self._lock, crew)
-        self._tally = Tally()
+        self._tally, self._counting = Tally(), Chore()
+        self._blocks: int | None = None
         self._threads: dict[Job, threading.Thread] = {}
         self._stopping = False  # no Event: a signal handler could deadlock on its lock
         self._failure: BaseException | None = None
@@ -142,6 +144,7 @@ class Campaign:
         finally:
             if self._failure:
                 raise self._failure
+        self._count_blocks()
         return self._status()
 
     def _watch(self, jobs: list[Job]) -> None:
@@ -161,6 +164,8 @@ class Campaign:
             else:
                 return
             self._has_budget()  # every job may be deep in a triage task
+            if self._counting.is_due:
+                self._count_blocks()
             status = self._status()
             self._observer.update(status)
             if time.monotonic() - last_save > _SAVE_SECONDS:
@@ -317,9 +322,14 @@ class Campaign:
         self._last_own_fault = error.summary
         self._store.record_own_fault(error.summary, error.detail)
 
+    def _count_blocks(self) -> None:
+        with self._counting.turn():
+            seen = self._crew.seen
+            self._blocks = None if seen is None else seen[:].count(1)
+
     def _status(self) -> Status:
         states, backlog, tally = self._schedule.states.values(), self._backlog, self._tally
-        fuzzing, now, seen = self._fuzzing_ended == math.inf, time.monotonic(), self._crew.seen
+        fuzzing, now = self._fuzzing_ended == math.inf, time.monotonic()
         return Status(
             phase="fuzzing" if fuzzing else "triage",
             seconds=now - (self._started if fuzzing else self._fuzzing_ended),
@@ -336,7 +346,7 @@ class Campaign:
             overloads_called=sum(state.all_calls > 0 for state in states),
             overloads_accepted=sum(state.all_accepted_calls > 0 for state in states),
             overloads=len(states),
-            blocks=None if seen is None else seen[:].count(1),
+            blocks=self._blocks,
             restarts=tally.restarts,
             time_spent=dict(tally.time_spent),
             new_buckets=tuple(backlog.new_buckets),
