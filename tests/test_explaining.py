@@ -5,7 +5,7 @@ import pytest
 from helpers import aten, floats, planted_case
 from opfuzz._seeds import shipped_seeds
 from optriage._breaks import BREAKABLE, breaks
-from optriage._case import Alias, Mkldnn, Sparse, Tensor
+from optriage._case import Alias, Mkldnn, Quantized, Sparse, Tensor
 from optriage._export.dossier import Dossier
 from optriage._export.regression_tests import unittest_text
 from optriage._outcome import Detectors
@@ -155,6 +155,7 @@ def test_a_call_that_may_be_valid_is_not_expected_to_raise(triaged, store):
 
 
 NEGATIVE = Sparse("sparse_coo", (1,) * 4, (Tensor("int64", (4, 1), (-1,)),), floats(1), True)
+COMPLEX = Tensor("complex64", (1,))
 NORM = {"weight": None, "bias": None, "momentum": 0.0, "eps": 0.0}
 NORM |= {"running_mean": floats(1), "running_var": floats(1)}
 
@@ -182,8 +183,31 @@ NORM |= {"running_mean": floats(1), "running_var": floats(1)}
             ),
             ["shapes disagree", "unknown"],
         ),
+        (
+            aten("_fft_c2c", self=COMPLEX, dim=(0, -(2**31) - 1), normalization=0, forward=False),
+            ["dim range"],
+        ),
+        (
+            aten(
+                "_sobol_engine_scramble_",
+                self=Tensor("int64", (0, 1)),
+                ltm=Tensor("int64", (1, 1, 1)),
+                dimension=2,
+            ),
+            ["shapes disagree", "empty tensor", "unknown"],
+        ),
+        (
+            aten(
+                "upsample_bilinear2d",
+                self=Quantized("qint8", floats(1, 2, 1, 2)),
+                output_size=(1, 1),
+                align_corners=False,
+                scales_w=1e-5,
+            ),
+            ["layout", "unknown"],
+        ),
     ],
-    ids=["no rank", "no sparse rank", "no sign", "no size"],
+    ids=["rank", "sparse rank", "sign", "size", "list length", "dim", "equal sizes"],
 )
 def test_a_change_that_passes_by_the_way_gives_no_class(triaged, case, causes):
     assert triaged(case).cause in causes

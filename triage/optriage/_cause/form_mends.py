@@ -1,6 +1,7 @@
 """Changes of where and how a tensor is stored: its device, layout and dtype."""
 
 from collections.abc import Iterator
+from itertools import permutations
 
 from msgspec.structs import replace
 
@@ -107,6 +108,14 @@ def agreeing_dtypes(failing: FailingCall) -> Iterator[Mend]:
                 clause = f"is {other.dtype}, like `{path_text(other_path)}`"
                 case = with_value(failing.case, path, with_dtype(tensor, other.dtype))
                 yield mend("dtype", path, clause, case)._replace(premise=all_alike(failing))
+
+
+def agreeing_quantized_dtypes(failing: FailingCall) -> Iterator[Mend]:
+    quantized = [(path, value) for path, value in failing.tensors if isinstance(value, Quantized)]
+    for (path, tensor), (other_path, other) in permutations(quantized, 2):
+        if tensor.dtype != other.dtype:
+            case = with_value(failing.case, path, replace(tensor, dtype=other.dtype))
+            yield mend("dtype", path, f"is {other.dtype}, like `{path_text(other_path)}`", case)
 
 
 def _dtype_class(failing: FailingCall, path: Path, old: str) -> CauseClass:

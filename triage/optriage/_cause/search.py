@@ -37,6 +37,7 @@ _MENDS: tuple[_Mends, ...] = (
     value_mends.indices,
     form_mends.strides,
     form_mends.agreeing_dtypes,
+    form_mends.agreeing_quantized_dtypes,
     shape_mends.agreeing_sizes,
     shape_mends.longer_lists,
     shape_mends.ranks,

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from optriage._arguments import Shaped, shaped_arguments
 from optriage._case import Case, Value
 from optriage._cause.mend import FailingCall, Mend, joint_mend, mend, value_text
+from optriage._cause.variations import with_varied_values
 from optriage._cause_classes import Change
 from optriage._text import count
 from optriage._tree import path_text, with_value
@@ -118,6 +119,14 @@ def _borrowed_shapes(failing: FailingCall, same_rank: bool) -> Iterator[Mend]:
             yield tried._replace(control=all_alike(failing) if shrinks else None)
 
 
+def _with_plain_reals(failing: FailingCall) -> Case | None:
+    case = failing.case
+    for path, value in failing.values:
+        if isinstance(value, float) and value not in (0, 1):
+            case = with_value(case, path, 1.0)
+    return None if case is failing.case else case
+
+
 def agreeing_sizes(failing: FailingCall) -> Iterator[Mend]:
     yield from _matching_sizes(failing, grow=True)
     yield from _borrowed_shapes(failing, same_rank=True)
@@ -132,7 +141,8 @@ def agreeing_sizes(failing: FailingCall) -> Iterator[Mend]:
                 tried = failing.setting("shapes disagree", path, size)
                 alone = len(places[size]) == 1
                 yield tried._replace(
-                    likenesses=((f", like {places[size][0]}", tried.case),) * alone
+                    likenesses=((f", like {places[size][0]}", tried.case),) * alone,
+                    rival=_with_plain_reals(failing),  # equal sizes may only take a shortcut
                 )
 
 
@@ -185,9 +195,10 @@ def other_sizes(failing: FailingCall) -> Iterator[Mend]:
                     for n in (2 * new, old - 1, old + 1)
                     if n not in (0, new, old)
                 )
-                # A tail comes back at larger sizes. One that was only too short does not.
-                again = resized(old, 2 * new + 1, only_last) if new > old else None
-                case = resized(old, new, only_last)
+                # A tail comes back at larger sizes and with other values, unlike a tensor that
+                # was only too short, or singular.
+                again = resized(old, 2 * new + 1 if new > old else old, only_last)
+                case, again = resized(old, new, only_last), with_varied_values(again)
                 yield Mend(change, case, premise=again, witnesses=tuple(others))
 
 
@@ -278,4 +289,9 @@ def shorter_lists(failing: FailingCall) -> Iterator[Mend]:
             assert isinstance(items, tuple)
             # If the other end does not pass too, one item is at fault and not their number.
             other_end = with_items(failing, name, items, items[-length:]).case
-            yield with_items(failing, name, items, items[:length])._replace(control=other_end)
+            tried = with_items(failing, name, items, items[:length])._replace(control=other_end)
+            rank = max((len(tensor.shape) for tensor in failing.tensors), default=0) or 1
+            dims = items[length:] if failing.role((name,)) == "dim" else ()
+            if any(isinstance(dim, int) and not -rank <= dim < rank for dim in dims):
+                tried = mend("dim range", (name,), f"is {value_text(items[:length])}", tried.case)
+            yield tried

@@ -57,6 +57,8 @@ def dims(failing: FailingCall) -> Iterator[Mend]:
         outside = dim < 0 or repeated or dim >= max(min(ranks), 1)
         # Not everything of such a name is a dimension's number, but then more of them is no help.
         control = _with_rank(failing, dim + 1) if 0 < dim < 8 and not repeated else None
+        if control and dim >= min(ranks) > 1:  # nor is a smaller number that is in range
+            control = with_value(failing.case, path, min(ranks) - 1)
         for other in others:
             tried = failing.setting("dim range" if outside else "unknown", path, other)
             yield tried._replace(control=control)
@@ -78,7 +80,10 @@ def huge_numbers(failing: FailingCall) -> Iterator[Mend]:
         control = with_value(failing.case, path, type(value)(_moderate(value)))  # type: ignore[arg-type]
         for small in (1, 2, 0, 3, 4):
             tried = failing.setting("overflow", path, type(value)(small))
-            yield tried._replace(control=control, otherwise=_range_class(failing, path, value))
+            # Where a modest negative number gets through, its sign may be what goes unchecked.
+            rival = control if value < 0 else None
+            otherwise = _range_class(failing, path, value)
+            yield tried._replace(control=control, otherwise=otherwise, rival=rival)
     for small in (1, 0):
         case = control = failing.case
         for path, value in huge:
