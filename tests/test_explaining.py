@@ -206,8 +206,9 @@ NORM |= {"running_mean": floats(1), "running_var": floats(1)}
             ),
             ["layout", "unknown"],
         ),
+        (aten("hardtanh", self=Tensor("bits8", (1,)), min_val=-1.0, max_val=1.0), ["dtype"]),
     ],
-    ids=["rank", "sparse rank", "sign", "size", "list length", "dim", "equal sizes"],
+    ids=["rank", "sparse rank", "sign", "size", "list length", "dim", "equal sizes", "layout"],
 )
 def test_a_change_that_passes_by_the_way_gives_no_class(triaged, case, causes):
     assert triaged(case).cause in causes

@@ -17,6 +17,7 @@ from optriage._case import (
 )
 from optriage._cause.mend import FailingCall, Mend, joint_mend, mend
 from optriage._cause.shape_mends import all_alike
+from optriage._cause.variations import with_another_dim
 from optriage._cause_classes import CauseClass
 from optriage._dtypes import DTYPES, QUANTIZED_DTYPES
 from optriage._exotic import as_dense
@@ -47,7 +48,10 @@ def strides(failing: FailingCall) -> Iterator[Mend]:
         lazy = "conjugate" if tensor.conj else "negative" if tensor.neg else ""
         clause = f"is not a {lazy} view" if lazy else "is contiguous"
         clause = clause if lazy or tensor.strides is not None else "has no storage offset"
-        yield mend("layout", path, clause, with_value(failing.case, path, plain))
+        # A stride of 0 also repeats values, which may be all that the fault needs.
+        repeated = with_value(failing.case, path, replace(plain, values=tensor.values[:1]))
+        tried = mend("layout", path, clause, with_value(failing.case, path, plain))
+        yield tried._replace(control=repeated if 0 in (tensor.strides or ()) else None)
         together = with_value(together, path, plain)
     yield from joint_mend("layout", [path for path, _ in odd], "are contiguous", together)
 
@@ -57,7 +61,9 @@ def layouts(failing: FailingCall) -> Iterator[Mend]:
     special = [(path, v, dense) for path, v in failing.values if (dense := as_dense(v))]
     for path, value, dense in special:
         clause = f"is dense and not {type(value).__name__.lower()}"
-        yield mend("layout", path, clause, with_value(case, path, dense))
+        # A layout that passes at another rank is supported, and has a fault of another class.
+        tried = mend("layout", path, clause, with_value(case, path, dense))
+        yield tried._replace(rival=with_another_dim(case))
         together = with_value(together, path, dense)
     yield from joint_mend("layout", [path for path, *_ in special], "are dense", together)
     hints = (
@@ -79,7 +85,9 @@ def layouts(failing: FailingCall) -> Iterator[Mend]:
                 forms["sparse"] = sparse_like("sparse_coo", value.shape, value.dtype, 1)
             for word in filter(hints.__contains__, forms):
                 clause = f"is {word} and not dense"
-                yield mend("layout", path, clause, with_value(case, path, forms[word]))
+                tried = mend("layout", path, clause, with_value(case, path, forms[word]))
+                # Quantizing also replaces a dtype that the operator cannot take.
+                yield tried._replace(rival=with_value(case, path, with_dtype(value, "float32")))
 
 
 def aliases(failing: FailingCall) -> Iterator[Mend]:

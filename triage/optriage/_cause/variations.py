@@ -37,15 +37,19 @@ def grown(case: Case, factor: int) -> Case:
     return case if any(t.numel > _MOST_GROWN_ELEMENTS for _, t in tensors(larger)) else larger
 
 
-def plain_variations(case: Case) -> Iterator[Case]:
-    def with_another_dim(value: Value) -> Value:
+def with_another_dim(case: Case) -> Case:
+    def batched(value: Value) -> Value:
         return with_shape(value, (2, *value.shape)) if isinstance(value, Tensor) else value
 
+    return map_leaves(case, batched)
+
+
+def plain_variations(case: Case) -> Iterator[Case]:
     def raised(value: Value) -> Value:
         return value + 2 if type(value) in (int, float) else value  # type: ignore[operator]
 
     yield from (grown(case, factor) for factor in (2, 3, 16))
-    yield map_leaves(grown(case, 4), with_another_dim)
+    yield with_another_dim(grown(case, 4))
     yield map_leaves(case, raised)
     yield swap_dtype(case, "float32", "float64")
 
