@@ -14,14 +14,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from optriage._finding import CRASH_KINDS
-from optriage._schema import base_name
-from optriage._store.reader import Reader
+from optriage.case.schema import base_name
+from optriage.finding.model import CRASH_KINDS
+from optriage.store.reader import Reader
 
-Report = dict[str, Any]
+Reply = dict[str, Any]
 
 
-def ingests(report: Report) -> bool:
+def ingests(report: Reply) -> bool:
     """In a database of its own, so that no other report's bucket stands in."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -43,7 +43,7 @@ def ingests(report: Report) -> bool:
     return right
 
 
-def look_in(db: Path, reports: list[Report]) -> None:
+def look_in(db: Path, reports: list[Reply]) -> None:
     """An operator counts only under its own name, with a confirmed case on the device."""
     with Reader.open(db) as store:
         found = {

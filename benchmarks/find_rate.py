@@ -19,9 +19,9 @@ from pathlib import Path
 from typing import Any
 
 from known_bugs import KnownBugs
-from optriage._finding import CRASH_KINDS
-from optriage._schema import base_name
-from optriage._store.reader import Reader
+from optriage.case.schema import base_name
+from optriage.finding.model import CRASH_KINDS
+from optriage.store.reader import Reader
 
 ABLATIONS = ("seeds", "coverage", "guards")
 COLUMNS = (

@@ -15,10 +15,9 @@ from pathlib import Path
 
 import atheris
 
-from opfuzz._ingest.logs import finding_in
-from optriage._baseline import baseline_from_text, baseline_text
-from optriage._case import Case
-from optriage._codec import (
+from opfuzz._workflows.ingest.logs import finding_in
+from optriage.base.errors import InputError
+from optriage.case.codec import (
     case_from_crash_file,
     case_from_json,
     from_json,
@@ -27,14 +26,15 @@ from optriage._codec import (
     to_crash_file,
     to_json,
 )
-from optriage._cryptic import USUAL_RULES
-from optriage._describe import listed_frames, sentence, title
-from optriage._errors import InputError
-from optriage._finding import Finding
-from optriage._logs.failures import read_failures
-from optriage._logs.text import decode
-from optriage._signature import signature
-from optriage._simplicity import complexity
+from optriage.case.complexity import complexity
+from optriage.case.model import Case
+from optriage.evidence.cryptic_rules import USUAL_RULES
+from optriage.finding.model import Finding
+from optriage.finding.signature import signature
+from optriage.finding.wording import listed_frames, sentence, title
+from optriage.logs.decoding import decode
+from optriage.logs.failures import read_failures
+from optriage.smoke.baseline import baseline_from_text, baseline_text
 
 _TESTS = Path(__file__).resolve().parents[1] / "tests"
 

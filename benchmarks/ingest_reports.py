@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from known_bugs import STILL_FAILS
-from opfuzz._scripts import ScriptRunner
-from optriage._export.dossier import Dossier
-from optriage._finding import CRASH_KINDS
-from optriage._reproducer import fails_as_stated
-from optriage._store.reader import Reader
+from opfuzz._launch.script_runner import ScriptRunner
+from optriage.confirm.verify_script import fails_as_stated
+from optriage.export.bucket_view import BucketView
+from optriage.finding.model import CRASH_KINDS
+from optriage.store.reader import Reader
 
 
 def check(report: dict[str, Any]) -> bool:
@@ -30,13 +30,13 @@ def check(report: dict[str, Any]) -> bool:
         said, fails, crashes = entry["note"] or entry["error"], False, False
         with Reader.open(folder / "opfuzz.db") as store:
             for bucket in map(store.bucket, entry["buckets"]):
-                dossier = Dossier(store, bucket)
+                view = BucketView(store, bucket)
                 said = f"{bucket.kind}, {bucket.script}, {bucket.cause}, {bucket.public}"
                 crashes = bucket.kind in CRASH_KINDS
-                if not dossier.finding.log:
-                    under = dossier.finding.detectors if dossier.form == "opfuzz" else None
-                    run = ScriptRunner(folder).run(dossier.script, under, new_interpreter=True)
-                    fails = fails_as_stated(dossier.finding, run)
+                if not view.finding.log:
+                    under = view.finding.detectors if view.form == "opfuzz" else None
+                    run = ScriptRunner(folder).run(view.script, under, new_interpreter=True)
+                    fails = fails_as_stated(view.finding, run)
     right = fails if STILL_FAILS.match(report["torch_2_13"]) else not crashes
     print(f"{'ok' if right else 'WRONG':5} {report['op']} ({report['torch_2_13']}): {said}")
     return right

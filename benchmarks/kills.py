@@ -16,8 +16,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from optriage._errors import InputError
-from optriage._store.reader import Reader
+from optriage.base.errors import InputError
+from optriage.store.reader import Reader
 
 _ORPHAN_SECONDS = 5
 
@@ -56,14 +56,14 @@ def main() -> None:
     parser.add_argument("--signal", default="SIGKILL")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
-    dice, shown, failures, moments = random.Random(options.seed), set(), 0, []
+    rng, shown, failures, moments = random.Random(options.seed), set(), 0, []
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         db, log = folder / "opfuzz.db", folder / "log"
         for number in range(1, options.kills + 1):
-            seconds = dice.uniform(0.2, options.most_seconds)
+            seconds = rng.uniform(0.2, options.most_seconds)
             # A short --time puts some kills in the triage that follows.
-            flags = [f"--db={db}", "--jobs=2", f"--time={dice.choice([3, 600, 600])}"]
+            flags = [f"--db={db}", "--jobs=2", f"--time={rng.choice([3, 600, 600])}"]
             with log.open("w") as output:
                 command = [sys.executable, "-m", "opfuzz", "run", *flags]
                 process = subprocess.Popen(

@@ -7,12 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from opfuzz._scripts import ScriptRunner
-from optriage._assertion import MARKER
-from optriage._case import Case
-from optriage._finding import Finding
-from optriage._outcome import Detectors, Outcome
-from optriage._signature import signature
+from opfuzz._launch.script_runner import ScriptRunner
+from optriage.case.model import Case
+from optriage.evidence.internal_asserts import MARKER
+from optriage.evidence.outcome import Detectors, Outcome
+from optriage.finding.model import Finding
+from optriage.finding.signature import signature
 
 STILL_FAILS = re.compile(r"SIG|internal-assert")
 

@@ -11,13 +11,13 @@ import tempfile
 import time
 from pathlib import Path
 
-from optriage._case import Case, Tensor
-from optriage._cause_classes import Cause, Change
-from optriage._finding import Environment, Finding, Reruns
-from optriage._outcome import Detectors, Frame, Outcome, Overrun
-from optriage._schema import Operator, Parameter, Type
-from optriage._store.records import StoredReproducer
-from optriage._store.writer import Writer
+from optriage.case.model import Case, Tensor
+from optriage.case.schema import Operator, Parameter, Type
+from optriage.evidence.outcome import Detectors, Frame, Outcome, Overrun
+from optriage.finding.cause import Cause, Change
+from optriage.finding.model import Environment, Finding, Reruns
+from optriage.store.records import StoredReproducer
+from optriage.store.writer import Writer
 
 _ENVIRONMENT = Environment("2.13.0", "", "3.11", "Linux", "AVX2", "0.1")
 _NAMES = ("self", "weight", "bias")

@@ -5,9 +5,9 @@ python benchmarks/log_reading.py
 
 import time
 
-from opfuzz._ingest.cases import cases_in
-from optriage._errors import InputError
-from optriage._logs.failures import read_failures
+from opfuzz._workflows.ingest.cases import cases_in
+from optriage.base.errors import InputError
+from optriage.logs.failures import read_failures
 
 UNITS = (
     "1", " ", "a", "a.", "A", "^[]", "\x1b]", "\x1b[", "^[[1", ":1: ", ":1:", ")): ", "a-",

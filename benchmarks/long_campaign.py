@@ -13,8 +13,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from optriage._errors import InputError
-from optriage._store.reader import Reader
+from optriage.base.errors import InputError
+from optriage.store.reader import Reader
 
 _SAMPLE_SECONDS = 20
 

@@ -9,11 +9,11 @@ import argparse
 import random
 from pathlib import Path
 
-from optriage._schema import base_name
-from optriage._source import CallWriter
-from optriage._store.reader import Reader
-from optriage._store.records import Bucket
-from optriage._text import printable, shorten
+from optriage.base.text import printable, shorten
+from optriage.case.schema import base_name
+from optriage.case.source import CallWriter
+from optriage.store.reader import Reader
+from optriage.store.records import Bucket
 
 
 def places(bucket: Bucket) -> set[str]:

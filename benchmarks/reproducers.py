@@ -15,16 +15,16 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from opfuzz._scripts import ScriptRunner
-from optriage._case import Case
-from optriage._codec import case_from_json
-from optriage._finding import CRASH_KINDS
-from optriage._reproducer import fails_as_stated
-from optriage._script import guard_helper
-from optriage._source import CallWriter
-from optriage._store.reader import Reader
-from optriage._store.records import Bucket
-from optriage._tree import tensors, value_at
+from opfuzz._launch.script_runner import ScriptRunner
+from optriage.case.codec import case_from_json
+from optriage.case.model import Case
+from optriage.case.source import CallWriter
+from optriage.case.tree import tensors, value_at
+from optriage.confirm.verify_script import fails_as_stated
+from optriage.finding.model import CRASH_KINDS
+from optriage.script.assemble import guard_helper
+from optriage.store.reader import Reader
+from optriage.store.records import Bucket
 
 
 def script_lines(script: str) -> int:

@@ -14,11 +14,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from opfuzz._processes import child_environment
-from opfuzz._scripts import ScriptRunner
-from optriage._reproducer import fails_as_stated
-from optriage._script import write_script
-from optriage._store.reader import Reader
+from opfuzz._launch.script_runner import ScriptRunner
+from opfuzz._launch.worker_process import child_environment
+from optriage.confirm.verify_script import fails_as_stated
+from optriage.script.assemble import write_script
+from optriage.store.reader import Reader
 
 # Each script gets a fork, and so a log, of its own.
 _DRIVER = """

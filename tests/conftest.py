@@ -9,13 +9,13 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from helpers import ON_PINNED_TORCH, ROOT, Opfuzz, floats, planted_case, triage_in
-from opfuzz._build import describe_build
-from opfuzz._campaign.local_job import LocalJob
-from opfuzz._catalog import Catalog
-from opfuzz._equipment import equip
+from opfuzz._catalog.build import describe_build
+from opfuzz._catalog.operators import Catalog
+from opfuzz._catalog.seeds import write_seeds
+from opfuzz._jobs.local import LocalJob
+from opfuzz._launch.plan import plan_launch
 from opfuzz._native import cudasim, runtime
-from opfuzz._seeds import write_seeds
-from optriage._store.writer import Writer
+from optriage.store.writer import Writer
 from simulated_gpu import Gpu
 
 settings.register_profile(
@@ -55,9 +55,9 @@ def catalog(planted):
 def job(catalog, tmp_path_factory):
     """A real worker, with every planted defect on."""
     scratch = tmp_path_factory.mktemp("job")
-    equipment = equip(catalog.build, "cpu", scratch, ("coverage",), memory_bytes=256 << 20)
+    launch = plan_launch(catalog.build, "cpu", scratch, ("coverage",), memory_bytes=256 << 20)
     own_faults = []
-    with contextlib.closing(LocalJob(catalog, equipment, scratch, own_faults.append)) as job:
+    with contextlib.closing(LocalJob(catalog, launch, scratch, own_faults.append)) as job:
         assert job.wait_until_ready() == []
         yield job
     assert own_faults == []

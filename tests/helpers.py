@@ -12,14 +12,17 @@ from pathlib import Path
 
 import pytest
 
-from opfuzz._campaign.backlog import Backlog
-from optriage._case import Case, Tensor
-from optriage._errors import InputError
-from optriage._finding import Environment, Finding
-from optriage._outcome import Detectors, Frame, Outcome
-from optriage._runner import Trial
-from optriage._schema import Operator, Parameter, Type
-from optriage._store.reader import Reader
+from opfuzz._campaign.triage_queue import TriageQueue
+from opfuzz._generation.generator import generate
+from opfuzz._generation.mutator import Mutator
+from opfuzz._generation.rng import Rng
+from optriage.base.errors import InputError
+from optriage.case.model import Case, Tensor
+from optriage.case.schema import Operator, Parameter, Type
+from optriage.evidence.outcome import Detectors, Frame, Outcome
+from optriage.finding.model import Environment, Finding
+from optriage.finding.runner import Trial
+from optriage.store.reader import Reader
 
 ROOT = Path(__file__).resolve().parents[1]
 _REQUIREMENT = f"torch=={version('torch').partition('+')[0]}"
@@ -149,9 +152,9 @@ def aten(name, backward=False, **args):
 
 def triage_in(store, catalog, job, *cases, **detectors):
     own_faults = []
-    backlog = Backlog(store, catalog, own_faults.append)
-    recorded = backlog.record(found_by(job, *cases, **detectors))
-    backlog.work_off(job)
+    triage_queue = TriageQueue(store, catalog, own_faults.append)
+    recorded = triage_queue.record(found_by(job, *cases, **detectors))
+    triage_queue.work_off(job)
     assert own_faults == []
     return store.bucket(store.resolve(recorded.bucket))
 
@@ -196,3 +199,13 @@ def picky(x: torch.Tensor) -> torch.Tensor:
     return torch.zeros(1)
 """
 PICKY_RULE = "[[cryptic]]\nname = 'code'\npattern = 'E17'\nwhy = 'a bare code'\n"
+
+
+def mutants(catalog, name, count, seed=0, avoid=None):
+    operator, rng = catalog.operators[name], Rng(seed, catalog.build.dtypes)
+    mutator = Mutator(operator)
+    for number in range(count):
+        if number % 4 == 0:
+            case = generate(rng, operator)
+        case, _ = mutator.mutate(rng, case, avoid or {}) or (case, None)
+        yield case

@@ -83,10 +83,10 @@ def fuzz(
     """
     if _INSIDE in os.environ:
         raise RuntimeError("workers import this file, so fuzz under `if __name__ == '__main__':`")
-    from opfuzz._scratch import scratch_folder
-    from opfuzz._seeds import write_seeds
-    from opfuzz.worker._request import request_for
-    from optriage._errors import InputError
+    from opfuzz._catalog.seeds import write_seeds
+    from opfuzz._files.scratch import scratch_folder
+    from opfuzz.worker.api.fuzz_request import request_for
+    from optriage.base.errors import InputError
 
     try:
         flags, cases = request_for(operator, seeds, reference, _several(load), _callers_globals())

@@ -1,9 +1,10 @@
-"""What a harness script declares, and how it starts when it runs alone."""
+"""The public Harness, and how a harness script starts when it runs alone."""
 
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Protocol
+
+from opfuzz._catalog.declaration import Declaration
 
 _RESTARTED = "OPFUZZ_HARNESS_RESTARTED"
 
@@ -14,7 +15,7 @@ class FuzzTarget(Protocol):
     def mutate(self, data: bytes, max_size: int, seed: int) -> bytes: ...
 
 
-class Harness:
+class Harness(Declaration):
     """Which operators to fuzz.
 
     `operators` are patterns as for `opfuzz run --ops`, and `load` is as for `--load`.
@@ -24,26 +25,6 @@ class Harness:
     `opfuzz run FILE` uses the Harness that FILE defines at its top level.
     """
 
-    def __init__(
-        self,
-        operators: Sequence[str] = (),
-        *,
-        load: Sequence[str] = (),
-        seeds: Any = None,
-        reference: Callable[..., Any] | Mapping[str, Callable[..., Any]] | None = None,
-    ) -> None:
-        self.operators = (operators,) if isinstance(operators, str) else tuple(operators)
-        # A relative file name is relative to the script that names it, wherever that is run from.
-        self._script = sys._getframe(1).f_globals
-        script = self._script.get("__file__", ".")
-        folder = os.path.dirname(os.path.abspath(script)) if script != "." else os.getcwd()
-        names = (load,) if isinstance(load, str) else map(os.fspath, load)
-        self.load = tuple(
-            beside if os.path.isfile(beside := os.path.join(folder, name)) else name
-            for name in names
-        )
-        self.seeds, self.reference = seeds, reference
-
     def target(self, device: str | None = None) -> FuzzTarget:
         """The two functions that atheris.Setup needs.
 
@@ -52,11 +33,11 @@ class Harness:
         The native runtime has to be in place before anything allocates, so the first call starts
         the script again, in the same process, with it preloaded.
         """
-        from opfuzz._build import describe_build
+        from opfuzz._catalog.build import describe_build
+        from opfuzz._catalog.loads import resolve_loads
+        from opfuzz._launch.worker_process import child_environment
         from opfuzz._native import runtime
-        from opfuzz._processes import child_environment
-        from opfuzz._user_loads import resolve_loads
-        from optriage._errors import CannotFuzz, InputError
+        from optriage.base.errors import CannotFuzz, InputError
 
         flags = [
             flag.removeprefix("--device=") for flag in sys.argv if flag.startswith("--device=")
@@ -72,7 +53,7 @@ class Harness:
                 environment = {**child_environment(True, traits), _RESTARTED: "1"}
                 sys.stdout.flush()
                 os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environment)
-            from opfuzz.worker._standalone import AtherisEntry
+            from opfuzz.worker.api.atheris_target import AtherisEntry
 
             return AtherisEntry(self, device)
         except (InputError, CannotFuzz) as error:

@@ -16,11 +16,11 @@ from typing import Any
 from hypothesis import reject
 from hypothesis import strategies as st
 
-from opfuzz._generation.dice import Dice
 from opfuzz._generation.generator import generate
 from opfuzz._generation.mutator import Mutator
-from opfuzz._modesty import large_values
-from opfuzz.worker._calls import Call, live_catalog, seeds_of
+from opfuzz._generation.rng import Rng
+from opfuzz.worker.api.call import Call, live_catalog, seeds_of
+from optriage.case.workload import large_values
 
 __all__ = ["Call", "calls"]
 
@@ -28,7 +28,7 @@ _STEPS = 1 << 12
 _MOST_MOVES = 3
 
 
-class _DrawnDice(Dice):
+class _DrawnRng(Rng):
     """Takes its luck from Hypothesis, which can then shrink and replay it."""
 
     def __init__(self, draw: st.DrawFn, dtypes: tuple[str, ...]) -> None:
@@ -61,12 +61,12 @@ def calls(operator: Any, *, mutate: bool = True, large: bool = False) -> st.Sear
 
     @st.composite
     def drawn(draw: st.DrawFn) -> Call:
-        dice = _DrawnDice(draw, catalog.build.dtypes)
-        chosen = dice.pick(operators)
+        rng = _DrawnRng(draw, catalog.build.dtypes)
+        chosen = rng.pick(operators)
         known = seeds[chosen.name]
-        case = dice.pick(known) if known else generate(dice, chosen)
+        case = rng.pick(known) if known else generate(rng, chosen)
         for _ in range(draw(st.integers(0, _MOST_MOVES * mutate))):
-            changed, _ = mutators[chosen.name].mutate(dice, case, {}) or (case, 0)
+            changed, _ = mutators[chosen.name].mutate(rng, case, {}) or (case, 0)
             affordable = large or large_values(changed) <= large_values(case)
             case = changed if affordable else case
         return Call._of_case(case) or reject()

@@ -1,7 +1,7 @@
 /* Makes a case's plain CPU tensors several times faster than torch's Python API does.
  *
  * It finds torch's stable C functions by name, so it needs no torch header. It is only a shortcut:
- * whatever it declines, worker/_builder.py makes. A test holds the two to the same bytes. */
+ * whatever it declines, worker/call/arguments.py makes. A test holds the two to the same bytes. */
 #define Py_LIMITED_API 0x030B0000
 #include <Python.h>
 #include <dlfcn.h>

@@ -5,10 +5,10 @@ import contextlib
 import pytest
 import torch
 
-from opfuzz._build import describe_build
-from opfuzz._campaign.local_job import LocalJob
-from opfuzz._catalog import Catalog
-from opfuzz._equipment import equip
+from opfuzz._catalog.build import describe_build
+from opfuzz._catalog.operators import Catalog
+from opfuzz._jobs.local import LocalJob
+from opfuzz._launch.plan import plan_launch
 
 
 def pytest_runtest_setup(item):
@@ -23,9 +23,9 @@ def catalog():
 
 @contextlib.contextmanager
 def _job(catalog, scratch, *without):
-    equipment = equip(catalog.build, "cudasim", scratch, ("coverage", *without))
+    launch = plan_launch(catalog.build, "cudasim", scratch, ("coverage", *without))
     own_faults = []
-    with contextlib.closing(LocalJob(catalog, equipment, scratch, own_faults.append)) as job:
+    with contextlib.closing(LocalJob(catalog, launch, scratch, own_faults.append)) as job:
         assert job.wait_until_ready() == []
         yield job
     assert own_faults == []

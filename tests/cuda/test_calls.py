@@ -3,11 +3,11 @@
 import pytest
 
 from helpers import aten, floats, found_by
-from optriage._case import Generator, Sparse, Tensor
-from optriage._describe import sentence
-from optriage._outcome import Detectors
-from optriage._runner import Trial
-from optriage._signature import signature
+from optriage.case.model import Generator, Sparse, Tensor
+from optriage.evidence.outcome import Detectors
+from optriage.finding.runner import Trial
+from optriage.finding.signature import signature
+from optriage.finding.wording import sentence
 
 RAMP = (0.5, -1.0, 2.0, 1.5, -0.25, 3.0, 1.0)
 

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from opfuzz._campaign.job import Harvest
-from opfuzz._protocol import SlowMoves
-from optriage._finding import SLOW_KINDS, Finding
-from optriage._signature import signature
-from optriage._store.writer import Recorded
+from opfuzz._jobs.job import SliceResult
+from opfuzz._protocol.messages import SlowMoves
+from optriage.finding.model import SLOW_KINDS, Finding
+from optriage.finding.signature import signature
+from optriage.store.writer import Recorded
 
 # Typical seconds, to stand in for the clock.
 _CALL, _DEATH, _TIMEOUT = 0.00015, 0.02, 1.0
@@ -22,8 +22,8 @@ class Pacing:
 
     triage_share = 0.05  # of the jobs' time while fuzzing; the rest waits until the end
 
-    def cost(self, harvest: Harvest) -> float:
-        return harvest.seconds
+    def cost(self, result: SliceResult) -> float:
+        return result.seconds
 
     def novelty(self, finding: Finding, recorded: Recorded | None) -> Novelty:
         return Novelty(recorded.new_bucket, recorded.finding is not None) if recorded else Novelty()
@@ -37,10 +37,10 @@ class RepeatablePacing(Pacing):
     def __init__(self) -> None:
         self._met: set[object] = set()
 
-    def cost(self, harvest: Harvest) -> float:
-        died = harvest.fatal_moves is not None
-        slow = harvest.timed_out or any(isinstance(n, SlowMoves) for n in harvest.report.notes)
-        return harvest.report.calls * _CALL + died * _DEATH + slow * _TIMEOUT
+    def cost(self, result: SliceResult) -> float:
+        died = result.fatal_moves is not None
+        slow = result.timed_out or any(isinstance(n, SlowMoves) for n in result.report.notes)
+        return result.report.calls * _CALL + died * _DEATH + slow * _TIMEOUT
 
     def novelty(self, finding: Finding, recorded: Recorded | None) -> Novelty:
         if finding.kind in SLOW_KINDS:  # as yet a suspect

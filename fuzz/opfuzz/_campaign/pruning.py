@@ -2,13 +2,13 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
-from opfuzz._campaign.job import Job
-from opfuzz._catalog import Catalog
+from opfuzz._catalog.operators import Catalog
+from opfuzz._catalog.seeds import suitable_case
 from opfuzz._generation.pools import FEWEST_VALID_PARENTS
-from opfuzz._protocol import Kept
-from opfuzz._seeds import suitable_case
-from optriage._codec import pack
-from optriage._store.writer import Writer
+from opfuzz._jobs.job import Job
+from opfuzz._protocol.messages import Kept
+from optriage.case.codec import pack
+from optriage.store.writer import Writer
 
 # A corpus has to double, and to outgrow what a first campaign learns, for a pruning to pay.
 _NEW_CASES_PER_OPERATOR, _FEWEST_NEW_CASES = 40, 1000

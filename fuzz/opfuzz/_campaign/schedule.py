@@ -6,10 +6,19 @@ import random
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 
-from opfuzz._generation.kinship import made_type, object_types, relatives
-from opfuzz._protocol import Gap, Kept, Rejection, Report, Slice, SlowMoves, Uncompared, Voided
-from optriage._schema import Operator
-from optriage._store.learning import OperatorRecord
+from opfuzz._generation.relatives import made_type, object_types, relatives
+from opfuzz._protocol.messages import (
+    Gap,
+    Kept,
+    Rejection,
+    Reply,
+    Slice,
+    SlowMoves,
+    Uncompared,
+    Voided,
+)
+from optriage.case.schema import Operator
+from optriage.store.learning import OperatorRecord
 
 # Long enough to outweigh the round trip. An operator's first are short, so that a short run visits
 # everyone.
@@ -239,7 +248,7 @@ class Schedule:
     def learn(
         self,
         order: Slice,
-        report: Report,
+        report: Reply,
         seconds: float,
         new_buckets: int,
         new_cases: int,

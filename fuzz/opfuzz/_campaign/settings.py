@@ -2,8 +2,8 @@
 
 import msgspec
 
-from opfuzz._equipment import DEFAULT_MEMORY_BYTES
-from optriage._cryptic import Rules
+from opfuzz._launch.plan import DEFAULT_MEMORY_BYTES
+from optriage.evidence.cryptic_rules import Rules
 
 
 class Settings(msgspec.Struct, frozen=True):

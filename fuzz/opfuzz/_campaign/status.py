@@ -5,9 +5,9 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, Protocol
 
-from opfuzz._campaign.backlog import NewBucket
-from opfuzz._campaign.job import Harvest
-from opfuzz._protocol import Uncompared
+from opfuzz._campaign.triage_queue import NewBucket
+from opfuzz._jobs.job import SliceResult
+from opfuzz._protocol.messages import Uncompared
 
 _RECENT_SECONDS = 15
 
@@ -55,22 +55,22 @@ class Tally:
         self.time_spent: dict[str, float] = dict.fromkeys(activities, 0.0)
         self._samples: deque[tuple[float, int]] = deque()
 
-    def add_slices(self, harvests: Sequence[Harvest], seconds: float) -> None:
+    def add_slices(self, results: Sequence[SliceResult], seconds: float) -> None:
         spent = self.time_spent
-        for harvest in harvests:
-            report = harvest.report
+        for result in results:
+            report = result.report
             self.calls += report.calls
             self.accepted += report.accepted
             self.voided += len(report.voided)
             self.uncompared += sum(isinstance(note, Uncompared) for note in report.notes)
             self.large_calls += report.large_calls
-            self.restarts += harvest.fatal_moves is not None
+            self.restarts += result.fatal_moves is not None
             spent["calls"] += report.call_seconds
             spent["timeouts"] += report.timeout_seconds
             spent["restarts"] += max(
                 0, report.seconds - report.call_seconds - report.timeout_seconds
             )
-        spent["supervisor"] += max(0, seconds - sum(h.report.seconds for h in harvests))
+        spent["supervisor"] += max(0, seconds - sum(h.report.seconds for h in results))
         self.worker_seconds += seconds
 
     @property

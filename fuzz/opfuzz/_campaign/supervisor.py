@@ -1,4 +1,4 @@
-"""Runs a campaign: a thread for each job, all drawing on one schedule and one backlog."""
+"""Runs a campaign: a thread for each job, all drawing on one schedule and one triage queue."""
 
 import contextlib
 import math
@@ -8,24 +8,24 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from opfuzz._campaign.backlog import Backlog
-from opfuzz._campaign.chores import Chore
-from opfuzz._campaign.crew import Crew
-from opfuzz._campaign.job import Aborted, Harvest, Job, JobLost
-from opfuzz._campaign.ledger import Ledger
+from opfuzz._campaign.checkpoint import Checkpoint
 from opfuzz._campaign.pacing import Novelty, Pacing, RepeatablePacing
+from opfuzz._campaign.pool import JobPool
 from opfuzz._campaign.pruning import is_overgrown, prune
 from opfuzz._campaign.schedule import OperatorState, Schedule
 from opfuzz._campaign.settings import Settings
 from opfuzz._campaign.status import Observer, Status, Tally
-from opfuzz._processes import stop_signals
-from opfuzz._protocol import OwnFault, Slice
-from opfuzz._subject import Subject
-from optriage._codec import pack
-from optriage._errors import CannotFuzz
-from optriage._finding import CRASH_KINDS, MILD_KINDS, Finding
-from optriage._log import log
-from optriage._store.writer import Writer
+from opfuzz._campaign.throttle import Throttle
+from opfuzz._campaign.triage_queue import TriageQueue
+from opfuzz._catalog.scope import Scope
+from opfuzz._jobs.job import Aborted, Job, JobLost, SliceResult
+from opfuzz._launch.worker_process import stop_signals
+from opfuzz._protocol.messages import OwnFault, Slice
+from optriage.base.errors import CannotFuzz
+from optriage.base.log import log
+from optriage.case.codec import pack
+from optriage.finding.model import CRASH_KINDS, MILD_KINDS, Finding
+from optriage.store.writer import Writer
 
 _MOST_EMPTY_SLICES, _MOST_FAILED_STARTS = 50, 5
 _FEW_SLICES = 6
@@ -41,25 +41,25 @@ class Campaign:
     def __init__(
         self,
         store: Writer,
-        subject: Subject,
+        scope: Scope,
         settings: Settings,
-        crew: Crew,
+        pool: JobPool,
         observer: Observer,
-        backlog: Backlog | None = None,
+        triage_queue: TriageQueue | None = None,
     ) -> None:
         """A `backlog` may keep the findings elsewhere than in `store`."""
-        self._store, self._subject, self._settings = store, subject, settings
-        self._crew, self._observer, catalog = crew, observer, subject.catalog
+        self._store, self._scope, self._settings = store, scope, settings
+        self._pool, self._observer, catalog = pool, observer, scope.catalog
         others, favoured = catalog.operators.values(), catalog.favoured_names
         self._schedule = Schedule(
-            subject.operators, others, settings.seed, favoured, settings.repeatable
+            scope.operators, others, settings.seed, favoured, settings.repeatable
         )
         self._schedule.quotes_errors = settings.replays_corpus
         self._pacing = RepeatablePacing() if settings.repeatable else Pacing()
-        self._backlog = backlog or Backlog(store, catalog, self._record_own_fault)
+        self._triage_queue = triage_queue or TriageQueue(store, catalog, self._record_own_fault)
         self._lock = threading.Lock()
-        self._ledger = Ledger(store, catalog, settings, self._schedule, self._lock, crew)
-        self._tally, self._counting = Tally(), Chore()
+        self._checkpoint = Checkpoint(store, catalog, settings, self._schedule, self._lock, pool)
+        self._tally, self._counting = Tally(), Throttle()
         self._blocks: int | None = None
         self._threads: dict[Job, threading.Thread] = {}
         self._stopping = False  # no Event: a signal handler could deadlock on its lock
@@ -77,19 +77,19 @@ class Campaign:
         return self._schedule.states
 
     def run(self, before_fuzzing: Callable[[Job], None]) -> Status:
-        crew, observer = self._crew, self._observer
+        pool, observer = self._pool, self._observer
         usual_wait, self._store.while_locked = self._store.while_locked, self._while_locked
         try:
-            jobs = crew.start(self._subject.catalog, self._settings, self._record_own_fault)
-            self._backlog.resume(self._schedule.states, crew.has_runtime, jobs[0].sight)
-            for note in crew.missing:
+            jobs = pool.start(self._scope.catalog, self._settings, self._record_own_fault)
+            self._triage_queue.resume(self._schedule.states, pool.has_runtime, jobs[0].capabilities)
+            for note in pool.missing:
                 observer.note(f"Running without {note}")
-            if resumed := self._ledger.resume(self._subject.seeds):
+            if resumed := self._checkpoint.resume(self._scope.seeds):
                 observer.note(resumed)
             before_fuzzing(jobs[0])
             if self._settings.replays_corpus:
                 self._replay(jobs[0])
-            self._ledger.begin()
+            self._checkpoint.begin()
             with self._interruptible():
                 return self._supervise(jobs)
         except sqlite3.Error as error:
@@ -140,7 +140,7 @@ class Campaign:
             thread.join()
         ending = "failed" if self._failure else "interrupted" if self.interrupted else "finished"
         try:
-            self._ledger.save(self._tally, self._fuzzing_seconds(), ending)
+            self._checkpoint.save(self._tally, self._fuzzing_seconds(), ending)
         finally:
             if self._failure:
                 raise self._failure
@@ -159,7 +159,7 @@ class Campaign:
                 last_manned = time.monotonic()
             elif self._loss and not self._is_done():
                 unmanned = time.monotonic() - last_manned
-                self._crew.wait_for_jobs(self._loss, unmanned, self._seconds_left())
+                self._pool.wait_for_jobs(self._loss, unmanned, self._seconds_left())
                 time.sleep(_TICK_SECONDS)
             else:
                 return
@@ -169,12 +169,12 @@ class Campaign:
             status = self._status()
             self._observer.update(status)
             if time.monotonic() - last_save > _SAVE_SECONDS:
-                self._ledger.save(self._tally, self._fuzzing_seconds())
+                self._checkpoint.save(self._tally, self._fuzzing_seconds())
                 last_save = time.monotonic()
             grace = _LAST_SLICES_SECONDS if self._calls_promised else 0
             if status.phase == "triage" and status.seconds > self._settings.triage_seconds + grace:
                 return
-            jobs = self._crew.newcomers()
+            jobs = self._pool.newcomers()
 
     def _stop(self) -> None:
         self._stopping = True
@@ -212,7 +212,7 @@ class Campaign:
         return self._triage_one(job)
 
     def _is_done(self) -> bool:
-        return not (self._has_budget() or self._calls_promised or self._backlog.remaining)
+        return not (self._has_budget() or self._calls_promised or self._triage_queue.remaining)
 
     def _seconds_left(self) -> float:
         limit = self._settings.seconds
@@ -238,13 +238,13 @@ class Campaign:
             self._tally.time_spent[activity] += time.monotonic() - started
 
     def _triage_one(self, job: Job) -> bool:
-        if task := self._backlog.take():
+        if task := self._triage_queue.take():
             with self._spending_on("triage"):
                 task(job)
         return task is not None
 
     def _prune_if_due(self, job: Job) -> bool:
-        catalog, names = self._subject.catalog, self._schedule.states
+        catalog, names = self._scope.catalog, self._schedule.states
         with self._lock:
             if time.monotonic() < self._next_pruning_check or job.setup.coverage is None:
                 return False
@@ -273,12 +273,12 @@ class Campaign:
     def _run_slices(self, job: Job, orders: Sequence[Slice]) -> None:
         started, done = time.monotonic(), 0
         try:
-            harvests = job.fuzz(orders, self._seconds_left())
-            for order, harvest in zip(orders, harvests, strict=False):
-                self._learn(order, harvest)
+            results = job.fuzz(orders, self._seconds_left())
+            for order, result in zip(orders, results, strict=False):
+                self._learn(order, result)
                 done += 1
             with self._lock:
-                self._tally.add_slices(harvests, time.monotonic() - started)
+                self._tally.add_slices(results, time.monotonic() - started)
         finally:
             with self._lock:
                 self._calls_promised -= sum(order.calls for order in orders)
@@ -289,31 +289,31 @@ class Campaign:
                 f"workers make no calls: {self._last_own_fault or 'no reason is known'}"
             )
 
-    def _learn(self, order: Slice, harvest: Harvest) -> None:
-        news, report = [*map(self._record, harvest.findings)], harvest.report
-        counts = report.calls, report.accepted, len(harvest.findings), harvest.seconds
+    def _learn(self, order: Slice, result: SliceResult) -> None:
+        news, report = [*map(self._record, result.findings)], result.report
+        counts = report.calls, report.accepted, len(result.findings), result.seconds
         log.debug(
             "Fuzzed %s: %d calls, %d returned, %d faults, %.2f s", order.operator.name, *counts
         )
         new_buckets, new_cases = sum(n.bucket for n in news), sum(n.case for n in news)
         with self._lock:
-            for packed in harvest.to_try:
+            for packed in result.to_try:
                 self._schedule.add_untried(order.operator.name, packed)
-            cost = self._pacing.cost(harvest)
-            self._schedule.learn(order, report, cost, new_buckets, new_cases, harvest.fatal_moves)
-            self._ledger.note(order.operator.name, report)
+            cost = self._pacing.cost(result)
+            self._schedule.learn(order, report, cost, new_buckets, new_cases, result.fatal_moves)
+            self._checkpoint.note(order.operator.name, report)
             self._empty_slices = 0 if report.calls else self._empty_slices + 1
 
     def _record(self, finding: Finding) -> Novelty:
         """Returns what the schedule should hear of."""
-        novelty = self._pacing.novelty(finding, self._backlog.add(finding))
+        novelty = self._pacing.novelty(finding, self._triage_queue.add(finding))
         if novelty.case and finding.kind in CRASH_KINDS:
             with self._lock:
                 self._schedule.add_failing(finding.case.operator, pack(finding.case))
         # Time would otherwise go to whichever operators have the most messages, or to the CPU.
         return (
             Novelty()
-            if finding.kind in MILD_KINDS or self._backlog.is_aside(finding.device)
+            if finding.kind in MILD_KINDS or self._triage_queue.is_aside(finding.device)
             else novelty
         )
 
@@ -324,11 +324,15 @@ class Campaign:
 
     def _count_blocks(self) -> None:
         with self._counting.turn():
-            seen = self._crew.seen
+            seen = self._pool.seen
             self._blocks = None if seen is None else seen[:].count(1)
 
     def _status(self) -> Status:
-        states, backlog, tally = self._schedule.states.values(), self._backlog, self._tally
+        states, triage_queue, tally = (
+            self._schedule.states.values(),
+            self._triage_queue,
+            self._tally,
+        )
         fuzzing, now = self._fuzzing_ended == math.inf, time.monotonic()
         return Status(
             phase="fuzzing" if fuzzing else "triage",
@@ -349,10 +353,11 @@ class Campaign:
             blocks=self._blocks,
             restarts=tally.restarts,
             time_spent=dict(tally.time_spent),
-            new_buckets=tuple(backlog.new_buckets),
-            seconds_since_bucket=backlog.last_bucket_time and now - backlog.last_bucket_time,
-            triage_done=backlog.done,
-            triage_left=backlog.remaining,
-            unchecked=tuple(backlog.unchecked),
+            new_buckets=tuple(triage_queue.new_buckets),
+            seconds_since_bucket=triage_queue.last_bucket_time
+            and now - triage_queue.last_bucket_time,
+            triage_done=triage_queue.done,
+            triage_left=triage_queue.remaining,
+            unchecked=tuple(triage_queue.unchecked),
             own_faults=tally.own_faults,
         )

@@ -11,10 +11,10 @@ import click
 from opfuzz._cli.log_options import be_verbose, verbose_option, with_log_options
 from opfuzz._cli.settings_file import defaults_for
 from opfuzz._cli.streams import forgive_streams
-from optriage._errors import CannotFuzz, InputError
-from optriage._log import log
-from optriage._store.file import database_error
-from optriage._text import printable, shorten
+from optriage.base.errors import CannotFuzz, InputError
+from optriage.base.log import log
+from optriage.base.text import printable, shorten
+from optriage.store.file import database_error
 
 # In the order of the help, each with its module.
 _COMMANDS = {

@@ -8,38 +8,38 @@ import msgspec
 
 from opfuzz._cli.options import bucket_argument, db_option, json_option
 from opfuzz._cli.output import print_json, say
-from optriage._describe import sentence
-from optriage._export.dossier import Dossier
-from optriage._export.issue import issue_text
-from optriage._export.plain_text import plain_text
-from optriage._export.regression_tests import pytest_text, unittest_text
-from optriage._store.reader import Reader
-from optriage._text import printable_lines
+from optriage.base.text import printable_lines
+from optriage.export.bucket_view import BucketView
+from optriage.export.issue import issue_text
+from optriage.export.plain_text import plain_text
+from optriage.export.regression_tests import pytest_text, unittest_text
+from optriage.finding.wording import sentence
+from optriage.store.reader import Reader
 
-_FORMATS: dict[str, Callable[[Dossier], str]] = {
-    "script": lambda dossier: dossier.script.rstrip("\n"),
+_FORMATS: dict[str, Callable[[BucketView], str]] = {
+    "script": lambda view: view.script.rstrip("\n"),
     "pytest": pytest_text,
     "unittest": unittest_text,
     "issue": issue_text,
 }
 
 
-def dossier_of(store: Reader, bucket_id: str) -> Dossier:
-    return Dossier(store, store.bucket(store.resolve(bucket_id)))
+def view_of(store: Reader, bucket_id: str) -> BucketView:
+    return BucketView(store, store.bucket(store.resolve(bucket_id)))
 
 
-def _details(dossier: Dossier) -> dict[str, object]:
-    store, bucket, reproducer = dossier.store, dossier.bucket, dossier.reproducer
+def _details(view: BucketView) -> dict[str, object]:
+    store, bucket, reproducer = view.store, view.bucket, view.reproducer
     return msgspec.structs.asdict(bucket) | {
-        "reproducer": None if dossier.finding.log else dossier.script,
-        "changes": dossier.cause.changes if dossier.cause else [],
+        "reproducer": None if view.finding.log else view.script,
+        "changes": view.cause.changes if view.cause else [],
         "minimize_seconds": reproducer and reproducer.minimize_seconds,
         "shows_when_aligned": reproducer and reproducer.shows_when_aligned,
         "signatures": store.signatures(bucket.id),
-        "environment": dossier.environment,
+        "environment": view.environment,
         "decisions": store.decisions(bucket.id),
         "rechecks": [recheck._asdict() for recheck in store.rechecks(bucket.id)],
-        "lead": dossier.lead.id,
+        "lead": view.lead.id,
         "findings": [
             stored._asdict() | {"description": sentence(stored.finding)}
             for stored in store.findings(bucket.id)
@@ -57,11 +57,11 @@ def show_command(bucket_id: str, db: Path, as_json: bool) -> None:
     ID is a bucket's id, or the start of one. Example: opfuzz show 3f9a
     """
     with Reader.open(db) as store:
-        dossier = dossier_of(store, bucket_id)
+        view = view_of(store, bucket_id)
         if as_json:
-            print_json(_details(dossier))
+            print_json(_details(view))
         else:
-            click.echo(plain_text(dossier))
+            click.echo(plain_text(view))
 
 
 @click.command("repro")
@@ -83,8 +83,8 @@ def repro_command(bucket_id: str, db: Path, format_: str) -> None:
     Example: opfuzz repro 3f9a > repro.py && python repro.py
     """
     with Reader.open(db) as store:
-        dossier = dossier_of(store, bucket_id)
-        text = _FORMATS[format_](dossier)
-    if not (dossier.bucket.verified or dossier.finding.log):
-        say(f"Note: this script is {dossier.script_state}.")
+        view = view_of(store, bucket_id)
+        text = _FORMATS[format_](view)
+    if not (view.bucket.verified or view.finding.log):
+        say(f"Note: this script is {view.script_state}.")
     click.echo(printable_lines(text))

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import click
 from click.core import ParameterSource
 
-from opfuzz._campaign.crew import Crew, LocalCrew
+from opfuzz._campaign.pool import JobPool, LocalPool
 from opfuzz._campaign.settings import Settings
+from opfuzz._catalog.scope import Scope, find_scope
 from opfuzz._cli.options import (
     checker_option,
     db_option,
@@ -20,13 +21,12 @@ from opfuzz._cli.options import (
     triage_time_option,
 )
 from opfuzz._cli.output import say
-from opfuzz._equipment import DEFAULT_MEMORY_BYTES, PARTS, find_checker, usual_memory
-from opfuzz._subject import Subject, find_subject
-from optriage._cryptic import Rules
-from optriage._errors import InputError
-from optriage._store.campaign_lock import campaign_lock
-from optriage._store.file import check_writable
-from optriage._text import count
+from opfuzz._launch.plan import DEFAULT_MEMORY_BYTES, PARTS, find_checker, usual_memory
+from optriage.base.errors import InputError
+from optriage.base.text import count
+from optriage.evidence.cryptic_rules import Rules
+from optriage.store.campaign_lock import campaign_lock
+from optriage.store.file import check_writable
 
 
 class CampaignOptions(NamedTuple):
@@ -44,31 +44,31 @@ class CampaignOptions(NamedTuple):
     db: Path
 
     @contextlib.contextmanager
-    def crew(self, jobs: int | None, seconds: float | None) -> Iterator[Crew]:
+    def pool(self, jobs: int | None, seconds: float | None) -> Iterator[JobPool]:
         """For as long as it lasts, the database is this campaign's alone."""
         check_writable(self.db)
-        with campaign_lock(self.db), self._new_crew(jobs, seconds) as crew:
-            yield crew
+        with campaign_lock(self.db), self._new_pool(jobs, seconds) as pool:
+            yield pool
 
-    def _new_crew(self, jobs: int | None, seconds: float | None) -> Crew:
+    def _new_pool(self, jobs: int | None, seconds: float | None) -> JobPool:
         if self.cluster is None:
-            return LocalCrew(say)
-        from opfuzz._cluster.crew import ClusterCrew
+            return LocalPool(say)
+        from opfuzz._cluster.pool import DaskPool
 
-        return ClusterCrew(self.cluster, jobs, seconds, say)
+        return DaskPool(self.cluster, jobs, seconds, say)
 
-    def subject(self, crew: Crew, jobs: int | None) -> Subject:
+    def scope(self, pool: JobPool, jobs: int | None) -> Scope:
         if jobs and jobs < len(self.devices):
             raise InputError(f"--jobs {jobs} leaves some of the {len(self.devices)} devices idle")
         chosen = self.harness, self.patterns, self.devices, self.loads, self.seed_paths
-        subject = find_subject(self.db, *chosen, "seeds" not in self.without, crew.describe)
+        scope = find_scope(self.db, *chosen, "seeds" not in self.without, pool.describe)
         if self.checker:
-            find_checker(subject.catalog.build.traits, self.checker)
-        return subject
+            find_checker(scope.catalog.build.traits, self.checker)
+        return scope
 
-    def settings(self, subject: Subject, seed: int, large: bool = False, **budget: Any) -> Settings:
+    def settings(self, scope: Scope, seed: int, large: bool = False, **budget: Any) -> Settings:
         return Settings(
-            patterns=subject.patterns,
+            patterns=scope.patterns,
             devices=self.devices,
             seed=seed % 2**63,
             triage_seconds=self.triage_time,
@@ -81,13 +81,13 @@ class CampaignOptions(NamedTuple):
         )
 
 
-def announce(subject: Subject, settings: Settings) -> None:
+def announce(scope: Scope, settings: Settings) -> None:
     say(
-        f"Fuzzing {count(len(subject.operators), 'overload')} of torch "
-        f"{subject.catalog.build.environment.torch} on {', '.join(settings.devices)}, "
+        f"Fuzzing {count(len(scope.operators), 'overload')} of torch "
+        f"{scope.catalog.build.environment.torch} on {', '.join(settings.devices)}, "
         f"with {count(settings.jobs, 'job')} and seed {settings.seed}"
     )
-    for warning in subject.warnings:
+    for warning in scope.warnings:
         say(f"Warning: {warning}")
 
 

@@ -6,11 +6,11 @@ import click
 
 from opfuzz._cli.options import bucket_argument, complete_ids, db_option
 from opfuzz._cli.output import say, table
-from optriage._errors import InputError
-from optriage._schema import catalog_spelling, is_named_by
-from optriage._store.records import Action
-from optriage._store.writer import Writer
-from optriage._text import count, is_web_address
+from optriage.base.errors import InputError
+from optriage.base.text import count, is_web_address
+from optriage.case.schema import catalog_spelling, is_named_by
+from optriage.store.records import Action
+from optriage.store.writer import Writer
 
 _MARKS: dict[str, Action] = {"reported": "reported", "ignored": "ignored", "open": "open"}
 

@@ -13,9 +13,9 @@ from opfuzz._campaign.settings import Settings
 from opfuzz._campaign.status import Status
 from opfuzz._cli.log_options import is_verbose
 from opfuzz._cli.output import shares_text
-from optriage._finding import KINDS
-from optriage._log import log
-from optriage._text import count, printable
+from optriage.base.log import log
+from optriage.base.text import count, printable
+from optriage.finding.model import KINDS
 
 _RECENT_BUCKETS = 8
 # Plain lines come ever more rarely, so that the log of a campaign of days stays short.

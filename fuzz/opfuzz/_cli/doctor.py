@@ -4,7 +4,7 @@ import click
 
 from opfuzz._cli.options import device_option, json_option, load_options
 from opfuzz._cli.output import print_json, say, table
-from opfuzz._doctor import examine
+from opfuzz._workflows.doctor.host import examine
 
 
 @click.command("doctor")

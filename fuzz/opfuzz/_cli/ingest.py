@@ -14,16 +14,16 @@ from opfuzz._cli.options import (
     triage_time_option,
 )
 from opfuzz._cli.output import print_json, say
-from opfuzz._ingest.files import ingest_file
-from opfuzz._ingest.reading import Reading
-from opfuzz._workshop import Workshop
-from optriage._cryptic import Rules
-from optriage._errors import CannotFuzz, InputError
-from optriage._store.writer import Writer
-from optriage._text import printable
+from opfuzz._workflows.ingest.files import ingest_file
+from opfuzz._workflows.ingest.result import IngestResult
+from opfuzz._workflows.lazy_jobs import LazyJobs
+from optriage.base.errors import CannotFuzz, InputError
+from optriage.base.text import printable
+from optriage.evidence.cryptic_rules import Rules
+from optriage.store.writer import Writer
 
 
-def _lines(store: Writer, path: Path, reading: Reading) -> list[str]:
+def _lines(store: Writer, path: Path, reading: IngestResult) -> list[str]:
     if not reading.recorded:
         return [f"{path}: no bucket: {reading.note}"]
     lines = []
@@ -77,17 +77,17 @@ def ingest_command(
     Example: opfuzz ingest ci.log crash-1a2b3c repro.py
     """
     status, entries = 0, []
-    with Writer.open(db, create=True) as store, Workshop(store, loads, rules, say) as workshop:
-        readings: list[tuple[Path, Reading, str | None]] = []
+    with Writer.open(db, create=True) as store, LazyJobs(store, loads, rules, say) as jobs:
+        readings: list[tuple[Path, IngestResult, str | None]] = []
         for path in paths:
             try:
-                reading = ingest_file(path, workshop, device, seconds)
+                reading = ingest_file(path, jobs, device, seconds)
             except (InputError, CannotFuzz) as error:
                 say(f"Error: {path}: {error}")
                 status = max(status, error.exit_status)
-                readings.append((path, Reading(), str(error)))
+                readings.append((path, IngestResult(), str(error)))
                 continue
-            triage_time -= workshop.finish_triage(triage_time)
+            triage_time -= jobs.finish_triage(triage_time)
             readings.append((path, reading, None))
             if not as_json:
                 click.echo("\n".join(map(printable, _lines(store, path, reading))))

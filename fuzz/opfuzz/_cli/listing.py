@@ -10,14 +10,14 @@ import click
 
 from opfuzz._cli.options import Duration, db_option, json_option
 from opfuzz._cli.output import line_width, print_json, say, table
-from optriage._cause_classes import CAUSE_CLASSES, cause_class
-from optriage._errors import InputError
-from optriage._export.csv_text import csv_text
-from optriage._finding import KINDS
-from optriage._selection import Selection
-from optriage._store.reader import Reader
-from optriage._store.records import Bucket, Decided, Observed
-from optriage._text import count, printable
+from optriage.base.errors import InputError
+from optriage.base.text import count, printable
+from optriage.export.csv_text import csv_text
+from optriage.finding.cause import CAUSE_CLASSES, cause_class
+from optriage.finding.model import KINDS
+from optriage.store.filters import BucketFilter
+from optriage.store.reader import Reader
+from optriage.store.records import Bucket, Decided, Observed
 
 _STATUSES = (*get_args(Observed), *get_args(Decided), "expected")
 _NOT_LOOKED_FOR = "not looked for yet"
@@ -139,7 +139,7 @@ def list_command(
     """
     if as_json and as_csv:
         raise InputError("give --json or --csv, not both")
-    selection = Selection(**filters)  # type: ignore[arg-type]
+    selection = BucketFilter(**filters)  # type: ignore[arg-type]
     with Reader.open(db) as store:
         stored = store.buckets()
     matching = selection.of(stored)

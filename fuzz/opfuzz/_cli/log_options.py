@@ -9,9 +9,9 @@ from typing import Any
 
 import click
 
-from optriage._errors import InputError
-from optriage._log import log
-from optriage._text import printable_lines
+from optriage.base.errors import InputError
+from optriage.base.log import log
+from optriage.base.text import printable_lines
 
 _SAMPLE_BYTES = 4096
 

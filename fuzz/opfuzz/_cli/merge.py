@@ -7,9 +7,9 @@ import click
 
 from opfuzz._cli.options import db_flag, db_option
 from opfuzz._cli.output import say
-from optriage._store.file import check_writable
-from optriage._store.merging import Merger, Source
-from optriage._text import count
+from optriage.base.text import count
+from optriage.store.file import check_writable
+from optriage.store.merging import Merger, Source
 
 
 @click.command("merge")

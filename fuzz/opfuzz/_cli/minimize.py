@@ -4,14 +4,14 @@ from pathlib import Path
 
 import click
 
-from opfuzz._cli.buckets import dossier_of
+from opfuzz._cli.buckets import view_of
 from opfuzz._cli.options import bucket_argument, db_option, load_options, rules_option
 from opfuzz._cli.output import say
-from opfuzz._workshop import Workshop
-from optriage._cryptic import Rules
-from optriage._errors import InputError
-from optriage._export.plain_text import plain_text
-from optriage._store.writer import Writer
+from opfuzz._workflows.lazy_jobs import LazyJobs
+from optriage.base.errors import InputError
+from optriage.evidence.cryptic_rules import Rules
+from optriage.export.plain_text import plain_text
+from optriage.store.writer import Writer
 
 
 @click.command("minimize")
@@ -26,13 +26,13 @@ def minimize_command(bucket_id: str, loads: tuple[str, ...], rules: Rules, db: P
 
     Example: opfuzz minimize 3f9a
     """
-    with Writer.open(db) as store, Workshop(store, loads, rules, say) as workshop:
+    with Writer.open(db) as store, LazyJobs(store, loads, rules, say) as jobs:
         bucket = store.resolve(bucket_id)
         lead = store.lead(bucket)
         if lead.finding.log:
             raise InputError(f"{bucket} was read from a log, so there is no call to minimize")
-        _, job, backlog = workshop.bench_for(lead)
-        triage = backlog.triage(job)
+        _, job, triage_queue = jobs.for_finding(lead)
+        triage = triage_queue.triage(job)
         for stored in store.findings(bucket):
             if job.can_run(stored.finding.case) and not (stored.tries or stored.finding.log):
                 triage.confirm(stored)
@@ -45,4 +45,4 @@ def minimize_command(bucket_id: str, loads: tuple[str, ...], rules: Rules, db: P
             triage.explain(bucket)
         else:
             say(f"No case of {bucket} fails on torch {job.environment.torch}.")
-        click.echo(plain_text(dossier_of(store, bucket)))
+        click.echo(plain_text(view_of(store, bucket)))

@@ -6,14 +6,14 @@ from typing import Any
 
 import click
 
-from opfuzz._build import describe_build
-from opfuzz._catalog import Catalog
+from opfuzz._catalog.build import describe_build
+from opfuzz._catalog.operators import Catalog
+from opfuzz._catalog.target_schemas import stored_examples, with_examples
 from opfuzz._cli.options import db_option, device_option, json_option, load_options
 from opfuzz._cli.output import print_json, say
-from opfuzz._examples import stored_examples, with_examples
-from optriage._store.file import check_file
-from optriage._store.reader import Reader
-from optriage._text import count, printable, type_of_device
+from optriage.base.text import count, printable, type_of_device
+from optriage.store.file import check_file
+from optriage.store.reader import Reader
 
 
 @click.command("ops")

@@ -13,9 +13,9 @@ import click
 from click.core import ParameterSource
 from click.shell_completion import CompletionItem
 
-from opfuzz._user_loads import as_loads, resolve_loads
-from optriage._errors import InputError
-from optriage._text import printable, type_of_device
+from opfuzz._catalog.loads import as_loads, resolve_loads
+from optriage.base.errors import InputError
+from optriage.base.text import printable, type_of_device
 
 _UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
@@ -51,8 +51,8 @@ def _devices(ctx: click.Context, param: click.Parameter, value: str) -> tuple[st
 
 
 def _rules(ctx: click.Context, param: click.Parameter, path: Path | None) -> object:
-    from opfuzz._rules_file import read_rules
-    from optriage._cryptic import USUAL_RULES
+    from opfuzz._cli.rules_file import read_rules
+    from optriage.evidence.cryptic_rules import USUAL_RULES
 
     return read_rules(path) if path else USUAL_RULES
 
@@ -129,7 +129,7 @@ def load_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def complete_ids(ctx: click.Context, param: click.Parameter, start: str) -> list[CompletionItem]:
-    from optriage._store.reader import Reader
+    from optriage.store.reader import Reader
 
     try:
         with Reader.open(ctx.params.get("db") or Path("opfuzz.db")) as store:

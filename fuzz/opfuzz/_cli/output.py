@@ -9,9 +9,9 @@ from collections.abc import Iterable, Mapping, Sequence
 import click
 
 from opfuzz._cli.log_options import is_verbose
-from optriage._codec import to_plain
-from optriage._log import log
-from optriage._text import printable, shorten
+from optriage.base.log import log
+from optriage.base.text import printable, shorten
+from optriage.case.codec import to_plain
 
 _GAP = "  "
 _LEAST_CUT_WIDTH = 15  # ids and kinds stay whole

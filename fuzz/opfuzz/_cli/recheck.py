@@ -16,23 +16,23 @@ from opfuzz._cli.options import (
     triage_time_option,
 )
 from opfuzz._cli.output import print_json, say, table
-from opfuzz._other_python import OtherPython, find_interpreter
-from opfuzz._rechecking import Place, ThisPython, recheck_bucket
-from opfuzz._scratch import scratch_folder
-from opfuzz._workshop import Workshop
-from optriage._cryptic import Rules
-from optriage._errors import CannotFuzz
-from optriage._lifecycle import version_key
-from optriage._recheck import Answer
-from optriage._store.records import Bucket
-from optriage._store.writer import Writer
-from optriage._text import count, shorten
+from opfuzz._files.scratch import scratch_folder
+from opfuzz._workflows.lazy_jobs import LazyJobs
+from opfuzz._workflows.recheck import Interpreter, ThisPython, recheck_bucket
+from opfuzz._workflows.recheck_elsewhere import OtherPython, find_interpreter
+from optriage.base.errors import CannotFuzz
+from optriage.base.text import count, shorten
+from optriage.confirm.recheck import Answer
+from optriage.evidence.cryptic_rules import Rules
+from optriage.store.lifecycle import version_key
+from optriage.store.records import Bucket
+from optriage.store.writer import Writer
 
 _FAILING = 1
 _PROGRESS_BUCKETS = 25
 
 
-def _labels(places: list[Place]) -> list[str]:
+def _labels(places: list[Interpreter]) -> list[str]:
     versions = [place.environment.torch for place in places]
     return [
         version if versions.count(version) == 1 else f"{version} ({place.python})"
@@ -62,7 +62,7 @@ def _print_table(labels: list[str], results: list[tuple[Bucket, list[Answer]]]) 
         say(f"torch {label}: {', '.join(f'{n} {result}' for result, n in tally.most_common())}")
 
 
-def _entry(bucket: Bucket, places: list[Place], answers: list[Answer]) -> dict[str, object]:
+def _entry(bucket: Bucket, places: list[Interpreter], answers: list[Answer]) -> dict[str, object]:
     results = [
         {
             "torch": place.environment.torch,
@@ -112,21 +112,21 @@ def recheck_command(
         store = cleanup.enter_context(Writer.open(db))
         chosen = list(dict.fromkeys(map(store.resolve, ids)))
         chosen = chosen or [bucket.id for bucket in store.buckets() if bucket.listed_by_default]
-        workshop = cleanup.enter_context(Workshop(store, loads, rules, say))
+        jobs = cleanup.enter_context(LazyJobs(store, loads, rules, say))
         scratch = cleanup.enter_context(scratch_folder())
-        places: list[Place] = []
+        places: list[Interpreter] = []
         for python in interpreters:
-            other = OtherPython(python, scratch, store, workshop.loads, workshop.rules)
+            other = OtherPython(python, scratch, store, jobs.loads, jobs.rules)
             places.append(cleanup.enter_context(contextlib.closing(other)))
         places = sorted(
-            places or [ThisPython(workshop)], key=lambda p: version_key(p.environment.torch)
+            places or [ThisPython(jobs)], key=lambda p: version_key(p.environment.torch)
         )
         answers = []
         for number, bucket in enumerate(chosen):
             if number and number % _PROGRESS_BUCKETS == 0:
                 say(f"{number} of {count(len(chosen), 'bucket')} rechecked")
             answers.append([recheck_bucket(store, bucket, place) for place in places])
-        workshop.finish_triage(triage_time)
+        jobs.finish_triage(triage_time)
         buckets = [store.bucket(store.resolve(bucket)) for bucket in chosen]
         results = list(zip(buckets, answers, strict=True))
     if as_json:

@@ -6,15 +6,15 @@ from pathlib import Path
 
 import click
 
-from opfuzz._build import check_simulator, describe_build
+from opfuzz._catalog.build import check_simulator, describe_build
 from opfuzz._cli.options import checker_option, device_option, load_options
-from opfuzz._device import DeviceTraits
-from opfuzz._equipment import find_checker
+from opfuzz._launch.plan import find_checker
+from opfuzz._launch.script_runner import replay_arguments
+from opfuzz._launch.worker_process import child_environment
 from opfuzz._native import cudasim, runtime
-from opfuzz._processes import child_environment
-from opfuzz._scripts import replay_arguments
-from optriage._errors import CannotFuzz
-from optriage._outcome import Detectors, Placement
+from opfuzz._protocol.device_traits import DeviceTraits
+from optriage.base.errors import CannotFuzz
+from optriage.evidence.outcome import Detectors, Placement
 
 
 @click.command("replay")

@@ -6,9 +6,9 @@ import click
 
 from opfuzz._cli.options import db_option
 from opfuzz._cli.output import say
-from optriage._export.report import write_report
-from optriage._store.reader import Reader
-from optriage._text import count
+from optriage.base.text import count
+from optriage.export.report import write_report
+from optriage.store.reader import Reader
 
 
 @click.command("report")

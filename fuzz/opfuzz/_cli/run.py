@@ -7,18 +7,18 @@ from pathlib import Path
 
 import click
 
-from opfuzz._campaign.job import Job
 from opfuzz._campaign.status import Status
 from opfuzz._campaign.supervisor import Campaign
 from opfuzz._cli.campaign_options import CampaignOptions, announce, campaign_options
 from opfuzz._cli.display import Display, kinds_text
 from opfuzz._cli.options import Duration, db_flag
 from opfuzz._cli.output import say
-from opfuzz._device import DeviceTraits
-from optriage._errors import CannotFuzz, InputError
-from optriage._schema import base_name
-from optriage._store.writer import Writer
-from optriage._text import count
+from opfuzz._jobs.job import Job
+from opfuzz._protocol.device_traits import DeviceTraits
+from optriage.base.errors import CannotFuzz, InputError
+from optriage.base.text import count
+from optriage.case.schema import base_name
+from optriage.store.writer import Writer
 
 _DEFAULT_SECONDS = 600
 # Each worker holds torch and its caps; more than this should be the user's choice.
@@ -67,26 +67,26 @@ def run_command(
     if large and (jobs or devices) > 1 and not options.cluster:
         raise InputError("--large needs all the memory for one worker on one device")
     seconds = seconds or (None if calls else _DEFAULT_SECONDS)
-    with options.crew(jobs, seconds) as crew:
-        subject = options.subject(crew, jobs)
-        usual_jobs = 1 if large else _default_jobs(subject.catalog.build.traits, devices)
+    with options.pool(jobs, seconds) as pool:
+        scope = options.scope(pool, jobs)
+        usual_jobs = 1 if large else _default_jobs(scope.catalog.build.traits, devices)
         settings = options.settings(
-            subject,
+            scope,
             random.randrange(10**6) if seed is None else seed,
             large,
             seconds=seconds,
             calls=calls,
-            jobs=crew.size() or jobs or usual_jobs,
+            jobs=pool.size() or jobs or usual_jobs,
         )
-        announce(subject, settings)
+        announce(scope, settings)
         with Writer.open(db, create=True) as store:
 
             def check_references(job: Job) -> None:
-                for complaint in subject.useless_references(store, job):
+                for complaint in scope.useless_references(store, job):
                     say(f"Warning: {complaint}")
 
             with Display(settings) as display:
-                campaign = Campaign(store, subject, settings, crew, display)
+                campaign = Campaign(store, scope, settings, pool, display)
                 status = campaign.run(check_references)
             if not status.calls and status.own_faults:
                 raise CannotFuzz(f"no call could be made; `opfuzz stats --db {db}` says why")

@@ -8,22 +8,22 @@ from pathlib import Path
 
 import click
 
-from opfuzz._build import describe_build
+from opfuzz._catalog.build import describe_build
+from opfuzz._catalog.seeds import read_seeds, write_seeds
+from opfuzz._catalog.target_schemas import targets_of
 from opfuzz._cli.options import db_option, device_option, load_options
 from opfuzz._cli.output import say
-from opfuzz._examples import targets_of
+from opfuzz._files.scratch import scratch_folder
+from opfuzz._launch.worker_process import child_environment
 from opfuzz._native import cudasim
-from opfuzz._processes import child_environment
-from opfuzz._scratch import scratch_folder
-from opfuzz._seed_picking import pick_seeds
-from opfuzz._seeds import read_seeds, write_seeds
-from optriage._case import Case
-from optriage._codec import to_json
-from optriage._errors import CannotFuzz, InputError
-from optriage._loads import ASAN_OPTIONS, sanitizer_preload, target_in
-from optriage._store.file import check_writable
-from optriage._store.writer import Writer
-from optriage._text import count, last_line
+from opfuzz._workflows.pick_seeds import pick_seeds
+from optriage.base.errors import CannotFuzz, InputError
+from optriage.base.text import count, last_line
+from optriage.case.codec import to_json
+from optriage.case.model import Case
+from optriage.environment.loads import ASAN_OPTIONS, sanitizer_preload, target_in
+from optriage.store.file import check_writable
+from optriage.store.writer import Writer
 
 _SHIPPED_PER_OVERLOAD = 3
 _RECORDED_PER_OVERLOAD = 8
@@ -63,7 +63,13 @@ def seeds_command(out: Path, patterns: tuple[str, ...]) -> None:
     build = describe_build()
     with scratch_folder() as folder:
         say("Running torch's samples, forward and backward")
-        command = [sys.executable, "-m", "opfuzz.worker._samples", str(folder), *patterns]
+        command = [
+            sys.executable,
+            "-m",
+            "opfuzz.worker.record.opinfo_samples",
+            str(folder),
+            *patterns,
+        ]
         environment = child_environment(preload=False)
         ran = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
         if ran.returncode:

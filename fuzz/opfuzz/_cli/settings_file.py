@@ -9,9 +9,9 @@ from typing import Any
 
 import click
 
-from optriage._errors import InputError
-from optriage._log import suppressed
-from optriage._user_files import read_toml
+from optriage.base.errors import InputError
+from optriage.base.log import suppressed
+from optriage.base.user_files import read_toml
 
 _SETTINGS_VARIABLE = "OPFUZZ_SETTINGS"
 

@@ -8,22 +8,22 @@ from pathlib import Path
 
 import click
 
-from opfuzz._catalog import NothingToFuzz
+from opfuzz._catalog.operators import NothingToFuzz
 from opfuzz._cli.campaign_options import CampaignOptions, announce, campaign_options
 from opfuzz._cli.display import Display
 from opfuzz._cli.options import Duration, json_option
 from opfuzz._cli.output import print_json, say, table
 from opfuzz._cli.settings_file import folders_to_checkout_top
-from opfuzz._smoke.smoke import Smoke
-from optriage._baseline import read_baseline, write_baseline
-from optriage._errors import CannotFuzz, InputError
-from optriage._export.job_summary import job_summary_text
-from optriage._export.junit import junit_text
-from optriage._export.sarif import sarif_text
-from optriage._finding import KINDS, Kind
-from optriage._smoke_result import SmokeResult
-from optriage._store.writer import Writer
-from optriage._text import printable
+from opfuzz._workflows.smoke.run import Smoke
+from optriage.base.errors import CannotFuzz, InputError
+from optriage.base.text import printable
+from optriage.export.job_summary import job_summary_text
+from optriage.export.junit import junit_text
+from optriage.export.sarif import sarif_text
+from optriage.finding.model import KINDS, Kind
+from optriage.smoke.baseline import read_baseline, write_baseline
+from optriage.smoke.result import SmokeResult
+from optriage.store.writer import Writer
 
 _DEFAULT_CALLS, _DEFAULT_SECONDS = 20_000, 60
 _FILE = click.Path(path_type=Path, dir_okay=False)
@@ -148,18 +148,18 @@ def smoke_command(
     failure: BaseException | None = None
     try:
         baseline = read_baseline(baseline_path)
-        with options.crew(jobs, seconds) as crew:
-            subject = options.subject(crew, jobs)
-            jobs = crew.size() or jobs or len(options.devices)
+        with options.pool(jobs, seconds) as pool:
+            scope = options.scope(pool, jobs)
+            jobs = pool.size() or jobs or len(options.devices)
             budget = {"seconds": seconds, "calls": calls, "jobs": jobs}
             repeatable = jobs == 1 and calls is not None and not options.cluster
             settings = options.settings(
-                subject, seed, False, replays_corpus=True, repeatable=repeatable, **budget
+                scope, seed, False, replays_corpus=True, repeatable=repeatable, **budget
             )
-            announce(subject, settings)
+            announce(scope, settings)
             with Writer.open(options.db, create=True) as store, Display(settings) as display:
-                smoke = Smoke(store, subject, settings, baseline, fail_on, result)
-                smoke.run(crew, display)
+                smoke = Smoke(store, scope, settings, baseline, fail_on, result)
+                smoke.run(pool, display)
         untested = smoke.complaint_of_untested(require_tested)
         # An operator that always crashes is untested too, and its bucket can be accepted.
         if update_baseline and (not untested or result.with_standing("new")):

@@ -8,10 +8,10 @@ import click
 
 from opfuzz._cli.options import db_option, json_option
 from opfuzz._cli.output import print_json, shares_text, table
-from optriage._cause_classes import CAUSE_CLASSES
-from optriage._finding import KINDS
-from optriage._store.reader import Reader
-from optriage._text import count, printable
+from optriage.base.text import count, printable
+from optriage.finding.cause import CAUSE_CLASSES
+from optriage.finding.model import KINDS
+from optriage.store.reader import Reader
 
 _SHOWN_CAMPAIGNS = 10
 

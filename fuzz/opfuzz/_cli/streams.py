@@ -5,7 +5,7 @@ import os
 import sys
 from typing import Any, TextIO
 
-from optriage._log import trace
+from optriage.base.log import trace
 
 
 class _Stream(io.FileIO):

@@ -15,20 +15,20 @@ from opfuzz._cli.options import (
     triage_time_option,
 )
 from opfuzz._cli.output import print_json, say
-from opfuzz._sweep import Break, Sweep, break_of, related
-from opfuzz._workshop import Workshop
-from optriage._breaks import BREAKABLE
-from optriage._cause_classes import cause_class
-from optriage._cryptic import Rules
-from optriage._dtypes import DTYPES
-from optriage._errors import CannotFuzz, InputError
-from optriage._expected import excuse_for
-from optriage._finding import KINDS
-from optriage._schema import kin
-from optriage._store.records import Bucket
-from optriage._store.writer import Writer
-from optriage._text import count, printable, type_of_device
-from optriage._tree import tensors
+from opfuzz._workflows.lazy_jobs import LazyJobs
+from opfuzz._workflows.sweep import Break, Sweep, break_of, related
+from optriage.base.errors import CannotFuzz, InputError
+from optriage.base.text import count, printable, type_of_device
+from optriage.case.dtypes import DTYPES
+from optriage.case.schema import kin
+from optriage.case.tree import tensors
+from optriage.evidence.cryptic_rules import Rules
+from optriage.explain.breaks import BREAKABLE
+from optriage.finding.cause import cause_class
+from optriage.finding.expected import excuse_for
+from optriage.finding.model import KINDS
+from optriage.store.records import Bucket
+from optriage.store.writer import Writer
 
 _DTYPES = ("float32", "float64", "bfloat16", "int64")
 _CELL_WIDTH = max(map(len, KINDS))
@@ -41,9 +41,9 @@ def _dtypes(ctx: click.Context, param: click.Parameter, names: tuple[str, ...]) 
     return names
 
 
-def _subject(target: str, workshop: Workshop) -> tuple[list[Bucket], Break]:
+def _scope(target: str, jobs: LazyJobs) -> tuple[list[Bucket], Break]:
     """The buckets to start from, and the break for operators that are kin to none of them."""
-    store = workshop.store
+    store = jobs.store
     if not re.fullmatch("[0-9a-fA-F]+", target):
         if (cause := cause_class(target)) not in BREAKABLE:
             raise InputError(f"the cause {cause!r} names no break to try; sweep a bucket by its id")
@@ -53,21 +53,21 @@ def _subject(target: str, workshop: Workshop) -> tuple[list[Bucket], Break]:
     lead = store.lead(bucket)
     if lead.finding.log:
         raise InputError(f"{bucket} was read from a log, so there is no call to vary")
-    _, job, backlog = workshop.bench_for(lead)
+    _, job, triage_queue = jobs.for_finding(lead)
     if store.cause(lead.id) is None:
-        triage = backlog.triage(job)
+        triage = triage_queue.triage(job)
         if (lead.confirmed or triage.confirm(lead)) and triage.minimize(store.lead(bucket)):
             triage.explain(bucket)
     bucket = store.resolve(bucket)
     return [store.bucket(bucket)], break_of(store, bucket)
 
 
-def _devices_at_hand(workshop: Workshop, buckets: list[Bucket]) -> list[str]:
+def _devices_at_hand(jobs: LazyJobs, buckets: list[Bucket]) -> list[str]:
     own = (type_of_device(device) for bucket in buckets for device in bucket.devices)
     devices = []
-    for device in dict.fromkeys(["cpu", *own, *workshop.bench("cpu").catalog.build.gpus, "meta"]):
+    for device in dict.fromkeys(["cpu", *own, *jobs.on_device("cpu").catalog.build.gpus, "meta"]):
         try:
-            workshop.bench(device)
+            jobs.on_device(device)
             devices.append(device)
         except CannotFuzz as error:
             say(f"Leaving out {device}: {error}")
@@ -121,13 +121,13 @@ def sweep_command(
 
     Example: opfuzz sweep empty-tensor --ops '*pad*'
     """
-    with Writer.open(db) as store, Workshop(store, loads, rules, say) as workshop:
-        buckets, general = _subject(target, workshop)
+    with Writer.open(db) as store, LazyJobs(store, loads, rules, say) as jobs:
+        buckets, general = _scope(target, jobs)
         if not (buckets or patterns):
             raise InputError(f"no bucket has the cause {general.cause}; --ops says what to try")
-        devices = tuple(dict.fromkeys(devices or _devices_at_hand(workshop, buckets)))
-        benches = {device: workshop.bench(device) for device in devices}
-        first = benches[devices[0]]
+        devices = tuple(dict.fromkeys(devices or _devices_at_hand(jobs, buckets)))
+        started = {device: jobs.on_device(device) for device in devices}
+        first = started[devices[0]]
         named = (name for bucket in buckets for name in bucket.operators)
         operators = first.catalog.to_fuzz(patterns) if patterns else related(first, named)
         if not operators:
@@ -145,16 +145,16 @@ def sweep_command(
                 click.echo(printable("  ".join(map(str.ljust, cells, [*widths, 0])).rstrip()))
 
         print_row("OPERATOR", "DEVICE", *dtypes, "BUCKETS")
-        sweeps, entries = {device: Sweep(bench) for device, bench in benches.items()}, []
+        sweeps, entries = {device: Sweep(on_device) for device, on_device in started.items()}, []
         ways = [({*map(kin, b.operators)}, break_of(store, b.id)) for b in buckets]
         for operator in operators:
             near = [way for kins, way in ways if kin(operator.name) in kins] or [general]
-            for device, bench in benches.items():
+            for device, on_device in started.items():
                 results, ids = {}, []
                 for dtype in dtypes:
                     result, finding = sweeps[device].cell(near, operator, dtype)
                     results[dtype] = "expected" if finding and excuse_for(finding) else result
-                    ids += [bench.backlog.record(finding).bucket] if finding else []
+                    ids += [on_device.triage_queue.record(finding).bucket] if finding else []
                 ids = list(dict.fromkeys(ids))
                 entries.append((operator.name, device, results, ids))
                 print_row(operator.name, device, *results.values(), " ".join(ids))
@@ -166,7 +166,7 @@ def sweep_command(
         say(
             f"{len(failing)} of {count(len(operators), 'overload')} fail. Cells: {cells or 'none'}."
         )
-        workshop.finish_triage(triage_time)
+        jobs.finish_triage(triage_time)
         if as_json:
             print_json(
                 [

@@ -4,18 +4,18 @@ from typing import TypeAlias
 
 import msgspec
 
-from opfuzz._campaign.job import Harvest
 from opfuzz._campaign.settings import Settings
-from opfuzz._protocol import Build, Kept, OwnFault, Setup, Slice
-from optriage._outcome import Detectors
-from optriage._runner import ScriptRun, Trial, Verdict
+from opfuzz._jobs.job import SliceResult
+from opfuzz._protocol.messages import Build, Kept, OwnFault, Setup, Slice
+from optriage.evidence.outcome import Detectors
+from optriage.finding.runner import ScriptRun, Trial, Verdict
 
 
 class _Message(msgspec.Struct, tag=True):
     pass
 
 
-class Parcel(msgspec.Struct):
+class LoadFiles(msgspec.Struct):
     """The files of one load, by their paths within its folder."""
 
     source: str
@@ -24,7 +24,7 @@ class Parcel(msgspec.Struct):
 
 class Introduce(_Message):
     loads: tuple[str, ...]
-    parcels: list[Parcel]
+    files: list[LoadFiles]
     own_operators: str  # the supervisor's folder of those that come with opfuzz
     device_type: str
 
@@ -52,7 +52,7 @@ class Fuzz(_Message):
 
 
 class Fuzzed(_Message):
-    harvests: list[Harvest]
+    results: list[SliceResult]
     new_blocks: bytes
 
 

@@ -3,14 +3,14 @@
 import threading
 from collections.abc import Sequence
 
-from opfuzz._campaign.job import Harvest, Job
-from opfuzz._catalog import Catalog
+from opfuzz._catalog.operators import Catalog
 from opfuzz._cluster import messages
-from opfuzz._cluster.blocks import mark, places_of
-from opfuzz._cluster.line import Line
-from opfuzz._protocol import Kept, Setup, Slice
-from optriage._outcome import Detectors
-from optriage._runner import ScriptRun, Trial, Verdict
+from opfuzz._cluster.connection import Connection
+from opfuzz._cluster.coverage_sync import mark, places_of
+from opfuzz._jobs.job import Job, SliceResult
+from opfuzz._protocol.messages import Kept, Setup, Slice
+from optriage.evidence.outcome import Detectors
+from optriage.finding.runner import ScriptRun, Trial, Verdict
 
 # Long enough to outweigh Dask's round trip, and all that is lost with a worker.
 _TASK_SECONDS = 2.0
@@ -45,38 +45,38 @@ class RemoteJob(Job):
     slices_at_once = 32
 
     def __init__(
-        self, catalog: Catalog, setup: Setup, line: Line, coverage: SharedCoverage
+        self, catalog: Catalog, setup: Setup, connection: Connection, coverage: SharedCoverage
     ) -> None:
         super().__init__(catalog, setup)
-        self._line, self._coverage = line, coverage
+        self._connection, self._coverage = connection, coverage
         self._position: int | None = None
 
     @property
     def name(self) -> str:
-        return f"the job on {self._line.address}"
+        return f"the job on {self._connection.address}"
 
-    def fuzz(self, orders: Sequence[Slice], seconds: float) -> list[Harvest]:
+    def fuzz(self, orders: Sequence[Slice], seconds: float) -> list[SliceResult]:
         new_blocks, self._position = self._coverage.since(self._position)
         request = messages.Fuzz(list(orders), min(seconds, _TASK_SECONDS), new_blocks)
-        answer = self._line.ask(request, messages.Fuzzed, self.setup.patience_seconds * 4)
+        answer = self._connection.ask(request, messages.Fuzzed, self.setup.patience_seconds * 4)
         self._coverage.add(answer.new_blocks)
-        return answer.harvests
+        return answer.results
 
     def _run(self, trial: Trial) -> Verdict:
-        return self._line.ask(messages.Run(trial), messages.Ran).verdict
+        return self._connection.ask(messages.Run(trial), messages.Ran).verdict
 
     def run_script(self, script: str, under: Detectors | None, new_interpreter: bool) -> ScriptRun:
         request = messages.RunScript(script, under, new_interpreter)
-        return self._line.ask(request, messages.RanScript).run
+        return self._connection.ask(request, messages.RanScript).run
 
     def survey(self, cases: Sequence[bytes]) -> list[Kept]:
-        return self._line.ask(messages.Survey(list(cases)), messages.Surveyed).results
+        return self._connection.ask(messages.Survey(list(cases)), messages.Surveyed).results
 
     def end_survey(self) -> None:
-        self._line.ask(messages.Survey(None), messages.Surveyed)
+        self._connection.ask(messages.Survey(None), messages.Surveyed)
 
     def abort(self) -> None:
-        self._line.aborted = True
+        self._connection.aborted = True
 
     def close(self) -> None:
-        self._line.close()
+        self._connection.close()

@@ -5,16 +5,16 @@ import math
 from collections.abc import Iterator
 
 from opfuzz._generation.case_moves import scale_down
-from opfuzz._generation.dice import Dice
 from opfuzz._generation.generator import generate, generate_plainest, scene_of
-from opfuzz._generation.kinship import carry
 from opfuzz._generation.layouts import dense_form
 from opfuzz._generation.mutator import Mutator
 from opfuzz._generation.pools import KERNEL_DTYPES
+from opfuzz._generation.relatives import carry
 from opfuzz._generation.repair import repair
-from optriage._case import Case, Tensor
-from optriage._schema import Operator
-from optriage._tree import swap_dtype, tensors
+from opfuzz._generation.rng import Rng
+from optriage.case.model import Case, Tensor
+from optriage.case.schema import Operator
+from optriage.case.tree import swap_dtype, tensors
 
 NO_MOVE = -1
 # These count as moves too, so that they are avoided where they keep ending in a known death.
@@ -65,14 +65,14 @@ def _mutator(operator: Operator) -> Mutator:
 class Breeder:
     def __init__(
         self,
-        dice: Dice,
+        rng: Rng,
         operator: Operator,
         accepted: list[Case],
         rejected: list[Case],
         relatives: list[Case],
         avoid: dict[int, int],
     ) -> None:
-        self._dice, self._operator, self._avoid = dice, operator, avoid
+        self._rng, self._operator, self._avoid = rng, operator, avoid
         self._mutator = _mutator(operator)
         self.accepted, self.rejected, self._relatives = accepted, rejected, relatives
         # Coverage favours ever larger and odder parents, which are slow, and whose oddity gets in
@@ -120,23 +120,23 @@ class Breeder:
     def in_other_dtypes(self, case: Case) -> Iterator[Case]:
         """A kernel is compiled once for each dtype, so a new path in one is new in the others."""
         old, count = scene_of(case).dtype, len(KERNEL_DTYPES)
-        for index in self._dice.sample(count, count) if self._wants(RETYPING, 1) else ():
+        for index in self._rng.sample(count, count) if self._wants(RETYPING, 1) else ():
             new = KERNEL_DTYPES[index]
-            if new in self._dice.dtypes and (retyped := swap_dtype(case, old, new)) != case:
+            if new in self._rng.dtypes and (retyped := swap_dtype(case, old, new)) != case:
                 yield retyped
 
     def _wants(self, move: int, chance: float) -> bool:
-        return self._dice.random() * (1 + self._avoid.get(move, 0) / 2) < chance
+        return self._rng.random() * (1 + self._avoid.get(move, 0) / 2) < chance
 
     def breed(self, offered: Case | None) -> Case:
         """`offered` is a parent that the engine suggests."""
-        dice, valid = self._dice, self.accepted
+        rng, valid = self._rng, self.accepted
         rejection, self._rejection = self._rejection, None
         self.first_move = self.last_move = NO_MOVE
         # Once there are valid calls, a repair that takes another way to one is still worth a try.
         keen = 0.8 if not valid or self._repairs else 0.15
         if rejection and self._repairs < _MOST_REPAIRS_IN_A_ROW and self._wants(_REPAIRING, keen):
-            if repaired := repair(dice, rejection[0], self._operator, rejection[1]):
+            if repaired := repair(rng, rejection[0], self._operator, rejection[1]):
                 self._repairs += 1
                 self.first_move = _REPAIRING
                 return repaired
@@ -145,25 +145,25 @@ class Breeder:
         self._repairs = 0
         if self._uncarried or (not valid and self._relatives and self._wants(_CARRYING, 0.3)):
             self.first_move = _CARRYING
-            source = self._uncarried.pop() if self._uncarried else dice.pick(self._relatives)
-            return carry(dice, source, self._operator)
+            source = self._uncarried.pop() if self._uncarried else rng.pick(self._relatives)
+            return carry(rng, source, self._operator)
         if self._shrinks_left and (smaller := self._shrunk()):
             self.first_move = _SHRINKING
             return smaller
-        luck = dice.random()
+        luck = rng.random()
         if valid and luck < 0.88:
             parents = self._plain if luck > 0.3 and self._plain else valid
-            case = self._mutated((luck < 0.15 and offered) or dice.pick(parents))
+            case = self._mutated((luck < 0.15 and offered) or rng.pick(parents))
             if luck > 0.88 - _BACKWARD_SHARE and (differentiated := self.with_backward(case)):
                 self.first_move = GOING_BACKWARD
                 return differentiated
             return case
         if self.rejected and not self._wants(_GENERATING, 0.35):
             # A later error lies behind the earlier ones, nearer to a valid call.
-            return self._mutated(self.rejected[int(len(self.rejected) * dice.random() ** 0.5)])
-        plainest = not valid and dice.random() < _PLAINEST_SHARE
-        case = (generate_plainest if plainest else generate)(dice, self._operator)
-        if dice.random() < 0.3:
+            return self._mutated(self.rejected[int(len(self.rejected) * rng.random() ** 0.5)])
+        plainest = not valid and rng.random() < _PLAINEST_SHARE
+        case = (generate_plainest if plainest else generate)(rng, self._operator)
+        if rng.random() < 0.3:
             case = self._mutated(case)
         self.first_move = _GENERATING
         return case
@@ -172,15 +172,15 @@ class Breeder:
         self._shrinks_left -= 1
         if not self._wants(_SHRINKING, 1):
             return None
-        return scale_down(self._dice, min(self.accepted, key=_elements), self._operator)
+        return scale_down(self._rng, min(self.accepted, key=_elements), self._operator)
 
     def _mutated(self, case: Case) -> Case:
         """Most bugs are one broken argument away from a valid call, so mostly by one move."""
         for depth in range(3):
-            if mutated := self._mutator.mutate(self._dice, case, self._avoid):
+            if mutated := self._mutator.mutate(self._rng, case, self._avoid):
                 case, self.last_move = mutated
                 if not depth:
                     self.first_move = self.last_move
-            if self._dice.random() < 0.7:
+            if self._rng.random() < 0.7:
                 break
         return case

@@ -4,15 +4,15 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from opfuzz._generation import pools
-from opfuzz._generation.dice import Dice
 from opfuzz._generation.generator import scene_of
 from opfuzz._generation.layouts import OTHER_LAYOUTS, as_layout, layouts_for
+from opfuzz._generation.rng import Rng
 from opfuzz._generation.tensor_moves import nearby_size, other_tensor
-from optriage._case import Case, Tensor, with_shape
-from optriage._schema import Operator
-from optriage._tree import map_leaves, swap_dtype
+from optriage.case.model import Case, Tensor, with_shape
+from optriage.case.schema import Operator
+from optriage.case.tree import map_leaves, swap_dtype
 
-CaseMove: TypeAlias = Callable[[Dice, Case, Operator], Case | None]
+CaseMove: TypeAlias = Callable[[Rng, Case, Operator], Case | None]
 
 
 def _reshaped(
@@ -32,11 +32,11 @@ def _reshaped(
 
 
 def _coupled_resize(sizes: tuple[int, ...]) -> CaseMove:
-    def move(dice: Dice, case: Case, operator: Operator) -> Case | None:
-        new, model = dice.pick(sizes), other_tensor(dice, case)
-        if model and model.shape and dice.random() < 0.5:
+    def move(rng: Rng, case: Case, operator: Operator) -> Case | None:
+        new, model = rng.pick(sizes), other_tensor(rng, case)
+        if model and model.shape and rng.random() < 0.5:
             # One dimension, wherever it has this size: a batch, a channel or a spatial one.
-            dim = dice.below(len(model.shape)) - dice.pick((0, len(model.shape)))
+            dim = rng.below(len(model.shape)) - rng.pick((0, len(model.shape)))
             old = model.shape[dim]
 
             def at_dim(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -45,30 +45,30 @@ def _coupled_resize(sizes: tuple[int, ...]) -> CaseMove:
                 return (*shape[:dim], new, *shape[dim:][1:])
 
             return _reshaped(case, at_dim, {})
-        old = nearby_size(dice, case)
-        ints = {old: new} if old > 1 and dice.random() < 0.7 else {}
+        old = nearby_size(rng, case)
+        ints = {old: new} if old > 1 and rng.random() < 0.7 else {}
         return _reshaped(case, lambda shape: tuple([new if s == old else s for s in shape]), ints)
 
     return move
 
 
-def scale_down(dice: Dice, case: Case, operator: Operator) -> Case | None:
+def scale_down(rng: Rng, case: Case, operator: Operator) -> Case | None:
     """Lowers a size along with its multiples, in which gates, groups and heads come."""
-    old, new = nearby_size(dice, case), dice.pick((1, 1, 2))
+    old, new = nearby_size(rng, case), rng.pick((1, 1, 2))
     if old <= new:
         return None
 
     def lower(shape: tuple[int, ...]) -> tuple[int, ...]:
         return tuple([size if size % old else size // old * new for size in shape])
 
-    return _reshaped(case, lower, {old: new} if dice.random() < 0.7 else {})
+    return _reshaped(case, lower, {old: new} if rng.random() < 0.7 else {})
 
 
-def change_ranks(dice: Dice, case: Case, operator: Operator) -> Case | None:
-    model = other_tensor(dice, case)
+def change_ranks(rng: Rng, case: Case, operator: Operator) -> Case | None:
+    model = other_tensor(rng, case)
     if model is None:
         return None
-    rank, size, grow = len(model.shape), dice.pick((1, 2)), dice.random() < 0.5
+    rank, size, grow = len(model.shape), rng.pick((1, 2)), rng.random() < 0.5
 
     def change(shape: tuple[int, ...]) -> tuple[int, ...]:
         if len(shape) != rank:
@@ -78,25 +78,25 @@ def change_ranks(dice: Dice, case: Case, operator: Operator) -> Case | None:
     return _reshaped(case, change, {})
 
 
-def change_dtypes(dice: Dice, case: Case, operator: Operator) -> Case:
-    model = other_tensor(dice, case)
+def change_dtypes(rng: Rng, case: Case, operator: Operator) -> Case:
+    model = other_tensor(rng, case)
     old = model.dtype if model else scene_of(case).dtype
-    new = dice.pick(pools.COMMON_DTYPES[8:] if dice.random() < 0.7 else dice.dtypes)
+    new = rng.pick(pools.COMMON_DTYPES[8:] if rng.random() < 0.7 else rng.dtypes)
     return swap_dtype(case, old, new)
 
 
-def change_layouts(dice: Dice, case: Case, operator: Operator) -> Case | None:
+def change_layouts(rng: Rng, case: Case, operator: Operator) -> Case | None:
     own = [layout for layout in layouts_for(operator) if layout != "dense"]
-    if not own and ("CompositeImplicitAutograd" not in operator.kernels or dice.random() < 0.5):
+    if not own and ("CompositeImplicitAutograd" not in operator.kernels or rng.random() < 0.5):
         return None
-    layout, dtype = dice.pick(own or OTHER_LAYOUTS), scene_of(case).dtype
-    share = dice.pick((0.5, 1.0))
+    layout, dtype = rng.pick(own or OTHER_LAYOUTS), scene_of(case).dtype
+    share = rng.pick((0.5, 1.0))
 
     def visit(value: Any) -> Any:
         if type(value) is tuple:
             return tuple(map(visit, value))
-        chosen = type(value) is Tensor and value.dtype == dtype and dice.random() < share
-        return as_layout(dice, value, layout) if chosen else value
+        chosen = type(value) is Tensor and value.dtype == dtype and rng.random() < share
+        return as_layout(rng, value, layout) if chosen else value
 
     return Case(case.operator, {k: visit(v) for k, v in case.args.items()})
 

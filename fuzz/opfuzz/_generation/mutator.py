@@ -2,11 +2,11 @@
 
 from opfuzz._generation.argument_moves import NO_CHANGE, Move, moves_for
 from opfuzz._generation.case_moves import CASE_MOVES, CaseMove
-from opfuzz._generation.dice import Dice
 from opfuzz._generation.generator import draw, scene_of
-from optriage._case import Alias, Case, Tensor
-from optriage._roles import role_of
-from optriage._schema import Operator, Parameter
+from opfuzz._generation.rng import Rng
+from optriage.case.model import Alias, Case, Tensor
+from optriage.case.parameter_roles import role_of
+from optriage.case.schema import Operator, Parameter
 
 # Of all moves, about this share changes several arguments together.
 _CASE_MOVE_SHARE = 0.22
@@ -20,7 +20,7 @@ class Mutator:
     def __init__(self, operator: Operator) -> None:
         self.operator = operator
         self._moves: list[tuple[Parameter, Move] | tuple[None, CaseMove]] = []
-        self._wheel: list[int] = []  # move numbers, each as often as its weight
+        self._mix: list[int] = []  # move numbers, each as often as its weight
         for parameter in operator.parameters:
             if role_of(parameter) == "fixed":
                 continue
@@ -28,40 +28,38 @@ class Mutator:
             for move, weight in moves_for(parameter.type):
                 self._add((parameter, move), weight * scale)
         if any(p.type.innermost.kind == "tensor" for p in operator.parameters):
-            share = len(self._wheel) * _CASE_MOVE_SHARE / (1 - _CASE_MOVE_SHARE)
+            share = len(self._mix) * _CASE_MOVE_SHARE / (1 - _CASE_MOVE_SHARE)
             total = sum(weight for _, weight in CASE_MOVES)
             for case_move, weight in CASE_MOVES:
                 self._add((None, case_move), weight * share / total)
 
     def _add(self, move: tuple[Parameter, Move] | tuple[None, CaseMove], weight: float) -> None:
-        self._wheel += [len(self._moves)] * max(1, round(weight))
+        self._mix += [len(self._moves)] * max(1, round(weight))
         self._moves.append(move)
 
-    def mutate(self, dice: Dice, case: Case, avoid: dict[int, int]) -> tuple[Case, int] | None:
+    def mutate(self, rng: Rng, case: Case, avoid: dict[int, int]) -> tuple[Case, int] | None:
         """A changed case and the move that made it. Moves in `avoid` are rarer, by its count."""
-        for _ in range(_ATTEMPTS if self._wheel else 0):
-            number = dice.pick(self._wheel)
-            if number in avoid and dice.random() * 4 ** min(avoid[number], 4) > 1:
+        for _ in range(_ATTEMPTS if self._mix else 0):
+            number = rng.pick(self._mix)
+            if number in avoid and rng.random() * 4 ** min(avoid[number], 4) > 1:
                 continue
-            if changed := self._apply(dice, case, number):
+            if changed := self._apply(rng, case, number):
                 return changed, number
         return None
 
-    def _apply(self, dice: Dice, case: Case, number: int) -> Case | None:
+    def _apply(self, rng: Rng, case: Case, number: int) -> Case | None:
         move = self._moves[number]
         if move[0] is None:
-            changed = move[1](dice, case, self.operator)
+            changed = move[1](rng, case, self.operator)
             return changed and without_dangling_aliases(changed, case)
         parameter, change = move
         old = case.args.get(parameter.name, parameter.default)
         present = old
         if present is None:
-            present = draw(dice, parameter, scene_of(case), parameter.type.required)
+            present = draw(rng, parameter, scene_of(case), parameter.type.required)
         # Giving a missing argument a plausible value is a move in itself.
         new = (
-            present
-            if old is None and dice.random() < 0.4
-            else change(dice, present, parameter, case)
+            present if old is None and rng.random() < 0.4 else change(rng, present, parameter, case)
         )
         if new is NO_CHANGE or (type(new) is type(old) and new == old):
             return None

@@ -4,8 +4,8 @@ import functools
 import math
 import random
 
-from optriage._case import Complex, Element, Tensor, elements_as
-from optriage._sparse import SPARSE_LAYOUTS
+from optriage.case.model import Complex, Element, Tensor, elements_as
+from optriage.case.sparse import SPARSE_LAYOUTS
 
 SMALL_SIZES = (1, 1, 2, 2, 2, 3, 3, 4, 4, 5, 6, 8)
 RANKS = (0, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 4, 4, 4, 5)

@@ -9,14 +9,14 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from opfuzz._generation.dice import Dice
 from opfuzz._generation.layouts import Layout, as_layout, dense_form, in_layout_of
 from opfuzz._generation.mutator import without_dangling_aliases
 from opfuzz._generation.pools import is_too_large
-from optriage._case import Case, Constant, Quantized, Tensor, with_dtype, with_shape
-from optriage._messages import own_words
-from optriage._schema import Operator
-from optriage._tree import map_leaves
+from opfuzz._generation.rng import Rng
+from optriage.case.model import Case, Constant, Quantized, Tensor, with_dtype, with_shape
+from optriage.case.schema import Operator
+from optriage.case.tree import map_leaves
+from optriage.evidence.error_messages import own_words
 
 _DTYPE_WORDS = {
     "float32": r"float(?:32|ing)?|fp32",
@@ -92,12 +92,12 @@ def read_hints(message: str) -> _Hints:
 
 
 class _Repair:
-    def __init__(self, dice: Dice, case: Case, operator: Operator, hints: _Hints) -> None:
-        self._dice, self._case, self._operator, self._hints = dice, case, operator, hints
+    def __init__(self, rng: Rng, case: Case, operator: Operator, hints: _Hints) -> None:
+        self._rng, self._case, self._operator, self._hints = rng, case, operator, hints
 
     def _change(self, fits: Callable[[Any], object], change: Callable[[Any], Any]) -> Case | None:
         """Changes an argument that fits: mostly one that the message names, and sometimes all."""
-        dice, args = self._dice, self._case.args
+        rng, args = self._rng, self._case.args
         fitting = [name for name, value in args.items() if fits(value)]
         if not fitting:
             return None
@@ -105,10 +105,8 @@ class _Repair:
         named = [n for n in fitting if n.lower() in words or (n == "self" and "input" in words)]
         if "out" in words:
             named += [p.name for p in self._operator.parameters if p.is_out and p.name in fitting]
-        luck = dice.random()
-        chosen = (
-            fitting if luck < 0.15 else [dice.pick(named if named and luck < 0.85 else fitting)]
-        )
+        luck = rng.random()
+        chosen = fitting if luck < 0.15 else [rng.pick(named if named and luck < 0.85 else fitting)]
         return Case(self._case.operator, args | {name: change(args[name]) for name in chosen})
 
     def _change_tensor(self, change: Callable[[Tensor, Any], Any]) -> Case | None:
@@ -130,33 +128,33 @@ class _Repair:
             changed = with_shape(tensor, change(tensor.shape))
             if is_too_large(changed):
                 return value
-            return in_layout_of(self._dice, changed, value)
+            return in_layout_of(self._rng, changed, value)
 
         return self._change_tensor(reshape)
 
     def rank(self) -> Case | None:
-        dice, rank = self._dice, self._dice.pick(self._hints.ranks)
-        keep_front = dice.random() < 0.5
+        rng, rank = self._rng, self._rng.pick(self._hints.ranks)
+        keep_front = rng.random() < 0.5
 
         def change(shape: tuple[int, ...]) -> tuple[int, ...]:
-            padding = (dice.pick((1, 2, *shape)),) * rank
+            padding = (rng.pick((1, 2, *shape)),) * rank
             return (*shape, *padding)[:rank] if keep_front else (*padding, *shape)[len(shape) :]
 
         return self._change_shape(change)
 
     def shape(self) -> Case | None:
-        shape = self._dice.pick(self._hints.shapes)
+        shape = self._rng.pick(self._hints.shapes)
         return self._change_shape(lambda _: shape)
 
     def size(self) -> Case | None:
-        dice, numbers = self._dice, self._hints.numbers
-        old, new = dice.pick(numbers), dice.pick(numbers)
+        rng, numbers = self._rng, self._hints.numbers
+        old, new = rng.pick(numbers), rng.pick(numbers)
 
         def change(shape: tuple[int, ...]) -> tuple[int, ...]:
             if not shape:
                 return (new,)
             dims = [dim for dim, size in enumerate(shape) if size == old != new]
-            dim = dice.pick(dims or range(len(shape)))
+            dim = rng.pick(dims or range(len(shape)))
             return (*shape[:dim], new, *shape[dim + 1 :])
 
         return self._change_shape(change)
@@ -166,7 +164,7 @@ class _Repair:
         sizes = [s for v in self._case.args.values() if (t := dense_form(v)) for s in t.shape]
         if not sizes:
             return None
-        old, new = self._dice.pick(sizes), self._dice.pick(self._hints.numbers)
+        old, new = self._rng.pick(sizes), self._rng.pick(self._hints.numbers)
 
         def swap(value: Any) -> Any:
             if type(value) is not Tensor:
@@ -177,49 +175,49 @@ class _Repair:
         return map_leaves(self._case, swap)
 
     def integer(self) -> Case | None:
-        new = self._dice.pick((*self._hints.numbers, 1))
+        new = self._rng.pick((*self._hints.numbers, 1))
 
         def change(value: Any) -> Any:
             if type(value) is int:
                 return new
-            index = self._dice.below(len(value))
+            index = self._rng.below(len(value))
             return (*value[:index], new, *value[index + 1 :])
 
         return self._change(lambda v: type(v[0] if type(v) is tuple and v else v) is int, change)
 
     def length(self) -> Case | None:
-        length = self._dice.pick(self._hints.numbers or (1, 2, 3, 4))
+        length = self._rng.pick(self._hints.numbers or (1, 2, 3, 4))
         if length > 12:
             return None
         return self._change(lambda v: type(v) is tuple and v, lambda v: (v * length)[:length])
 
     def dtype(self) -> Case | None:
-        dtype = self._dice.pick(self._hints.dtypes)
-        if dtype not in self._dice.dtypes:
+        dtype = self._rng.pick(self._hints.dtypes)
+        if dtype not in self._rng.dtypes:
             return None
         settings = {p.name for p in self._operator.parameters if p.type.required.kind == "dtype"}
-        if settings and self._dice.random() < 0.3:
+        if settings and self._rng.random() < 0.3:
             changed = dict.fromkeys(settings, Constant(dtype))
             return Case(self._case.operator, self._case.args | changed)
 
         def change(tensor: Tensor, value: Any) -> Any:
             model = None if type(value) is Quantized else value
-            return in_layout_of(self._dice, with_dtype(tensor, dtype), model)
+            return in_layout_of(self._rng, with_dtype(tensor, dtype), model)
 
         return self._change_tensor(change)
 
     def layout(self) -> Case | None:
-        layout = self._dice.pick(self._hints.layouts)
-        return self._change_tensor(lambda tensor, _: as_layout(self._dice, tensor, layout))
+        layout = self._rng.pick(self._hints.layouts)
+        return self._change_tensor(lambda tensor, _: as_layout(self._rng, tensor, layout))
 
     def word(self) -> Case | None:
-        word = self._dice.pick(self._hints.choices)
+        word = self._rng.pick(self._hints.choices)
         return self._change(lambda value: type(value) is str, lambda _: word)
 
 
-def repair(dice: Dice, case: Case, operator: Operator, message: str) -> Case | None:
+def repair(rng: Rng, case: Case, operator: Operator, message: str) -> Case | None:
     hints = read_hints(own_words(message)[:_READ_CHARACTERS])
-    repairs = _Repair(dice, case, operator, hints)
+    repairs = _Repair(rng, case, operator, hints)
     options = [
         *[repairs.rank] * 6 * bool(hints.ranks),
         *[repairs.shape] * 3 * bool(hints.shapes),
@@ -231,6 +229,6 @@ def repair(dice: Dice, case: Case, operator: Operator, message: str) -> Case | N
         repairs.length,
     ]
     for _ in range(3):
-        if (repaired := dice.pick(options)()) and repaired != case:
+        if (repaired := rng.pick(options)()) and repaired != case:
             return without_dangling_aliases(repaired, case)
     return None

@@ -7,50 +7,57 @@ from typing import TypeAlias
 from msgspec.structs import replace
 
 from opfuzz._generation import pools
-from opfuzz._generation.dice import Dice
 from opfuzz._generation.generator import random_shape, related_shape
 from opfuzz._generation.layouts import dense_form
-from optriage._case import Case, Tensor, contiguous_strides, elements_as, with_dtype, with_shape
-from optriage._dtypes import DTYPES
+from opfuzz._generation.rng import Rng
+from optriage.case.dtypes import DTYPES
+from optriage.case.model import (
+    Case,
+    Tensor,
+    contiguous_strides,
+    elements_as,
+    with_dtype,
+    with_shape,
+)
 
-TensorMove: TypeAlias = Callable[[Dice, Tensor, Case], Tensor | None]
+TensorMove: TypeAlias = Callable[[Rng, Tensor, Case], Tensor | None]
 
 _MOST_DIMENSIONS = 7
 
 
-def other_tensor(dice: Dice, case: Case) -> Tensor | None:
+def other_tensor(rng: Rng, case: Case) -> Tensor | None:
     found = [t for value in case.args.values() if (t := dense_form(value))]
-    return dice.pick(found) if found else None
+    return rng.pick(found) if found else None
 
 
-def nearby_size(dice: Dice, case: Case) -> int:
+def nearby_size(rng: Rng, case: Case) -> int:
     """A size that some argument has: where bounds are."""
-    tensor = other_tensor(dice, case)
+    tensor = other_tensor(rng, case)
     if tensor is None or not tensor.shape:
-        return dice.pick(pools.SMALL_SIZES)
-    return dice.pick(tensor.shape) if dice.random() < 0.8 else tensor.numel
+        return rng.pick(pools.SMALL_SIZES)
+    return rng.pick(tensor.shape) if rng.random() < 0.8 else tensor.numel
 
 
-def _resize(new_size: Callable[[Dice, int, Case], int]) -> TensorMove:
-    def move(dice: Dice, tensor: Tensor, case: Case) -> Tensor:
+def _resize(new_size: Callable[[Rng, int, Case], int]) -> TensorMove:
+    def move(rng: Rng, tensor: Tensor, case: Case) -> Tensor:
         shape = tensor.shape or (1,)
-        dim = dice.below(len(shape))
-        size = max(0, new_size(dice, shape[dim], case))
+        dim = rng.below(len(shape))
+        size = max(0, new_size(rng, shape[dim], case))
         return with_shape(tensor, (*shape[:dim], size, *shape[dim + 1 :]))
 
     return move
 
 
-zero_size = _resize(lambda dice, size, case: 0)
-shrink_size = _resize(lambda dice, size, case: dice.pick((1, size - 1 or 2, size // 2 or 2)))
-grow_size = _resize(lambda dice, size, case: dice.pick((size + 1, size + 1, size * 2, size * 4)))
-borrow_size = _resize(lambda dice, size, case: nearby_size(dice, case))
-vector_size = _resize(lambda dice, size, case: dice.pick(pools.VECTOR_SIZES))
+zero_size = _resize(lambda rng, size, case: 0)
+shrink_size = _resize(lambda rng, size, case: rng.pick((1, size - 1 or 2, size // 2 or 2)))
+grow_size = _resize(lambda rng, size, case: rng.pick((size + 1, size + 1, size * 2, size * 4)))
+borrow_size = _resize(lambda rng, size, case: nearby_size(rng, case))
+vector_size = _resize(lambda rng, size, case: rng.pick(pools.VECTOR_SIZES))
 
 
-def stretch(dice: Dice, tensor: Tensor, case: Case) -> Tensor:
+def stretch(rng: Rng, tensor: Tensor, case: Case) -> Tensor:
     shape = list(tensor.shape or (1,))
-    dim, size = dice.below(len(shape)), dice.pick(pools.STRETCHED_SIZES)
+    dim, size = rng.below(len(shape)), rng.pick(pools.STRETCHED_SIZES)
     shape[dim] = 1
     if math.prod(shape) * size > pools.MOST_ELEMENTS:
         shape = [1] * len(shape)
@@ -58,60 +65,60 @@ def stretch(dice: Dice, tensor: Tensor, case: Case) -> Tensor:
     return with_shape(tensor, tuple(shape))
 
 
-def add_dimension(dice: Dice, tensor: Tensor, case: Case) -> Tensor | None:
+def add_dimension(rng: Rng, tensor: Tensor, case: Case) -> Tensor | None:
     shape = tensor.shape
-    dim = dice.pick((0, len(shape), dice.below(len(shape) + 1)))
-    grown = (*shape[:dim], dice.pick((1, 1, 2, 3)), *shape[dim:])
+    dim = rng.pick((0, len(shape), rng.below(len(shape) + 1)))
+    grown = (*shape[:dim], rng.pick((1, 1, 2, 3)), *shape[dim:])
     return with_shape(tensor, grown) if len(grown) <= _MOST_DIMENSIONS else None
 
 
-def drop_dimension(dice: Dice, tensor: Tensor, case: Case) -> Tensor | None:
+def drop_dimension(rng: Rng, tensor: Tensor, case: Case) -> Tensor | None:
     shape = tensor.shape
-    dim = dice.below(len(shape))
+    dim = rng.below(len(shape))
     return with_shape(tensor, shape[:dim] + shape[dim + 1 :]) if shape else None
 
 
-def collapse(dice: Dice, tensor: Tensor, case: Case) -> Tensor:
+def collapse(rng: Rng, tensor: Tensor, case: Case) -> Tensor:
     ones = (1,) * len(tensor.shape)
-    return with_shape(tensor, dice.pick(((), (), (0,), (0,), (1,), ones, (tensor.numel,))))
+    return with_shape(tensor, rng.pick(((), (), (0,), (0,), (1,), ones, (tensor.numel,))))
 
 
-def reshape(dice: Dice, tensor: Tensor, case: Case) -> Tensor:
-    luck, model = dice.random(), other_tensor(dice, case) or tensor
+def reshape(rng: Rng, tensor: Tensor, case: Case) -> Tensor:
+    luck, model = rng.random(), other_tensor(rng, case) or tensor
     if luck < 0.7:
-        return with_shape(tensor, model.shape if luck < 0.35 else related_shape(dice, model.shape))
-    return with_shape(tensor, random_shape(dice) if luck < 0.9 else tensor.shape[::-1])
+        return with_shape(tensor, model.shape if luck < 0.35 else related_shape(rng, model.shape))
+    return with_shape(tensor, random_shape(rng) if luck < 0.9 else tensor.shape[::-1])
 
 
-def change_dtype(dice: Dice, tensor: Tensor, case: Case) -> Tensor:
-    luck = dice.random()
+def change_dtype(rng: Rng, tensor: Tensor, case: Case) -> Tensor:
+    luck = rng.random()
     if luck < 0.2:
-        return with_dtype(tensor, (other_tensor(dice, case) or tensor).dtype)
-    return with_dtype(tensor, dice.pick(pools.COMMON_DTYPES[7:] if luck < 0.8 else dice.dtypes))
+        return with_dtype(tensor, (other_tensor(rng, case) or tensor).dtype)
+    return with_dtype(tensor, rng.pick(pools.COMMON_DTYPES[7:] if luck < 0.8 else rng.dtypes))
 
 
-def plain_contents(dice: Dice, tensor: Tensor, case: Case) -> Tensor:
+def plain_contents(rng: Rng, tensor: Tensor, case: Case) -> Tensor:
     flavour = "index" if DTYPES[tensor.dtype].category == "int" else "plain"
-    return replace(tensor, values=dice.pick(pools.patterns(flavour, tensor.dtype)))
+    return replace(tensor, values=rng.pick(pools.patterns(flavour, tensor.dtype)))
 
 
-def extreme_contents(dice: Dice, tensor: Tensor, case: Case) -> Tensor:
-    as_index = dice.random() < (0.85 if DTYPES[tensor.dtype].category == "int" else 0.15)
+def extreme_contents(rng: Rng, tensor: Tensor, case: Case) -> Tensor:
+    as_index = rng.random() < (0.85 if DTYPES[tensor.dtype].category == "int" else 0.15)
     flavour = "bad index" if as_index else "extreme"
-    return replace(tensor, values=dice.pick(pools.patterns(flavour, tensor.dtype)))
+    return replace(tensor, values=rng.pick(pools.patterns(flavour, tensor.dtype)))
 
 
-def change_element(dice: Dice, tensor: Tensor, case: Case) -> Tensor:
+def change_element(rng: Rng, tensor: Tensor, case: Case) -> Tensor:
     """One element at a bound, the rest as they were: checks often look at the ends only."""
     count = max(1, min(tensor.storage_elements, 16))
     values = list((tensor.values * count)[: max(count, len(tensor.values))])
     if DTYPES[tensor.dtype].category == "int":
-        size = nearby_size(dice, case)
+        size = nearby_size(rng, case)
         bounds = (size, size, size - 1, size + 1, -1, -size, -size - 1)
-        new: float = dice.pick(bounds if dice.random() < 0.7 else pools.BOUNDARY_INTS)
+        new: float = rng.pick(bounds if rng.random() < 0.7 else pools.BOUNDARY_INTS)
     else:
-        new = dice.pick(pools.EXTREME_FLOATS)
-    (values[dice.below(count)],) = elements_as((new,), tensor.dtype)
+        new = rng.pick(pools.EXTREME_FLOATS)
+    (values[rng.below(count)],) = elements_as((new,), tensor.dtype)
     return replace(tensor, values=tuple(values))
 
 
@@ -123,32 +130,32 @@ def _laid_out(tensor: Tensor, outermost_first: list[int], step: int = 1) -> Tens
     return replace(tensor, strides=tuple(strides))
 
 
-def transpose(dice: Dice, tensor: Tensor, case: Case) -> Tensor | None:
+def transpose(rng: Rng, tensor: Tensor, case: Case) -> Tensor | None:
     rank = len(tensor.shape)
     if rank < 2:
         return None
     channels_last = [0, *range(2, rank), 1]
     last_two = [*range(rank - 2), rank - 1, rank - 2]
-    return _laid_out(tensor, dice.pick((channels_last, last_two, dice.sample(rank, rank))))
+    return _laid_out(tensor, rng.pick((channels_last, last_two, rng.sample(rank, rank))))
 
 
-def slice_with_step(dice: Dice, tensor: Tensor, case: Case) -> Tensor:
-    stepped = _laid_out(tensor, list(range(len(tensor.shape))), dice.pick((1, 2, 2, 3)))
-    return replace(stepped, offset=dice.pick((0, 1, 3)))
+def slice_with_step(rng: Rng, tensor: Tensor, case: Case) -> Tensor:
+    stepped = _laid_out(tensor, list(range(len(tensor.shape))), rng.pick((1, 2, 2, 3)))
+    return replace(stepped, offset=rng.pick((0, 1, 3)))
 
 
-def expand(dice: Dice, tensor: Tensor, case: Case) -> Tensor | None:
+def expand(rng: Rng, tensor: Tensor, case: Case) -> Tensor | None:
     shape = tensor.shape
     if not shape:
         return None
-    kept = dice.pick(((), range(len(shape) - 1), range(1, len(shape)), (dice.below(len(shape)),)))
+    kept = rng.pick(((), range(len(shape) - 1), range(1, len(shape)), (rng.below(len(shape)),)))
     strides = contiguous_strides(tuple(s if dim in kept else 1 for dim, s in enumerate(shape)))
     return replace(tensor, strides=tuple(s * (dim in kept) for dim, s in enumerate(strides)))
 
 
-def lazy_view(dice: Dice, tensor: Tensor, case: Case) -> Tensor | None:
+def lazy_view(rng: Rng, tensor: Tensor, case: Case) -> Tensor | None:
     category = DTYPES[tensor.dtype].category
-    if category == "complex" and dice.random() < 0.8:
+    if category == "complex" and rng.random() < 0.8:
         return replace(tensor, conj=not tensor.conj)
     return replace(tensor, neg=not tensor.neg) if category in ("float", "complex") else None
 

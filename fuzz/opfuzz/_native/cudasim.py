@@ -9,9 +9,9 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from opfuzz._cache import cache_folder
+from opfuzz._files.cache import cache_folder
 from opfuzz._native.runtime import with_preload
-from optriage._log import log, suppressed
+from optriage.base.log import log, suppressed
 
 _FILE_NAME = "libcudasim.so"
 WITHOUT_KERNELS = "OPFUZZ_CUDASIM_WITHOUT_KERNELS"

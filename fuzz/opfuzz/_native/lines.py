@@ -10,9 +10,9 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from opfuzz._native.symbols import library_at
-from optriage._log import suppressed
-from optriage._outcome import Frame
+from opfuzz._native.elf import library_at
+from optriage.base.log import suppressed
+from optriage.evidence.outcome import Frame
 
 _MOST_FRAMES = 12
 _HEADERS = re.compile(r"/torch/include/|/include/c\+\+/|^/usr/(?:include|lib)/")

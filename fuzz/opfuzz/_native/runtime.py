@@ -7,8 +7,8 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from optriage._loads import is_sanitizer
-from optriage._outcome import Detectors
+from optriage.environment.loads import is_sanitizer
+from optriage.evidence.outcome import Detectors
 
 _FILE_NAME = "libopfuzz_runtime.so"
 

@@ -16,11 +16,11 @@ from opfuzz._oracles import (
     wrong_result,
 )
 from opfuzz._oracles.evidence import Evidence
-from optriage._case import Case
-from optriage._cryptic import USUAL_RULES, Rules
-from optriage._finding import KINDS, Finding, Kind
-from optriage._frames import RUNTIME_LIBRARY
-from optriage._outcome import Detectors, Outcome
+from optriage.case.model import Case
+from optriage.evidence.cryptic_rules import USUAL_RULES, Rules
+from optriage.evidence.frames import RUNTIME_LIBRARY
+from optriage.evidence.outcome import Detectors, Outcome
+from optriage.finding.model import KINDS, Finding, Kind
 
 ORACLES: tuple[Callable[[Evidence], Kind | None], ...] = (
     crash.judge,

@@ -1,10 +1,10 @@
 """A call that returns, having used or left behind memory that is not its own."""
 
 from opfuzz._oracles.evidence import Evidence
-from opfuzz._promises import is_workspace, leaves_memory_unset
-from optriage._case import Case
-from optriage._finding import Kind
-from optriage._tree import has_alias
+from optriage.case.guarantees import is_workspace, leaves_memory_unset
+from optriage.case.model import Case
+from optriage.case.tree import has_alias
+from optriage.finding.model import Kind
 
 
 def _may_be_unset(case: Case, result_number: int) -> bool:

@@ -3,9 +3,9 @@
 import re
 
 from opfuzz._oracles.evidence import Evidence
-from optriage._finding import Kind
-from optriage._messages import is_out_of_memory
-from optriage._outcome import Outcome
+from optriage.evidence.error_messages import is_out_of_memory
+from optriage.evidence.outcome import Outcome
+from optriage.finding.model import Kind
 
 _DAMAGED_MEMORY = re.compile(
     r"(?:free|malloc|realloc|munmap_chunk|malloc_consolidate)\(\): |double free|corrupted "

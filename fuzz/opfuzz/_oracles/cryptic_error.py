@@ -1,7 +1,7 @@
 """An error that leaks internals, or does not let a user tell what is wrong."""
 
 from opfuzz._oracles.evidence import Evidence
-from optriage._finding import Kind
+from optriage.finding.model import Kind
 
 
 def judge(evidence: Evidence) -> Kind | None:

@@ -1,8 +1,8 @@
 """A fault that a driver, kernel or checker reported, or that left the device unusable."""
 
 from opfuzz._oracles.evidence import Evidence
-from optriage._finding import Kind
-from optriage._messages import is_out_of_memory
+from optriage.evidence.error_messages import is_out_of_memory
+from optriage.finding.model import Kind
 
 
 def judge(evidence: Evidence) -> Kind | None:

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from optriage._case import Case
-from optriage._cryptic import Rules, why_cryptic
-from optriage._messages import check_behind, is_out_of_memory, is_support_gap
-from optriage._outcome import Outcome
+from optriage.case.model import Case
+from optriage.evidence.cryptic_rules import Rules, why_cryptic
+from optriage.evidence.error_messages import error_site, is_out_of_memory, is_support_gap
+from optriage.evidence.outcome import Outcome
 
 
 class Evidence(NamedTuple):
@@ -29,7 +29,7 @@ class Evidence(NamedTuple):
         if reference is None:
             return message
         shared = reference.error is not None and (
-            check_behind(reference.error, operator) == check_behind(message, operator)
+            error_site(reference.error, operator) == error_site(message, operator)
             or why_cryptic(reference.error)
         )
         return None if shared or is_support_gap(message, operator) else message

@@ -1,8 +1,8 @@
 """A check that torch's authors believed no input could fail."""
 
 from opfuzz._oracles.evidence import Evidence
-from optriage._assertion import MARKER
-from optriage._finding import Kind
+from optriage.evidence.internal_asserts import MARKER
+from optriage.finding.model import Kind
 
 
 def judge(evidence: Evidence) -> Kind | None:

@@ -1,7 +1,7 @@
 """A call that keeps more memory on every repeat."""
 
 from opfuzz._oracles.evidence import Evidence
-from optriage._finding import Kind
+from optriage.finding.model import Kind
 
 
 def judge(evidence: Evidence) -> Kind | None:

@@ -3,11 +3,11 @@
 import re
 
 from opfuzz._oracles.evidence import Evidence
-from optriage._assertion import MARKER
-from optriage._cryptic import Rules, why_cryptic
-from optriage._facts import conflict
-from optriage._finding import Kind
-from optriage._messages import is_out_of_memory, is_support_gap
+from optriage.evidence.cryptic_rules import Rules, why_cryptic
+from optriage.evidence.error_messages import is_out_of_memory, is_support_gap
+from optriage.evidence.internal_asserts import MARKER
+from optriage.finding.conflicting_errors import conflict
+from optriage.finding.model import Kind
 
 # Some arguments, such as lengths, belong on the CPU wherever the others are.
 _ABOUT_PLACEMENT = re.compile(r"(?i)\bcpu\b|same device|device type")

@@ -4,7 +4,7 @@ worker/_numerics.py decides how far values may differ, since that takes torch.
 """
 
 from opfuzz._oracles.evidence import Evidence
-from optriage._finding import Kind
+from optriage.finding.model import Kind
 
 
 def judge(evidence: Evidence) -> Kind | None:

@@ -14,7 +14,7 @@ _after_import: list[Any] = []
 
 def _start_recording() -> None:
     try:
-        recorder = importlib.import_module("opfuzz.worker._recorder")
+        recorder = importlib.import_module("opfuzz.worker.record.recorder")
     except ImportError as error:
         print(f"opfuzz: cannot record in {sys.executable}: {error}", file=sys.stderr)
         return

@@ -5,10 +5,11 @@ import socket
 import sys
 from pathlib import Path
 
-from opfuzz._log_relay import log_to_relay
-from opfuzz._protocol import Channel, Describe, Refusal, Spawned
-from opfuzz.worker._limits import cap_loading, die_with_parent
-from optriage._errors import CannotFuzz, InputError
+from opfuzz._launch.log_relay import log_to_relay
+from opfuzz._protocol.channel import Channel
+from opfuzz._protocol.messages import Describe, Refusal, Spawned
+from opfuzz.worker.process.limits import cap_loading, die_with_parent
+from optriage.base.errors import CannotFuzz, InputError
 
 
 def main() -> None:
@@ -19,8 +20,8 @@ def main() -> None:
     channel = Channel(socket.socket(fileno=int(sys.argv[1])))
     request = channel.receive()
     try:
-        from opfuzz.worker._describe import describe
-        from opfuzz.worker._server import serve, serve_as_child
+        from opfuzz.worker.api.harness_file import describe
+        from opfuzz.worker.serve.parent import serve, serve_as_child
 
         if isinstance(request, Describe):
             channel.send(describe(request.loads, request.device, request.harness))

@@ -1,4 +1,4 @@
-// Words for a bad access. optriage/_simulator_reports.py reads them.
+// Words for a bad access. optriage/evidence/simulator_reports.py reads them.
 #pragma once
 
 #include <string>

@@ -1,0 +1,96 @@
+"""Where a campaign's jobs come from."""
+
+import abc
+import contextlib
+import mmap
+from collections.abc import Callable
+from itertools import cycle, islice
+from pathlib import Path
+
+from opfuzz._campaign.settings import Settings
+from opfuzz._catalog.build import describe_build
+from opfuzz._catalog.operators import Catalog
+from opfuzz._files.scratch import scratch_folder
+from opfuzz._jobs.job import Job, JobLost
+from opfuzz._jobs.local import LocalJob
+from opfuzz._launch.plan import LaunchPlan, plan_launch
+from opfuzz._native.coverage_plan import map_file
+from opfuzz._protocol.messages import Build, OwnFault
+from optriage.store.learning import joined_coverage
+
+
+class JobPool(contextlib.ExitStack, abc.ABC):
+    """Leaving it ends every job."""
+
+    def __init__(self, say: Callable[[str], None]) -> None:
+        super().__init__()
+        self._say = say
+        # Known once it has started.
+        self.seen: mmap.mmap | bytearray | None = None  # a byte for each block
+        self.missing: list[str] = []
+        self.has_runtime = False
+
+    @abc.abstractmethod
+    def describe(self, loads: tuple[str, ...], device: str, harness: Path | None) -> Build: ...
+
+    @abc.abstractmethod
+    def start(
+        self, catalog: Catalog, settings: Settings, on_own_fault: Callable[[OwnFault], None]
+    ) -> list[Job]:
+        """The first jobs, ready for work."""
+
+    def size(self) -> int | None:
+        """How many jobs there will be at first, unless that is the caller's choice."""
+        return None
+
+    def newcomers(self) -> list[Job]:
+        """Jobs that have become ready since."""
+        return []
+
+    def wait_for_jobs(self, loss: JobLost, seconds: float, fuzzing_seconds_left: float) -> None:
+        """No job has been left for so many `seconds`. Raises unless there is hope of another."""
+        raise loss
+
+    def add_coverage(self, seen: bytes) -> None:
+        """Before any job fuzzes."""
+        if self.seen is not None and len(seen) == len(self.seen):
+            self.seen[:] = joined_coverage(self.seen[:], seen)
+
+
+def plan_for(
+    build: Build, settings: Settings, scratch: Path, say: Callable[[str], None]
+) -> LaunchPlan:
+    return plan_launch(
+        build,
+        settings.devices[0],
+        scratch,
+        settings.without,
+        say,
+        settings.seed,
+        settings.memory_bytes,
+        rules=settings.rules,
+        checker=settings.checker,
+        large=settings.large,
+        repeatable=settings.repeatable,
+    )
+
+
+class LocalPool(JobPool):
+    def describe(self, loads: tuple[str, ...], device: str, harness: Path | None) -> Build:
+        return describe_build(loads, device, harness, self._say)
+
+    def start(
+        self, catalog: Catalog, settings: Settings, on_own_fault: Callable[[OwnFault], None]
+    ) -> list[Job]:
+        scratch = self.enter_context(scratch_folder())
+        launch = plan_for(catalog.build, settings, scratch, self._say)
+        jobs = []
+        for device in islice(cycle(settings.devices), settings.jobs):
+            job = LocalJob(catalog, launch.on(device), scratch, on_own_fault)
+            jobs.append(self.enter_context(contextlib.closing(job)))
+        missing = [note for job in jobs for note in job.wait_until_ready()]
+        self.missing = list(dict.fromkeys(launch.missing + missing))
+        self.has_runtime = launch.preload
+        if plan := launch.setup.coverage:
+            self.seen = map_file(plan.seen_file)
+        return [*jobs]

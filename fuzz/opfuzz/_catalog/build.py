@@ -1,0 +1,89 @@
+"""Learns what the installed torch offers, without importing it."""
+
+import contextlib
+import importlib.resources
+import importlib.util
+import os
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+import optriage
+from opfuzz._files.cache import cached
+from opfuzz._files.scratch import scratch_folder
+from opfuzz._launch.worker_process import WorkerProcess
+from opfuzz._native import cudasim
+from opfuzz._protocol.messages import Build, Describe
+from optriage.base.errors import CannotFuzz, InputError
+from optriage.case.codec import digest, pack
+from optriage.environment.devices import profile_of
+
+_SLOW_LOAD_SECONDS = 10
+
+
+def shipped_file(name: str) -> str:
+    """A file of native/ops that is installed with the package."""
+    return str(importlib.resources.files("opfuzz") / "worker" / "_ops" / name)
+
+
+def with_device(loads: tuple[str, ...], device: str) -> tuple[str, ...]:
+    """With what registers the device, where opfuzz ships that."""
+    shipped = profile_of(device).shipped_load
+    if not shipped or any(Path(load).name == shipped for load in loads):
+        return loads
+    return (shipped_file(shipped), *loads)
+
+
+def check_simulator(device: str) -> None:
+    if reason := profile_of(device).simulated and cudasim.why_unavailable():
+        raise CannotFuzz(reason)
+
+
+def _fingerprint() -> str:
+    """Changes when torch is replaced or rebuilt, or the code that describes it changes."""
+    spec = importlib.util.find_spec("torch")
+    if spec is None or spec.origin is None:
+        raise CannotFuzz("torch is not installed in this environment")
+    # An editable build may keep its Python in the checkout and its libraries in site-packages.
+    folders = {Path(spec.origin).parent, *map(Path, spec.submodule_search_locations or ())}
+    folders |= {Path(entry, "torch") for entry in sys.path if entry}
+    packages = Path(__file__).parents[1], Path(optriage.__file__).parent
+    files = [file for package in packages for file in package.rglob("*.py")]
+    for torch in folders:
+        files += [torch / "version.py", *torch.glob("lib/libtorch*")]
+    stamps = sorted((str(file), file.stat().st_mtime_ns) for file in files if file.exists())
+    return digest(f"{stamps} {sys.version} {os.uname()} {os.environ.get('ATEN_CPU_CAPABILITY')}")
+
+
+def describe_build(
+    loads: tuple[str, ...] = (),
+    device: str = "cpu",
+    harness: Path | None = None,
+    say: Callable[[str], None] = lambda step: None,
+) -> Build:
+    if harness and not harness.is_file():
+        raise InputError(f"no harness at {harness}; to pick operators, use --ops")
+    check_simulator(device)
+    loads = with_device(loads, device)
+    request = Describe(loads, device, str(harness.resolve()) if harness else None)
+
+    def ask() -> Build:
+        hint = "Still loading" + f" ({device} is compiled on first use)" * bool(
+            profile_of(device).shipped_load
+        )
+        timer = threading.Timer(_SLOW_LOAD_SECONDS, say, [hint])
+        with scratch_folder() as scratch:
+            worker = WorkerProcess(scratch, request, preload=False)
+            with contextlib.closing(worker), contextlib.ExitStack() as cleanup:
+                timer.start()
+                cleanup.callback(timer.cancel)
+                build: Build = worker.started()
+        return build
+
+    name = f"build-{_fingerprint()}"
+    if loads or harness or device != "cpu":  # each can change while torch stays the same
+        return ask()
+    return msgspec.msgpack.decode(cached(name, lambda: pack(ask())), type=Build)

@@ -1,0 +1,109 @@
+"""One of the --jobs: what fuzzes slices and serves as triage's runner, here or on a cluster."""
+
+import abc
+from collections.abc import Sequence
+
+import msgspec
+
+from opfuzz._catalog.operators import Catalog
+from opfuzz._protocol.messages import Kept, Reply, Setup, Slice
+from optriage.base.errors import CannotFuzz, InputError
+from optriage.case.model import Case
+from optriage.case.public_spellings import PublicApi
+from optriage.case.schema import Operator
+from optriage.evidence.outcome import Detectors, Outcome
+from optriage.finding.model import Environment, Finding
+from optriage.finding.runner import ScriptRun, Trial, Verdict
+from optriage.finding.visibility import Capabilities, Needs, why_undetectable
+
+
+class Aborted(Exception):
+    """The job was told to stop at once."""
+
+
+class JobLost(CannotFuzz):
+    """This job can do no more, though others may. What it had in hand is undone."""
+
+
+class SliceResult(msgspec.Struct):
+    """What came of a slice, judged."""
+
+    report: Reply  # with only the notes that the schedule learns from
+    findings: list[Finding]
+    to_try: list[bytes]  # small forms of calls that were given up on
+    fatal_moves: tuple[int, ...] | None  # of the case that ended the process, if one did
+    timed_out: bool
+    seconds: float
+
+
+class Job(abc.ABC):
+    slices_at_once = 1
+
+    def __init__(self, catalog: Catalog, setup: Setup) -> None:
+        self._catalog, self.setup = catalog, setup
+
+    @property
+    def name(self) -> str:
+        return f"a job on {self.setup.device}"
+
+    @property
+    def environment(self) -> Environment:
+        return self._catalog.build.environment
+
+    @property
+    def confirming_checker(self) -> str:
+        traits = self.setup.traits
+        name = traits.confirming_checker
+        return name if name and not traits.checkers[name].missing else ""
+
+    @property
+    def public(self) -> PublicApi:
+        return self._catalog.public
+
+    def operator(self, name: str) -> Operator:
+        if name not in self._catalog.operators:
+            raise InputError(f"this torch has no operator {name} (is a --load missing?)")
+        return self._catalog.operators[name]
+
+    def can_run(self, case: Case) -> bool:
+        return self._catalog.gate.refusal(case) is None
+
+    @property
+    def capabilities(self) -> Capabilities:
+        setup, traits = self.setup, self.setup.traits
+        checkers = [name for name, checker in traits.checkers.items() if not checker.missing]
+        return Capabilities(
+            setup.guards, traits.sanitized, checkers, self.environment.loads, setup.rules
+        )
+
+    def run(self, trial: Trial) -> Verdict:
+        refusal = self._catalog.gate.refusal(*trial.cases)
+        if not refusal and trial.detectors.checker:
+            refusal = why_undetectable(Needs(checker=trial.detectors.checker), self.capabilities)
+        return Verdict(Outcome.not_run(refusal), None) if refusal else self._run(trial)
+
+    @abc.abstractmethod
+    def fuzz(self, orders: Sequence[Slice], seconds: float) -> list[SliceResult]:
+        """Of the first slice, and of as many more as start within `seconds`."""
+
+    @abc.abstractmethod
+    def _run(self, trial: Trial) -> Verdict: ...
+
+    @abc.abstractmethod
+    def run_script(
+        self, script: str, under: Detectors | None, new_interpreter: bool
+    ) -> ScriptRun: ...
+
+    @abc.abstractmethod
+    def survey(self, cases: Sequence[bytes]) -> list[Kept]:
+        """What each case reaches that none since `end_survey` did. One that dies is left out."""
+
+    @abc.abstractmethod
+    def end_survey(self) -> None: ...
+
+    @abc.abstractmethod
+    def abort(self) -> None:
+        """From any thread."""
+
+    @abc.abstractmethod
+    def close(self) -> None: ...

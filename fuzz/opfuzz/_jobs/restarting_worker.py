@@ -1,0 +1,108 @@
+"""A worker that is replaced when it is lost or old, or when its device falls silent."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from opfuzz._jobs.job import Aborted, JobLost
+from opfuzz._launch.plan import LaunchPlan
+from opfuzz._launch.worker_process import WorkerGone, WorkerProcess
+from opfuzz._protocol.messages import DeviceUnresponsive, Incident, OwnFault, Reply, Rerun, Slice
+from optriage.base.errors import CannotFuzz
+from optriage.evidence.outcome import NO_DETECTORS
+
+_MOST_LOSSES_IN_A_ROW = 3
+_MOST_AGE_SECONDS = 6 * 3600
+_PROBE = Rerun([], NO_DETECTORS, fresh=False, seconds=0, on_cpu=False)
+
+
+class RestartingWorker:
+    def __init__(
+        self,
+        launch: LaunchPlan,
+        scratch: Path,
+        on_own_fault: Callable[[OwnFault], None],
+        check_ground: Callable[[], None],
+    ) -> None:
+        self._launch, self._scratch, self._on_own_fault = launch, scratch, on_own_fault
+        self._check_ground, self._aborted = check_ground, False
+        self.losses = 0
+        self._start()
+
+    def _start(self) -> None:
+        self._worker = WorkerProcess(self._scratch, self._launch.setup, self._launch.preload)
+        self._launched, self._missing = time.monotonic(), None
+        if self._aborted:  # just before there was a process to kill
+            self._worker.kill()
+
+    def wait_until_ready(self) -> list[str]:
+        """Returns what turned out to be missing."""
+        if self._missing is None:
+            self._missing = self._worker.started().missing
+        return list(self._missing)
+
+    def abort(self) -> None:
+        self._aborted = True
+        self._worker.kill()
+
+    def close(self) -> None:
+        self._worker.close()
+
+    def _replace(self) -> None:
+        self._worker.close()
+        self._start()
+
+    def ask(self, order: Slice | Rerun) -> Reply:
+        if time.monotonic() - self._launched > _MOST_AGE_SECONDS:
+            self._replace()
+        report = self._persist_with(order)
+        self._check_ground()
+        for note in report.notes:
+            if isinstance(note, OwnFault):
+                self._on_own_fault(note)
+        return report
+
+    def _persist_with(self, order: Slice | Rerun) -> Reply:
+        losses, silenced_after = 0, None
+        while True:
+            fatal = None
+            try:
+                if silenced_after:
+                    self._exchange(_PROBE)
+                report = self._exchange(order)
+                # On a device that is gone, any call would seem to hang or to break it.
+                if fatal := self._fatal_on_device(order, report):
+                    self._exchange(_PROBE)
+                return report
+            except (WorkerGone, CannotFuzz) as loss:
+                if self._aborted:
+                    raise Aborted from None
+                self._check_ground()
+                losses, self.losses = losses + 1, self.losses + 1
+                if fatal and fatal == silenced_after:  # it answered before this call, not after
+                    self._replace()
+                    return report
+                if losses == _MOST_LOSSES_IN_A_ROW:
+                    raise JobLost(f"{losses} workers in a row were lost: {loss}") from None
+                self._on_own_fault(OwnFault(f"a worker was lost and replaced: {loss}", ""))
+                silenced_after = fatal or silenced_after
+                self._replace()
+
+    def _exchange(self, order: Slice | Rerun) -> Reply:
+        self.wait_until_ready()
+        seconds = order.seconds * (len(order.cases) if isinstance(order, Rerun) else 1)
+        patience = self._launch.setup.patience_seconds
+        report: Reply = self._worker.ask(order, min(seconds, 600) + patience)
+        for silence in (note for note in report.notes if isinstance(note, DeviceUnresponsive)):
+            raise WorkerGone(silence.reason)
+        return report
+
+    def _fatal_on_device(self, order: Slice | Rerun, report: Reply) -> bytes | None:
+        """The case that ended its process there."""
+        traits = self._launch.setup.traits
+        if traits.is_cpu or traits.profile.simulated or (isinstance(order, Rerun) and order.on_cpu):
+            return None
+        for note in (note for note in report.notes if isinstance(note, Incident)):
+            if note.outcome.ends_the_process and note.outcome.side != "reference" and note.cases:
+                return note.cases[-1]
+        return None

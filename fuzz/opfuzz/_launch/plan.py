@@ -1,0 +1,117 @@
+"""Works out which engine and detectors a run can have, and what is missing."""
+
+import importlib.util
+import os
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from opfuzz._native import cudasim, runtime
+from opfuzz._native.coverage_plan import plan_coverage, why_no_coverage
+from opfuzz._native.lines import why_no_lines
+from opfuzz._protocol.device_traits import Checker, DeviceTraits
+from opfuzz._protocol.messages import Build, Setup
+from optriage.base.errors import CannotFuzz, InputError
+from optriage.evidence.cryptic_rules import USUAL_RULES, Rules
+
+PARTS = ("seeds", "atheris", "coverage", "guards", "runtime", "fork", "kernels")
+_LARGE_ELEMENTS = 2**31
+DEFAULT_MEMORY_BYTES = 2 << 30
+
+
+class LaunchPlan(NamedTuple):
+    setup: Setup
+    preload: bool
+    missing: list[str]
+
+    def on(self, device: str) -> "LaunchPlan":
+        return self._replace(setup=replace(self.setup, device=device))
+
+
+def usual_memory(large: bool) -> int:
+    if not large:
+        return DEFAULT_MEMORY_BYTES
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") * 3 // 4
+
+
+def find_checker(traits: DeviceTraits, name: str) -> Checker:
+    if name not in traits.checkers:
+        offered = f"it has {', '.join(traits.checkers)}" if traits.checkers else "it has none"
+        raise InputError(f"{traits.type} has no checker {name!r}; {offered}")
+    if missing := traits.checkers[name].missing:
+        raise CannotFuzz(f"cannot run under {name}: {missing}")
+    return traits.checkers[name]
+
+
+def plan_launch(
+    build: Build,
+    device: str,
+    scratch: Path,
+    without: Collection[str],
+    say: Callable[[str], None] = lambda step: None,
+    seed: int = 0,
+    memory_bytes: int = DEFAULT_MEMORY_BYTES,
+    *,
+    rules: Rules = USUAL_RULES,
+    checker: str = "",
+    large: bool = False,
+    repeatable: bool = False,
+) -> LaunchPlan:
+    """`without` names PARTS to leave out."""
+    missing, plan, off = [], None, "switched off"
+    has_atheris = "atheris" not in without and importlib.util.find_spec("atheris") is not None
+    traits = replace(build.traits, start="spawn") if "fork" in without else build.traits
+    if large:  # or most of a call goes on page faults
+        huge_pages = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+        traits = replace(traits, environment=traits.environment | huge_pages)
+    if checker:
+        find_checker(traits, checker)
+    if "kernels" in without and traits.profile.simulated:
+        switched_off = traits.environment | {cudasim.WITHOUT_KERNELS: "1"}
+        traits = replace(
+            traits, environment=switched_off, without_kernels=f"{off}, so only host code is fuzzed"
+        )
+    if traits.without_kernels:
+        missing.append(f"torch's CUDA kernels: {traits.without_kernels}")
+    if repeatable:  # libFuzzer's choice of parents depends on how long they took
+        has_atheris = False
+    elif has_atheris and (checker or traits.start == "spawn"):
+        has_atheris = False
+        missing.append("Atheris: spawned processes use the built-in loop, with the same mutator")
+    elif not has_atheris:
+        reason = off if "atheris" in without else "not installed"
+        missing.append(f"Atheris: {reason}; the built-in loop drives the same mutator")
+    preload = "runtime" not in without and runtime.library_path() is not None
+    if not preload:
+        reason = off if "runtime" in without else "it is built only on Linux with glibc"
+        missing.append(f"the native runtime (guard pages, coverage, frames): {reason}")
+    elif reason := (off if "coverage" in without else why_no_coverage() or ""):
+        missing.append(f"coverage: {reason}")
+    else:
+        kernel_bytes = cudasim.COVERAGE_BYTES * traits.profile.simulated
+        plan, uncovered = plan_coverage(build.libraries, scratch, say, kernel_bytes)
+        missing += uncovered
+    no_guards = "AddressSanitizer takes their place" if traits.sanitized else ""
+    no_guards = off if "guards" in without else no_guards
+    if preload and no_guards:
+        missing.append(f"guard pages: {no_guards}")
+    if preload and (reason := why_no_lines(build.libraries) or ""):
+        missing.append(f"files and lines in frames: {reason}")
+    setup = Setup(
+        loads=build.environment.loads,
+        device=device,
+        traits=traits,
+        dtypes=build.dtypes,
+        engine="atheris" if has_atheris else "builtin",
+        guards=preload and not no_guards,
+        coverage=plan,
+        memory_bytes=memory_bytes,
+        seed=seed,
+        rules=rules,
+        checker=checker,
+        large_elements=_LARGE_ELEMENTS * large,
+        repeatable=repeatable,
+    )
+    return LaunchPlan(setup, preload, missing)

@@ -1,0 +1,149 @@
+"""Runs reproducers, capped and in a scratch folder."""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from opfuzz._launch.worker_process import (
+    WAKE_SECONDS,
+    child_environment,
+    has_answered,
+    kill_group,
+    wake_group,
+)
+from opfuzz._native.crash_report import signal_name
+from opfuzz._protocol.device_traits import Checker, DeviceTraits
+from optriage.base.log import suppressed
+from optriage.evidence.outcome import Detectors
+from optriage.finding.runner import ScriptRun
+
+_HERE = Path(__file__).parent
+
+
+def capped(roomy: bool) -> list[str]:
+    """Goes before a command."""
+    return [sys.executable, "-I", "-S", str(_HERE / "capped_exec.py"), *["--roomy"] * roomy]
+
+
+def replay_arguments(script: Path, detectors: Detectors, device: str) -> list[str]:
+    settings = msgspec.json.encode(detectors).decode()
+    return ["-m", "opfuzz.worker.scripts.replay", settings, str(script), device]
+
+
+class ScriptRunner:
+    def __init__(
+        self,
+        scratch: Path,
+        traits: DeviceTraits | None = None,
+        large: bool = False,
+        *,
+        python: str = sys.executable,
+        preload: bool = False,
+    ) -> None:
+        """With `preload`, the runtime is there for a script to turn on."""
+        self._python, self._preload = python, preload
+        self._scratch, self._traits = scratch, traits or DeviceTraits()
+        self._large = large  # takes longer than a fork is given
+        self._roomy = large or not self._traits.caps_host or self._traits.sanitized
+        self._killed = False
+        self._host: subprocess.Popen[str] | None = None
+        self._latest: subprocess.Popen[str] | None = None
+
+    def run(self, script: str, under: Detectors | None, new_interpreter: bool) -> ScriptRun:
+        with tempfile.TemporaryDirectory(prefix="script-", dir=self._scratch) as name:
+            folder = Path(name)
+            (folder / "repro.py").write_text(script, encoding="utf-8")
+            outputs = [folder / "out", folder / "err"]
+            for output in outputs:
+                output.touch()
+            forks = not (new_interpreter or under or self._large or self._traits.start == "spawn")
+            status = self._run_in_fork(folder) if forks else None
+            if status is None and not self._killed:
+                status = self._run_in_new_interpreter(folder, under)
+            out, err = (output.read_text(errors="replace") for output in outputs)
+        if status is None:
+            return ScriptRun("SIGKILL", None, out, err)
+        if status < 0:
+            return ScriptRun(signal_name(-status), None, out, err)
+        return ScriptRun(None, status, out, err)
+
+    def _start(
+        self, arguments: list[str], under: Detectors | None, **options: Any
+    ) -> subprocess.Popen[str]:
+        checker = self._traits.checkers[under.checker] if under and under.checker else Checker()
+        preload = self._preload or bool(under and not under.checker)
+        environment = child_environment(preload, self._traits)
+        return subprocess.Popen(
+            [*capped(self._roomy), *checker.command, self._python, *arguments],
+            env=environment | checker.environment,
+            start_new_session=True,
+            text=True,
+            **options,
+        )
+
+    def _run_in_new_interpreter(self, folder: Path, under: Detectors | None) -> int:
+        script = Path("repro.py")
+        arguments = (
+            replay_arguments(script, under, self._traits.type)
+            if under and not under.checker
+            else [str(script)]
+        )
+        with (folder / "out").open("w") as out, (folder / "err").open("w") as err:
+            self._latest = self._start(
+                ["-X", "faulthandler", *arguments],
+                under,
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                stdout=out,
+                stderr=err,
+            )
+        if self._killed:  # just before there was a process to kill
+            self.kill()
+        while True:
+            try:
+                return self._latest.wait(WAKE_SECONDS)
+            except subprocess.TimeoutExpired:
+                wake_group(self._latest)
+
+    def _run_in_fork(self, folder: Path) -> int | None:
+        """None if the host is gone."""
+        if self._host is None:
+            self._host = self._start(
+                ["-c", (_HERE.parent / "worker/scripts/fork_host.py").read_text()],
+                None,
+                cwd=self._scratch,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+            )
+        if self._killed:
+            self.kill()
+        assert self._host.stdin and self._host.stdout
+        with suppressed(BrokenPipeError, ValueError):
+            print(folder, file=self._host.stdin, flush=True)
+            while not has_answered(self._host, self._host.stdout):
+                pass
+            return int(self._host.stdout.readline())
+        self._drop_host()
+        return None
+
+    def kill(self) -> None:
+        """From any thread."""
+        self._killed = True
+        for process in filter(None, (self._host, self._latest)):
+            kill_group(process)
+
+    def close(self) -> None:
+        self.kill()
+        self._drop_host()
+
+    def _drop_host(self) -> None:
+        if host := self._host:
+            self._host = None
+            kill_group(host)
+            with suppressed(BrokenPipeError):
+                host.communicate()

@@ -1,0 +1,1 @@
+"""The plain data that passes between the supervisor and a worker."""

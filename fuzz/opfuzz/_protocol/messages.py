@@ -1,0 +1,218 @@
+"""Messages between the supervisor and a worker."""
+
+from typing import Literal, TypeAlias
+
+import msgspec
+from msgspec.structs import replace
+
+from opfuzz._native.coverage_plan import CoveragePlan
+from opfuzz._protocol.device_traits import DeviceTraits
+from optriage.base.log import log
+from optriage.case.model import Case
+from optriage.case.public_spellings import PublicFunction
+from optriage.case.schema import Operator
+from optriage.evidence.cryptic_rules import Rules
+from optriage.evidence.outcome import Detectors, Outcome
+from optriage.finding.model import Environment
+
+Engine: TypeAlias = Literal["atheris", "builtin"]
+
+
+class _Message(msgspec.Struct, tag=True):
+    pass
+
+
+class Describe(_Message):
+    """Asks a new worker what its torch offers. It answers with a Build, and ends."""
+
+    loads: tuple[str, ...]
+    device: str
+    harness: str | None = None
+
+
+class Build(_Message):
+    """One installed torch, with whatever was loaded into it."""
+
+    environment: Environment
+    operators: tuple[Operator, ...]
+    loaded_operators: tuple[str, ...]  # those that the loads added
+    dtypes: tuple[str, ...]
+    libraries: tuple[str, ...]  # the native code that holds the operators
+    traits: DeviceTraits
+    public: tuple[PublicFunction, ...]
+    gpus: tuple[str, ...]  # the types that this torch was built for
+    identity: str  # of its code, loads included; the same on every machine that has that code
+    devices: int  # how many of the type under test there are
+    harness_patterns: tuple[str, ...] = ()
+    harness_seeds: tuple[Case, ...] = ()
+
+
+class Setup(_Message):
+    loads: tuple[str, ...]
+    device: str
+    traits: DeviceTraits
+    dtypes: tuple[str, ...]
+    engine: Engine
+    guards: bool
+    coverage: CoveragePlan | None
+    memory_bytes: int
+    seed: int
+    rules: Rules
+    checker: str  # that fuzzing runs under
+    large_elements: int  # what `--large` has tensors cross; 0 without it
+    repeatable: bool  # the time that calls take steers nothing
+
+    def on_cpu(self) -> "Setup":
+        """For a process that reruns the CPU's side, and has no need to start the device."""
+        return replace(
+            self, device="cpu", traits=replace(self.traits, type="cpu", keeps_spare=False)
+        )
+
+    @property
+    def patience_seconds(self) -> float:
+        """For a worker's parent, which enforces the time limits of calls itself."""
+        quick = self.traits.is_cpu and self.traits.start == "fork" and not self.large_elements
+        return 300 if quick else 1200  # a call may warm up, a device start, or a case be large
+
+
+class Spawned(_Message):
+    """Makes a new process the child of a worker, as a fork would be."""
+
+    setup: Setup
+    fuzzes: bool  # or else it reruns
+    journal: int  # inherited files
+    crash_report: int
+
+
+class Ready(_Message):
+    missing: list[str]  # detectors that turned out not to work, each with the reason
+
+
+class Refusal(_Message):
+    message: str
+    bad_input: bool
+
+
+class Slice(_Message):
+    """A short stretch of fuzzing one operator."""
+
+    operator: Operator
+    accepted: list[bytes]  # packed parent cases
+    rejected: list[bytes]
+    untried: list[bytes]  # to be run as they are, before any mutation
+    relatives: list[bytes]  # valid and failing cases of related operators, to be carried over
+    makers: dict[str, list[bytes]]  # as Rng.makers
+    known_faults: list[int]
+    avoid: dict[int, int]  # moves that led to a known death or a slow call, and how often
+    seed: int
+    seconds: float
+    calls: int
+    quotes_errors: bool = False  # each call that is rejected comes back as a Rejection
+
+
+class Rerun(_Message):
+    """Without cases, it asks whether the device still answers."""
+
+    cases: list[bytes]
+    detectors: Detectors
+    fresh: bool
+    seconds: float
+    on_cpu: bool
+    surveys: bool = False  # it records coverage, and each case that runs comes back as Kept
+    asks_reference: bool = False
+
+
+class Kept(_Message):
+    """A case that reached something new."""
+
+    case: bytes
+    error: int | None  # identifies the error it raised; None if the call was accepted
+    new_blocks: bool
+
+
+class Incident(_Message):
+    """An outcome for the oracles, with the last cases of its process. The last one caused it."""
+
+    cases: list[bytes]
+    detectors: Detectors
+    outcome: Outcome
+    moves: tuple[int, ...] = ()  # the mutations that made the case
+
+
+class SlowMoves(_Message):
+    moves: tuple[int, ...]
+
+
+class Gap(_Message):
+    """The device refused a call that the CPU accepts, and named what it does not support."""
+
+    message: str
+
+
+class Voided(_Message):
+    """A call that could not be simulated."""
+
+    reason: str
+
+
+class Uncompared(_Message):
+    """A call whose values are not its reference's, and could not be judged."""
+
+    reason: str
+
+
+class Rejection(_Message):
+    error: int  # identifies the check
+    message: str
+
+
+class OwnFault(_Message):
+    """An exception in opfuzz's own code."""
+
+    summary: str
+    detail: str
+
+    def logged(self) -> str:
+        """Its summary, for where there is no store to record it in."""
+        log.error("opfuzz itself failed: %s\n%s", self.summary, self.detail)
+        return self.summary
+
+
+class DeviceUnresponsive(_Message):
+    """The device would not start, or no longer answers."""
+
+    reason: str
+
+
+Note: TypeAlias = (
+    Kept
+    | Incident
+    | SlowMoves
+    | Gap
+    | Voided
+    | Uncompared
+    | Rejection
+    | OwnFault
+    | DeviceUnresponsive
+)
+
+
+class Reply(_Message):
+    """The answer to a Slice or a Rerun."""
+
+    calls: int
+    accepted: int
+    notes: list[Note]
+    # The worker's time: for making cases and calls, for a call that it gave up on, and in all.
+    call_seconds: float = 0.0
+    timeout_seconds: float = 0.0
+    seconds: float = 0.0
+    large_calls: int = 0  # those that crossed the size which --large is about
+
+    @property
+    def voided(self) -> list[str]:
+        """The reason for each of its calls that is void."""
+        return [note.reason for note in self.notes if isinstance(note, Voided)]
+
+
+Message: TypeAlias = Describe | Build | Setup | Spawned | Ready | Refusal | Slice | Rerun | Reply

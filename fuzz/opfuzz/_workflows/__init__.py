@@ -1,0 +1,1 @@
+"""What the commands do, other than running a campaign. Nothing here prints."""

@@ -1,0 +1,71 @@
+"""Runs the planted faults of native/ops/faults.py, to learn which of a device's detectors work."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from opfuzz._jobs.job import Job
+from opfuzz._workflows.doctor.conformance import Diagnosis
+from optriage.base.text import shorten
+from optriage.case.model import Case, Tensor
+from optriage.evidence.outcome import Detectors
+from optriage.finding.runner import Trial
+from optriage.finding.wording import sentence
+
+_DATA = Tensor("float32", (4,), (1.0, 2.0, 3.0, 4.0))
+_SECONDS = 60  # the first call compiles the kernels
+
+
+class _Probe(NamedTuple):
+    detector: str
+    operator: str
+    position: int
+    evidence: str  # a flaw, a difference, the fault of a report, or the place of an overrun
+    devices: tuple[str, ...] = ()  # or any
+    checker: str = ""
+
+
+_PROBES = (
+    _Probe("comparison", "read_at", 1, "value"),
+    _Probe("margins (read)", "read_at", 4, "stray-read"),
+    _Probe("margins (write)", "write_at", 4, "stray-write"),
+    _Probe("bounds (read)", "read_at", 4, "bad-access", ("cudasim",)),
+    _Probe("bounds (write)", "write_at", 4, "bad-access", ("cudasim",)),
+    _Probe("host access", "read_on_host", 0, "device", ("cudasim",)),
+    _Probe("illegal address", "write_at", 1 << 40, "bad-access", ("cuda", "cudasim")),
+    _Probe("device assert", "assert_on", 1, "assert", ("cuda", "cudasim")),
+    _Probe("memcheck", "write_at", 4, "bad-access", ("cuda",), "memcheck"),
+    _Probe("initcheck", "read_unset", 0, "uninitialized", ("cuda",), "initcheck"),
+    _Probe("racecheck", "race", 0, "race", ("cuda",), "racecheck"),
+    _Probe("shader validation", "write_at", 1 << 24, "bad-access", ("mps",), "validation"),
+    _Probe("libgmalloc", "overrun_host", 1, "bad-access", ("mps",), "gmalloc"),
+)
+
+
+def _tried(job: Job, probe: _Probe) -> Diagnosis:
+    if probe.checker and (missing := job.setup.traits.checkers[probe.checker].missing):
+        return Diagnosis(probe.detector, False, missing)
+    case = Case(f"faults::{probe.operator}", {"data": _DATA, "index": probe.position})
+    detectors = Detectors(inspect=probe.evidence.startswith("stray"), checker=probe.checker)
+    outcome, finding = job.run(Trial((case,), detectors, seconds=_SECONDS))
+    seen = {
+        outcome.flaw and outcome.flaw.what,
+        outcome.difference and outcome.difference.what,
+        outcome.report and outcome.report.fault,
+        outcome.overrun and outcome.overrun.place,
+    }
+    if finding and probe.evidence in seen:
+        return Diagnosis(probe.detector, True, shorten(sentence(finding), 110))
+    instead = sentence(finding) if finding else outcome.message or "nothing was seen"
+    return Diagnosis(probe.detector, False, f"missed a planted fault: {shorten(instead, 110)}")
+
+
+def planted_faults(job: Job) -> Iterator[Diagnosis]:
+    traits = job.setup.traits
+    if traits.profile.simulated:
+        yield Diagnosis(
+            "kernels", not traits.without_kernels, traits.without_kernels or "torch has their PTX"
+        )
+    for probe in _PROBES if traits.has_values and not traits.is_cpu else ():
+        needless = traits.profile.simulated and probe.detector.startswith("margins")
+        if traits.type in (probe.devices or (traits.type,)) and not needless:
+            yield _tried(job, probe)

@@ -1,0 +1,35 @@
+"""Backends. Each is one file and one line of _BACKENDS."""
+
+import torch
+
+from opfuzz.worker.backends.base import Backend
+from opfuzz.worker.backends.cpu import Cpu
+from opfuzz.worker.backends.cuda import Cuda
+from opfuzz.worker.backends.cudasim import Cudasim
+from opfuzz.worker.backends.meta import Meta
+from opfuzz.worker.backends.mps import Mps
+from opfuzz.worker.backends.private_use import PrivateUse
+from optriage.base.errors import CannotFuzz
+from optriage.base.text import type_of_device
+from optriage.environment.devices import BUILT_IN_DEVICES
+
+_BACKENDS: dict[str, type[Backend]] = {
+    "cpu": Cpu,
+    "meta": Meta,
+    "cuda": Cuda,
+    "cudasim": Cudasim,
+    "mps": Mps,
+}
+
+
+def backend_for(device: str) -> Backend:
+    """Call after the loads, one of which may register the device. It is not started yet."""
+    kind = type_of_device(device)
+    if kind in _BACKENDS:
+        return _BACKENDS[kind](device)
+    if kind == torch._C._get_privateuse1_backend_name():
+        return PrivateUse(device)
+    raise CannotFuzz(
+        f"device {device} is not available: opfuzz knows {', '.join(BUILT_IN_DEVICES)}, "
+        "and any PrivateUse1 device that a --load registers"
+    )

@@ -1,0 +1,81 @@
+"""The interface of a backend. `opfuzz doctor` checks one against it."""
+
+import abc
+from typing import Any
+
+import torch
+
+from opfuzz._protocol.device_traits import DeviceTraits
+from optriage.base.errors import CannotFuzz
+from optriage.base.log import suppressed
+from optriage.environment.devices import torch_device_of
+from optriage.evidence.error_messages import gist
+
+COMPOSITE_KEYS = (
+    "CompositeImplicitAutograd",
+    "CompositeExplicitAutograd",
+    "CompositeExplicitAutogradNonFunctional",
+)
+
+
+class Backend(abc.ABC):
+    def __init__(self, device: str) -> None:
+        self.name, self.device = device, torch_device_of(device)
+
+    @abc.abstractmethod
+    def traits(self) -> DeviceTraits:
+        """Must not start the device."""
+
+    def prepare(self) -> None:  # noqa: B027
+        """Set-up that all children share. Must not start the device."""
+
+    def start(self, memory_bytes: int) -> None:  # noqa: B027
+        """Starts the device in a process that is to run cases, and caps its memory."""
+
+    def synchronize(self) -> None:  # noqa: B027
+        """Waits for all queued work, and raises any error that it met."""
+
+    def generator(self) -> Any:
+        """The started device's default one, if it has one of its own."""
+        return None
+
+    def hardware(self) -> str:
+        return ""
+
+    def count(self) -> int:
+        """How many devices of its type this process can see."""
+        return 1
+
+    def held_bytes(self) -> int:
+        """Device memory that tensors hold, without what is only cached."""
+        return 0
+
+    def has_grown(self) -> bool:
+        """Whether the process holds so much that it should give way to a fresh one."""
+        return False
+
+    def is_poisoned(self) -> bool:
+        """Call after an error. A sticky one is raised again by any further work."""
+        with suppressed(RuntimeError):  # the call may have left a late one that passes
+            self.synchronize()
+        try:
+            torch.ones(1).to(self.device)
+            self.synchronize()
+        except RuntimeError:
+            return True
+        return False
+
+    def check(self) -> None:
+        """Starts the device and has it work, since one can claim to be available and not be."""
+        try:
+            self._try_it()
+            self.synchronize()
+        except (RuntimeError, AssertionError, TypeError) as error:
+            raise CannotFuzz(
+                f"device {self.name} is not available to torch {torch.__version__}: "
+                f"{gist(str(error))[:160]}"
+            ) from None
+
+    def _try_it(self) -> None:
+        sent = torch.arange(4.0)
+        assert torch.equal(sent.to(self.device).cpu(), sent), "it loses what is copied to it"

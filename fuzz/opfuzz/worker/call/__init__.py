@@ -1,0 +1,1 @@
+"""Builds a case's arguments and makes one call."""

@@ -1,0 +1,156 @@
+"""Makes one call: builds the arguments and calls the operator under the detectors."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+from opfuzz._native import runtime
+from opfuzz.worker.call.arguments import Builder, Unbuildable
+from opfuzz.worker.call.error_origin import innermost_code
+from opfuzz.worker.call.results import is_opaque, read_back, tensors_in
+from opfuzz.worker.operators.loading import users_operators
+from opfuzz.worker.operators.public_functions import call_public
+from opfuzz.worker.operators.schemas import overload
+from opfuzz.worker.operators.targets import targets
+from opfuzz.worker.process.journal import (
+    ATTEMPTS,
+    BACKWARD,
+    BUILD,
+    CALL,
+    IDLE,
+    PHASE,
+    SIDE,
+    SUBJECT,
+    USE,
+    Journal,
+)
+from optriage.case.model import Case
+
+_MOST_MESSAGE_CHARACTERS = 1000
+
+
+class Attempt:
+    """One call. An empty `error` means that its arguments could not be built."""
+
+    arguments: dict[str, Any]
+    result: Any = None
+    error: str | None = None
+    error_type = ""
+    raised_in = ""  # as in an Outcome
+    why_unbuilt = ""
+    events = 0  # the runtime's SAW_ bits
+    backward = False  # it got as far as the backward pass
+    late = False  # the error came when the device was waited for
+    before: Any = None
+
+    @property
+    def message(self) -> str:
+        if self.error is None:
+            return ""
+        return f"{self.error_type}: {self.error or self.why_unbuilt}"[:_MOST_MESSAGE_CHARACTERS]
+
+    @property
+    def unbuilt(self) -> bool:
+        return self.error_type == "Unbuildable"
+
+    @property
+    def starved(self) -> bool:
+        return bool(self.events & runtime.SAW_FAILED_ALLOCATION)
+
+
+def _nothing(*arguments: object) -> int:
+    return 0
+
+
+def _own_callable(operator: str) -> Any:
+    return targets[operator].call if operator in targets else overload(operator)._op
+
+
+class Caller:
+    def __init__(self, journal: Journal, find: Callable[[str], Any] = _own_callable) -> None:
+        """`find` gives what to call for an operator."""
+        self._counters, self._find = journal.counters, find
+        self._callables: dict[str, Any] = {}
+        self.generators = [torch.default_generator]  # each is seeded before every call
+        self.saw_new_blocks = False  # in any call since this was last cleared
+        native = runtime.loaded()
+        self._begin_case = native.opfuzz_begin_case if native else _nothing
+        self._begin_call = native.opfuzz_begin_call if native else _nothing
+        self._end_call = native.opfuzz_end_call if native else _nothing
+
+    def call(
+        self,
+        case: Case,
+        builder: Builder,
+        mode: int | None,
+        side: int = SUBJECT,
+        look_before: Callable[[dict[str, Any]], Any] | None = None,
+        wait: Callable[[], None] | None = None,
+        seed: int = 0,
+    ) -> Attempt:
+        """With no `mode`, allocations are not even limited.
+
+        The journal stays in the call's phase, as damage can surface when its tensors are released.
+        """
+        call, counters, attempt = self._callables.get(case.operator), self._counters, Attempt()
+        if call is None:
+            call = self._callables[case.operator] = self._find(case.operator)
+        if case.via:
+            call = partial(call_public, case)
+        counters[SIDE], counters[PHASE] = side, BUILD
+        counters[ATTEMPTS] += 1
+        self._begin_case(mode or 0)
+        try:
+            attempt.arguments = builder.arguments(case)
+            if look_before:
+                attempt.before = look_before(attempt.arguments)
+        except BaseException as error:
+            attempt.events, counters[PHASE] = self._end_call(), IDLE
+            if not isinstance(error, Unbuildable | MemoryError) and not attempt.starved:
+                raise
+            attempt.error, attempt.error_type = "", "Unbuildable"
+            attempt.why_unbuilt = _message(error)
+            return attempt
+        for generator in self.generators:
+            generator.manual_seed(seed)
+        counters[PHASE] = CALL
+        if mode is not None:
+            self._begin_call()
+        try:
+            attempt.result = call(**attempt.arguments)
+            if case.backward:
+                attempt.backward, counters[PHASE] = True, BACKWARD
+                _backward(attempt.result)
+            if wait:
+                attempt.late = True
+                wait()
+                attempt.late = False
+            elif side == SUBJECT and is_opaque(attempt.result):
+                counters[PHASE] = USE
+                read_back(attempt.result)
+                counters[PHASE] = CALL
+        except (Exception, SystemExit) as error:
+            attempt.error, attempt.error_type = _message(error), type(error).__name__
+            if case.operator in users_operators:
+                attempt.raised_in = innermost_code(error)
+        attempt.events = self._end_call()
+        if attempt.events & runtime.SAW_NEW_BLOCKS:
+            self.saw_new_blocks = True
+        return attempt
+
+
+def _backward(result: Any) -> None:
+    """As torch.autograd.backward, which imports sympy: 45 MB more for every fork to copy."""
+    if outputs := tuple(tensor for tensor in tensors_in(result) if tensor.requires_grad):
+        gradients = tuple(map(torch.ones_like, outputs))
+        torch.autograd.Variable._execution_engine.run_backward(
+            outputs, gradients, False, False, (), allow_unreachable=True, accumulate_grad=True
+        )
+
+
+def _message(error: BaseException) -> str:
+    """Text that any encoder takes: torch may quote bytes that are no text at all."""
+    text = str(error)
+    return text if text.isascii() else text.encode(errors="replace").decode()

@@ -1,0 +1,41 @@
+"""Tells from a traceback whose code an error of a user's operator came through."""
+
+import dis
+import os
+import sys
+from importlib.machinery import EXTENSION_SUFFIXES
+from types import BuiltinFunctionType, FrameType, ModuleType
+
+import torch
+
+from opfuzz.worker.operators.loading import is_torchs_file
+
+_OUR_FOLDER = os.path.dirname(os.path.dirname(__file__))
+
+
+def _is_users_extension(value: object) -> bool:
+    """A compiled module that is neither torch's nor Python's, or a function of one."""
+    module = sys.modules.get(value.__module__) if type(value) is BuiltinFunctionType else value
+    if type(module) is not ModuleType or module.__name__ in sys.stdlib_module_names:
+        return False
+    path = vars(module).get("__file__") or ""
+    return path.endswith(tuple(EXTENSION_SUFFIXES)) and not is_torchs_file(path)
+
+
+def _wraps_extension(frame: FrameType) -> bool:
+    named = map(frame.f_globals.get, frame.f_code.co_names)
+    return any(map(_is_users_extension, (*named, *frame.f_locals.values())))
+
+
+def innermost_code(error: BaseException) -> str:
+    """An Outcome's `raised_in`. Empty where no Python code stood between opfuzz and the error."""
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    if last is None or (code := last.tb_frame.f_code).co_filename.startswith(_OUR_FOLDER):
+        return ""
+    if is_torchs_file(code.co_filename):
+        return "wrapper" if code.co_filename == torch._ops.__file__ else "torch"
+    if dis.opname[code.co_code[last.tb_lasti]] == "RAISE_VARARGS":
+        return "users-raise"
+    return "wrapper" if _wraps_extension(last.tb_frame) else "users-code"

@@ -1,0 +1,1 @@
+"""Compares what two calls gave, allowing for rounding."""

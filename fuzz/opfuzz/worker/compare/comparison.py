@@ -1,0 +1,262 @@
+"""Compares all that a call gave with what its reference gave."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import torch
+from msgspec.structs import replace
+
+from opfuzz._native import runtime
+from opfuzz.worker.call.arguments import Builder
+from opfuzz.worker.call.caller import Attempt, Caller
+from opfuzz.worker.call.results import first_outside_storage, is_dense, leaves, tensors_by_path
+from opfuzz.worker.compare import numerics
+from opfuzz.worker.compare.tolerance import Tolerance, tolerance_for
+from opfuzz.worker.operators.tags import tags_of
+from opfuzz.worker.process.journal import VARIANT
+from optriage.base.log import trace
+from optriage.case import guarantees
+from optriage.case.model import Case, Constant, Sparse, Tensor, contiguous_strides
+from optriage.case.sparse import is_well_formed
+from optriage.case.tree import has_alias, map_leaves, tensors, total_elements, walk
+from optriage.evidence.outcome import Difference, Product
+
+_Products: TypeAlias = dict[Product, Any]
+
+# Past this, only slices of a tensor are compared, and nothing is run again in higher precision.
+_MOST_ELEMENTS = 1 << 22
+_SLICE = 1 << 12
+_MOST_DENSIFIED_ELEMENTS = 1 << 16
+_WIDER = {
+    **dict.fromkeys(("float16", "bfloat16", "float32"), "float64"),
+    **dict.fromkeys(("complex32", "complex64"), "complex128"),
+}
+
+
+def _overlaps_itself(tensor: Tensor) -> bool:
+    steps = zip(tensor.shape, tensor.strides or (), strict=False)
+    return any(size > 1 and not step for size, step in steps)
+
+
+def has_overlap(case: Case) -> bool:
+    """What is written to overlapping memory is left open, and so is whether that is noticed."""
+    written = tags_of(case.operator).written
+    return has_alias(case) or any(
+        path[0] in written and _overlaps_itself(tensor) for path, tensor in tensors(case)
+    )
+
+
+def _is_well_formed(case: Case) -> bool:
+    return all(is_well_formed(value) for _, value in walk(case) if isinstance(value, Sparse))
+
+
+def is_comparable(case: Case) -> bool:
+    return not (guarantees.depends_on_storage(case.operator) or has_overlap(case))
+
+
+def _products(case: Case, attempt: Attempt) -> _Products:
+    several = isinstance(attempt.result, tuple | list)
+    products = {
+        Product("result", (number,) * several): leaf
+        for number, leaf in enumerate(leaves(attempt.result))
+    }
+    # Otherwise they are among the results.
+    written = tags_of(case.operator).written if attempt.result is None else ()
+    for path, tensor in tensors_by_path(attempt.arguments):
+        if path[0] in written:
+            products[Product("argument", path)] = tensor
+        if case.backward and tensor.is_leaf:
+            products[Product("gradient", path)] = tensor.grad
+    return products
+
+
+def _slice_starts(tensor: Any) -> list[int]:
+    last = tensor.numel() - _SLICE
+    return [min(start, last) for start in (0, last // 2, 2**31 - _SLICE // 2, last)]
+
+
+def _located(difference: Difference, whole: Any) -> Difference:
+    """With its index in the whole tensor, where that was one among the slices."""
+    if not isinstance(whole, torch.Tensor) or whole.numel() <= _MOST_ELEMENTS:
+        return difference
+    number, within = divmod(difference.index[0], _SLICE)
+    position, shape = _slice_starts(whole)[number] + within, tuple(whole.shape)
+    steps = zip(contiguous_strides(shape), shape, strict=True)
+    return replace(difference, index=tuple(position // step % size for step, size in steps))
+
+
+def _densifier(value: Any) -> Any:
+    """The name of the method that gives its values as a dense tensor, if it is not one."""
+    if not isinstance(value, torch.Tensor) or value.is_meta:
+        return ""
+    if value.is_nested or value.is_quantized:
+        return "to_padded_tensor" if value.is_nested else "dequantize"
+    return "" if value.layout is torch.strided else "to_dense"
+
+
+def _checked_copy(sparse: Any) -> Any:
+    """torch reads wherever a sparse tensor's indices point, unless it is asked to check them."""
+    if sparse.is_sparse:
+        parts = sparse._indices().cpu(), sparse._values().cpu()
+        return torch.sparse_coo_tensor(*parts, sparse.shape, check_invariants=True)
+    by_rows = sparse.layout in (torch.sparse_csr, torch.sparse_bsr)
+    names = ("crow_indices", "col_indices") if by_rows else ("ccol_indices", "row_indices")
+    copies = (getattr(sparse, name)().cpu().contiguous() for name in (*names, "values"))
+    return torch.sparse_compressed_tensor(
+        *copies, sparse.shape, layout=sparse.layout, check_invariants=True
+    )
+
+
+def _dense(tensor: Any) -> Any:
+    if not (method := _densifier(tensor)):
+        return tensor
+    if not tensor.numel():
+        return torch.empty(0)
+    if tensor.numel() > _MOST_DENSIFIED_ELEMENTS:
+        raise RuntimeError("it is too large to be made dense")
+    if method == "to_dense" and not tensor.is_mkldnn:
+        return _checked_copy(tensor).to_dense()
+    return getattr(tensor.cpu(), method)(*[0.0] * tensor.is_nested)
+
+
+def _is_within_a_step(quantized: Any, actual: Any, plain: Any) -> bool:
+    """Each backend rounds to the nearest step as it likes."""
+    per_tensor = quantized.qscheme() in (torch.per_tensor_affine, torch.per_tensor_symmetric)
+    step = quantized.q_scale() if per_tensor else float(quantized.q_per_channel_scales().max())
+    return bool(((actual - plain).abs() <= 1.01 * step).all())
+
+
+def _on_host(value: Any) -> Any:
+    """None for what has no values to compare. Raises RuntimeError for what cannot be read."""
+    if isinstance(value, bool | float | complex) or (type(value) is int and abs(value) < 2**63):
+        wide = {float: torch.float64, complex: torch.complex128}.get(type(value))
+        return torch.tensor(value, dtype=wide)
+    if not isinstance(value, torch.Tensor) or not (is_dense(value) or _densifier(value)):
+        return None
+    value = _dense(value.detach())
+    if value.numel() > _MOST_ELEMENTS:
+        flat = value.reshape(-1)
+        return torch.cat([flat[start : start + _SLICE].cpu() for start in _slice_starts(value)])
+    return value.cpu().resolve_conj().resolve_neg()
+
+
+def _dtype_name(tensor: Any) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
+def _form_difference(product: Product, actual: Any, expected: Any) -> Difference | None:
+    if any(isinstance(one, int | float | complex) for one in (actual, expected)):
+        ours, theirs = ([*getattr(one, "shape", ())] for one in (actual, expected))
+        return Difference("shape", product, str(ours), str(theirs)) if ours != theirs else None
+    if not (isinstance(actual, torch.Tensor) and isinstance(expected, torch.Tensor)):
+        return None  # an undefined tensor stands for one that was not asked for, or for zeros
+    if not (actual.is_nested or expected.is_nested) and actual.shape != expected.shape:
+        return Difference("shape", product, str([*actual.shape]), str([*expected.shape]))
+    if actual.dtype != expected.dtype:
+        return Difference("dtype", product, _dtype_name(actual), _dtype_name(expected))
+    return None
+
+
+class Comparison:
+    def __init__(
+        self, case: Case, caller: Caller, mode: int, finish: Callable[[Any], Any] | None = None
+    ) -> None:
+        """`finish` is what the reference did to each dense argument."""
+        self._case, self._caller, self._mode, self._finish = case, caller, mode, finish
+        self.uncompared = ""  # why a product that differs could not be judged
+
+    def difference(
+        self, actual: Attempt, expected: Attempt, values: bool = True
+    ) -> Difference | None:
+        case = self._case
+        if first_outside_storage(expected.result) is not None:
+            return None
+        counts = [len(leaves(attempt.result)) for attempt in (actual, expected)]
+        if counts[0] != counts[1]:
+            return Difference("count", Product("result", ()), str(counts[0]), str(counts[1]))
+        ours, theirs = _products(case, actual), _products(case, expected)
+        promised = [product for product in ours if product in theirs and self._is_promised(product)]
+        for product in promised:
+            if difference := _form_difference(product, ours[product], theirs[product]):
+                return difference if self._repeats(product, theirs[product]) else None
+        for product in promised if values else ():
+            try:
+                if difference := self._value_difference(product, ours[product], theirs[product]):
+                    return difference
+            except (RuntimeError, IndexError) as error:  # as for a dtype that has no arithmetic
+                trace(error)
+                self.uncompared = "torch cannot read or compute with a result"
+        return None
+
+    def _is_promised(self, product: Product) -> bool:
+        number = product.path[0] if product.of == "result" and product.path else 0
+        return not guarantees.differs_by_design(self._case.operator, int(number))
+
+    def _value_difference(self, product: Product, ours: Any, theirs: Any) -> Difference | None:
+        actual, plain = _on_host(ours), _on_host(theirs)
+        if actual is None or plain is None or numerics.identical(actual, plain):
+            return None
+        method = _densifier(ours)
+        if method == "dequantize" and _is_within_a_step(ours, actual, plain):
+            return None
+        rule = tolerance_for(self._case, product, _dtype_name(plain))
+        if method and not _is_well_formed(self._case):
+            rule = "a sparse argument breaks its invariants"
+        if isinstance(rule, str):
+            self.uncompared = rule
+            return None
+        if (difference := self._judged(product, rule, actual, plain)) is None:
+            return None
+        if not self._repeats(product, theirs, rule.tolerance):
+            self.uncompared = "the reference gives another result each time"
+            return None
+        return replace(difference, made_dense=method) if method else _located(difference, theirs)
+
+    def _judged(
+        self, product: Product, rule: Tolerance, actual: Any, plain: Any
+    ) -> Difference | None:
+        if rule.exact:
+            return numerics.exact_difference(product, actual, plain)
+        if rule.tolerance and numerics.near(actual, plain, rule.tolerance / 2):
+            return None  # as three more runs would show
+        if total_elements(self._case) > _MOST_ELEMENTS:
+            precise = [plain] * 3 if rule.elementwise else []
+        else:
+            runs = (self._precise(sign * rule.noise) for sign in (0, 1, -1))
+            precise = [_on_host(run.get(product)) for run in runs]
+        if not precise or any(t is None or t.shape != plain.shape for t in precise):
+            self.uncompared = "there is no result in double precision to judge rounding by"
+            return None
+        return numerics.rough_difference(product, rule, actual, plain, *precise)
+
+    def _rerun(
+        self, case: Case, finish: Callable[[Any], Any] | None, mode: int, seed: int
+    ) -> _Products:
+        attempt = self._caller.call(case, Builder("cpu", finish), mode, VARIANT, seed=seed)
+        failed = attempt.error is not None or first_outside_storage(attempt.result) is not None
+        return {} if failed else _products(case, attempt)
+
+    def _precise(self, noise: float) -> _Products:
+        """In double precision, with each input moved by about `noise` of its size."""
+
+        def widen(value: Any) -> Any:
+            return (
+                Constant(_WIDER.get(value.name, value.name)) if type(value) is Constant else value
+            )
+
+        source = torch.Generator().manual_seed(0)
+        finish = functools.partial(numerics.widened, noise=noise, source=source)
+        return self._rerun(map_leaves(self._case, widen), finish, self._mode, 0)
+
+    def _repeats(self, product: Product, expected: Any, tolerance: float | None = None) -> bool:
+        """False where the reference itself depends on luck, or on memory that is not its own."""
+        mode = self._mode and runtime.with_other_poison(runtime.guarding_the_start(self._mode))
+        again = self._rerun(self._case, self._finish, mode, 1).get(product)
+        if again is None or _form_difference(product, again, expected):
+            return False
+        if tolerance is None:  # only its form is in question
+            return True
+        first, second = _on_host(expected), _on_host(again)
+        # Not to the bit: a BLAS rounds differently at another alignment.
+        return first is None or second is None or numerics.near(first, second, tolerance)

@@ -1,0 +1,1 @@
+"""Fuzzes one slice: plans cases, runs them, and keeps what was new."""

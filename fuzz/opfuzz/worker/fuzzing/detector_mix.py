@@ -1,0 +1,30 @@
+"""Which detectors each call of a campaign runs under. The journal holds the number of a choice."""
+
+from msgspec.structs import replace
+
+from opfuzz._native import runtime
+from opfuzz._protocol.messages import Setup
+from optriage.evidence.outcome import NO_DETECTORS, Detectors
+
+_PLACEMENTS = (Detectors(), Detectors(guard="start"), Detectors(guard="freed"), NO_DETECTORS)
+_END, _START, FREED, _OFF = range(len(_PLACEMENTS))
+INSPECTING = len(_PLACEMENTS)  # added to a placement
+
+
+class DetectorMix:
+    def __init__(self, setup: Setup) -> None:
+        self.choices = tuple(
+            replace(placement, inspect=inspect, checker=setup.checker)
+            for inspect in (False, True)
+            for placement in _PLACEMENTS
+        )
+        self.modes = tuple(map(runtime.mode_bits, self.choices))
+        self.guarded = setup.guards
+        self.usual = usual = _END if setup.guards else _OFF
+        self.thorough = usual + INSPECTING
+        # Most strays go past the end. Protecting freed blocks costs two system calls for each, and
+        # inspecting costs more calls, though on a real device nothing else sees a stray access.
+        rare = [*[_START] * 16, FREED] * setup.guards
+        is_exact = setup.traits.is_cpu or setup.traits.profile.simulated
+        rare += [self.thorough] * (3 if is_exact else 24)
+        self.turns = (*rare, *[usual] * (128 - len(rare)))

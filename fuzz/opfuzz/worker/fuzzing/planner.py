@@ -1,0 +1,71 @@
+"""Plans the cases of a slice, a batch at a time."""
+
+from typing import TypeAlias
+
+from opfuzz._generation.breeder import NO_MOVE, Breeder
+from opfuzz._generation.device_moves import enlarge, misplace, neighbour, regrow
+from opfuzz._generation.pools import MOST_CASE_BYTES
+from opfuzz._generation.rng import Rng
+from opfuzz._protocol.messages import Setup, Slice
+from optriage.case.codec import pack, unpack_case
+from optriage.case.model import Case
+
+# Why a case is run. Up to ASIDE it gets any detectors, and from INSPECT on it is inspected.
+# One that is run ASIDE never has offspring.
+EXPLORE, ASIDE, WATCH_FREED, INSPECT, PARENT, NEW_PARENT = range(6)
+# A case, packed too, the first and last move that made it, and why it is run.
+Planned: TypeAlias = tuple[Case, bytes, int, int, int]
+
+# One input of the engine stands for this many cases. A turn of libFuzzer's loop costs as much as a
+# call, and mutating and calling are each faster while their own code stays in the CPU's cache.
+_BATCH = 24
+_MISPLACED_SHARE, _REGROWN_SHARE, _PAIRED_SHARE = 0.08, 0.08, 0.15
+# A call needs room for its arguments and results on both sides, and for a copy to take slices of.
+_LARGE_CASE_SHARE_OF_MEMORY = 1 / 5
+_TRIES_TO_ENLARGE = 20
+
+
+class Planner:
+    def __init__(self, order: Slice, setup: Setup, rng: Rng, breeder: Breeder) -> None:
+        self._operator, self._setup, self._rng, self._breeder = (
+            order.operator,
+            setup,
+            rng,
+            breeder,
+        )
+        self._untried = order.untried[::-1]
+        self._on_device = not setup.traits.is_cpu and setup.traits.has_values
+
+    def batch(self, offered: Case | None) -> list[Planned]:
+        breeder = self._breeder
+        batch: list[Planned] = []
+        while self._untried and len(batch) < _BATCH:
+            packed = self._untried.pop()
+            batch.append((unpack_case(packed), packed, NO_MOVE, NO_MOVE, INSPECT))
+        if not batch and self._setup.large_elements and (large := self._large_case()):
+            return [(large, pack(large), NO_MOVE, NO_MOVE, ASIDE)]
+        # Without a valid call yet, each case builds on the error of the one before.
+        while len(batch) < (_BATCH if breeder.accepted and not breeder.repairing else 1):
+            case = breeder.breed(offered)
+            if len(packed := pack(case)) <= MOST_CASE_BYTES:
+                batch.append((case, packed, breeder.first_move, breeder.last_move, EXPLORE))
+                if self._on_device and (sequel := self._sequel(case)):
+                    batch.append(
+                        (sequel, pack(sequel), breeder.first_move, breeder.last_move, ASIDE)
+                    )
+        return batch
+
+    def _sequel(self, case: Case) -> Case | None:
+        rng, valid, luck = self._rng, self._breeder.accepted, self._rng.random()
+        if luck < _MISPLACED_SHARE:
+            return misplace(rng, rng.pick(valid) if valid else case, self._operator)
+        if valid and luck < _MISPLACED_SHARE + _REGROWN_SHARE:
+            return regrow(rng, rng.pick(valid))
+        return neighbour(rng, case, self._operator) if luck > 1 - _PAIRED_SHARE else None
+
+    def _large_case(self) -> Case | None:
+        rng, valid, setup = self._rng, self._breeder.accepted, self._setup
+        most_bytes = int(setup.memory_bytes * _LARGE_CASE_SHARE_OF_MEMORY)
+        tries = range(_TRIES_TO_ENLARGE if valid else 0)
+        cases = (enlarge(rng, rng.pick(valid), setup.large_elements, most_bytes) for _ in tries)
+        return next(filter(None, cases), None)

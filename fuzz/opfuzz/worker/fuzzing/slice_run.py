@@ -1,0 +1,241 @@
+"""Fuzzes one operator for one slice. Every engine drives `next_input` and `execute`."""
+
+import math
+import time
+import traceback
+
+from opfuzz._generation.breeder import GOING_BACKWARD, NO_MOVE, RETYPING, Breeder, is_cheap
+from opfuzz._generation.pools import FEWEST_VALID_PARENTS
+from opfuzz._generation.rng import Rng
+from opfuzz._native import runtime
+from opfuzz._protocol.messages import (
+    Kept,
+    OwnFault,
+    Rejection,
+    Setup,
+    Slice,
+    SlowMoves,
+    Uncompared,
+    Voided,
+)
+from opfuzz.worker.execute.cpu import Executor
+from opfuzz.worker.fuzzing.detector_mix import FREED, INSPECTING, DetectorMix
+from opfuzz.worker.fuzzing.feedback import error_key
+from opfuzz.worker.fuzzing.incident_filter import IncidentFilter
+from opfuzz.worker.fuzzing.planner import (
+    ASIDE,
+    EXPLORE,
+    INSPECT,
+    NEW_PARENT,
+    PARENT,
+    WATCH_FREED,
+    Planned,
+    Planner,
+)
+from opfuzz.worker.operators.loading import users_operators
+from opfuzz.worker.process.journal import DETECTORS, FIRST_MOVE, LARGE_CALLS, LAST_MOVE, Journal
+from optriage.case.codec import pack, unpack_case
+from optriage.case.exotic import is_exotic
+from optriage.case.model import Case
+from optriage.case.tree import total_elements
+from optriage.evidence.internal_asserts import MARKER
+
+_MOST_ERRORS_PER_OPERATOR = 150
+_MOST_FRUITLESS_DTYPES = 3
+_QUOTED_CHARACTERS = 200
+_SLOW_CALL_SECONDS, _LONG_CALL_SECONDS = 0.002, 1.0
+_SLOW_SIMULATED_CALL_SECONDS = 0.005
+_SLOW_DEVICE_CALL_SECONDS = 0.05  # and its share of the device's grace
+
+
+class SliceRun:
+    def __init__(
+        self,
+        order: Slice,
+        setup: Setup,
+        mix: DetectorMix,
+        rng: Rng,
+        executor: Executor,
+        journal: Journal,
+    ) -> None:
+        rng.reseed(order.seed)
+        rng.makers = {name: [*map(unpack_case, cases)] for name, cases in order.makers.items()}
+        self._rng, self._executor, self._journal, self._mix = rng, executor, journal, mix
+        self._counters, self._clock = journal.counters, journal.clock
+        accepted, rejected, relatives = (
+            [*map(unpack_case, cases)]
+            for cases in (order.accepted, order.rejected, order.relatives)
+        )
+        self._breeder = Breeder(rng, order.operator, accepted, rejected, relatives, order.avoid)
+        self._planner = Planner(order, setup, rng, self._breeder)
+        self._filter = IncidentFilter(setup, mix, executor, journal)
+        self._errors = set(order.known_faults)
+        self._on_cpu, self._large_elements = setup.traits.is_cpu, setup.large_elements
+        self._quotes_errors = order.quotes_errors
+        self._is_users = order.operator.name in users_operators
+        self._slow_seconds = (
+            _SLOW_CALL_SECONDS
+            if self._on_cpu
+            else _SLOW_DEVICE_CALL_SECONDS + setup.traits.grace_seconds / 10
+        )
+        if setup.traits.profile.simulated:
+            self._slow_seconds = _SLOW_SIMULATED_CALL_SECONDS
+        if setup.repeatable:
+            self._slow_seconds = math.inf
+        # For each input that the engine has had, the case in it that reached something new.
+        self._offers: dict[bytes, Case] = {}
+        self._input = b""
+        self._batch: list[Planned] = []
+        self._follow_ups: list[Planned] = []
+        self._calls_left = order.calls
+        self._now = time.monotonic()
+        self._deadline = self._now + order.seconds
+
+    @property
+    def finished(self) -> bool:
+        return self._calls_left <= 0 or self._now >= self._deadline or self._executor.worn_out
+
+    def next_input(self, offered: bytes) -> bytes:
+        """Plans a batch of cases. `offered` is the engine's choice of parent, of any slice."""
+        self._batch = self._planner.batch(self._offers.get(offered))
+        self._input = self._batch[-1][1]
+        return self._input
+
+    def execute(self) -> bool:
+        """Runs the planned batch. True if it reached something new."""
+        found_new, self._now = False, time.monotonic()
+        for planned in self._batch:
+            if self.finished:
+                break
+            found = self._run(planned)
+            while self._follow_ups and self._can_go_on:  # at once, or a death would lose them
+                found |= self._run(self._follow_ups.pop(0))
+            if found:
+                found_new, self._offers[self._input] = True, planned[0]
+                if self._breeder.accepted and self._breeder.accepted[-1] is planned[0]:
+                    self._try_other_dtypes(planned[0])
+        return found_new
+
+    @property
+    def _can_go_on(self) -> bool:
+        return self._calls_left > 0 and not self._executor.worn_out
+
+    def _run(self, planned: Planned) -> bool:
+        executor, counters, mix = self._executor, self._counters, self._mix
+        case, packed, counters[FIRST_MOVE], counters[LAST_MOVE], purpose = planned
+        if purpose <= ASIDE:
+            choice = self._rng.pick(mix.turns)
+        else:
+            choice = FREED if purpose == WATCH_FREED else mix.thorough
+        counters[DETECTORS] = choice
+        self._calls_left -= 1
+        if self._large_elements and total_elements(case) >= self._large_elements:
+            counters[LARGE_CALLS] += 1
+        try:
+            executor.run(case, packed, mix.modes[choice], choice >= INSPECTING)
+            if executor.suspicious:
+                self._filter.look_at(case)
+        except Exception as error:
+            summary = f"{type(error).__name__}: {error}".partition("\n")[0]
+            self._journal.note(OwnFault(summary, f"{traceback.format_exc()}\n{case}"))
+            self._calls_left = 0
+            return False
+        before, self._now = self._now, time.monotonic()
+        self._clock[0] = self._now
+        slow = self._now - before > self._slow_seconds
+        new_blocks = bool(executor.events & runtime.SAW_NEW_BLOCKS)
+        if reason := executor.voided:
+            self._journal.note(Voided(reason))
+            self._avoid_last_moves()
+            return False
+        if self._is_users and self._now - before > _LONG_CALL_SECONDS:  # others are waiting
+            self._deadline = self._now
+            self._journal.note(SlowMoves(()))
+        if slow and not new_blocks:
+            self._avoid_last_moves()
+        if reason := executor.uncompared:
+            self._journal.note(Uncompared(reason))
+        if executor.error is not None:
+            return self._after_error(planned, executor.error, new_blocks)
+        self._quotes_errors = False
+        if purpose in (PARENT, NEW_PARENT):
+            self._adopt(planned)
+            return True
+        if purpose == EXPLORE and not case.backward:
+            self._plan_follow_ups(planned, new_blocks, slow)
+        return False
+
+    def _adopt(self, planned: Planned) -> None:
+        case, packed, _, _, purpose = planned
+        # The detector mix comes to this too rarely to rely on for an operator's main path.
+        if len(self._breeder.accepted) < 2 and self._mix.guarded:
+            self._follow_ups.append((*planned[:4], WATCH_FREED))
+        self._breeder.adopt(case)
+        self._keep(Kept(packed, None, purpose == NEW_PARENT))
+
+    def _plan_follow_ups(self, accepted: Planned, new_blocks: bool, slow: bool) -> None:
+        """A second run, with the end of each block guarded, comes before a case may have offspring.
+
+        Under another placement a call that overruns can look valid.
+        """
+        case = accepted[0]
+        if new_blocks:
+            self._follow_ups.append((*accepted[:4], NEW_PARENT if is_cheap(case) else INSPECT))
+            if backward := self._breeder.with_backward(case):
+                self._follow_ups.append(
+                    (backward, pack(backward), GOING_BACKWARD, NO_MOVE, EXPLORE)
+                )
+        elif not slow and (
+            (len(self._breeder.accepted) < FEWEST_VALID_PARENTS and is_cheap(case))
+            or self._breeder.is_much_smaller(case)
+        ):
+            self._follow_ups.append((*accepted[:4], PARENT))
+
+    def _try_other_dtypes(self, case: Case) -> None:
+        """They do not become parents, which would crowd out those that differ in more than that."""
+        misses = 0
+        for retyped in self._breeder.in_other_dtypes(case):
+            if misses == _MOST_FRUITLESS_DTYPES or self.finished:
+                return
+            self._run((retyped, pack(retyped), RETYPING, NO_MOVE, ASIDE))
+            if self._executor.error is None:
+                misses = 0 if self._executor.events & runtime.SAW_NEW_BLOCKS else misses + 1
+
+    def _after_error(self, planned: Planned, message: str, new_blocks: bool) -> bool:
+        case, packed, _, _, purpose = planned
+        if self._executor.events & runtime.SAW_FAILED_ALLOCATION or not message:
+            return False
+        key = error_key(message)
+        if self._quotes_errors:
+            self._journal.note(
+                Rejection(key, self._executor.outcome().message[:_QUOTED_CHARACTERS])
+            )
+        if self._on_cpu and self._is_users:  # whose fault it is depends on the tensors
+            self._filter.look_once_at(case, (key, is_exotic(case)))
+        elif self._on_cpu and (key not in self._errors or MARKER in message):
+            self._filter.look_once_at(case, key)
+        if case.backward or purpose == ASIDE:
+            return False
+        self._breeder.was_rejected(case, message)
+        known = key in self._errors or len(self._errors) >= _MOST_ERRORS_PER_OPERATOR
+        if known and not new_blocks:
+            # The dispatcher's refusal lists every kernel, which takes as long as ten calls.
+            if self._breeder.accepted and message.startswith("Could not run"):
+                self._avoid_last_moves()
+            return False
+        self._errors.add(key)
+        if not is_cheap(case):
+            return False
+        self._breeder.rejected.append(case)
+        self._keep(Kept(packed, key, new_blocks))
+        return True
+
+    def _avoid_last_moves(self) -> None:
+        moves = self._journal.moves()
+        self._breeder.avoid(moves)
+        self._journal.note(SlowMoves(moves))
+
+    def _keep(self, kept: Kept) -> None:
+        self._journal.note(kept)
+        if self._journal.half_full:
+            self._calls_left = 0

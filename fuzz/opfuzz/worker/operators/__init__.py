@@ -1,0 +1,1 @@
+"""Loads torch and the user's code, and reads their operators and functions."""

@@ -1,0 +1,110 @@
+"""Exports the installed torch as plain data."""
+
+import importlib.metadata
+import mmap
+import platform
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from msgspec.structs import replace
+
+from opfuzz._native.elf import library_at
+from opfuzz._protocol.device_traits import DeviceTraits
+from opfuzz._protocol.messages import Build
+from opfuzz.worker.backends import backend_for
+from opfuzz.worker.operators.loading import torchs_late_operators
+from opfuzz.worker.operators.public_functions import public_functions
+from opfuzz.worker.operators.schemas import (
+    describe_operator,
+)
+from opfuzz.worker.operators.targets import targets
+from optriage.base.log import trace
+from optriage.case.codec import digest
+from optriage.case.dtypes import DTYPES
+from optriage.environment.loads import ASAN_OPTIONS, is_sanitizer, sanitizer_preload, source_of
+from optriage.finding.model import Environment
+
+_TORCH_SYMBOL = re.compile(rb"\0(?:_ZNK?(?:2at|3c10|5torch)\d|aoti_torch_)")
+_SYMBOL_TABLE_BYTES = 32 << 20  # what a library imports is listed near its start
+
+
+def mapped_libraries() -> set[str]:
+    try:
+        lines = Path("/proc/self/maps").read_text().splitlines()
+    except OSError as error:
+        trace(error)
+        return set()
+    return {line.split(None, 5)[5] for line in lines if " r-xp " in line and "/" in line}
+
+
+def _works_with_tensors(path: str) -> bool:
+    """Tells an extension from the libraries that it merely depends on."""
+    if Path(path).name.startswith(("libtorch", "libc10")):
+        return False
+    try:
+        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as image:
+            return _TORCH_SYMBOL.search(image, 0, _SYMBOL_TABLE_BYTES) is not None
+    except (OSError, ValueError) as error:
+        trace(error)
+        return False
+
+
+def _under_sanitizer(traits: DeviceTraits, path: str) -> DeviceTraits:
+    # We name the frames ourselves. Without a limit, one huge size would take seconds to poison.
+    options = f"{ASAN_OPTIONS}:symbolize=0:allocator_may_return_null=1:max_allocation_size_mb=64"
+    options += ":quarantine_size_mb=16:malloc_context_size=0"
+    environment = {"LD_PRELOAD": sanitizer_preload(path), "ASAN_OPTIONS": options}
+    return replace(traits, sanitized=True, environment=traits.environment | environment)
+
+
+def _identity(environment: Environment, libraries: Sequence[str]) -> str:
+    keys = sorted(library.key for library in filter(None, map(library_at, libraries)))
+    sources = [Path(s) for s in map(source_of, environment.loads) if s.endswith(".py")]
+    texts = [source.read_bytes() for source in sources if source.is_file()]
+    return digest(ascii((environment.torch, environment.torch_commit, keys, texts)))
+
+
+def describe_loaded(
+    loads: tuple[str, ...], own_names: set[str], own_libraries: set[str], device: str = "cpu"
+) -> Build:
+    """This process's torch. `own_names` and `own_libraries` were there before the loads."""
+    backend = backend_for(device)
+    backend.check()
+    traits = backend.traits()
+    names, keys = (
+        sorted(torch._C._dispatch_get_all_op_names()),
+        traits.own_keys + traits.borrowed_keys,
+    )
+    operators = tuple(operator for name in names if (operator := describe_operator(name, keys)))
+    operators += tuple(target.described() for target in targets.values())
+    wanted = ("libtorch_cpu.so", f"libtorch_{traits.profile.torch_device}.so")
+    libraries = sorted(path for path in own_libraries if Path(path).name in wanted)
+    if loads:
+        libraries += sorted(filter(_works_with_tensors, mapped_libraries() - own_libraries))
+    if sanitizer := next(filter(is_sanitizer, mapped_libraries()), None):
+        traits, loads = _under_sanitizer(traits, sanitizer), (sanitizer, *loads)
+    environment = Environment(
+        torch=str(torch.__version__),
+        torch_commit=torch.version.git_version,
+        python=platform.python_version(),
+        platform=platform.platform(),
+        cpu_capability=torch.backends.cpu.get_cpu_capability(),
+        opfuzz=importlib.metadata.version("opfuzz"),
+        loads=loads,
+        hardware=backend.hardware(),
+    )
+    own_names = own_names | torchs_late_operators
+    return Build(
+        environment,
+        operators,
+        loaded_operators=tuple(op.name for op in operators if op.name not in own_names),
+        dtypes=tuple(name for name in traits.dtypes or DTYPES if hasattr(torch, name)),
+        libraries=tuple(libraries),
+        traits=traits,
+        public=tuple(public_functions()),
+        gpus=tuple(name for name in ("cuda", "mps") if getattr(torch.backends, name).is_built()),
+        identity=_identity(environment, libraries),
+        devices=backend.count(),
+    )

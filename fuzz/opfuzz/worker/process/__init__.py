@@ -1,0 +1,1 @@
+"""What surrounds the calls of a process: the journal, limits and native detectors."""

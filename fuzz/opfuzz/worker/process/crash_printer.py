@@ -1,0 +1,65 @@
+"""Has a process with no supervisor describe its own crash, by way of a second process."""
+
+import os
+import sys
+import tempfile
+
+import msgspec
+
+from opfuzz._native.crash_report import read_report
+from optriage.base.text import printable
+from optriage.case.codec import to_json, unpack_case
+from optriage.case.model import Case
+from optriage.evidence.outcome import Detectors, Outcome
+from optriage.finding.model import Finding
+from optriage.finding.signature import faulting_function, signature
+from optriage.finding.wording import sentence
+
+_MOST_BYTES = 1 << 20
+_PRINTED_FRAMES = 16
+
+
+def unnamed_file() -> int:
+    with tempfile.TemporaryFile() as file:
+        fd = os.dup(file.fileno())
+    os.set_inheritable(fd, True)
+    return fd
+
+
+def print_crashes() -> int:
+    """Returns a file whose start should always hold the packed case that is running, if any."""
+    from opfuzz.worker.process.native_detectors import report_crashes
+
+    report, case = unnamed_file(), unnamed_file()
+    report_crashes(report, [sys.executable, "-m", __name__, str(report), str(case)])
+    return case
+
+
+def note_running_case(fd: int, packed: bytes) -> None:
+    os.pwrite(fd, len(packed).to_bytes(4) + packed, 0)
+
+
+def _print_crash(report_fd: int, case_fd: int) -> None:
+    case: Case | None = None
+    if noted := os.pread(case_fd, _MOST_BYTES, 0):
+        try:
+            case = unpack_case(noted[4 : 4 + int.from_bytes(noted[:4])])
+        except msgspec.DecodeError:
+            case = None
+    fields = read_report(os.pread(report_fd, _MOST_BYTES, 0).decode(errors="replace"), case)
+    outcome = Outcome("died", **fields)
+    finding = Finding("crash", (case or Case("", {}),), "cpu", Detectors(), outcome)
+    # Outside a case, no tensor has a name, and none can be called internal.
+    text = sentence(finding) if case else sentence(finding).replace("an internal ", "a ")
+    lines = [f"opfuzz: {outcome.signal or 'exit'}. {text}"]
+    for depth, frame in enumerate(outcome.frames[:_PRINTED_FRAMES]):
+        lines.append(f"  #{depth:<2} {frame.function or hex(frame.offset)} ({frame.library})")
+    if faulting_function(finding):
+        lines.append(f"signature: {signature(finding)}")
+    if case:
+        lines.append(f"case: {to_json(case)}")
+    print("", *map(printable, lines), sep="\n", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    _print_crash(*map(int, sys.argv[1:]))

@@ -1,0 +1,65 @@
+"""What keeps a process that runs operators from harming the machine."""
+
+import ctypes
+import mmap
+import resource
+import signal
+import sys
+
+from optriage.base.log import suppressed, trace
+
+_PR_SET_PDEATHSIG, _PR_SET_DUMPABLE = 1, 4
+_MOST_FILE_BYTES = 64 << 20
+_MOST_LOADING_FILE_BYTES = 2 << 30  # a load may compile itself
+_MOST_STACK_BYTES = 8 << 20
+
+
+def _on_parents_death(number: signal.Signals) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, number, 0, 0, 0)
+
+
+def die_with_parent() -> None:
+    _on_parents_death(signal.SIGKILL)
+
+
+def outlive_parent() -> None:
+    """Even if someone has stopped this process, it then gets to notice and to clean up."""
+    _on_parents_death(signal.SIGCONT)
+
+
+def _lower(limit: int, to: int) -> None:
+    soft, hard = resource.getrlimit(limit)
+    if soft == resource.RLIM_INFINITY or soft > to:
+        with suppressed(ValueError, OSError):  # macOS refuses some
+            resource.setrlimit(limit, (to, hard))
+
+
+def forbid_core_dumps() -> None:
+    _lower(resource.RLIMIT_CORE, 0)
+    if sys.platform == "linux":  # a core handler behind a pipe ignores the limit
+        ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
+
+
+def cap_loading() -> None:
+    _lower(resource.RLIMIT_FSIZE, _MOST_LOADING_FILE_BYTES)
+
+
+def mapped_bytes(pid: int | str = "self") -> int | None:
+    try:
+        with open(f"/proc/{pid}/statm") as statm:
+            return int(statm.read().split()[0]) * mmap.PAGESIZE
+    except OSError as error:
+        trace(error)
+        return None
+
+
+def cap_resources(extra_memory_bytes: int | None) -> bool:
+    """False where memory is not capped. The cap is relative: torch alone maps gigabytes."""
+    _lower(resource.RLIMIT_FSIZE, _MOST_FILE_BYTES)
+    _lower(resource.RLIMIT_STACK, _MOST_STACK_BYTES)
+    mapped = mapped_bytes()
+    if mapped is None or extra_memory_bytes is None:
+        return False
+    _lower(resource.RLIMIT_AS, mapped + extra_memory_bytes)
+    return True

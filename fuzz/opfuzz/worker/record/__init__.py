@@ -1,0 +1,1 @@
+"""Turns the real calls of a program into cases."""

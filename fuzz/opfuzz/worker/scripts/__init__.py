@@ -1,0 +1,1 @@
+"""Runs whole scripts: plainly, under the detectors, or with each call journalled."""

@@ -1,0 +1,381 @@
+"""A process that runs cases, as its parent sees it."""
+
+import os
+import select
+import signal
+import socket
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from opfuzz._files.scratch import tail, trim_output
+from opfuzz._launch.worker_process import checked_environment
+from opfuzz._native import cudasim, runtime
+from opfuzz._native.crash_report import SILENT_SIGNALS, read_report, signal_name
+from opfuzz._protocol.channel import Channel
+from opfuzz._protocol.messages import (
+    DeviceUnresponsive,
+    Incident,
+    OwnFault,
+    Reply,
+    Rerun,
+    Setup,
+    Slice,
+    Spawned,
+    Voided,
+)
+from opfuzz.worker.fuzzing.detector_mix import DetectorMix
+from opfuzz.worker.process.journal import (
+    ACCEPTED,
+    ATTEMPTS,
+    CALLS,
+    CPU_REJECTED,
+    DETECTORS,
+    HISTORY,
+    LARGE_CALLS,
+    PHASE,
+    PHASES,
+    PID,
+    REFERENCE,
+    REPEATS,
+    SIDE,
+    SIDES,
+    SLOT_BYTES,
+    Journal,
+    stand_in,
+)
+from opfuzz.worker.process.limits import die_with_parent, mapped_bytes
+from opfuzz.worker.process.native_detectors import report_crashes
+from opfuzz.worker.process.time_limits import Stopwatch, WarmUp
+from opfuzz.worker.serve.child_loops import DONE, RETIRING, STARTED
+from optriage.base.log import log, suppressed
+from optriage.base.text import last_line
+from optriage.case.codec import unpack_case
+from optriage.case.model import Case
+from optriage.case.tree import total_elements
+from optriage.case.workload import may_be_slow
+from optriage.evidence.device_reports import read_device_report, read_sanitizer_report
+from optriage.evidence.outcome import Outcome, Reference
+from optriage.evidence.simulator_reports import read_access
+from optriage.finding.runner import HANG_SECONDS
+
+# Where a spawned child finds its files: above any that a worker has open.
+_ORDERS, _JOURNAL, _CRASH_REPORT = range(200, 203)
+
+_POLL_SECONDS = 0.02
+# While fuzzing. A call on large arguments is dropped early, as it may be honest work. One on small
+# arguments becomes a suspect, which triage reruns under a far longer limit.
+_LARGE_CALL_SECONDS, _SMALL_CALL_SECONDS = 0.06, 0.5
+_REPEATABLE_SECONDS = 1.0  # for either, where few calls should end on one side of it by luck
+_REPORTING_SECONDS = 2.0
+_SPAWNING_SECONDS = 180
+# For a device to start or to answer, in seconds and in multiples of its grace.
+_ANSWERING_SECONDS, _ANSWERING_GRACES = 5, 8
+# A simulated GPU's time is not the operator's. It has a budget, so this is only a backstop.
+_SIMULATOR_LEEWAY = 200
+_ELEMENTS_PER_SECOND = 3e7  # what --large allows for
+_OUTPUT_TAIL_BYTES, _REPORT_BYTES = 2000, 1 << 16
+
+
+class Child:
+    def __init__(
+        self, name: Path, supervisor: Channel, setup: Setup, checker: str, warm_up: WarmUp
+    ) -> None:
+        self._warm_up = warm_up
+        self._oversized: dict[bytes, bytes] = {}  # cases by their stand-ins in the journal
+        self._supervisor, self.setup, self._choices = supervisor, setup, DetectorMix(setup).choices
+        self._checker = setup.traits.checkers[checker] if checker else None
+        spawned = self._checker or setup.traits.start == "spawn"
+        self._journal_file = os.open(f"{name}.journal", os.O_RDWR | os.O_CREAT) if spawned else -1
+        self.journal = Journal(self._journal_file)
+        self.used = False  # it has run a case
+        self._started = False
+        flags = os.O_RDWR | os.O_CREAT | os.O_APPEND
+        self._output, self._crash = (os.open(f"{name}.{k}", flags) for k in ("out", "crash"))
+        watched = setup.traits.caps_host and runtime.loaded() is None
+        self._most_mapped = (mapped_bytes() or 0) + setup.memory_bytes if watched else None
+        self._pid = 0
+        self._channel: Channel | None = None
+
+    @property
+    def alive(self) -> bool:
+        if self._pid and os.waitpid(self._pid, os.WNOHANG)[0]:  # killed while it had no work
+            self._forget()
+        return bool(self._pid)
+
+    def start(self, fuzzes: bool) -> Channel | None:
+        """After a fork it returns in the child too, with the channel that its orders come from."""
+        self.journal.clear()
+        self.used = self._started = False
+        os.ftruncate(self._output, 0)
+        if native := runtime.loaded():
+            native.opfuzz_remove_seen_breakpoints()
+        ours, theirs = socket.socketpair()
+        spawned = self._journal_file >= 0
+        self._pid = self._spawn(theirs.fileno()) if spawned else os.fork()
+        if self._pid:
+            theirs.close()
+            self._channel = Channel(ours)
+            if spawned:
+                with suppressed(EOFError):
+                    self._channel.send(Spawned(self.setup, fuzzes, _JOURNAL, _CRASH_REPORT))
+            return None
+        die_with_parent()
+        ours.close()
+        self._supervisor.socket.close()
+        os.dup2(self._output, 1)
+        os.dup2(self._output, 2)
+        report_crashes(self._crash)
+        return Channel(theirs)
+
+    def _spawn(self, orders: int) -> int:
+        command = [sys.executable, "-m", "opfuzz.worker", str(_ORDERS)]
+        environment = dict(os.environ)
+        if self._checker:
+            command = [*self._checker.command, *command]
+            environment = checked_environment(environment, self._checker)
+        files = {1: self._output, 2: self._output, _ORDERS: orders}
+        files |= {_JOURNAL: self._journal_file, _CRASH_REPORT: self._crash}
+        actions = [(os.POSIX_SPAWN_DUP2, ours, theirs) for theirs, ours in files.items()]
+        return os.posix_spawn(command[0], command, environment, file_actions=actions)
+
+    def stop(self) -> None:
+        if self._pid:
+            self._kill()
+            self._reap()
+
+    def _kill(self) -> None:
+        """Under a checker that wraps it, our own child is that wrapper."""
+        wrapped = self.journal.counters[PID] if self._checker and self._checker.command else 0
+        # While its socket is open, the id is still its own.
+        if wrapped and self._channel and not select.select([self._channel], [], [], 0)[0]:
+            with suppressed(ProcessLookupError):
+                os.kill(wrapped, signal.SIGKILL)
+        os.kill(self._pid, signal.SIGKILL)
+
+    def _reap(self) -> int:
+        status = os.waitpid(self._pid, 0)[1]
+        self._forget()
+        return status
+
+    def _forget(self) -> None:
+        assert self._channel
+        self._channel.socket.close()
+        self._pid, self._channel = 0, None
+
+    def carry_out(self, order: Slice | Rerun) -> Reply:
+        """Raises EOFError if the supervisor goes away meanwhile."""
+        starting = _SPAWNING_SECONDS if self._journal_file >= 0 else self._answering_seconds
+        if not self._started and self._wait(lambda: starting) != STARTED:
+            return self._silence("would not start")
+        self._started = True
+        counters = self.journal.counters
+        calls, accepted = counters[CALLS] - counters[REPEATS], counters[ACCEPTED]
+        os.ftruncate(self._output, 0)
+        os.ftruncate(self._crash, 0)
+        counters[LARGE_CALLS] = 0
+        assert self._channel
+        began = self.journal.clock[0] = time.monotonic()
+        with suppressed(EOFError):
+            self._channel.send(order)
+        if isinstance(order, Rerun) and not order.cases:
+            answered = self._wait(lambda: self._answering_seconds) == DONE
+            return Reply(0, 0, []) if answered else self._silence("stopped answering")
+        self.used = True
+        if isinstance(order, Rerun):
+            self._oversized |= {stand_in(c): c for c in order.cases if len(c) > SLOT_BYTES}
+        answer = self._wait_for_calls(order)
+        ended, survived = time.monotonic(), answer in (DONE, RETIRING)
+        last_call = ended if survived else min(ended, max(began, self.journal.clock[0]))
+        death = None if survived else self._death(order, timed_out=answer is None)
+        reason = death.outcome.voided if isinstance(death, Incident) else ""
+        if isinstance(death, Incident):
+            how = death.outcome.signal or death.outcome.ending
+            log.debug(
+                "Process of %s ended in phase %s: %s", self.setup.device, death.outcome.phase, how
+            )
+        if answer == RETIRING:
+            self.stop()
+        return Reply(
+            counters[CALLS] - counters[REPEATS] - calls,
+            counters[ACCEPTED] - accepted,
+            [
+                *self.journal.take_notes(),
+                *filter(None, [death, Voided(reason) if reason else None]),
+            ],
+            call_seconds=last_call - began,
+            timeout_seconds=(ended - last_call) * (answer is None),
+            large_calls=counters[LARGE_CALLS],
+        )
+
+    @property
+    def _answering_seconds(self) -> float:
+        return _ANSWERING_SECONDS + _ANSWERING_GRACES * self.setup.traits.grace_seconds
+
+    def _silence(self, what: str) -> Reply:
+        self.stop()
+        errors = [n.summary for n in self.journal.take_notes() if isinstance(n, OwnFault)]
+        said = errors[-1] if errors else last_line(self._tail(self._output))
+        return Reply(
+            0, 0, [DeviceUnresponsive(f"{self.setup.device} {what}" + f": {said}" * bool(said))]
+        )
+
+    def _wait(
+        self, time_limit: Callable[[], float], on_long_call: Callable[[float], None] | None = None
+    ) -> bytes | None:
+        """The child's answer; empty if it died, and None if a call ran out of time."""
+        assert self._channel
+        attempt, waited, stopwatch = -1, 0.0, None
+        while True:
+            ready = select.select([self._channel, self._supervisor], [], [], _POLL_SECONDS)[0]
+            if self._supervisor in ready:  # it sends nothing while it waits, so it is gone
+                raise EOFError
+            if ready or self.journal.counters[ATTEMPTS] != attempt:
+                if waited and on_long_call:
+                    on_long_call(waited)
+                attempt, waited, stopwatch = self.journal.counters[ATTEMPTS], 0.0, None
+            if ready:
+                with suppressed(ConnectionError):
+                    return self._channel.socket.recv(1)
+                return b""
+            trim_output(self._output)
+            if self._most_mapped and (mapped_bytes(self._pid) or 0) > self._most_mapped:
+                self._kill()  # as the system would, so that nobody is blamed
+            if stopwatch is None:
+                stopwatch = Stopwatch(self._pid, 5 * _POLL_SECONDS)
+                continue
+            os.killpg(0, signal.SIGCONT)  # a call is not to blame for time in which it was stopped
+            passed = stopwatch.lap()
+            waited += passed / _SIMULATOR_LEEWAY if self.journal.simulator.activity else passed
+            if waited > time_limit():
+                return None
+
+    def _wait_for_calls(self, order: Slice | Rerun) -> bytes | None:
+        counters, warm_up = self.journal.counters, self._warm_up
+        accepted, fair_operator, allowance = counters[ACCEPTED], "", 0.0
+
+        def time_limit() -> float:
+            nonlocal fair_operator, allowance
+            if os.fstat(self._crash).st_size:  # it is dying, not working
+                return (
+                    _REPORTING_SECONDS
+                    + (order.seconds if isinstance(order, Rerun) else 0)
+                    + allowance
+                )
+            case = self._running_case()
+            if case is None:
+                return self._usual_limit(order, None)
+            if counters[ACCEPTED] > accepted:
+                warm_up.has_returned(case.operator)
+            is_fair = self._is_fair(order, case)
+            fair_operator = case.operator * is_fair
+            allowed = is_fair or isinstance(order, Rerun)
+            allowance = warm_up.allowance(case.operator, is_fair) * allowed
+            return max(self._usual_limit(order, case), allowance)
+
+        def on_long_call(seconds: float) -> None:
+            if fair_operator:
+                warm_up.has_taken(fair_operator, seconds)
+
+        answer = self._wait(time_limit, on_long_call)
+        if answer is None and fair_operator:
+            warm_up.has_timed_out(fair_operator)
+        if counters[ACCEPTED] > accepted and isinstance(order, Slice):
+            warm_up.has_returned(order.operator.name)
+        return answer
+
+    def _is_fair(self, order: Slice | Rerun, case: Case) -> bool:
+        """Whether it is worth waiting for: a small call, a seed, or one that is given full time."""
+        if isinstance(order, Rerun):
+            return order.seconds >= HANG_SECONDS or not may_be_slow(case)
+        return not may_be_slow(case) or self._recent_cases(1)[-1] in order.untried
+
+    def _usual_limit(self, order: Slice | Rerun, case: Case | None) -> float:
+        extra = 0.0
+        on_cpu = self.journal.counters[SIDE] == REFERENCE or self.setup.traits.is_cpu
+        if not on_cpu or (self._checker and self._checker.guards_heap):
+            extra = self.setup.traits.grace_seconds * (4 if self._checker else 1)
+        if case and self.setup.large_elements:
+            extra += total_elements(case) / _ELEMENTS_PER_SECOND
+        if isinstance(order, Rerun):
+            return order.seconds + extra
+        if self.setup.repeatable:
+            return _REPEATABLE_SECONDS + extra
+        large = case and may_be_slow(case)
+        return (_LARGE_CALL_SECONDS if large else _SMALL_CALL_SECONDS) + extra
+
+    def _recent_cases(self, most: int = HISTORY) -> list[bytes]:
+        return [self._oversized.get(case, case) for case in self.journal.recent_cases(most)]
+
+    def _running_case(self) -> Case | None:
+        with suppressed(msgspec.DecodeError, IndexError):
+            return unpack_case(self._recent_cases(1)[-1])
+        return None
+
+    def _death(self, order: Slice | Rerun, timed_out: bool) -> Incident | OwnFault:
+        if timed_out and not (self._checker and self._checker.command):
+            assert self._channel
+            os.kill(self._pid, signal.SIGXCPU)  # the runtime answers with the frames
+            select.select([self._channel], [], [], _REPORTING_SECONDS)
+        # No change for a process that is ending; the end for one that only closed its socket.
+        self._kill()
+        status = os.waitstatus_to_exitcode(self._reap())
+        counters, case = self.journal.counters, self._running_case()
+        if case is None and counters[CALLS]:
+            return OwnFault("a worker's journal was overwritten", self._tail(self._output))
+        fields: dict[str, Any] = (
+            {"signal": signal_name(-status)} if status < 0 else {"exit_status": status}
+        )
+        fields |= read_report(self._tail(self._crash, 1 << 20), case)
+        # The call may have crashed by itself just as its time ran out.
+        timed_out &= fields.get("signal") in ("SIGXCPU", "SIGKILL")
+        if timed_out:
+            fields["signal"] = None
+        silent = timed_out or fields.get("signal") in SILENT_SIGNALS
+        side = SIDES[counters[SIDE] % len(SIDES)]
+        if self.journal.simulator.activity:
+            frames = "\n".join(frame.function for frame in fields["frames"])
+            return OwnFault("a worker died or hung inside cudasim", f"{frames}\n{case}")
+        if side == "subject" and self.setup.traits.profile.simulated:
+            fields = self._after_simulator(fields, case)
+        elif side == "subject" and not self.setup.traits.is_cpu:
+            # Its child has read, and acted on, any earlier report.
+            fields["report"] = read_device_report(self._tail(self._output, _REPORT_BYTES))
+            cpu_error = (
+                "an error that was lost with the process" if counters[CPU_REJECTED] else None
+            )
+            fields["reference"] = Reference("cpu", cpu_error, binding=False)
+        if self.setup.traits.sanitized and fields.get("signal") == "SIGABRT":
+            output = self._tail(self._output, _REPORT_BYTES)
+            if "ERROR: AddressSanitizer" in output:  # the rest is a map of its shadow memory
+                report, silent = read_sanitizer_report(output), True
+                fields |= {"report": report, "allocation_failed": report is None}
+        outcome = Outcome(
+            side=side,  # type: ignore[arg-type]
+            ending="timed-out" if timed_out else "died",
+            phase=PHASES[counters[PHASE] % len(PHASES)],  # type: ignore[arg-type]
+            message="" if silent else self._tail(self._output).strip(),
+            **fields,
+        )
+        if isinstance(order, Rerun):
+            return Incident(self._recent_cases(), order.detectors, outcome)
+        detectors = self._choices[counters[DETECTORS] % len(self._choices)]
+        return Incident(self._recent_cases(), detectors, outcome, self.journal.moves())
+
+    def _after_simulator(self, fields: dict[str, Any], case: Case | None) -> dict[str, Any]:
+        """A death that follows a kernel's fault, or a void, is only what that led to."""
+        status = self.journal.simulator
+        starved = status.events & runtime.SAW_FAILED_ALLOCATION or fields.get("allocation_failed")
+        fields |= {"voided": status.why_void, "allocation_failed": bool(starved)}
+        if status.events & cudasim.FAULT:
+            output = self._tail(self._output, _REPORT_BYTES)  # emptied whenever it is read
+            return fields | {"report": read_device_report(output)} | read_access(output, case)
+        return fields
+
+    @staticmethod
+    def _tail(fd: int, size: int = _OUTPUT_TAIL_BYTES) -> str:
+        return tail(fd, size).decode(errors="replace")

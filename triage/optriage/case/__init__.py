@@ -1,0 +1,1 @@
+"""One call as plain data, with its operator's schema and its device."""

@@ -1,0 +1,68 @@
+"""Tells ordinary tensors, which any operator has to expect, from exotic ones."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from optriage.case.dtypes import DTYPES, QUANTIZED_DTYPES
+from optriage.case.model import (
+    Case,
+    Constant,
+    Mkldnn,
+    Nested,
+    Quantized,
+    Sparse,
+    Tensor,
+    Value,
+    with_dtype,
+)
+
+_ORDINARY_DTYPES = frozenset((
+    "bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64",
+    "complex64", "complex128",
+))  # fmt: skip
+_STAND_INS = {"int": "int64", "complex": "complex64"}  # by category; float32 for the others
+
+
+def _ordinary_dtype(dtype: str) -> str:
+    if dtype in _ORDINARY_DTYPES:
+        return dtype
+    return _STAND_INS.get(DTYPES[dtype].category, "float32") if dtype in DTYPES else "float32"
+
+
+def as_dense(value: Value) -> Tensor | None:
+    """A dense tensor in the place of one that is not."""
+    match value:
+        case Quantized(data=data) | Mkldnn(data):
+            return data
+        case Sparse():
+            return Tensor(value.values.dtype, value.shape)
+        case Nested(parts):
+            return Tensor(parts[0].dtype, (len(parts), *parts[0].shape), parts[0].values)
+    return None
+
+
+def _ordinary(value: Any) -> Any:
+    """The very same object, if it is ordinary."""
+    match value:
+        case Tensor(dtype=dtype) if value.neg or value.conj or dtype not in _ORDINARY_DTYPES:
+            return replace(with_dtype(value, _ordinary_dtype(dtype)), neg=False, conj=False)
+        case Quantized() | Mkldnn() | Sparse() | Nested():
+            return _ordinary(as_dense(value))
+        case Constant(name) if name.startswith(("sparse_", "_mkldnn", "jagged")):
+            return Constant("strided")
+        case Constant(name) if (
+            name in (*DTYPES, *QUANTIZED_DTYPES) and name not in _ORDINARY_DTYPES
+        ):
+            return Constant(_ordinary_dtype(name))
+        case tuple() if any(_ordinary(item) is not item for item in value):
+            return tuple(map(_ordinary, value))
+    return value
+
+
+def is_exotic(case: Case) -> bool:
+    return any(_ordinary(value) is not value for value in case.args.values())
+
+
+def with_ordinary_tensors(case: Case) -> Case:
+    return replace(case, args={name: _ordinary(value) for name, value in case.args.items()})

@@ -1,0 +1,100 @@
+"""What torch's operators promise, by family. An oracle asks for no more than this.
+
+A user's operator matches none of these, whatever it is called.
+"""
+
+import functools
+import re
+from collections.abc import Callable
+
+from optriage.case.schema import family, is_torchs
+
+
+def _named(pattern: str) -> Callable[[str], bool]:
+    return functools.cache(lambda name: is_torchs(name) and re.search(pattern, name) is not None)
+
+
+def _of_family(pattern: str) -> Callable[[str], bool]:
+    return functools.cache(
+        lambda name: is_torchs(name) and bool(re.fullmatch(pattern, family(name)))
+    )
+
+
+# These promise memory, not contents. Packed weights are opaque, with padding that nobody reads.
+leaves_memory_unset = _named(
+    r"empty|resize|::set(_|\.|$)|_with_dims|_token|data_ptr|prepack|int4pack|_pack_(gemm|4bit|quant)"
+)
+
+_returns_workspace = _named(
+    r"(ctc_loss|embedding_bag(_forward_only)?|_forward|rnn_layer|batch_norm(?!.*backward).*)(\.|$)"
+)
+_workspace_varies = _named(
+    r"attention(?!.*backward)|dropout|(layer|group|rms)_norm(?!.*backward)|_cell|cudnn|miopen"
+)
+
+
+def is_workspace(operator: str, result_number: int) -> bool:
+    """A later result that is only for the backward pass, and is filled as far as that needs."""
+    return result_number > 0 and _returns_workspace(operator)
+
+
+def is_device_workspace(operator: str, result_number: int) -> bool:
+    """Each backend lays such a result out as it likes."""
+    return result_number > 0 and (_returns_workspace(operator) or _workspace_varies(operator))
+
+
+def differs_by_design(operator: str, result_number: int) -> bool:
+    """Even the form of such a result is each backend's to choose."""
+    if is_device_workspace(operator, result_number) or _answers_for_its_backend(operator):
+        return True
+    return result_number > 0 and _fills_on_request(operator)
+
+
+# A driver that is left out is another on each backend, and the CPU gives more than it is asked for.
+_fills_on_request = _named(r"^aten::(linalg_lstsq|_?unique)")
+_answers_for_its_backend = _named(r"^aten::(cudnn_is_acceptable|_nnpack_available|is_vulkan)")
+
+# Their answer is about where and how a tensor is stored, or reaches into its storage.
+depends_on_storage = _named(
+    r"as_strided|stride|storage|contiguous|resize|::_?set_?(\.|$|data)|_reshape_alias|is_set_to"
+    r"|is_(conj|neg|pinned|leaf|inference)|_version|overlap|data_ptr|_has_|_nested_|device|_choice"
+    r"|_use_|_debug_|view\.dtype|view_copy\.dtype|view_as_(real|complex)|_dual|_fw_primal"
+    r"|_batch_dim|_feature_meta|reinterpret|_alloc_from_pool|mkldnn|_lazy_clone|autocast"
+    r"|slice_inverse"
+)
+
+# They move or pick values and compute none, so any difference is a fault.
+_moves_values = _of_family(
+    r"copy|clone|to|cat|concat\w*|[hvd]?stack|(constant_|reflection_|replication_)?pad(_nd|[123]d)?"
+    r"|index(_select|_fill|_copy)?|gather|take\w*|embedding|masked_(fill|select|scatter)|where|fill"
+    r"|clamp(_min|_max)?|clip|f?(max|min)(imum)?|a(max|min)|aminmax|relu|flip\w*|roll|rot90|tri[lu]"
+    r"|repeat\w*|tile|diag\w*|(select|slice|diagonal)(_scatter)?|narrow|permute|transpose|t|reshape"
+    r"|view|expand|unfold|(un)?squeeze|flatten|(\w+_)?split\w*|chunk|unbind|pixel_(un)?shuffle"
+    r"|channel_shuffle|neg|sort|im2col|zeros?(_like)?|ones(_like)?|full(_like)?|eye"
+)
+
+
+def is_exact(operator: str) -> bool:
+    """A quantized `cat` or `relu` may well compute."""
+    return operator.startswith("aten::") and _moves_values(operator)
+
+
+# NaN in, NaN out is part of their definition, as it is for elementwise operators.
+propagates_nan = _of_family(r"f?(max|min)(imum)?|a(max|min)|aminmax|cum(max|min)")
+
+# Which of several equal elements their indices point at is left open.
+breaks_ties_freely = _named(
+    r"sort|topk|max(?!imum)|min(?!imum)|median|mode|kthvalue|unique|embedding_bag|pool"
+)
+
+# C++ leaves their results open for some integers, or they round as they like.
+is_loose_on_integers = _named(r"div|remainder|fmod|shift|pow|lcm|sample|space|range|pool")
+
+# With a repeated index, the last write wins, and the order of writes is left open.
+scatters = _named(r"index_put|index_copy|::put|::scatter|unpool")
+
+# Signs, pivots and the order of eigenvalues are left open; so is a hash.
+has_many_answers = _named(
+    r"svd|(?<![a-z])(eig|qr)|::_?(linalg_)?lu(_factor|_with|\.|$)|ldl_factor|geqrf|lstsq|det\.|::_linalg_"
+    r"|_ex(\.|$)|hash|unique"
+)

@@ -1,0 +1,171 @@
+"""Walks and rebuilds the values inside a case."""
+
+from collections.abc import Callable, Container, Iterator
+from typing import Any, TypeAlias
+
+from msgspec.structs import replace
+
+from optriage.case.dtypes import MKLDNN_DTYPES
+from optriage.case.model import (
+    Alias,
+    Case,
+    Constant,
+    Mkldnn,
+    Nested,
+    Quantized,
+    Result,
+    Sparse,
+    Storage,
+    Tensor,
+    Value,
+    with_dtype,
+    with_shape,
+)
+
+Path: TypeAlias = tuple[str | int, ...]
+
+SMALL_SIZE = 5
+_FIELDS_WITH_TENSORS: dict[type, tuple[str, ...]] = {
+    Sparse: ("indices", "values"),
+    Quantized: ("data",),
+    Nested: ("parts",),
+    Mkldnn: ("data",),
+    Storage: ("data",),
+}
+_LAYOUTS = {kind: kind.__name__.lower() for kind in (*_FIELDS_WITH_TENSORS, Result)}
+
+
+def walk(case: Case) -> Iterator[tuple[Path, Value]]:
+    """Every value in the case, parents first, in the order that a worker builds them."""
+    for name, value in case.args.items():
+        yield from _walk((name,), value)
+
+
+def _walk(path: Path, value: Value) -> Iterator[tuple[Path, Value]]:
+    yield path, value
+    if isinstance(value, tuple):
+        for index, item in enumerate(value):
+            yield from _walk((*path, index), item)
+    else:
+        for field in _FIELDS_WITH_TENSORS.get(type(value), ()):
+            yield from _walk((*path, field), getattr(value, field))
+
+
+def tensors(case: Case) -> list[tuple[Path, Tensor]]:
+    return [(path, value) for path, value in walk(case) if isinstance(value, Tensor)]
+
+
+def is_whole_argument(path: Path) -> bool:
+    """Whether it leads to an argument or a list's item, and not inside a wrapper."""
+    return all(type(step) is int for step in path[1:])
+
+
+def has_alias(case: Case) -> bool:
+    return any(type(value) is Alias for value in case.args.values())
+
+
+def value_at(case: Case, path: Path) -> Value:
+    value: Any = case.args[str(path[0])]
+    for key in path[1:]:
+        value = value[key] if isinstance(key, int) else getattr(value, key)
+    return value  # type: ignore[no-any-return]
+
+
+def with_value(case: Case, path: Path, new: Value) -> Case:
+    name = str(path[0])
+    return replace(case, args={**case.args, name: _put(case.args.get(name), path[1:], new)})
+
+
+def _put(value: Any, path: Path, new: Value) -> Any:
+    if not path:
+        return new
+    key = path[0]
+    if isinstance(key, int):
+        return (*value[:key], _put(value[key], path[1:], new), *value[key + 1 :])
+    return replace(value, **{key: _put(getattr(value, key), path[1:], new)})
+
+
+def map_leaves(case: Case, change: Callable[[Any], Value]) -> Case:
+    """Applies `change` to each dense tensor and plain value. Sparse tensors are left whole."""
+
+    def visit(value: Any) -> Any:
+        kind = type(value)
+        if kind is tuple:
+            return tuple(map(visit, value))
+        if kind in _FIELDS_WITH_TENSORS and kind is not Sparse:
+            (field,) = _FIELDS_WITH_TENSORS[kind]
+            return _refitted(replace(value, **{field: visit(getattr(value, field))}))
+        return change(value)
+
+    args = {name: visit(value) for name, value in case.args.items()}
+    return Case(case.operator, args, case.backward, case.via)
+
+
+def _refitted(wrapper: Value) -> Value:
+    """A wrapper whose tensor has changed may no longer suit it."""
+    match wrapper:
+        case Quantized(data=data, axis=int(axis)) if axis >= len(data.shape) or not data.numel:
+            return replace(wrapper, axis=None)
+        case Mkldnn(data) if not data.shape:
+            return data
+    return wrapper
+
+
+def swap_dtype(case: Case, old: str, new: str) -> Case:
+    """Changes every use of one dtype, so that arguments that agreed still do."""
+
+    def swap(value: Any) -> Any:
+        kind = type(value)
+        if kind is Tensor:
+            return with_dtype(value, new) if value.dtype == old else value
+        if kind is tuple:
+            return tuple(map(swap, value))
+        if kind is Sparse and value.values.dtype == old:
+            return replace(value, values=with_dtype(value.values, new))
+        if kind is Nested:
+            return Nested(swap(value.parts))
+        if kind is Mkldnn and new in MKLDNN_DTYPES:
+            return Mkldnn(swap(value.data))
+        return Constant(new) if kind is Constant and value.name == old else value
+
+    args = {name: swap(value) for name, value in case.args.items()}
+    return Case(case.operator, args, case.backward, case.via)
+
+
+def with_size(case: Case, old: int, new: int) -> Case:
+    """Changes every use of one size, so that arguments that agreed still do."""
+
+    def swap(value: Any) -> Any:
+        if type(value) is Tensor:
+            return with_shape(value, tuple(new if size == old else size for size in value.shape))
+        return new if type(value) is int and value == old else value
+
+    return map_leaves(case, swap)
+
+
+def scaled_down(case: Case) -> Case:
+    """Maps large sizes to small ones, keeping their order, and which are equal."""
+    large = sorted({s for _, t in tensors(case) for s in t.shape if s > SMALL_SIZE})
+    smaller = {size: min(size, SMALL_SIZE + 1 + rank) for rank, size in enumerate(large)}
+
+    def shrink(value: Any) -> Any:
+        if type(value) is not Tensor:
+            return smaller.get(value, value) if type(value) is int else value
+        return with_shape(value, tuple(smaller.get(size, size) for size in value.shape))
+
+    return map_leaves(case, shrink)
+
+
+def keeps_to(layouts: Container[str], case: Case) -> bool:
+    """Whether it has only dense tensors and those of `layouts`, named as in the case format."""
+    return all(type(v) not in _LAYOUTS or _LAYOUTS[type(v)] in layouts for _, v in walk(case))
+
+
+def total_elements(case: Case) -> int:
+    return sum(tensor.storage_elements for _, tensor in tensors(case))
+
+
+def path_text(path: Path) -> str:
+    """`("tensors", 1)` as `tensors[1]`. A wrapper and its one tensor share a name."""
+    steps = (f"[{key}]" if isinstance(key, int) else f".{key}" for key in path[1:] if key != "data")
+    return f"{path[0]}{''.join(steps)}"

@@ -1,0 +1,119 @@
+"""Reruns a finding in fresh processes, and works out which earlier calls it needs."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from optriage.base.errors import Unchecked
+from optriage.case.model import Case
+from optriage.evidence.outcome import NO_DETECTORS, Detectors, Placement
+from optriage.finding.model import MILD_KINDS, SLOW_KINDS, Finding, Reruns
+from optriage.finding.runner import HANG_SECONDS, Runner, Trial
+from optriage.finding.signature import signature
+from optriage.finding.visibility import needs_of, why_undetectable
+
+# Confirmed means 5 of 10 reruns; 2 of 3 for a mild kind, and for one whose reruns take long.
+_NEEDED, _MOST_TRIES = 5, 10
+_FEW_NEEDED, _FEW_TRIES = 2, 3
+_MOST_BLIND_TRIES = 3
+_NEAREST_GUARD: dict[str, Placement] = {"after": "end", "before": "start", "freed": "freed"}
+
+
+class Rerunner:
+    """Asks whether cases still fail like one finding. Other failures go to `on_other`."""
+
+    def __init__(
+        self, runner: Runner, finding: Finding, on_other: Callable[[Finding], None]
+    ) -> None:
+        self.runner = runner
+        self._signature = signature(finding)
+        self._detectors = finding.detectors
+        self._on_other = on_other
+        self.on_cpu = finding.device == "cpu"
+        self._needs, self._has_frames = needs_of(finding), bool(finding.outcome.frames)
+        self.why_undetectable: str | None = (
+            None  # of the latest try, if that could not have shown it
+        )
+
+    def fails(
+        self,
+        cases: tuple[Case, ...],
+        detectors: Detectors | None = None,
+        *,
+        fresh: bool = True,
+        seconds: float = HANG_SECONDS,
+    ) -> Finding | None:
+        trial = Trial(cases, detectors or self._detectors, fresh, seconds, self.on_cpu)
+        outcome, found = self.runner.run(trial)
+        self.why_undetectable = (
+            None if found else why_undetectable(self._needs, self.runner.capabilities, outcome)
+        )
+        if found is None or (alike := self.if_alike(found, cases)):
+            return found and alike
+        if self._has_frames and outcome.ending == "died" and not self.runner.capabilities.guards:
+            self.why_undetectable = (
+                None if outcome.frames else "its crash has no frames to know it by"
+            )
+        # Without guards, a fault can surface in innocent code that trips over the damage. And
+        # behind a public function, it is not known which operator another fault is in.
+        if (
+            trial.detectors != NO_DETECTORS or found.outcome.ending != "died"
+        ) and not found.case.via:
+            self._on_other(found)
+        return None
+
+    def fails_at_nearest_guard(self, finding: Finding) -> Finding | None:
+        """Reruns an overrun with the guard on its own side, if it was found with another."""
+        overrun, detectors = finding.outcome.overrun, finding.detectors
+        if not overrun or not finding.outcome.in_guard_pool:
+            return None
+        if (guard := _NEAREST_GUARD[overrun.place]) == detectors.guard:
+            return None
+        return self.fails(finding.cases, replace(detectors, guard=guard))
+
+    def if_alike(self, found: Finding | None, cases: tuple[Case, ...]) -> Finding | None:
+        """`found`, if it is the same fault, and it is the last of `cases` that met it."""
+        if (
+            found
+            and signature(found) == self._signature
+            and found.case.operator == cases[-1].operator
+        ):
+            return replace(found, cases=found.cases[-len(cases) :])
+        return None
+
+
+def isolate(finding: Finding, rerunner: Rerunner) -> Finding:
+    """The finding with as few earlier calls as it needs: usually none."""
+    *history, last = finding.cases
+    alone = replace(finding, cases=(last,))
+    if not history or rerunner.fails((last,)):
+        return alone
+    # A block that an earlier call made has that call's guard, which need not be the last one's.
+    best = rerunner.fails(finding.cases) or rerunner.fails_at_nearest_guard(finding)
+    if best is None:
+        return alone
+    chunk = len(history)
+    while chunk := chunk // 2:
+        start = 0
+        while start < len(best.cases) - 1:
+            earlier = best.cases[:-1]
+            fewer = *earlier[:start], *earlier[start + chunk :], last
+            shorter = rerunner.fails(fewer, best.detectors)
+            best, start = (shorter, start) if shorter else (best, start + chunk)
+    return best
+
+
+def rerun(finding: Finding, rerunner: Rerunner) -> Reruns:
+    """Reruns until the answer is settled. Raises Unchecked where no try could show the fault."""
+    few = finding.kind in (*SLOW_KINDS, *MILD_KINDS)
+    needed, most = (_FEW_NEEDED, _FEW_TRIES) if few else (_NEEDED, _MOST_TRIES)
+    tries = reproduced = blind = 0
+    while reproduced < needed and tries - reproduced <= most - needed:
+        reproduced += rerunner.fails(finding.cases) is not None
+        if rerunner.why_undetectable is None:
+            tries += 1
+        elif (blind := blind + 1) == _MOST_BLIND_TRIES:
+            raise Unchecked(
+                f"{finding.case.operator} cannot be checked here: {rerunner.why_undetectable}"
+            )
+    return Reruns(tries, reproduced, reproduced >= needed)

@@ -1,0 +1,73 @@
+"""What triage knows of each type of device, without torch."""
+
+import functools
+
+import msgspec
+from msgspec.structs import replace
+
+from optriage.base.text import type_of_device
+
+
+class DeviceProfile(msgspec.Struct, frozen=True):
+    name: str  # as --device takes it, and as findings store it
+    torch_device: str  # what scripts and signatures call it
+    simulated: bool = False
+    built_in: bool = True  # opfuzz has it without a --load of the user's
+    shipped_load: str = ""  # a file of native/ops that registers it
+    out_of_tree: bool = False  # torch holds no code for it
+    has_driver: bool = False  # a process that uses it is neither forked nor capped
+    asynchronous: bool = False  # a script has to wait for it
+    has_generators: bool = False  # its random operators refuse the CPU's
+    error_prefix: str = ""  # starts the errors that it passes on from its runtime
+    memory_meter: str = ""  # an expression for the bytes that its tensors hold
+    exact_math: tuple[str, ...] = ()  # statements that stop it trading precision for speed
+
+
+_CUDA = DeviceProfile(
+    "cuda",
+    "cuda",
+    has_driver=True,
+    asynchronous=True,
+    has_generators=True,
+    error_prefix="CUDA error",
+    memory_meter="torch.cuda.memory_allocated()",
+    exact_math=("torch.backends.cudnn.allow_tf32 = False",),
+)
+
+
+def _private_use(name: str) -> DeviceProfile:
+    meter = f"getattr(torch.{name}, 'memory_allocated', int)()"
+    return DeviceProfile(
+        name, name, built_in=False, out_of_tree=True, has_driver=True, memory_meter=meter
+    )
+
+
+_PROFILES = (
+    DeviceProfile("cpu", "cpu"),
+    DeviceProfile("meta", "meta"),
+    _CUDA,
+    replace(_CUDA, name="cudasim", simulated=True, has_driver=False),
+    DeviceProfile(
+        "mps",
+        "mps",
+        has_driver=True,
+        asynchronous=True,
+        memory_meter="torch.mps.current_allocated_memory()",
+    ),
+    replace(_private_use("lab"), built_in=True, shipped_load="lab.py", has_driver=False),
+)
+BUILT_IN_DEVICES = tuple(profile.name for profile in _PROFILES)
+GENERATOR_DEVICES = sorted({one.torch_device for one in _PROFILES if one.has_generators})
+SHIPPED_LOADS = frozenset(profile.shipped_load for profile in _PROFILES) - {""}
+
+
+@functools.cache
+def profile_of(device: str) -> DeviceProfile:
+    """`device` may have an index. A name that is not known is a PrivateUse1 device's."""
+    name = type_of_device(device)
+    return next((profile for profile in _PROFILES if profile.name == name), _private_use(name))
+
+
+def torch_device_of(device: str) -> str:
+    """`cuda:1` for `cudasim:1`."""
+    return profile_of(device).torch_device + device.removeprefix(type_of_device(device))

@@ -1,0 +1,120 @@
+"""Reads error messages: their gist, the check behind them, and whether they are a refusal."""
+
+import functools
+import re
+
+from optriage.case.dtypes import DTYPES, QUANTIZED_DTYPES
+from optriage.case.schema import base_name, family
+
+_EXCEPTION_NAME = re.compile(r"^(?:\w+\.)*\w*(?:Error|Exception|Iteration)(?:: |:?$)")
+_LOCATION_AT_END = re.compile(r" (?:\((?:\w+ )?)?at \S+\.(?:c|cc|cpp|cu|cuh|h|mm):\d+\)?\.?$")
+# With a date and time around it, where c10's logging has made the message.
+_LOCATION_AT_START = re.compile(
+    r"^(?:\[[EF]\d{4} [\d:.]+ )?\S+\.(?:c|cc|cpp|cu|cuh|h|mm):\d+[:\]] "
+)
+# An extension on torch's stable ABI starts its own checks with their place, and ends torch's so.
+_STABLE_CHECK = re.compile(r"(?:\w+: )?([\w()]+), (\S+\.(?:cc|cpp|cu|cuh|h|mm):\d+),(?: |$)")
+_STABLE_ORIGIN = " (originally from "
+_FOLDERS = re.compile(r"(?:[\w.:-]*[/\\])+(?=[\w.-]+\.(?:c|cc|cpp|cu|cuh|h|mm)\b)")
+_C_TYPE = re.compile(
+    r"\b(?:(?:c10|at|std)::complex<[\w:]+>|(?:c10|at)::T|torch\.T|(?:unsigned |signed )?char"
+    r"|(?:(?:long|short|unsigned) )*(?:int|long|short)|u?int\d+_t|float|double"
+    r"|torch\.cuda\.\w+|\w+(?:Type|TensorImpl))(?!\w)"
+)
+# Enough of a message to tell checks apart; its tail tends to quote the arguments.
+_CHECK_CHARACTERS = 70
+_GIST_CHARACTERS = 400
+
+_REFUSAL = re.compile(
+    r"(?i)(?:not|n't) (?:\w+ ){0,2}(?:implement|support)|un(?:supported|implemented)"
+    r"|only (?:\w+ )?(?:support|implemented)|support\w* only|no support|undefined type"
+)
+_DTYPE_CLASS = re.compile(r"(?i)\b(?:float\w*|integ\w+|complex|bool\w*|double|half|long)\b")
+# The dispatcher's and the stubs' ways to say that there is no kernel, and meta's that it has none
+# that works without values.
+_NO_KERNEL = re.compile(
+    r"^Could not run '|DispatchStub: (?:missing|unsupported)|not compiled with"
+    r"|(?i:meta tensor|data[- ]dependent)"
+)
+_NUMBERS_IN_SHAPES = re.compile(r"\[[-\d, ]*\]")
+_OUT_OF_MEMORY = re.compile(r"bad_alloc|[Cc]an(?:not|'t) allocate memory|[Oo]ut of memory")
+_MISUSE = re.compile(
+    r"^(?:Attribute|Import|ModuleNotFound|Name)Error|unexpected keyword|Unknown keyword argument"
+    r"|invalid combination of arguments|positional argument|Expected a value of type"
+    r"|is missing value for argument|expected at most \d+ argument|failed to match any schema"
+)
+
+
+def place_of_check(message: str) -> str | None:
+    """The file and line, where a message starts with them."""
+    check = _STABLE_CHECK.match(message)
+    return check and check[2]
+
+
+def own_words(message: str) -> str:
+    """Without what the stable ABI adds."""
+    check = _STABLE_CHECK.match(message)
+    return message[check.end() if check else 0 :].partition(_STABLE_ORIGIN)[0]
+
+
+def gist(message: str) -> str:
+    """The first line, without the exception's name or a source location around it."""
+    text = _EXCEPTION_NAME.sub("", own_words(message.lstrip())[:_GIST_CHARACTERS], count=1)
+    line = text.strip().partition("\n")[0].strip()
+    return _LOCATION_AT_END.sub("", _LOCATION_AT_START.sub("", line))
+
+
+def error_site(message: str, operator: str) -> str:
+    """The same for every message of one check, whichever operator it was raised for."""
+    text = _FOLDERS.sub("", gist(message))
+    if not text and (check := _STABLE_CHECK.match(message)):
+        return f"a check with no message in {check[1]}"
+    for name in (base_name(operator).partition("::")[2].strip("_"), family(operator)):
+        text = re.sub(rf"^(?:[\w.]+[.:_])?_?{re.escape(name)}\w*(?:\(\))?:? ", "", text)
+    return _C_TYPE.sub("T", mask(text))[:_CHECK_CHARACTERS]
+
+
+def refusal_text(message: str) -> str:
+    """Its first sentence: the dispatcher's goes on for a page."""
+    return _NUMBERS_IN_SHAPES.sub("[...]", gist(message).partition(". ")[0])[:160]
+
+
+def is_misuse(message: str) -> bool:
+    """Whether this torch has no such function or signature, so that the call never began."""
+    return _MISUSE.search(message) is not None
+
+
+@functools.lru_cache(maxsize=4096)
+def is_out_of_memory(message: str) -> bool:
+    return _OUT_OF_MEMORY.search(message) is not None
+
+
+@functools.lru_cache(maxsize=4096)
+def is_support_gap(message: str, operator: str) -> bool:
+    """Whether it refuses the call and names the operator or dtype that is not supported."""
+    text = gist(message)
+    if _NO_KERNEL.search(text):
+        return True
+    if not _REFUSAL.search(text) and not message.startswith("NotImplementedError"):
+        return False
+    named = re.search(rf"(?<![a-z]){re.escape(family(operator))}(?![a-z])|\w::\w|[a-z]_[a-z]", text)
+    return bool(named or names_a_dtype(text) or _DTYPE_CLASS.search(text))
+
+
+_CPP_DTYPES = (
+    r"Byte|Char|Short|Int|Long|Half|Float|Double|Bool|BFloat16|Complex(?:Half|Float|Double)"
+    r"|Q?U?Int\d+(?:x\d)?|Float[48]_\w+|Bits\w+|Undefined"
+)
+_DTYPE = re.compile(rf"\b(?:{_CPP_DTYPES}|{'|'.join([*DTYPES, *QUANTIZED_DTYPES])})\b")
+_NUMBER = re.compile(r"0x[0-9a-f]+|(?<![A-Za-z_\d])-?(?:\d+(?:\.\d+)?(?:e[+-]?\d+)?|nan\b|inf\b)")
+_NUMBER_LIST = re.compile(r"([\[({])(?:N(?:, ?N)*)?([\])}])")
+
+
+def mask(message: str) -> str:
+    """Hides what varies between calls that fail one check: numbers, shapes and dtypes."""
+    text = _NUMBER.sub("N", _DTYPE.sub("T", message))
+    return " ".join(_NUMBER_LIST.sub(r"\1N\2", text).split())
+
+
+def names_a_dtype(message: str) -> bool:
+    return _DTYPE.search(message) is not None

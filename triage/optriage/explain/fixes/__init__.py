@@ -1,0 +1,1 @@
+"""Candidate fixes: changes of one argument that might make a failing call pass."""

@@ -1,0 +1,48 @@
+"""Joins a bucket with those that its cause or its address shows to be the same bug."""
+
+from optriage.case.schema import family
+from optriage.evidence.frames import unnamed_place
+from optriage.explain.same_bug import are_one_bug
+from optriage.finding.cause import Cause
+from optriage.finding.expected import excuse_for
+from optriage.finding.model import CRASH_KINDS
+from optriage.store.records import Bucket, StoredFinding
+from optriage.store.writer import Writer
+
+
+def _families(bucket: Bucket) -> set[str]:
+    """None for one that is expected, or a check that unrelated operators share."""
+    families = set(map(family, bucket.operators))
+    shared = bucket.kind == "internal-assert" and len(families) > 2
+    return set() if shared or bucket.expected or bucket.cause is None else families
+
+
+def _unnamed_places(store: Writer, bucket: str) -> dict[object, StoredFinding]:
+    """Where its cases fault in a stripped library. Only in one build does that mean one place."""
+    return {
+        (stored.environment, stored.finding.device, place): stored
+        for stored in store.findings(bucket)
+        if stored.finding.kind in CRASH_KINDS
+        and not excuse_for(stored.finding)
+        and (place := unnamed_place(stored.finding.outcome.frames))
+    }
+
+
+def _join_at_one_place(store: Writer, bucket: str) -> None:
+    ours = _unnamed_places(store, bucket)
+    for other in store.buckets() if ours else ():
+        theirs = _unnamed_places(store, other.id) if other.id != store.resolve(bucket) else {}
+        for place in ours.keys() & theirs.keys():
+            store.add_twin(ours[place], theirs[place].finding)
+
+
+def join_duplicates(store: Writer, bucket: str) -> None:
+    _join_at_one_place(store, store.resolve(bucket))
+    ours = store.bucket(store.resolve(bucket))
+    lead, families = store.lead(ours.id), _families(ours)
+    cause = store.cause(lead.id) or Cause()
+    for other in store.buckets() if families else ():
+        if other.id != ours.id and families & _families(other):
+            theirs = store.lead(store.resolve(other.id))
+            if are_one_bug(lead.finding, cause, theirs.finding, store.cause(theirs.id) or Cause()):
+                store.add_twin(lead, theirs.finding)

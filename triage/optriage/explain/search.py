@@ -1,0 +1,225 @@
+"""Tries the changes in turn, and says which of those that pass tells most."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from optriage.case.codec import pack
+from optriage.case.model import Case
+from optriage.case.schema import is_torchs
+from optriage.case.validity import problem_with
+from optriage.confirm.rerun import Rerunner
+from optriage.explain.fixes import forms, from_valid_calls, shapes, values
+from optriage.explain.fixes.candidate import FailingCall, Fix
+from optriage.explain.fixes.variations import (
+    grown,
+    is_everyday,
+    plain_variations,
+    with_varied_values,
+)
+from optriage.finding.cause import Cause, Change
+from optriage.finding.model import SLOW_KINDS, Finding
+from optriage.finding.runner import QUICK_SECONDS, Trial
+from optriage.finding.visibility import needs_of, why_undetectable
+
+_MOST_SECONDS, _MOST_QUICK_SECONDS = 8.0, 3.0
+_SECONDS_FOR_FURTHER_CHANGES = 1.0
+_Fixes = Callable[[FailingCall], Iterator[Fix]]
+
+# The most telling first. What is still odd about a minimized case is needed for its fault, so that
+# goes first. Another dtype or layout mostly passes by reaching another kernel, so those go last.
+_FIXES: tuple[_Fixes, ...] = (
+    forms.devices,
+    forms.aliases,
+    values.sparse_indices,  # any change of shape mends these too
+    shapes.empty_tensors,
+    shapes.empty_lists,
+    values.dims,
+    values.huge_numbers,
+    values.negative_numbers,
+    values.zero_divisors,
+    values.indices,
+    forms.strides,
+    forms.agreeing_dtypes,
+    forms.agreeing_quantized_dtypes,
+    shapes.agreeing_sizes,
+    shapes.longer_lists,
+    shapes.ranks,
+    values.zeros,
+    shapes.borrowed_shapes,
+    shapes.shorter_lists,
+    from_valid_calls.like_a_valid_call,
+    shapes.larger_sizes,
+    values.zero_contents,
+    shapes.joint_ranks,
+    forms.layouts,
+    forms.dtypes,
+    forms.joint_dtypes,
+    shapes.other_sizes,
+    shapes.scalars,
+    shapes.smaller_sizes,
+    forms.presence,
+    values.other_values,
+)
+# These are many, or say little, so they are tried only while there is no cause yet.
+_LAST_RESORTS = (
+    shapes.larger_sizes,
+    shapes.joint_ranks,
+    forms.joint_dtypes,
+    shapes.other_sizes,
+    values.other_values,
+)
+# These pass by reaching another kernel or a shortcut, also where a fault is in nearly every call.
+_DETOURS = (
+    forms.layouts,
+    forms.dtypes,
+    forms.joint_dtypes,
+    shapes.scalars,
+)
+# A change of these has to pass with larger tensors too.
+_AT_ANY_SIZE = ("rank", "layout", "dtype", "aliasing")
+_MOST_VALID_CALLS, _LEAST_FAILING_CALLS = 8, 3
+
+
+def _fixes_for(finding: Finding) -> tuple[_Fixes, ...]:
+    """The reference has taken a call with a wrong result, so its sizes agree well enough."""
+    if not finding.has_to_be_accepted or finding.kind != "wrong-result":
+        return _FIXES
+    guesses = shapes.larger_sizes, from_valid_calls.like_a_valid_call, shapes.other_sizes
+    rest = [fixes for fixes in _FIXES if fixes not in guesses]
+    rest.insert(rest.index(shapes.ranks), shapes.other_sizes)
+    return tuple(rest)
+
+
+class _Search:
+    def __init__(self, finding: Finding, rerunner: Rerunner, hint: Case | None) -> None:
+        self._finding, self._rerunner = finding, rerunner
+        self._tried = {pack(finding.case)}
+        self.failing = FailingCall(finding, rerunner.runner.operator(finding.case.operator), hint)
+
+    def passes(self, case: Case) -> bool:
+        """Also with the other end guarded, or an overrun that moved there would pass."""
+        finding = self._finding
+        cases, detectors = (*finding.cases[:-1], case), finding.detectors
+        other = replace(detectors, guard="end" if detectors.guard == "start" else "start")
+        for under in (detectors, other)[: 1 + (detectors.guard != "off")]:
+            trial = Trial(cases, under, len(cases) > 1, QUICK_SECONDS, self._rerunner.on_cpu)
+            outcome, found = self._rerunner.runner.run(trial)
+            # A result that has grown too large to be looked at shows no flaw, mended or not.
+            unseen = "" in outcome.digests and "" not in finding.outcome.digests
+            if found or outcome.ending != "returned" or (finding.outcome.flaw and unseen):
+                return False
+            if why_undetectable(needs_of(finding), self._rerunner.runner.capabilities, outcome):
+                return False
+        return True
+
+    def _fails_alike(self, case: Case) -> bool:
+        cases = (*self._finding.cases[:-1], case)
+        return bool(self._rerunner.fails(cases, fresh=len(cases) > 1, seconds=QUICK_SECONDS))
+
+    def _is_only_hidden(self, fix: Fix) -> bool:
+        """Whether the fault is back once the values are not all ones or zeros."""
+        varied = with_varied_values(fix.case)
+        return varied != fix.case and self._fails_alike(varied)
+
+    def _holds_elsewhere(self, fix: Fix) -> bool:
+        """Whether another change of its class passes too, or at least has not the same fault."""
+        if fix.witnesses:
+            return any(self.passes(with_varied_values(case)) for case in fix.witnesses)
+        if fix.likenesses and fix.control and self.passes(with_varied_values(fix.control)):
+            return True  # all sizes agree there, also those of three and more tensors
+        others = [both for _, both in fix.likenesses if both != fix.case]
+        if fix.change.cause in _AT_ANY_SIZE:
+            others = [grown(fix.case, 2)]
+        return not others or not all(self._fails_alike(with_varied_values(c)) for c in others)
+
+    def fails_for_any_input(self, valid_calls: Sequence[Case]) -> Change | None:
+        """Variations of its own call could all lack some other check, so valid ones count too."""
+        case = self._finding.case
+        valid = [replace(c, backward=case.backward) for c in valid_calls]
+        valid = [c for c in valid if c.operator == case.operator and is_everyday(c)]
+        if len(self._finding.cases) > 1 or (is_torchs(case.operator) and not valid):
+            return None
+        step = max(1, len(valid) // _MOST_VALID_CALLS)
+        calls = [*valid[::step][:_MOST_VALID_CALLS], *plain_variations(case)]
+        failing = passing = 0
+        for call in {pack(c): c for c in map(with_varied_values, calls) if c != case}.values():
+            if self._fails_alike(call):
+                failing += 1
+            elif (passing := passing + self.passes(call)) > 1:
+                return None
+        if failing < _LEAST_FAILING_CALLS * (1 + passing):
+            return None
+        share = f"{failing} of {failing + passing}" if passing else f"all {failing}"
+        return Change("any input", (), f"{share} other calls that were tried")
+
+    def change_by(self, fix: Fix) -> Change | None:
+        if (key := pack(fix.case)) in self._tried or problem_with(fix.case):
+            return None
+        if fix.premise and not self._fails_alike(fix.premise):
+            return None
+        self._tried.add(key)
+        if not self.passes(fix.case) or self._is_only_hidden(fix):
+            return None
+        change, likenesses = fix.change, fix.likenesses
+        if len(self._finding.cases) > 1:  # any change may just miss what the earlier call cached
+            return replace(change, cause="unknown")
+        flaw = self._finding.outcome.flaw
+        if flaw and flaw.what == "changed-input":  # the fix is a copy, and no check of an argument
+            return replace(change, cause="unknown")
+        if fix.control and self._fails_alike(fix.control):
+            return replace(change, cause=fix.otherwise)
+        if fix.rival and self.passes(fix.rival):
+            return replace(change, cause="unknown")
+        if change.cause != "unknown" and not self._holds_elsewhere(fix):
+            return replace(change, cause="unknown")
+        proven = (words for words, both in likenesses if len(likenesses) == 1 or self.passes(both))
+        return replace(change, clause=change.clause + next(proven, ""))
+
+
+def find_cause(
+    finding: Finding,
+    rerunner: Rerunner,
+    hint: Case | None = None,
+    quick: bool = False,
+    valid_calls: Callable[[], Sequence[Case]] = tuple,
+) -> Cause:
+    """A `quick` search ends at the first change that has a class."""
+    search = _Search(finding, rerunner, hint)
+    deadline = time.monotonic() + (_MOST_QUICK_SECONDS if quick else _MOST_SECONDS)
+    found: dict[object, tuple[Change, Case]] = {}
+    has_real_fix = False
+    for fixes in _fixes_for(finding):
+        for fix in fixes(search.failing):
+            known = any(change.cause != "unknown" for change, _ in found.values())
+            if time.monotonic() > deadline or (known and fixes in _LAST_RESORTS):
+                break
+            key = fix.change.cause, fix.change.arguments
+            if key not in found and (change := search.change_by(fix)):
+                found[key] = change, fix.case
+                has_real_fix |= fixes not in _DETOURS
+                if change.cause != "unknown":
+                    further = 0 if quick else _SECONDS_FOR_FURTHER_CHANGES
+                    deadline = min(deadline, time.monotonic() + further)
+    may_be_any = not (has_real_fix or quick or finding.kind in SLOW_KINDS)
+    if may_be_any and (change := search.fails_for_any_input(valid_calls())):
+        return Cause((change,))
+    ranked = sorted(found.values(), key=lambda entry: entry[0].cause == "unknown")
+    return Cause(tuple(change for change, _ in ranked), ranked[0][1] if ranked else None)
+
+
+def has_change(like: Change, hint: Case | None, rerunner: Rerunner, finding: Finding) -> bool:
+    """Whether a change of the same class, to the same arguments, makes this finding's call pass."""
+
+    def arguments(change: Change) -> set[str]:
+        return {name.partition("[")[0] for name in change.arguments}
+
+    search = _Search(finding, rerunner, hint)
+    return any(
+        (change := search.change_by(fix)) and change.cause == like.cause
+        for fixes in _fixes_for(finding)
+        for fix in fixes(search.failing)
+        if like.cause in (fix.change.cause, fix.otherwise)
+        and arguments(fix.change) == arguments(like)
+    )

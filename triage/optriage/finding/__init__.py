@@ -1,0 +1,1 @@
+"""One observed fault: its model, its signature and its wording."""

@@ -1,0 +1,127 @@
+"""A finding: one observed fault, never changed afterwards."""
+
+import re
+from typing import Literal, NamedTuple, TypeAlias, get_args
+
+import msgspec
+
+from optriage.base.text import type_of_device
+from optriage.case.model import Case
+from optriage.case.tree import path_text
+from optriage.environment.devices import DeviceProfile, profile_of
+from optriage.evidence.outcome import Detectors, Outcome
+
+# Worst first.
+Kind: TypeAlias = Literal[
+    "memory", "crash", "wrong-result", "hang", "leak", "internal-assert", "mismatch",
+    "cryptic-error",
+]  # fmt: skip
+KINDS: tuple[Kind, ...] = get_args(Kind)
+# Guard pages turn one of these into the other.
+CRASH_KINDS: tuple[Kind, ...] = ("memory", "crash")
+# These are many and never depend on luck, so they are triaged last and with less effort.
+MILD_KINDS: tuple[Kind, ...] = ("mismatch", "cryptic-error")
+# Fuzzing gives these too little time to be sure. They are suspects until they are rerun.
+SLOW_KINDS: tuple[Kind, ...] = ("hang", "leak")
+
+# Most logs name neither an operator nor a version.
+NO_OPERATOR, UNKNOWN = "unknown::unknown", "unknown"
+
+# How a script shows a finding.
+# plain: fails as it is. guarded: protects the overrun argument itself. opfuzz: needs `replay`.
+Form: TypeAlias = Literal["plain", "guarded", "opfuzz"]
+
+
+class Finding(msgspec.Struct, frozen=True, omit_defaults=True):
+    kind: Kind
+    cases: tuple[Case, ...]  # the one that failed, after those that ran before it in its process
+    device: str
+    detectors: Detectors
+    outcome: Outcome
+    why: str = ""  # for a cryptic error, what makes it so
+    threshold: int | None = None  # the lowest value of its largest size at which the case fails
+    log: str = ""  # the lines that it was read from. Its case then only names an operator.
+
+    @property
+    def device_type(self) -> str:
+        return type_of_device(self.device)
+
+    @property
+    def profile(self) -> DeviceProfile:
+        return profile_of(self.device)
+
+    @property
+    def torch_device(self) -> str:
+        return self.profile.torch_device
+
+    @property
+    def mismatch(self) -> Literal["rejects", "accepts", "facts", "form"] | None:
+        """How a mismatch differs from its reference."""
+        outcome = self.outcome
+        if self.kind != "mismatch" or outcome.reference is None:
+            return None
+        if outcome.difference:
+            return "form"
+        if outcome.reference.error is None:
+            return "rejects"
+        return "facts" if outcome.ending == "raised" else "accepts"
+
+    @property
+    def is_valid_on_cpu(self) -> bool:
+        """Such a call has no second mistake that would blur the first."""
+        reference = self.outcome.reference
+        return reference is not None and reference.error is None
+
+    @property
+    def has_to_be_accepted(self) -> bool:
+        """An error is no fix where the reference takes the call. Asking for contiguity is one."""
+        reference = self.outcome.reference
+        if reference is None or reference.against == "contiguous":
+            return False
+        return self.mismatch == "rejects" or reference.difference is not None
+
+    @property
+    def case(self) -> Case:
+        return self.cases[-1]
+
+    @property
+    def argument(self) -> str:
+        """The argument that was overrun, or an empty string."""
+        overrun = self.outcome.overrun
+        return path_text(overrun.argument) if overrun and overrun.argument else ""
+
+
+class Reruns(NamedTuple):
+    tries: int
+    reproduced: int
+    confirmed: bool
+
+
+def problem_with_finding(finding: Finding) -> str | None:
+    """Of one from elsewhere, beside its cases. Its device and its paths end up in scripts."""
+    outcome = finding.outcome
+    if not finding.cases:
+        return "it has no case"
+    if not re.fullmatch(r"[a-z_][a-z0-9_]*(:\d+)?", finding.device, re.ASCII):
+        return f"{finding.device!r} is no device"
+    if (finding.kind == "leak") > (outcome.leaked > 0):
+        return "it leaks nothing"
+    paths = [evidence.argument for evidence in (outcome.overrun, outcome.flaw) if evidence]
+    paths += [outcome.difference.product.path] if outcome.difference else []
+    for step in (step for path in paths for step in path if isinstance(step, str)):
+        if not (step.isascii() and step.isidentifier()):
+            return f"{step!r} is no part of an argument"
+    return None
+
+
+class Environment(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Where findings were made."""
+
+    torch: str
+    torch_commit: str
+    python: str
+    platform: str
+    cpu_capability: str
+    opfuzz: str
+    loads: tuple[str, ...] = ()
+    hardware: str = ""  # the name of the device under test, unless that is the CPU

@@ -1,0 +1,268 @@
+"""The steps from a stored finding to a reproducer: confirm, minimize, explain, write a script."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import islice
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from optriage.case.complexity import complexity
+from optriage.case.model import Case
+from optriage.confirm.rerun import Rerunner, isolate, rerun
+from optriage.confirm.verify_script import (
+    crashes_without_guards,
+    make_reproducer,
+    shows_when_aligned,
+    standalone_reproducer,
+)
+from optriage.explain.dtype_twins import dtype_twins
+from optriage.explain.join_duplicates import join_duplicates
+from optriage.explain.near_valid import near_valid
+from optriage.explain.public_call import public_findings
+from optriage.explain.search import find_cause, has_change
+from optriage.finding.cause import Cause
+from optriage.finding.model import KINDS, MILD_KINDS, SLOW_KINDS, Finding, Reruns
+from optriage.finding.runner import Runner, Trial
+from optriage.finding.signature import signature
+from optriage.shrink.minimizer import is_scriptable, louder_forms, minimize
+from optriage.store.records import StoredFinding, StoredReproducer
+from optriage.store.writer import Writer
+
+# Another case of a bucket may give a better script than the first. A campaign tries this many.
+_MOST_CASES_MINIMIZED = 3
+_MOST_LOUDER_FORMS = 2
+_MOST_OTHER_STARTS, _MOST_OPERATORS_SEARCHED = 5, 2
+
+
+def _promise(finding: Finding) -> tuple[bool, int]:
+    """Lower promises a better reproducer."""
+    return not is_scriptable(finding), KINDS.index(finding.kind)
+
+
+def _plainness(finding: Finding) -> tuple[object, ...]:
+    return (
+        not finding.is_valid_on_cpu,
+        finding.case.backward,
+        "." in finding.case.operator,
+        complexity(finding.cases),
+    )
+
+
+class _Quality(NamedTuple):
+    """Of a reproducer. Lower is better."""
+
+    unverified: bool
+    private: bool
+    needs_opfuzz: bool
+    kind: int
+    unexplained: bool
+    plainness: tuple[object, ...]
+
+
+class Triage:
+    def __init__(
+        self,
+        store: Writer,
+        runner: Runner,
+        on_other: Callable[[Finding], None],
+        valid_calls: Callable[[str], Sequence[Case]],
+    ) -> None:
+        """`on_other` gets failures met on the way that belong to another bucket."""
+        self._store, self._runner, self._on_other = store, runner, on_other
+        self._valid_calls = valid_calls
+
+    def _rerunner(self, finding: Finding) -> Rerunner:
+        return Rerunner(self._runner, finding, self._on_other)
+
+    def confirm(self, stored: StoredFinding) -> bool:
+        rerunner, runner = self._rerunner(stored.finding), self._runner
+        finding = self._store.with_history(stored)
+        earlier = filter(runner.can_run, finding.cases[:-1])
+        finding = isolate(replace(finding, cases=(*earlier, finding.case)), rerunner)
+        reruns = rerun(finding, self._rerunner(finding))
+        if len(finding.cases) == len(stored.finding.cases):
+            self._store.save_reruns(stored, reruns)
+        else:
+            self._store.save_derived(
+                stored, "isolated", finding, reruns, runner.environment, runner.operator
+            )
+        return reruns.confirmed
+
+    def candidates(self, bucket: str) -> list[StoredFinding]:
+        """The bucket's confirmed cases as they were found, the most promising first."""
+        usable = [s for s in self._store.findings(bucket) if s.confirmed and s.step != "minimized"]
+        mended = self._store.mended(bucket)
+        usable = [s for s in usable if s.id not in mended]
+        usable = [s for s in usable if all(map(self._runner.can_run, s.finding.cases))]
+        return sorted(usable, key=lambda s: (_promise(s.finding), _plainness(s.finding)))
+
+    def next_to_minimize(self, bucket: str) -> StoredFinding | None:
+        """A case worth minimizing: any, or one that promises more than the present reproducer."""
+        done = {s.origin for s in self._store.findings(bucket) if s.step == "minimized"}
+        candidates, present = self.candidates(bucket), self._store.reproducer(bucket)
+        if present is None:
+            return next(iter(candidates), None)
+        untried = next((s for s in candidates if s.id not in done), None)
+        if untried is None or len(done) >= _MOST_CASES_MINIMIZED:
+            return None
+        quality = self._quality(present)
+        promising = _promise(untried.finding) < (quality.needs_opfuzz, quality.kind)
+        better = quality.unverified or (quality.private and promising)
+        return untried if better else None
+
+    def _quality(self, reproducer: StoredReproducer) -> _Quality:
+        finding = self._store.finding(reproducer.finding).finding
+        return _Quality(
+            unverified=not reproducer.verified,
+            private=finding.case.via is None,
+            needs_opfuzz=reproducer.form == "opfuzz",
+            kind=KINDS.index(finding.kind),
+            unexplained=(self._store.cause(reproducer.finding) or Cause()).name == "unknown",
+            plainness=_plainness(finding),
+        )
+
+    def _ask_checker(self, stored: StoredFinding, smallest: Finding) -> None:
+        """A checker names the kernel and the access behind a fault that only showed its effect."""
+        checker = self._runner.confirming_checker
+        if not checker or smallest.detectors.checker or smallest.device == "cpu":
+            return
+        if smallest.kind in ("memory", "crash", "wrong-result"):
+            trial = Trial(smallest.cases, replace(smallest.detectors, checker=checker))
+            found = self._runner.run(trial).finding
+            if found and found.kind == "memory" and signature(found) != signature(smallest):
+                self._store.add_twin(stored, found)
+                self._on_other(found)
+
+    def minimize(self, stored: StoredFinding) -> bool:
+        """Gives the bucket a reproducer from this case, unless it has a better one.
+
+        False if the case no longer fails.
+        """
+        rerunner, runner = self._rerunner(stored.finding), self._runner
+        started = time.monotonic()
+        # A process that is reused is faster, but may fail because of an earlier try.
+        for fresh in (False, True):
+            smallest = minimize(stored.finding, rerunner, fresh=fresh)
+            seconds = time.monotonic() - started
+            reruns = rerun(smallest, rerunner)
+            if reruns.confirmed:
+                break
+        else:
+            smallest, reruns = stored.finding, rerun(stored.finding, rerunner)
+            if not reruns.confirmed:
+                self._store.save_reruns(stored, reruns)  # so that the next candidate gets its turn
+                return False
+        for twin in dtype_twins(smallest, runner):
+            self._store.add_twin(stored, twin)
+        self._ask_checker(stored, smallest)
+        self._offer(stored, smallest, reruns, seconds)
+        return True
+
+    def _offer(
+        self,
+        origin: StoredFinding,
+        smallest: Finding,
+        reruns: Reruns,
+        seconds: float,
+        keeps: Callable[[Finding], bool] | None = None,
+        hint: Case | None = None,
+    ) -> None:
+        """Makes it the bucket's reproducer, if it is the best. `keeps` is its test of a cause."""
+        rerunner, runner, store = self._rerunner(smallest), self._runner, self._store
+        aligned = shows_when_aligned(smallest, rerunner)
+        if aligned is False:  # the original's values may show a stray read that these hide
+            aligned = shows_when_aligned(origin.finding, self._rerunner(origin.finding)) or False
+        written = None
+        if not is_scriptable(smallest) and not crashes_without_guards(smallest, rerunner):
+            for louder in islice(
+                filter(keeps, louder_forms(smallest, rerunner)), _MOST_LOUDER_FORMS
+            ):
+                if written := standalone_reproducer(louder, rerunner):
+                    smallest, reruns, aligned = louder, rerun(louder, rerunner), None
+                    break
+        script, form, verified = written or make_reproducer(smallest, rerunner)
+        finding_id = store.save_derived(
+            origin, "minimized", smallest, reruns, runner.environment, runner.operator
+        )
+        if keeps:
+            store.save_cause(finding_id, find_cause(smallest, rerunner, hint))
+        made = StoredReproducer(finding_id, form, script, verified, seconds, aligned)
+        present = store.reproducer(store.finding(finding_id).bucket)
+        if present is None or self._quality(made) <= self._quality(present):
+            store.save_reproducer(made)
+
+    def _minimize_and_offer(
+        self,
+        origin: StoredFinding,
+        start: Finding,
+        keeps: Callable[[Finding], bool] | None = None,
+        hint: Case | None = None,
+    ) -> None:
+        rerunner, started = self._rerunner(start), time.monotonic()
+        smallest = minimize(start, rerunner, keeps=keeps or bool)
+        seconds, reruns = time.monotonic() - started, rerun(smallest, rerunner)
+        if reruns.confirmed:
+            self._offer(origin, smallest, reruns, seconds, keeps, hint)
+
+    def explain(self, bucket: str) -> None:
+        """Writes the reproducer as a public call if one meets the fault, and finds its cause."""
+        self._find_reach_and_cause(bucket)
+        join_duplicates(self._store, bucket)
+
+    def _find_reach_and_cause(self, bucket: str) -> None:
+        def lead() -> StoredFinding:
+            return self._store.lead(self._store.resolve(bucket))
+
+        first = lead()
+        if not first.confirmed or not all(map(self._runner.can_run, first.finding.cases)):
+            return
+        stored = [first, *self.candidates(first.bucket)]
+        if not first.finding.case.via:
+            for number, found in islice(
+                public_findings([s.finding for s in stored], self._runner), 1
+            ):
+                self._minimize_and_offer(stored[number], found)
+        if self._find_cause(lead()).name != "unknown" or len(lead().finding.cases) > 1:
+            return
+        for origin, start, hint in islice(self._other_starts(stored), _MOST_OTHER_STARTS):
+            if lead().finding.case.via:
+                spelled = next(public_findings([start], self._runner), None)
+                if spelled is None:
+                    continue
+                start = spelled[1]
+            rerunner = self._rerunner(start)
+            if (cause := find_cause(start, rerunner, hint, quick=True)).name != "unknown":
+                keeps = partial(has_change, cause.changes[0], hint, rerunner)
+                self._minimize_and_offer(origin, start, keeps, hint)
+                if self._find_cause(lead()).name != "unknown":
+                    return
+
+    def _other_starts(
+        self, stored: list[StoredFinding]
+    ) -> Iterator[tuple[StoredFinding, Finding, Case | None]]:
+        """Failing calls that may be one change from passing, and can be minimized to stay so."""
+        by_operator = defaultdict(list)
+        for one in stored:
+            if len(one.finding.cases) == 1 and not one.finding.case.via:
+                by_operator[one.finding.case.operator].append(one)
+        as_found = [(one, one.finding, None) for one in stored if one.step != "minimized"]
+        yield from as_found[:1]
+        # Each try at a slow kind takes long, and the CPU's cryptic errors are too many for this.
+        first = stored[0].finding
+        if first.kind not in SLOW_KINDS and (first.kind not in MILD_KINDS or first.device != "cpu"):
+            for operator, ones in islice(by_operator.items(), _MOST_OPERATORS_SEARCHED):
+                findings, valid = [one.finding for one in ones], self._valid_calls(operator)
+                near = near_valid(findings, valid, self._rerunner(findings[0]))
+                yield from ((ones[0], *pair) for pair in islice(near, 2))
+        yield from as_found[1:]
+
+    def _find_cause(self, stored: StoredFinding) -> Cause:
+        cause = self._store.cause(stored.id)
+        if cause is None:
+            valid = partial(self._valid_calls, stored.finding.case.operator)
+            cause = find_cause(stored.finding, self._rerunner(stored.finding), valid_calls=valid)
+            self._store.save_cause(stored.id, cause)
+        return cause

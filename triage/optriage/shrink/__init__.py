@@ -1,0 +1,1 @@
+"""Makes a failing case as simple as it can be while it fails in the same way."""

@@ -1,0 +1,50 @@
+"""For a fault that needs a large size, finds the lowest size at which it shows."""
+
+import time
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from optriage.case.tree import tensors, with_size
+from optriage.confirm.rerun import Rerunner
+from optriage.finding.model import SLOW_KINDS, Finding
+from optriage.finding.runner import Trial
+from optriage.finding.signature import signature
+
+_SMALLEST_LIMIT = 256
+
+
+def _largest_size(finding: Finding) -> int:
+    return max((size for _, t in tensors(finding.case) for size in t.shape), default=0)
+
+
+def _likely_limits(size: int) -> Iterator[int]:
+    """A limit is nearly always where an integer type or a grid ends."""
+    power = 1 << (size.bit_length() - 1)
+    yield from (power + 1, power, power - 1)
+
+
+def _fault(finding: Finding) -> tuple[str, ...]:
+    return signature(finding), finding.kind, finding.argument
+
+
+def with_threshold(finding: Finding, rerunner: Rerunner, deadline: float) -> Finding:
+    """The finding at a size where it fails, and passes with one less, if there is time to tell."""
+    size = failing = _largest_size(finding)
+    if size < _SMALLEST_LIMIT or len(finding.cases) > 1 or finding.kind in SLOW_KINDS:
+        return finding
+    best, passing, guesses = finding, 0, _likely_limits(size)
+    while failing - passing > 1:
+        if time.monotonic() > deadline:
+            return best
+        tried = next((n for n in guesses if passing < n < failing), (passing + failing) // 2)
+        case = with_size(finding.case, size, tried)
+        trial = Trial((case,), finding.detectors, fresh=False, on_cpu=rerunner.on_cpu)
+        outcome, found = rerunner.runner.run(trial)
+        if found and _fault(found) == _fault(finding):
+            best, failing = found, tried
+        elif outcome.ending == "returned" and not found:
+            passing = tried
+        else:  # at this size it neither passes nor fails alike
+            return best
+    return replace(best, threshold=failing)

@@ -1,0 +1,1 @@
+"""A smoke's baseline and its result."""
