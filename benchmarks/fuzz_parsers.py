@@ -30,10 +30,11 @@ from optriage.case.complexity import complexity
 from optriage.case.model import Case
 from optriage.evidence.cryptic_rules import USUAL_RULES
 from optriage.finding.model import Finding
-from optriage.finding.signature import signature
-from optriage.finding.wording import listed_frames, sentence, title
+from optriage.finding.stack import listed_frames
 from optriage.logs.decoding import decode
 from optriage.logs.failures import read_failures
+from optriage.oracle.judging import sentence, title
+from optriage.oracle.signature import signature
 from optriage.smoke.baseline import baseline_from_text, baseline_text
 
 _TESTS = Path(__file__).resolve().parents[1] / "tests"

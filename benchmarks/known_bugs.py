@@ -11,8 +11,8 @@ from opfuzz._launch.script_runner import ScriptRunner
 from optriage.case.model import Case
 from optriage.evidence.internal_asserts import MARKER
 from optriage.evidence.outcome import Detectors, Outcome
-from optriage.finding.model import Finding
-from optriage.finding.signature import signature
+from optriage.finding.model import Finding, Kind
+from optriage.oracle.signature import signature
 
 STILL_FAILS = re.compile(r"SIG|internal-assert")
 
@@ -27,8 +27,9 @@ def _signature_of(report: dict[str, Any]) -> str:
     if MARKER in run.stderr:
         line = next(line for line in run.stderr.splitlines() if MARKER in line)
         outcome = Outcome("raised", message=line)
-        return signature(Finding("internal-assert", (case,), "cpu", Detectors(), outcome))
-    return signature(Finding("crash", (case,), "cpu", Detectors(), Outcome("died")))
+        kind: Kind = "internal-assert"
+        return signature(Finding(kind, (case,), "cpu", Detectors(), outcome, kind))
+    return signature(Finding("crash", (case,), "cpu", Detectors(), Outcome("died"), "crash"))
 
 
 class KnownBugs:

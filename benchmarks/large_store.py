@@ -13,7 +13,7 @@ from pathlib import Path
 
 from optriage.case.model import Case, Tensor
 from optriage.case.schema import Operator, Parameter, Type
-from optriage.evidence.outcome import Detectors, Frame, Outcome, Overrun
+from optriage.evidence.outcome import Access, Death, Detectors, Frame, Outcome, Overrun
 from optriage.finding.cause import Cause, Change
 from optriage.finding.model import Environment, Finding, Reruns
 from optriage.store.records import StoredReproducer
@@ -33,8 +33,8 @@ def _finding(number: int, overload: int) -> Finding:
     case = Case(f"aten::operator{number}.overload{overload}", dict.fromkeys(_NAMES, tensor))
     frames = tuple(Frame(f"at::native::kernel{number}_{n}", "libtorch_cpu.so") for n in range(12))
     overrun = Overrun("after", 0, 24, "argument", ("weight",))
-    outcome = Outcome("died", signal="SIGSEGV", access="read", overrun=overrun, frames=frames)
-    return Finding("memory", (case,), "cpu", Detectors(), outcome)
+    outcome = Outcome("died", (Death("SIGSEGV", frames=frames), Access("read", overrun=overrun)))
+    return Finding("memory", (case,), "cpu", Detectors(), outcome, "crash")
 
 
 def fill(db: Path, buckets: int, hits: int) -> None:

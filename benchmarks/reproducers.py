@@ -39,7 +39,7 @@ def valid_call_passes(
 ) -> bool | None:
     """Guards the same argument of an accepted call. None if the corpus has no such call."""
     finding = store.lead(bucket.id).finding
-    overrun = finding.outcome.overrun
+    overrun = finding.outcome.access.overrun
     assert overrun
     for case in valid:
         if overrun.argument in dict(tensors(case)) and not case.backward:

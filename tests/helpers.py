@@ -17,9 +17,11 @@ from opfuzz._generation.generator import generate
 from opfuzz._generation.mutator import Mutator
 from opfuzz._generation.rng import Rng
 from optriage.base.errors import InputError
+from optriage.case.codec import to_json, to_plain
 from optriage.case.model import Case, Tensor
 from optriage.case.schema import Operator, Parameter, Type
 from optriage.evidence.outcome import Detectors, Frame, Outcome
+from optriage.finding.codec import finding_from_json
 from optriage.finding.model import Environment, Finding
 from optriage.finding.runner import Trial
 from optriage.store.reader import Reader
@@ -163,11 +165,12 @@ def record(store, finding, environment=ENVIRONMENT):
     return store.record(finding, environment, schema)
 
 
-def crash(*functions, operator="aten::f", library="libtorch_cpu.so", kind="crash", **outcome):
+def crash(*functions, operator="aten::f", library="libtorch_cpu.so", kind="crash", **fields):
+    """A made-up finding. `fields` are those of its outcome, as they are stored."""
     frames = tuple(Frame(function, library) for function in functions)
-    fields = {"ending": "died", "signal": "SIGSEGV", "frames": frames} | outcome
-    case = Case(operator, {"self": floats(1)})
-    return Finding(kind, (case,), "cpu", Detectors(), Outcome(**fields))
+    outcome = {"ending": "died", "signal": "SIGSEGV", "frames": frames} | fields
+    stored = {"kind": kind, "cases": [Case(operator, {"self": floats(1)})], "device": "cpu"}
+    return finding_from_json(to_json(to_plain(stored | {"detectors": {}, "outcome": outcome})))
 
 
 def schema(name):
@@ -182,7 +185,9 @@ HOSTILE = (
 
 def hostile_bucket(store):
     outcome = Outcome("raised", message=f"RuntimeError: {HOSTILE}\ninjected()")
-    finding = Finding("cryptic-error", crash().cases, "cpu", Detectors(), outcome, "it is odd")
+    finding = Finding(
+        "cryptic-error", crash().cases, "cpu", Detectors(), outcome, "cryptic-error", "it is odd"
+    )
     bucket = record(store, finding).bucket
     store.mark(bucket, "note", HOSTILE)
     store.mark(bucket, "reported", "javascript:injected=1")

@@ -6,8 +6,8 @@ from helpers import aten, floats, found_by
 from optriage.case.model import Generator, Sparse, Tensor
 from optriage.evidence.outcome import Detectors
 from optriage.finding.runner import Trial
-from optriage.finding.signature import signature
-from optriage.finding.wording import sentence
+from optriage.oracle.judging import sentence
+from optriage.oracle.signature import signature
 
 RAMP = (0.5, -1.0, 2.0, 1.5, -0.25, 3.0, 1.0)
 
@@ -24,7 +24,11 @@ def outcome_of(job, case):
 
 def assert_agrees(job, case):
     outcome = outcome_of(job, case)
-    assert (outcome.ending, outcome.voided, outcome.skipped_kernels) == ("returned", "", False)
+    assert (outcome.ending, outcome.device.voided, outcome.device.skipped_kernels) == (
+        "returned",
+        "",
+        False,
+    )
     assert outcome.reference.binding and outcome.reference.error is None
 
 
@@ -83,7 +87,7 @@ def test_sparse_kernels_and_generators_are_reached(job):
 def test_a_kernels_fault_is_named_and_costs_no_restart(job):
     finding = found_by(job, STRAY_INDEX)
     assert (finding.kind, finding.device) == ("memory", "cudasim")
-    assert finding.outcome.recovered
+    assert finding.outcome.device.recovered
     assert signature(finding).endswith("max_pool3d_with_indices_backward_single_out_frame")
     assert "8 bytes past the end" in sentence(finding)
 
@@ -131,7 +135,7 @@ def test_a_closed_library_leaves_no_verdict(job):
 )
 def test_nothing_is_made_of_what_a_skipped_kernel_would_have_written(host_only_job, case):
     outcome = outcome_of(host_only_job, case)
-    assert outcome.skipped_kernels or outcome.voided
+    assert outcome.device.skipped_kernels or outcome.device.voided
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ from optriage.explain.search import find_cause, has_change
 from optriage.finding.cause import Cause
 from optriage.finding.model import KINDS, MILD_KINDS, SLOW_KINDS, Finding, Reruns
 from optriage.finding.runner import Runner, Trial
-from optriage.finding.signature import signature
+from optriage.oracle.signature import signature
 from optriage.shrink.minimizer import is_scriptable, louder_forms, minimize
 from optriage.store.records import StoredFinding, StoredReproducer
 from optriage.store.writer import Writer

@@ -21,7 +21,7 @@ from optriage.case.codec import digest, pack, unpack_case
 from optriage.case.model import Case
 from optriage.evidence.cryptic_rules import USUAL_RULES
 from optriage.store.learning import OperatorRecord
-from optriage.store.records import Unjudged
+from optriage.store.records import UnjudgedSort
 from optriage.store.writer import Writer
 
 # Samples of progress lie ever further apart, so that a campaign of days stores some hundreds.
@@ -35,7 +35,7 @@ class _News(NamedTuple):
     gaps: set[tuple[str, str]]
     records: dict[str, OperatorRecord]
     operator_calls: list[tuple[str, int, int]]
-    unjudged_calls: list[tuple[str, Unjudged, str, int]]
+    unjudged_calls: list[tuple[str, UnjudgedSort, str, int]]
     calls: int
     totals: dict[str, object]
 
@@ -57,7 +57,7 @@ class Checkpoint:
         self._kept: list[Kept] = []
         self._operators: set[str] = set()
         self._gaps: set[tuple[str, str]] = set()
-        self._unjudged: dict[str, Counter[tuple[Unjudged, str]]] = defaultdict(Counter)
+        self._unjudged: dict[str, Counter[tuple[UnjudgedSort, str]]] = defaultdict(Counter)
         self._earlier_seen, self._sampled_seconds = b"", 0.0
         self._saving_coverage = Throttle()
 
@@ -112,7 +112,7 @@ class Checkpoint:
         self._operators.add(operator)
         for note in report.notes:
             if isinstance(note, Voided | Uncompared):
-                sort: Unjudged = "voided" if isinstance(note, Voided) else "uncompared"
+                sort: UnjudgedSort = "voided" if isinstance(note, Voided) else "uncompared"
                 self._unjudged[operator][sort, note.reason] += 1
         self._kept += [note for note in report.notes if isinstance(note, Kept)]
         self._gaps |= {(operator, n.message) for n in report.notes if isinstance(n, Gap)}

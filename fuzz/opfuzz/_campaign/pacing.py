@@ -5,7 +5,7 @@ from typing import NamedTuple
 from opfuzz._jobs.job import SliceResult
 from opfuzz._protocol.messages import SlowMoves
 from optriage.finding.model import SLOW_KINDS, Finding
-from optriage.finding.signature import signature
+from optriage.oracle.signature import signature
 from optriage.store.writer import Recorded
 
 # Typical seconds, to stand in for the clock.

@@ -37,7 +37,7 @@ class Status(NamedTuple):
     own_faults: int
 
 
-class Observer(Protocol):
+class Listener(Protocol):
     def note(self, text: str) -> None:
         """From any thread."""
 

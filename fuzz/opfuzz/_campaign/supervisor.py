@@ -14,7 +14,7 @@ from opfuzz._campaign.pool import JobPool
 from opfuzz._campaign.pruning import is_overgrown, prune
 from opfuzz._campaign.schedule import OperatorState, Schedule
 from opfuzz._campaign.settings import Settings
-from opfuzz._campaign.status import Observer, Status, Tally
+from opfuzz._campaign.status import Listener, Status, Tally
 from opfuzz._campaign.throttle import Throttle
 from opfuzz._campaign.triage_queue import TriageQueue
 from opfuzz._catalog.scope import Scope
@@ -44,12 +44,12 @@ class Campaign:
         scope: Scope,
         settings: Settings,
         pool: JobPool,
-        observer: Observer,
+        listener: Listener,
         triage_queue: TriageQueue | None = None,
     ) -> None:
         """A `backlog` may keep the findings elsewhere than in `store`."""
         self._store, self._scope, self._settings = store, scope, settings
-        self._pool, self._observer, catalog = pool, observer, scope.catalog
+        self._pool, self._listener, catalog = pool, listener, scope.catalog
         others, favoured = catalog.operators.values(), catalog.favoured_names
         self._schedule = Schedule(
             scope.operators, others, settings.seed, favoured, settings.repeatable
@@ -77,15 +77,15 @@ class Campaign:
         return self._schedule.states
 
     def run(self, before_fuzzing: Callable[[Job], None]) -> Status:
-        pool, observer = self._pool, self._observer
+        pool, listener = self._pool, self._listener
         usual_wait, self._store.while_locked = self._store.while_locked, self._while_locked
         try:
             jobs = pool.start(self._scope.catalog, self._settings, self._record_own_fault)
             self._triage_queue.resume(self._schedule.states, pool.has_runtime, jobs[0].capabilities)
             for note in pool.missing:
-                observer.note(f"Running without {note}")
+                listener.note(f"Running without {note}")
             if resumed := self._checkpoint.resume(self._scope.seeds):
-                observer.note(resumed)
+                listener.note(resumed)
             before_fuzzing(jobs[0])
             if self._settings.replays_corpus:
                 self._replay(jobs[0])
@@ -120,7 +120,7 @@ class Campaign:
             raise sqlite3.OperationalError("another program keeps it locked")
         elif not self._lock_noted:
             self._lock_noted = True
-            self._observer.note(f"Waiting: another program has locked {self._store.file}")
+            self._listener.note(f"Waiting: another program has locked {self._store.file}")
 
     def _replay(self, job: Job) -> None:
         for order in self._schedule.replays():
@@ -167,7 +167,7 @@ class Campaign:
             if self._counting.is_due:
                 self._count_blocks()
             status = self._status()
-            self._observer.update(status)
+            self._listener.update(status)
             if time.monotonic() - last_save > _SAVE_SECONDS:
                 self._checkpoint.save(self._tally, self._fuzzing_seconds())
                 last_save = time.monotonic()
@@ -193,7 +193,7 @@ class Campaign:
         except JobLost as loss:
             self._loss = loss
             job.close()
-            self._observer.note(f"Lost {job.name}: {loss}")
+            self._listener.note(f"Lost {job.name}: {loss}")
         except BaseException as error:
             self._failure = self._failure or error
             self._stop()
@@ -253,7 +253,7 @@ class Campaign:
             if overgrown := is_overgrown(self._store, catalog, names):
                 with self._spending_on("pruning"):
                     stayed, dropped = prune(self._store, catalog, names, job)
-                self._observer.note(f"Pruned the corpus: {dropped:,} cases go, {stayed:,} stay")
+                self._listener.note(f"Pruned the corpus: {dropped:,} cases go, {stayed:,} stay")
         finally:
             self._next_pruning_check = time.monotonic() + _PRUNING_CHECK_SECONDS
         return overgrown

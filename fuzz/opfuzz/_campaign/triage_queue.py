@@ -22,12 +22,11 @@ from optriage.base.errors import CannotFuzz, Unchecked
 from optriage.base.log import log
 from optriage.case.model import Case
 from optriage.case.schema import base_name
-from optriage.finding.expected import excuse_for
 from optriage.finding.model import KINDS, MILD_KINDS, SLOW_KINDS, Finding, Kind
 from optriage.finding.runner import Trial
-from optriage.finding.signature import signature
-from optriage.finding.visibility import Capabilities, needs_of, why_undetectable
-from optriage.finding.wording import title
+from optriage.finding.visibility import Capabilities, why_undetectable
+from optriage.oracle.judging import excuse_for, needs_of, title
+from optriage.oracle.signature import signature
 from optriage.pipeline import Triage
 from optriage.store.records import StoredFinding
 from optriage.store.writer import Recorded, Writer
@@ -269,10 +268,10 @@ class TriageQueue:
 
     def _rerun_suspect(self, suspect: Finding, job: Job) -> Finding | None:
         trial = Trial(suspect.cases, suspect.detectors, on_cpu=suspect.device == "cpu")
-        outcome, found = job.run(trial)
+        outcome = (verdict := job.run(trial)).outcome
         if outcome.ending == "not-run":
             raise Unchecked(f"{suspect.case.operator} cannot be checked here: {outcome.message}")
-        return found
+        return verdict.finding
 
     def _examine(self, suspect: Finding, job: Job) -> None:
         log.info("Examining a suspected %s of %s", suspect.kind, suspect.case.operator)

@@ -39,11 +39,6 @@ class Catalog:
             name for name, op in self.operators.items() if own.intersection(op.kernels)
         )
 
-    def is_borrowed(self, name: str) -> bool:
-        """Whether the device runs torch's code for this operator, and none of its own."""
-        torchs = name not in self.favoured_names and name not in self.build.loaded_operators
-        return torchs and not self.build.traits.owns_composites
-
     @functools.cached_property
     def callable_names(self) -> frozenset[str]:
         return frozenset(name for name, op in self.operators.items() if not why_not_called(op))

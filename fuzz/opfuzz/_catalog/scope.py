@@ -13,7 +13,7 @@ from opfuzz._catalog.target_schemas import stored_examples, with_examples
 from opfuzz._protocol.messages import Build
 from optriage.base.text import count
 from optriage.case.model import Case
-from optriage.case.schema import Operator, is_torchs
+from optriage.case.schema import Operator, is_torchs, namespace_of
 from optriage.environment.loads import reference_in
 from optriage.finding.runner import Runner
 from optriage.store.file import check_file, check_writable
@@ -89,5 +89,5 @@ def _in_torchs_namespaces(operators: Sequence[Operator], catalog: Catalog) -> li
     return [
         f"{namespace}:: is a namespace of torch's, so a name such as `resize` or `empty` in it "
         "switches off the checks of values"
-        for namespace in sorted({name.partition("::")[0] for name in names})
+        for namespace in sorted({namespace_of(name) for name in names})
     ]

@@ -13,7 +13,8 @@ from optriage.export.bucket_view import BucketView
 from optriage.export.issue import issue_text
 from optriage.export.plain_text import plain_text
 from optriage.export.regression_tests import pytest_text, unittest_text
-from optriage.finding.wording import sentence
+from optriage.finding.codec import finding_to_plain
+from optriage.oracle.judging import sentence
 from optriage.store.reader import Reader
 
 _FORMATS: dict[str, Callable[[BucketView], str]] = {
@@ -41,7 +42,8 @@ def _details(view: BucketView) -> dict[str, object]:
         "rechecks": [recheck._asdict() for recheck in store.rechecks(bucket.id)],
         "lead": view.lead.id,
         "findings": [
-            stored._asdict() | {"description": sentence(stored.finding)}
+            stored._asdict()
+            | {"finding": finding_to_plain(stored.finding), "description": sentence(stored.finding)}
             for stored in store.findings(bucket.id)
         ],
     }

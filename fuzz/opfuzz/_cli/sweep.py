@@ -25,8 +25,8 @@ from optriage.case.tree import tensors
 from optriage.evidence.cryptic_rules import Rules
 from optriage.explain.breaks import BREAKABLE
 from optriage.finding.cause import cause_class
-from optriage.finding.expected import excuse_for
 from optriage.finding.model import KINDS
+from optriage.oracle.judging import excuse_for
 from optriage.store.records import Bucket
 from optriage.store.writer import Writer
 

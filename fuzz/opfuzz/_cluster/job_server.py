@@ -57,8 +57,8 @@ class JobServer:
                 return self._start(request, self._build)
             case messages.Fuzz() if job:
                 return self._fuzz(request, job)
-            case messages.Run(trial) if job:
-                return messages.Ran(job.run(trial))
+            case messages.RunTrial(trial) if job:
+                return messages.RanTrial(job.run(trial))
             case messages.RunScript(script, under, new_interpreter) if job:
                 script = self._paths.script_here(script, self._loads_there)
                 return messages.RanScript(job.run_script(script, under, new_interpreter))

@@ -56,11 +56,11 @@ class Fuzzed(_Message):
     new_blocks: bytes
 
 
-class Run(_Message):
+class RunTrial(_Message):
     trial: Trial
 
 
-class Ran(_Message):
+class RanTrial(_Message):
     verdict: Verdict
 
 
@@ -87,8 +87,8 @@ class Failed(_Message):
     bad_input: bool = False
 
 
-Request: TypeAlias = Introduce | Start | Fuzz | Run | RunScript | Survey
-Answer: TypeAlias = Introduced | Started | Fuzzed | Ran | RanScript | Surveyed | Failed
+Request: TypeAlias = Introduce | Start | Fuzz | RunTrial | RunScript | Survey
+Answer: TypeAlias = Introduced | Started | Fuzzed | RanTrial | RanScript | Surveyed | Failed
 
 decode_request = msgspec.msgpack.Decoder(Request).decode
 decode_answer = msgspec.msgpack.Decoder(tuple[Answer, list[OwnFault]]).decode

@@ -63,7 +63,7 @@ class RemoteJob(Job):
         return answer.results
 
     def _run(self, trial: Trial) -> Verdict:
-        return self._connection.ask(messages.Run(trial), messages.Ran).verdict
+        return self._connection.ask(messages.RunTrial(trial), messages.RanTrial).verdict
 
     def run_script(self, script: str, under: Detectors | None, new_interpreter: bool) -> ScriptRun:
         request = messages.RunScript(script, under, new_interpreter)

@@ -25,7 +25,7 @@ def culprit_behind(runner: Runner, cases: Sequence[Case], outcome: Outcome) -> F
 def own_death(cases: Sequence[Case], outcome: Outcome) -> OwnFault:
     places = {"idle": "between calls", "build": "while building arguments"}
     place = places.get(outcome.phase, "inside opfuzz's runtime")
-    how = outcome.signal or f"exit status {outcome.exit_status}"
-    lines = [f"{frame.function} ({frame.library})" for frame in outcome.frames[:8]]
+    how = outcome.death.signal or f"exit status {outcome.death.exit_status}"
+    lines = [f"{frame.function} ({frame.library})" for frame in outcome.death.frames[:8]]
     lines += [outcome.message, *map(str, cases[-1:])]
     return OwnFault(f"a worker died {place} ({how})", "\n".join(lines))

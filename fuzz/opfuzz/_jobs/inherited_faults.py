@@ -16,7 +16,8 @@ from optriage.evidence.internal_asserts import MARKER
 from optriage.evidence.outcome import Outcome
 from optriage.finding.model import Finding
 from optriage.finding.runner import Verdict
-from optriage.finding.signature import signature
+from optriage.oracle.judging import needs_of
+from optriage.oracle.signature import signature
 
 _TORCHS_ASSERT = re.compile(rf'{MARKER} at "?[^"\n]*?\b(?:aten/src|ATen|c10|caffe2|torch/\w+)/')
 # Any operator of torch's says this of a number that its tensor's dtype cannot hold.
@@ -41,24 +42,26 @@ def _is_text_of(libraries: tuple[str, ...], message: str) -> bool:
 
 def _arose_in_torch(finding: Finding, users_libraries: tuple[str, ...]) -> bool:
     outcome = finding.outcome
-    if outcome.ending in ("died", "timed-out") and not outcome.kernel_access:
-        return faults_in_torch(outcome.frames)
+    if outcome.ending in ("died", "timed-out") and not outcome.access.kernel:
+        return faults_in_torch(outcome.death.frames)
     if finding.kind == "internal-assert":
-        return outcome.raised_in != "users-raise" and bool(_TORCHS_ASSERT.search(outcome.message))
+        return outcome.blame.raised_in != "users-raise" and bool(
+            _TORCHS_ASSERT.search(outcome.message)
+        )
     if finding.kind == "cryptic-error":
-        in_users_code = outcome.raised_in in ("users-code", "wrapper")
+        in_users_code = outcome.blame.raised_in in ("users-code", "wrapper")
         is_accident = in_users_code and "python-internals" in finding.why
-        is_theirs = is_accident or outcome.raised_in == "users-raise"
+        is_theirs = is_accident or outcome.blame.raised_in == "users-raise"
         return not (is_theirs or _is_text_of(users_libraries, outcome.message))
     if finding.kind == "leak":  # torch's own handling of such tensors is far the likelier source
         return True
     # Nothing says where a bad result came from, but Python code computes none by itself.
-    return not users_libraries and not (outcome.reference and outcome.reference.function)
+    return not users_libraries and not needs_of(finding).reference
 
 
 def _is_only_wording(finding: Finding, users_libraries: tuple[str, ...]) -> bool:
     """Whether an operator of torch's has rightly rejected the call, in poor words."""
-    message, raised_in = finding.outcome.message, finding.outcome.raised_in
+    message, raised_in = finding.outcome.message, finding.outcome.blame.raised_in
     if finding.kind != "cryptic-error":
         return False
     is_unchecked = _ACCESSOR.search(message) or "c++-library" in finding.why
@@ -71,22 +74,25 @@ def _asks_for_exotic(finding: Finding, ordinary: Outcome, users_libraries: tuple
     """Whether the user's own check takes the exotic call, and rejects the ordinary one."""
     if (finding.outcome.ending, ordinary.ending) != ("returned", "raised"):
         return False
-    return ordinary.raised_in == "users-raise" or _is_text_of(users_libraries, ordinary.message)
+    return ordinary.blame.raised_in == "users-raise" or _is_text_of(
+        users_libraries, ordinary.message
+    )
 
 
 def with_blame(
-    finding: Finding, libraries: Sequence[str], run: Callable[[tuple[Case, ...]], Verdict]
+    finding: Finding, libraries: Sequence[str], run: Callable[[Case], Verdict]
 ) -> Finding:
-    """`finding` is of a user's operator. `run` makes other calls in the same way."""
+    """Marks a finding of a user's operator if it is torch's. `run` makes other calls alike."""
     users = tuple(path for path in libraries if not Path(path).name.startswith("libtorch"))
     if not _arose_in_torch(finding, users):
         return finding
-    if _is_only_wording(finding, users):
-        return replace(finding, outcome=replace(finding.outcome, passed_on="wording"))
-    if not is_exotic(finding.case):
-        return finding
-    outcome, ordinary = run((with_ordinary_tensors(finding.case),))
-    fails_alike = ordinary and signature(ordinary) == signature(finding)
-    if fails_alike or outcome.ending == "not-run" or _asks_for_exotic(finding, outcome, users):
-        return finding
-    return replace(finding, outcome=replace(finding.outcome, passed_on="exotic"))
+    blame = replace(finding.outcome.blame, passed_on="wording")
+    if not _is_only_wording(finding, users):
+        if not is_exotic(finding.case):
+            return finding
+        outcome, ordinary = run(with_ordinary_tensors(finding.case))
+        fails_alike = signature(finding) in map(signature, ordinary)
+        if fails_alike or outcome.ending == "not-run" or _asks_for_exotic(finding, outcome, users):
+            return finding
+        blame = replace(blame, passed_on="exotic")
+    return replace(finding, outcome=finding.outcome.having(blame))

@@ -73,14 +73,19 @@ class Job(abc.ABC):
         setup, traits = self.setup, self.setup.traits
         checkers = [name for name, checker in traits.checkers.items() if not checker.missing]
         return Capabilities(
-            setup.guards, traits.sanitized, checkers, self.environment.loads, setup.rules
+            setup.guards,
+            traits.sanitized,
+            checkers,
+            self.environment.loads,
+            setup.rules,
+            setup.checks_off,
         )
 
     def run(self, trial: Trial) -> Verdict:
         refusal = self._catalog.gate.refusal(*trial.cases)
         if not refusal and trial.detectors.checker:
             refusal = why_undetectable(Needs(checker=trial.detectors.checker), self.capabilities)
-        return Verdict(Outcome.not_run(refusal), None) if refusal else self._run(trial)
+        return Verdict(Outcome.not_run(refusal)) if refusal else self._run(trial)
 
     @abc.abstractmethod
     def fuzz(self, orders: Sequence[Slice], seconds: float) -> list[SliceResult]:

@@ -1,8 +1,9 @@
-"""A job on this machine: it has a worker run cases, and the oracles judge them."""
+"""A job on this machine: it has a worker run cases, and the checks judge them."""
 
 import contextlib
 import os
 import time
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
@@ -18,22 +19,22 @@ from opfuzz._jobs.restarting_worker import RestartingWorker
 from opfuzz._launch.plan import LaunchPlan, plan_launch, usual_memory
 from opfuzz._launch.script_runner import ScriptRunner
 from opfuzz._native.lines import with_lines
-from opfuzz._oracles import is_ours, judge
-from opfuzz._protocol.device_traits import Checker
-from opfuzz._protocol.messages import Incident, Kept, OwnFault, Rerun, Slice
+from opfuzz._protocol.messages import Gap, Incident, Kept, OwnFault, Reply, Rerun, Slice
 from optriage.base.errors import CannotFuzz
 from optriage.base.log import suppressed
 from optriage.case.codec import pack, unpack_case
 from optriage.case.model import Case
 from optriage.case.workload import may_be_slow, with_small_numbers
+from optriage.checks import CHECKS
+from optriage.checks.base.check import Evidence
 from optriage.evidence.cryptic_rules import USUAL_RULES, Rules
-from optriage.evidence.error_messages import is_out_of_memory
+from optriage.evidence.error_messages import is_out_of_memory, is_support_gap, refusal_text
 from optriage.evidence.outcome import NO_DETECTORS, Detectors, DeviceReport, Outcome
 from optriage.finding.model import Finding
 from optriage.finding.runner import ScriptRun, Trial, Verdict
-from optriage.finding.signature import signature
+from optriage.oracle.judging import is_ours, judge
+from optriage.oracle.signature import signature
 
-_NO_SUCH_CHECKER = Checker(missing="the device has none of that name")
 _SURVEYED_CALL_SECONDS = _MOST_CPU_CHECKS = 2000
 _CPU_CHECK_SECONDS = 1.0
 
@@ -45,6 +46,26 @@ def _cases_of(incident: Incident) -> tuple[Case, ...]:
         with suppressed(msgspec.DecodeError):
             cases.append(unpack_case(packed))
     return tuple(cases)
+
+
+def _is_gap(case: Case, outcome: Outcome) -> bool:
+    """Whether the device names what it does not support, of a call that the CPU accepts."""
+    is_valid = outcome.reference is not None and outcome.reference.error is None
+    return is_valid and is_support_gap(outcome.message, case.operator)
+
+
+def _trial_instead(outcome: Outcome, trial: Trial, is_from_fuzzing: bool) -> Trial | None:
+    """Returns a trial to go by, where the outcome of this one may be misleading."""
+    detectors = trial.detectors
+    if outcome.access.needs_alignment and detectors.guard != "off" and not detectors.aligned:
+        # Our placement broke an alignment that torch's allocator promises.
+        return trial._replace(detectors=replace(detectors, aligned=True))
+    if is_from_fuzzing and outcome.ending == "died" and is_out_of_memory(outcome.message):
+        return trial  # alone, since those words may be an earlier call's
+    if detectors.checker and outcome.side == "cpu":
+        # A finding on the CPU is rerun without the device's checker, so it has to show there.
+        return Trial(trial.cases[-1:], Detectors(), on_cpu=True)
+    return None
 
 
 def _stamp(path: str) -> tuple[int, int] | None:
@@ -108,16 +129,25 @@ class LocalJob(Job):
         started = time.monotonic()
         report = self._worker.ask(order)
         incidents = [note for note in report.notes if isinstance(note, Incident)]
-        findings, to_try = [], []
-        for incident in incidents:
-            if finding := self._finding_in(incident):
-                findings.append(finding)
-            elif incident.outcome.ending == "timed-out" and (cases := _cases_of(incident)):
-                smaller = with_small_numbers(cases[-1])
-                if may_be_slow(cases[-1]) and not may_be_slow(smaller):
-                    to_try.append(pack(smaller))
-        death = next((i for i in incidents if i.outcome.ends_the_process), None)
+        findings: list[Finding] = []
+        to_try = []
         lessons = [note for note in report.notes if not isinstance(note, Incident | OwnFault)]
+        doubts: Counter[str] = Counter()
+        for incident in incidents:
+            if found := self._findings_in(incident):
+                findings += found
+                continue
+            outcome = incident.outcome
+            for case in _cases_of(incident)[-1:]:
+                evidence = Evidence(case, outcome, self.setup.rules)
+                doubts.update(name for name, check in CHECKS.items() if check.is_in_doubt(evidence))
+                if outcome.ending == "timed-out" and may_be_slow(case):
+                    smaller = with_small_numbers(case)
+                    to_try += [] if may_be_slow(smaller) else [pack(smaller)]
+                elif outcome.ending == "raised" and _is_gap(case, outcome):
+                    lessons.append(Gap(refusal_text(outcome.message)))
+        death = next((i for i in incidents if i.outcome.ends_the_process), None)
+        self._count_other_checks(report, doubts, died=death is not None)
         return SliceResult(
             replace(report, notes=lessons),
             findings,
@@ -127,13 +157,26 @@ class LocalJob(Job):
             seconds=time.monotonic() - started,
         )
 
-    def _finding_in(self, incident: Incident) -> Finding | None:
+    def _count_other_checks(self, report: Reply, doubts: Counter[str], died: bool) -> None:
+        """Adds the counts of those that have no observer to count for them."""
+        voided = len(report.voided)
+        made = report.calls - report.unbuilt - voided
+        calls = {"calls": made, "errors": made - report.accepted - died}
+        if not self.setup.traits.is_cpu:
+            calls["device calls"] = made
+        for name, check in CHECKS.items():
+            if check.looks_at in calls and name not in self.setup.checks_off:
+                report.checks_ran[name] = max(0, calls[check.looks_at] - doubts[name])
+                report.checks_unjudged[name] = max(voided, doubts[name])
+
+    def _findings_in(self, incident: Incident) -> tuple[Finding, ...]:
         if not is_ours(incident.outcome):
-            return self._blamed(self._verdict_on(incident)).finding
+            return self._blamed(self._verdict_on(incident)).findings
         cases = _cases_of(incident)
-        if (culprit := culprit_behind(self, cases, incident.outcome)) is None:
-            self._on_own_fault(own_death(cases, incident.outcome))
-        return culprit
+        if culprit := culprit_behind(self, cases, incident.outcome):
+            return (culprit,)
+        self._on_own_fault(own_death(cases, incident.outcome))
+        return ()
 
     def survey(self, cases: Sequence[bytes]) -> list[Kept]:
         if self._surveyor is None:
@@ -170,67 +213,65 @@ class LocalJob(Job):
         notes = self._worker.ask(
             Rerun(packed, *settings, asks_reference=trial.asks_reference)
         ).notes
-        if incident := next((note for note in notes if isinstance(note, Incident)), None):
-            return self._verdict_on(incident, trial)
+        # There are several where a variant has faulted, after the call itself has shown something.
+        if verdicts := [self._verdict_on(note, trial) for note in notes if type(note) is Incident]:
+            return Verdict(verdicts[0].outcome, tuple(f for one in verdicts for f in one.findings))
         said = next((note.summary for note in notes if isinstance(note, OwnFault)), "no answer")
-        return Verdict(Outcome.not_run(f"opfuzz itself failed ({said})"), None)
+        return Verdict(Outcome.not_run(f"opfuzz itself failed ({said})"))
 
     def _blamed(self, verdict: Verdict, trial: Trial | None = None) -> Verdict:
-        """Marks a fault in a user's operator that is torch's to mend."""
-        found = verdict.finding
-        if not found or found.case.operator not in self._catalog.users_names:
-            return verdict
-        again = trial or Trial(
-            found.cases[-1:], found.detectors, False, on_cpu=found.device == "cpu"
-        )
+        """Marks each fault in a user's operator that is torch's to mend."""
 
-        def run(cases: tuple[Case, ...]) -> Verdict:
-            return self._unblamed(again._replace(cases=cases))
+        def blamed(found: Finding) -> Finding:
+            if found.case.operator not in self._catalog.users_names:
+                return found
+            again = trial or Trial((), found.detectors, False, on_cpu=found.device == "cpu")
+            libraries = self._catalog.build.libraries
+            return with_blame(
+                found, libraries, lambda c: self._unblamed(again._replace(cases=(c,)))
+            )
 
-        found = with_blame(found, self._catalog.build.libraries, run)
-        return Verdict(found.outcome, found) if found.outcome.passed_on else verdict
+        return verdict._replace(findings=tuple(map(blamed, verdict.findings)))
 
     def _verdict_on(self, incident: Incident, trial: Trial | None = None) -> Verdict:
-        """Without a `trial`, the incident is from fuzzing."""
+        """Completes the evidence, and has it judged. Without a `trial`, it is from fuzzing."""
         cases, outcome, detectors = _cases_of(incident), incident.outcome, incident.detectors
+        if not cases:
+            return Verdict(outcome)
         again = (trial or Trial(cases[-1:], detectors))._replace(fresh=True)
-        on_cpu = again.on_cpu
-        if cases and outcome.needs_alignment and detectors.guard != "off" and not detectors.aligned:
-            # Our placement broke an alignment that torch's allocator promises.
-            return self.run(again._replace(detectors=replace(detectors, aligned=True)))
-        if cases and not trial and outcome.ending == "died" and is_out_of_memory(outcome.message):
-            return self.run(again)  # alone, since those words may be an earlier call's
-        if cases and detectors.checker and outcome.side == "reference":
-            # A finding on the CPU is rerun without the device's checker, so it has to show there.
-            return self.run(Trial(cases[-1:], Detectors(), on_cpu=True))
-        checker = self.setup.traits.checkers.get(detectors.checker, _NO_SUCH_CHECKER)
-        if cases and checker.guards_heap and outcome.signal in ("SIGSEGV", "SIGBUS"):
-            plain = self.run(again._replace(detectors=replace(detectors, checker="")))
-            if plain.outcome.ending != "died":
-                text = f"{outcome.signal} at one of its guard pages"
-                report = DeviceReport(detectors.checker, "bad-access", "", text)
-                outcome = replace(outcome, report=report)
-        shared = cases and not on_cpu and self._same_death_on_cpu(cases, detectors, outcome, trial)
-        if shared:
+        if instead := _trial_instead(outcome, again, is_from_fuzzing=trial is None):
+            return self.run(instead)
+        if not again.on_cpu and (
+            shared := self._same_death_on_cpu(cases, detectors, outcome, trial)
+        ):
             return shared
-        if cases and not on_cpu and outcome.side == "subject":
-            outcome = replace(outcome, borrowed=self._catalog.is_borrowed(cases[-1].operator))
-        if outcome.frames:
-            frames = with_lines(outcome.frames, self._catalog.build.libraries)
-            outcome = replace(outcome, frames=frames)
-        device = "cpu" if on_cpu else self.setup.device
-        return Verdict(outcome, judge(cases, device, detectors, outcome, self.setup.rules))
+        outcome = outcome.having(self._checkers_report(outcome, again))
+        if frames := outcome.death.frames:
+            frames = with_lines(frames, self._catalog.build.libraries)
+            outcome = outcome.having(replace(outcome.death, frames=frames))
+        device = "cpu" if again.on_cpu else self.setup.device
+        return judge(cases, device, detectors, outcome, self.setup.rules, self.setup.checks_off)
+
+    def _checkers_report(self, outcome: Outcome, trial: Trial) -> DeviceReport | None:
+        """Speaks for a checker whose guard page has killed a call that lives without it."""
+        name, signal = trial.detectors.checker, outcome.death.signal
+        if not (name and self.setup.traits.checkers[name].guards_heap):
+            return None
+        plain = trial._replace(detectors=replace(trial.detectors, checker=""))
+        if signal not in ("SIGSEGV", "SIGBUS") or self.run(plain).outcome.ending == "died":
+            return None
+        return DeviceReport(name, "bad-access", "", f"{signal} at one of its guard pages")
 
     def _same_death_on_cpu(
         self, cases: tuple[Case, ...], detectors: Detectors, outcome: Outcome, trial: Trial | None
     ) -> Verdict | None:
-        """A simulated GPU goes first, so its host code may die where the CPU's would have."""
-        is_plain_death = outcome.ending == "died" and not (outcome.report or outcome.voided)
-        on_device = outcome.overrun is not None and outcome.overrun.place == "device"
+        """Returns the CPU's verdict where it dies alike: a simulated GPU goes first, and may hide that."""
+        is_plain_death = outcome.ending == "died" and not (outcome.report or outcome.device.voided)
+        on_device = outcome.access.overrun is not None and outcome.access.overrun.place == "device"
         goes_first = self.setup.traits.profile.simulated and outcome.side == "subject"
         if not (goes_first and is_plain_death) or on_device:
             return None
-        ours = judge(cases, "cpu", detectors, outcome)
+        ours = judge(cases, "cpu", detectors, outcome).finding
         if ours is None:
             return None
         # Fuzzing meets one death again and again, but a trial is about its own case.

@@ -103,6 +103,6 @@ class RestartingWorker:
         if traits.is_cpu or traits.profile.simulated or (isinstance(order, Rerun) and order.on_cpu):
             return None
         for note in (note for note in report.notes if isinstance(note, Incident)):
-            if note.outcome.ends_the_process and note.outcome.side != "reference" and note.cases:
+            if note.outcome.ends_the_process and note.outcome.side != "cpu" and note.cases:
                 return note.cases[-1]
         return None

@@ -110,6 +110,7 @@ def plan_launch(
         memory_bytes=memory_bytes,
         seed=seed,
         rules=rules,
+        checks_off=(),
         checker=checker,
         large_elements=_LARGE_ELEMENTS * large,
         repeatable=repeatable,

@@ -11,13 +11,13 @@ from opfuzz._native.runtime import OWNER_HEAP, OWNER_TENSOR
 from optriage.case.model import Case
 from optriage.case.tree import tensors
 from optriage.evidence.cpp_names import simplify
-from optriage.evidence.outcome import Frame, Overrun
+from optriage.evidence.outcome import Access, Death, Frame, Outcome, Overrun
 
 # The frames below the call from Python are the same for every fault.
 _PYTHON_ENTRY = ("libtorch_python", "libpython", "python")
 
 # A process prints nothing before one of these, so any output is from earlier calls.
-SILENT_SIGNALS = ("SIGSEGV", "SIGBUS", "SIGFPE")
+_SILENT_SIGNALS = ("SIGSEGV", "SIGBUS", "SIGFPE")
 
 
 def signal_name(number: int) -> str:
@@ -47,48 +47,49 @@ def _overrun(text: str, case: Case | None) -> Overrun:
     return Overrun(**fields, owner="heap" if owner == OWNER_HEAP else "tensor")
 
 
-def _instruction(code: str) -> dict[str, Any]:
+def _instruction(code: str) -> tuple[int | None, bool]:
+    """Returns how many bytes it accesses, and whether they have to be aligned."""
     try:
         from iced_x86 import Decoder, EncodingKind, MemorySizeExt
     except ImportError:
-        return {}
+        return None, False
     instruction = Decoder(64, bytes.fromhex(code)).decode()
     width, text = MemorySizeExt.size(instruction.memory_size), str(instruction)
     if instruction.encoding == EncodingKind.LEGACY:
         strict = not text.startswith(("movup", "movdqu", "lddqu"))
     else:
         strict = text.startswith(("vmovap", "vmovdqa", "vmovnt"))
-    return {"access_bytes": width or None, "needs_alignment": width >= 16 and strict}
+    return width or None, width >= 16 and strict
 
 
-def read_report(text: str, case: Case | None) -> dict[str, Any]:
-    """Fields of an Outcome. `case` is the one that was running, for naming an overrun argument."""
-    fields: dict[str, Any] = {}
-    frames: list[Frame] = []
-    for line in text.splitlines():
-        key, _, value = line.partition(" ")
-        if key == "frame":
-            offset, _, path = value.partition(" ")
-            frames.append(_frame(path, int(offset)))
-        elif key == "signal":
-            fields["signal"] = signal_name(int(value))
-        elif key == "exit":
-            fields["exit_status"] = int(value)
-        elif key == "address":
-            fields["address"] = int(value)
-        elif key == "access":
-            fields["access"] = value
-        elif key == "block":
-            fields["overrun"] = _overrun(value, case)
-        elif key == "instruction":
-            fields |= _instruction(value)
-        elif key == "in_pool":
-            fields["in_guard_pool"] = True
-        elif key in ("stack_overflow", "allocation_failed"):
-            fields[key] = True
-    if "address" in fields:  # a misaligned access comes without one
-        fields.pop("needs_alignment", None)
-    if frames and frames[0].library.startswith("libc."):  # memcpy's step is not the caller's size
-        fields.pop("access_bytes", None)
+def death_by(status: int) -> Death:
+    """Reads an exit status as Python gives it: negative for a signal."""
+    return Death(signal_name(-status)) if status < 0 else Death(exit_status=status)
+
+
+def read_death(report: str, case: Case | None, death: Death, last_words: str = "") -> Outcome:
+    """Adds a report to what is known of a `death`. The running `case` names an overrun argument."""
+    lines = [line.partition(" ")[::2] for line in report.splitlines()]
+    said: dict[str, Any] = dict(lines)
+    places = (value.partition(" ") for key, value in lines if key == "frame")
+    frames = [_frame(path, int(offset)) for offset, _, path in places]
     entry = next((i for i, f in enumerate(frames) if f.library.startswith(_PYTHON_ENTRY)), None)
-    return fields | {"frames": tuple(frames[: entry or None])}
+    death = Death(
+        signal_name(int(said["signal"])) if "signal" in said else death.signal,
+        int(said["exit"]) if "exit" in said else death.exit_status,
+        "stack_overflow" in said,
+        tuple(frames[: entry or None]),
+    )
+    size, is_strict = _instruction(said["instruction"]) if "instruction" in said else (None, False)
+    in_libc = frames and frames[0].library.startswith("libc.")
+    access = Access(
+        said.get("access"),
+        None if in_libc else size,  # memcpy's step is not the caller's size
+        int(said["address"]) if "address" in said else None,
+        _overrun(said["block"], case) if "block" in said else None,
+        in_guard_pool="in_pool" in said,
+        needs_alignment=is_strict and "address" not in said,  # such a fault comes without one
+    )
+    message = "" if death.signal in _SILENT_SIGNALS else last_words[-2000:].strip()
+    failed = "allocation_failed" in said
+    return Outcome("died", (death, access), message=message, allocation_failed=failed)

@@ -72,33 +72,10 @@ def loaded() -> ctypes.PyDLL | None:
     return process
 
 
-def with_other_poison(mode: int) -> int:
-    """Zero where there was none, since code that forgets to clear memory expects zeros."""
-    return (
-        mode & ~(0xFF << _POISON_SHIFT) if mode >> _POISON_SHIFT else mode | 0x3F << _POISON_SHIFT
-    )
-
-
-def poison_in(mode: int) -> int:
-    return mode >> _POISON_SHIFT if mode else Detectors().poison
-
-
-def guarding_the_end(mode: int) -> int:
-    return mode & ~(_GUARD_START | _GUARD_FREED)
-
-
-def guarding_the_start(mode: int) -> int:
-    return mode and mode | _GUARD_START
-
-
+@functools.cache
 def mode_bits(detectors: Detectors) -> int:
     if detectors.guard == "off":
         return 0
-    return (
-        _GUARD_TENSORS
-        | _GUARD_HEAP
-        | _GUARD_START * (detectors.guard == "start")
-        | _GUARD_FREED * (detectors.guard == "freed")
-        | _GUARD_ALIGNED * detectors.aligned
-        | detectors.poison << _POISON_SHIFT
-    )
+    side = {"end": 0, "start": _GUARD_START, "freed": _GUARD_FREED}[detectors.guard]
+    aligned = _GUARD_ALIGNED if detectors.aligned else 0
+    return _GUARD_TENSORS | _GUARD_HEAP | side | aligned | detectors.poison << _POISON_SHIFT

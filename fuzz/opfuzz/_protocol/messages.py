@@ -58,6 +58,7 @@ class Setup(_Message):
     memory_bytes: int
     seed: int
     rules: Rules
+    checks_off: tuple[str, ...]
     checker: str  # that fuzzing runs under
     large_elements: int  # what `--large` has tensors cross; 0 without it
     repeatable: bool  # the time that calls take steers nothing
@@ -131,7 +132,7 @@ class Kept(_Message):
 
 
 class Incident(_Message):
-    """An outcome for the oracles, with the last cases of its process. The last one caused it."""
+    """An outcome for the checks to judge, with the last cases of its process. The last one caused it."""
 
     cases: list[bytes]
     detectors: Detectors
@@ -156,7 +157,7 @@ class Voided(_Message):
 
 
 class Uncompared(_Message):
-    """A call whose values are not its reference's, and could not be judged."""
+    """A call that an observer has looked at, and could not judge."""
 
     reason: str
 
@@ -208,6 +209,10 @@ class Reply(_Message):
     timeout_seconds: float = 0.0
     seconds: float = 0.0
     large_calls: int = 0  # those that crossed the size which --large is about
+    unbuilt: int = 0  # those that were not made, for want of their arguments
+    # By check: the calls for which it came to a verdict, and those for which it could not.
+    checks_ran: dict[str, int] = {}
+    checks_unjudged: dict[str, int] = {}
 
     @property
     def voided(self) -> list[str]:

@@ -22,7 +22,8 @@ from optriage.confirm.recheck import missing_target
 from optriage.environment.devices import SHIPPED_LOADS
 from optriage.environment.loads import as_flags
 from optriage.evidence.cryptic_rules import Rules
-from optriage.finding.visibility import Needs, needs_of, why_undetectable
+from optriage.finding.visibility import Needs, why_undetectable
+from optriage.oracle.judging import needs_of
 from optriage.store.records import StoredFinding
 from optriage.store.writer import Writer
 

@@ -18,12 +18,12 @@ from optriage.case.complexity import complexity
 from optriage.case.model import Case
 from optriage.case.tree import tensors
 from optriage.evidence.outcome import Detectors
-from optriage.finding.expected import why_expected
 from optriage.finding.model import Finding
 from optriage.finding.runner import Trial
+from optriage.oracle.judging import excuse_for
 
-_CHECKS = (Detectors(inspect=True), Detectors(guard="start"), Detectors(guard="freed"))
-_SECONDS_PER_CHECK = 2.0
+_DETECTORS = (Detectors(inspect=True), Detectors(guard="start"), Detectors(guard="freed"))
+_SECONDS_PER_TRIAL = 2.0
 
 
 def _recorded_calls(folder: Path) -> Iterator[list[Case]]:
@@ -59,14 +59,18 @@ def _most_varied_first(calls: list[list[Case]]) -> Iterator[list[Case]]:
             yield best[2]
 
 
-def _is_bug(finding: Finding | None) -> bool:
+def _is_bug(finding: Finding) -> bool:
     """Updating running statistics is the one expected finding that a valid call can give."""
-    return finding is not None and not (finding.kind == "wrong-result" and why_expected(finding))
+    return not (finding.kind == "wrong-result" and excuse_for(finding))
 
 
 def _is_valid(job: Job, case: Case) -> bool:
-    verdicts = (job.run(Trial((case,), check, False, _SECONDS_PER_CHECK)) for check in _CHECKS)
-    return all(v.outcome.ending == "returned" and not _is_bug(v.finding) for v in verdicts)
+    verdicts = (
+        job.run(Trial((case,), detectors, False, _SECONDS_PER_TRIAL)) for detectors in _DETECTORS
+    )
+    return all(
+        v.outcome.ending == "returned" and not any(map(_is_bug, v.findings)) for v in verdicts
+    )
 
 
 def pick_seeds(

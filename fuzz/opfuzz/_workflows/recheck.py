@@ -16,7 +16,7 @@ from optriage.confirm.recheck import (
     recheck_with,
 )
 from optriage.finding.model import Environment
-from optriage.finding.signature import signature
+from optriage.oracle.signature import signature
 from optriage.store.records import StoredFinding
 from optriage.store.writer import Writer
 

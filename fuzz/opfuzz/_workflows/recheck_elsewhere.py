@@ -16,24 +16,25 @@ from opfuzz._catalog.gate import Gate
 from opfuzz._catalog.operators import Catalog
 from opfuzz._launch.script_runner import ScriptRunner
 from opfuzz._native import runtime
-from opfuzz._native.crash_report import SILENT_SIGNALS, read_report
-from opfuzz._oracles import judge
+from opfuzz._native.crash_report import read_death
 from opfuzz._protocol.device_traits import DeviceTraits
 from optriage.base.errors import CannotFuzz, InputError
 from optriage.base.text import last_line
 from optriage.case.schema import Operator, Parameter, Type
+from optriage.checks.base.check import RETURNED
 from optriage.confirm.recheck import Answer, answer_to, missing_target, wrongly_rejected
 from optriage.confirm.verify_script import fails_as_stated
 from optriage.environment.devices import profile_of
 from optriage.environment.loads import is_sanitizer, load_statements, target_in
 from optriage.evidence.cryptic_rules import Rules
 from optriage.evidence.device_reports import read_device_report
-from optriage.evidence.outcome import Detectors, Outcome
+from optriage.evidence.outcome import Death, Detectors, Outcome
 from optriage.evidence.simulator_reports import INCOMPLETE
 from optriage.finding.model import Environment, Finding, Form
-from optriage.finding.runner import ScriptRun, Verdict
-from optriage.finding.visibility import Capabilities, needs_of, why_undetectable
-from optriage.script.assemble import RETURNED, readiness_statements, script_parts
+from optriage.finding.runner import ScriptRun
+from optriage.finding.visibility import Capabilities, why_undetectable
+from optriage.oracle.judging import judge, needs_of
+from optriage.script.assemble import readiness_statements, script_parts
 from optriage.store.reader import Reader
 from optriage.store.records import StoredFinding
 
@@ -177,26 +178,25 @@ class OtherPython:
             return Answer("could not run", trouble[-1])
         if RETURNED in run.stdout and not finding.outcome.report:
             return Answer("passes")
-        crash = read_report(run.stdout, None) if detectors else {}
-        if detectors and crash.get("needs_alignment") and not detectors.aligned:
+        death = Death(run.signal, run.exit_status)
+        died = read_death(run.stdout if detectors else "", None, death, run.stderr)
+        if detectors and died.access.needs_alignment and not detectors.aligned:
             return self._answer(finding, replace(detectors, aligned=True))
         if run.signal == "SIGALRM":
             outcome = Outcome("timed-out")
         elif run.signal or (RETURNED not in run.stdout and "Traceback" not in run.stderr):
             if finding.kind == "hang" and fails_as_stated(finding, run):
                 return Answer("same fault")
-            words = "" if run.signal in SILENT_SIGNALS else run.stderr[-2000:]
-            died = Outcome("died", message=words, signal=run.signal, exit_status=run.exit_status)
-            outcome = replace(died, **crash)
+            outcome = died
         elif finding.kind != "internal-assert" and fails_as_stated(finding, run):
             return Answer("same fault")
         elif RETURNED in run.stdout:
             return Answer("passes")
         else:
             report = read_device_report(run.stderr) if finding.profile.simulated else None
-            outcome = Outcome("raised", message=_last_exception(run), report=report)
-        found = judge(finding.cases, finding.device, finding.detectors, outcome, self._rules)
-        answer = answer_to(finding, Verdict(outcome, found), self._capabilities(finding))
-        if answer.result == "passes" and finding.has_to_be_accepted:
+            outcome = Outcome("raised", message=_last_exception(run)).having(report)
+        verdict = judge(finding.cases, finding.device, finding.detectors, outcome, self._rules)
+        answer = answer_to(finding, verdict, self._capabilities(finding))
+        if answer.result == "passes" and needs_of(finding).acceptance:
             return wrongly_rejected(outcome)
         return answer._replace(finding=None)

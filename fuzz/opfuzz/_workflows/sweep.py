@@ -12,7 +12,7 @@ from opfuzz._workflows.lazy_jobs import DeviceJob
 from optriage.case.complexity import complexity
 from optriage.case.dtypes import is_floating
 from optriage.case.model import Case
-from optriage.case.schema import Operator, kin
+from optriage.case.schema import Operator, kin, namespace_of
 from optriage.case.tree import swap_dtype, tensors
 from optriage.evidence.outcome import Detectors
 from optriage.explain.breaks import breaks
@@ -52,12 +52,11 @@ def break_of(store: Reader, bucket: str) -> Break:
 
 def related(on_device: DeviceJob, operators: Iterable[str]) -> list[Operator]:
     """Other overloads, and in-place, foreach, backward and 1d to 3d variants, in one namespace."""
-    wanted = {(name.partition("::")[0], kin(name)) for name in operators}
+    wanted = {(namespace_of(name), kin(name)) for name in operators}
     return [
         operator
         for name, operator in on_device.catalog.operators.items()
-        if (name.partition("::")[0], kin(name)) in wanted
-        and name in on_device.catalog.callable_names
+        if (namespace_of(name), kin(name)) in wanted and name in on_device.catalog.callable_names
     ]
 
 
@@ -120,12 +119,17 @@ class Sweep:
         """Whether the call returned, or None if that could not be found out, and its fault."""
         job, returned = self._on_device.job, False
         for detectors in _DETECTORS:
-            outcome, finding = job.run(Trial((case,), detectors, False, QUICK_SECONDS))
-            if finding:  # it has to show in a fresh process, and with time to finish
-                outcome, finding = job.run(Trial((case,), detectors))
-            if finding:
-                return False, finding
-            if outcome.voided or outcome.skipped_kernels or outcome.ending == "not-run":
+            verdict = job.run(Trial((case,), detectors, False, QUICK_SECONDS))
+            if verdict.finding:  # it has to show in a fresh process, and with time to finish
+                verdict = job.run(Trial((case,), detectors))
+            if verdict.finding:
+                return False, verdict.finding
+            outcome = verdict.outcome
+            if (
+                outcome.device.voided
+                or outcome.device.skipped_kernels
+                or outcome.ending == "not-run"
+            ):
                 return None, None
             if not (returned := outcome.ending == "returned"):
                 break

@@ -11,8 +11,8 @@ from opfuzz._native import runtime
 from optriage.case.model import Case, Result, Tensor
 from optriage.case.tree import tensors
 from optriage.evidence.outcome import Detectors
-from optriage.finding.expected import why_expected
 from optriage.finding.runner import Trial
+from optriage.oracle.signature import signature
 
 
 def attempt(job, case, **detectors):
@@ -24,8 +24,8 @@ def test_every_shipped_seed_is_a_valid_call_that_raises_no_alarm(job, catalog):
     assert seeds == read_seeds(ROOT / "corpus") and len({s.operator for s in seeds}) > 800
 
     def is_harmless(seed):
-        outcome, finding = attempt(job, seed, inspect=True)
-        excused = not finding or "Running statistics" in (why_expected(finding) or "")
+        outcome, findings = attempt(job, seed, inspect=True)
+        excused = all(signature(finding).endswith("[state]") for finding in findings)
         return outcome.ending == "returned" and excused
 
     others = [seed for seed in seeds if not (suits(seed, catalog) and is_harmless(seed))]

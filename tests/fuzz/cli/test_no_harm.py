@@ -10,7 +10,7 @@ from optriage.base.atomic_files import write_whole
 from optriage.base.errors import InputError
 from optriage.case.model import Case, Result
 from optriage.case.schema import Operator, Parameter, Type
-from optriage.evidence.outcome import Detectors, Outcome
+from optriage.evidence.outcome import Death, Detectors, Outcome
 from optriage.finding.model import Finding
 from optriage.store.campaign_lock import campaign_lock
 
@@ -65,7 +65,9 @@ def _foreign_bucket(store, case, function=""):
         parameters = tuple(Parameter(argument, Type("int")) for argument in case.args)
         return Operator(name, name, parameters, function=function)
 
-    finding = Finding("crash", (case,), "cpu", Detectors(), Outcome("died", signal="SIGSEGV"))
+    finding = Finding(
+        "crash", (case,), "cpu", Detectors(), Outcome("died", (Death("SIGSEGV"),)), "crash"
+    )
     return store.record(finding, ENVIRONMENT, schema).bucket
 
 

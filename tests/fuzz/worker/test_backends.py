@@ -52,7 +52,7 @@ def test_a_rejection_binds_a_device_only_if_it_has_the_values_to_see_it(device_j
         outcome = device_job.run(Trial((take,), Detectors())).outcome
         assert outcome.ending == "raised" and (traits.is_cpu or outcome.reference.binding)
         return
-    assert not verdict(Tensor("int64", (1,), (2,))).reference.binding
+    assert "depends on values" in verdict(Tensor("int64", (1,), (2,))).unjudged.reason
     assert verdict(Tensor("int64", (2, 2))).reference.binding
 
 

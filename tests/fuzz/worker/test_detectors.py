@@ -3,13 +3,12 @@
 import pytest
 
 from helpers import floats, found_by, planted_case
-from opfuzz._oracles import is_ours, judge
 from optriage.case.model import Alias, Case, Tensor
 from optriage.confirm.rerun import Rerunner
 from optriage.evidence.frames import meaningful_functions
-from optriage.evidence.outcome import Detectors, Frame, Outcome
+from optriage.evidence.outcome import Death, Detectors, Frame, Outcome
 from optriage.finding.runner import Trial
-from optriage.finding.wording import sentence
+from optriage.oracle.judging import is_ours, judge, sentence
 from optriage.shrink.minimizer import minimize
 
 
@@ -71,7 +70,7 @@ from optriage.shrink.minimizer import minimize
 def test_a_fault_is_caught_named_and_described(job, case, guard, kind, function, said):
     finding = found_by(job, case, guard=guard)
     assert finding.kind == kind
-    assert meaningful_functions(finding.outcome.frames)[0] == f"planted::{function}"
+    assert meaningful_functions(finding.outcome.death.frames)[0] == f"planted::{function}"
     assert sentence(finding) == said
 
 
@@ -95,7 +94,7 @@ def test_valid_calls_raise_no_alarm(job, guard):
 def test_a_write_into_alignment_padding_is_noticed(job):
     def damaged(size):
         case = planted_case("store", self=floats(size), target=floats(2))
-        return job.run(Trial((case,), Detectors(aligned=True))).outcome.damaged_padding
+        return job.run(Trial((case,), Detectors(aligned=True))).outcome.traces.damaged_padding
 
     assert damaged(3) and not damaged(2)
 
@@ -104,7 +103,7 @@ def test_a_write_into_alignment_padding_is_noticed(job):
 def test_only_the_empty_family_may_return_uninitialized_memory(job):
     empty = Case("aten::empty_like", {"self": floats(2)})
     verdict = job.run(Trial((empty,), Detectors(inspect=True)))
-    assert verdict.outcome.flaw.what == "uninitialized" and verdict.finding is None
+    assert verdict.outcome.flaw.rule == "uninitialized" and verdict.finding is None
     padded = found_by(job, planted_case("pad_right", self=floats(2), extra=1), inspect=True)
     assert sentence(padded) == "The result depends on uninitialized memory."
     assert found_by(job, planted_case("pad_right", self=floats(2), extra=0), inspect=True) is None
@@ -115,7 +114,7 @@ def test_a_hang_is_found_with_its_frames(job):
     case = planted_case("count_steps", self=floats(1), step=0)
     finding = job.run(Trial((case,), Detectors(), seconds=0.2)).finding
     assert finding.kind == "hang"
-    assert meaningful_functions(finding.outcome.frames) == ["planted::count_steps"]
+    assert meaningful_functions(finding.outcome.death.frames) == ["planted::count_steps"]
 
 
 @pytest.mark.parametrize(
@@ -134,20 +133,20 @@ def test_running_out_of_time_or_memory_on_a_huge_size_is_no_finding(job, case, e
 @pytest.mark.parametrize(
     "outcome",
     [
-        Outcome("died", "build", signal="SIGSEGV"),
-        Outcome("died", "idle", exit_status=1),
-        Outcome("died", signal="SIGSEGV", frames=(Frame("slot_take", "libopfuzz_runtime.so"),)),
+        Outcome("died", (Death("SIGSEGV"),), "build"),
+        Outcome("died", (Death(exit_status=1),), "idle"),
+        Outcome("died", (Death("SIGSEGV", frames=(Frame("slot_take", "libopfuzz_runtime.so"),)),)),
     ],
 )
 def test_a_death_in_our_code_is_ours(outcome):
     assert is_ours(outcome)
-    assert judge((planted_case("nest", depth=1),), "cpu", Detectors(), outcome) is None
+    assert judge((planted_case("nest", depth=1),), "cpu", Detectors(), outcome).finding is None
 
 
 def test_infinity_is_no_excuse_for_a_timeout_but_a_large_number_is():
     def timed_out(value):
         case = Case("aten::poisson", {"self": floats(1, values=(value,))})
-        return judge((case,), "cpu", Detectors(), Outcome("timed-out"))
+        return judge((case,), "cpu", Detectors(), Outcome("timed-out")).finding
 
     assert timed_out(float("inf")).kind == "hang" and timed_out(1e30) is None
 

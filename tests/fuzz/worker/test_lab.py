@@ -16,10 +16,9 @@ from optriage.case.model import Tensor
 from optriage.confirm.rerun import Rerunner
 from optriage.confirm.verify_script import make_reproducer
 from optriage.evidence.outcome import Detectors
-from optriage.finding.expected import why_expected
 from optriage.finding.runner import Trial
-from optriage.finding.signature import signature
-from optriage.finding.wording import sentence
+from optriage.oracle.judging import excuse_for, sentence
+from optriage.oracle.signature import signature
 from optriage.shrink.minimizer import minimize
 
 FAMILIES = ("linear", "var", "constant_pad_nd", "cat", "mm")
@@ -75,7 +74,7 @@ def lab(lab_catalog):
 )  # fmt: skip
 def test_each_defect_is_of_its_kind_and_has_a_script_that_fails(lab, case, kind, said):
     finding = found_by(lab, case, inspect=True)
-    assert (finding.kind, finding.device, why_expected(finding)) == (kind, "lab", None)
+    assert (finding.kind, finding.device, excuse_for(finding)) == (kind, "lab", None)
     assert said in sentence(finding)
     script, form, verified = make_reproducer(finding, Rerunner(lab, finding, print))
     assert (form, verified) == ("plain", True), script
@@ -91,14 +90,14 @@ def test_a_late_error_behind_another_is_no_lost_device(lab):
         "soft_margin_loss_backward", grad_output=empty, self=empty, target=empty, reduction=0
     )
     outcome = lab.run(Trial((case,), Detectors())).outcome
-    assert (outcome.ending, outcome.poisoned) == ("raised", False)
+    assert (outcome.ending, outcome.device.lost) == ("raised", False)
 
 
 def test_an_assert_is_expected_where_the_cpu_rejects_too_and_the_process_is_replaced(lab):
     bad = Trial((aten("take", self=floats(2), index=integers(1, values=(2,))),), Detectors(), False)
-    outcome, finding = lab.run(bad)
-    assert outcome.poisoned
-    assert "The CPU rejects the call too" in why_expected(finding)
+    outcome, (finding,) = lab.run(bad)
+    assert outcome.device.lost
+    assert "The CPU rejects the call too" in excuse_for(finding).reason
     assert lab.run(bad._replace(cases=(aten("neg", self=floats(1)),))).outcome.ending == "returned"
 
 
@@ -114,12 +113,12 @@ def test_a_fault_that_the_cpu_shares_is_not_the_devices(lab):
 
 def test_a_composites_result_is_not_the_backends_to_answer_for(lab):
     finding = found_by(lab, aten("sum", self=floats(3)), inspect=True)
-    assert "when it is called itself" in why_expected(finding)
+    assert "when it is called itself" in excuse_for(finding).reason
 
 
 def test_a_checker_names_the_kernel(lab):
     finding = found_by(lab, aten("relu_", self=floats(3)), checker="validation")
-    assert signature(finding) == "v1 crash lab relu_"
+    assert signature(finding) == "v2 device-fault/bad-access lab relu_"
     script, form, verified = make_reproducer(finding, Rerunner(lab, finding, print))
     assert (form, verified) == ("opfuzz", True)
     assert "--checker validation" in script

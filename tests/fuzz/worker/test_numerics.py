@@ -5,26 +5,30 @@ import math
 import pytest
 
 from helpers import floats
-from opfuzz.worker.call.arguments import Builder
-from opfuzz.worker.call.caller import Caller
+from opfuzz._protocol.device_traits import DeviceTraits
 from opfuzz.worker.compare.comparison import Comparison
+from opfuzz.worker.execute.cpu import Executor
+from opfuzz.worker.execute.run import Run
 from opfuzz.worker.process.journal import Journal
 from optriage.case.model import Case, Tensor
+from optriage.evidence.outcome import NO_DETECTORS, Difference
 
 MIXED = (0.5, -1.25, 2.0, 0.75, -0.3)
 
 
 def difference(operator, alter, backward=False, **args):
     """What is found when a device gives the CPU's result, altered."""
-    case, caller = Case(f"aten::{operator}", args, backward), Caller(Journal())
-    actual, expected = (caller.call(case, Builder("cpu"), 0) for _ in range(2))
+    case = Case(f"aten::{operator}", args, backward)
+    run, executor = Run(case, b"", NO_DETECTORS), Executor(Journal(), DeviceTraits())
+    actual, expected = (executor.variant(case, NO_DETECTORS) for _ in range(2))
+    run.attempt = actual
     assert expected.error is None
     if backward:
         actual.arguments["self"].grad = alter(actual.arguments["self"].grad)
     else:
         actual.result = alter(actual.result)
-    found = Comparison(case, caller, 0).difference(actual, expected)
-    return found and (found.what, found.product.of)
+    found = Comparison(run, executor.variant).sign(expected)
+    return (found.rule, found.product.of) if isinstance(found, Difference) else None
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from optriage.case.exotic import is_exotic, with_ordinary_tensors
 from optriage.case.model import Case, Constant, Mkldnn, Tensor
 from optriage.evidence.outcome import Frame
 from optriage.explain.join_duplicates import join_duplicates
-from optriage.finding.signature import faulting_function
+from optriage.finding.stack import faulting_function
 
 OPERATORS = """\
 import os, time, torch

@@ -11,7 +11,7 @@ from optriage.evidence.device_reports import read_device_report
 from optriage.evidence.outcome import Detectors, Outcome
 from optriage.evidence.simulator_reports import read_access, read_refused_launch
 from optriage.finding.model import Finding
-from optriage.finding.wording import sentence
+from optriage.oracle.judging import sentence
 from simulated_gpu import HEADER
 
 INVALID_VALUE, ILLEGAL_ADDRESS, MISALIGNED, NOT_SUPPORTED = 1, 700, 716, 801
@@ -30,9 +30,9 @@ def arguments(gpu):
 def said(gpu):
     """As a user reads it."""
     report = read_device_report(gpu.printed)
-    outcome = Outcome("raised", report=report, **read_access(gpu.printed, CASE))
+    outcome = Outcome("raised").having(report, read_access(gpu.printed, CASE))
     assert (report.tool, report.site) == ("cudasim", "kernel")
-    return sentence(Finding("memory", (CASE,), "cudasim", Detectors(), outcome))
+    return sentence(Finding("memory", (CASE,), "cudasim", Detectors(), outcome, "device-fault"))
 
 
 @pytest.mark.parametrize(

@@ -9,22 +9,22 @@ import torch
 from msgspec.structs import replace
 
 from helpers import ENVIRONMENT, ROOT, floats, record, schema
-from opfuzz._oracles import judge
 from opfuzz._workflows.ingest.logs import ingest_log
 from opfuzz._workflows.recheck import recheck_bucket
 from optriage.case.model import Case, Generator
 from optriage.confirm.recheck import Answer, answer_to
 from optriage.evidence.cryptic_rules import Rules
 from optriage.evidence.device_reports import read_device_report
-from optriage.evidence.outcome import Detectors, Outcome
+from optriage.evidence.outcome import Death, Detectors, DeviceState, Outcome
 from optriage.evidence.simulator_reports import read_access
 from optriage.export.bucket_view import BucketView
 from optriage.export.issue import issue_text
 from optriage.export.regression_tests import pytest_text
 from optriage.finding.model import Reruns
 from optriage.finding.runner import Verdict
-from optriage.finding.signature import signature
 from optriage.finding.visibility import Capabilities
+from optriage.oracle.judging import judge
+from optriage.oracle.signature import signature
 from optriage.script.assemble import write_script
 from optriage.store.merging import Merger, Source
 from optriage.store.records import StoredReproducer
@@ -51,8 +51,8 @@ KERNELS = {
 
 
 def fault(device, text):
-    outcome = Outcome("raised", report=read_device_report(text), **read_access(text, CASE))
-    return judge((CASE,), device, Detectors(), outcome)
+    outcome = Outcome("raised").having(read_device_report(text), read_access(text, CASE))
+    return judge((CASE,), device, Detectors(), outcome).finding
 
 
 ON_SIMULATOR = fault("cudasim", SIMULATED.format(KERNELS["own"][0]))
@@ -135,17 +135,18 @@ def test_a_simulated_pass_does_not_fix_what_a_real_log_shows(store):
 @pytest.mark.parametrize(
     "outcome",
     [
-        Outcome("returned", skipped_kernels=True),
-        Outcome("raised", voided="it needs cuFFT", message="RuntimeError: cuFFT error: 1"),
-        Outcome("died", voided="it needs MAGMA", signal="SIGABRT"),
+        Outcome("returned", (DeviceState(skipped_kernels=True),)),
+        Outcome(
+            "raised",
+            (DeviceState(voided="it needs cuFFT"),),
+            message="RuntimeError: cuFFT error: 1",
+        ),
+        Outcome("died", (DeviceState(voided="it needs MAGMA"), Death("SIGABRT"))),
     ],
 )
 def test_what_was_not_simulated_is_neither_a_finding_nor_a_pass(outcome):
-    assert judge((CASE,), "cudasim", Detectors(), outcome) is None
-    assert (
-        answer_to(ON_SIMULATOR, Verdict(outcome, None), Capabilities(True)).result
-        == "could not run"
-    )
+    assert judge((CASE,), "cudasim", Detectors(), outcome).finding is None
+    assert answer_to(ON_SIMULATOR, Verdict(outcome), Capabilities(True)).result == "could not run"
 
 
 def test_every_form_is_for_a_gpu_and_says_that_it_is_simulated(store, opfuzz):
@@ -157,12 +158,12 @@ def test_every_form_is_for_a_gpu_and_says_that_it_is_simulated(store, opfuzz):
     shown = opfuzz("show", bucket).stdout, opfuzz("list").stdout
     for text in (view.script, pytest_text(view), issue_text(view), *shown):
         assert "simulated" in text.lower()
-    assert signature(ON_SIMULATOR) == "v1 crash cuda at::native::pick_kernel"
+    assert signature(ON_SIMULATOR) == "v2 device-fault/bad-access cuda at::native::pick_kernel"
 
 
 def test_a_script_takes_the_path_and_the_generator_that_the_simulator_took():
     case = Case("aten::conv2d", {"self": Generator(3)})
-    finding = judge((case,), "cudasim", Detectors(), Outcome("died", signal="SIGFPE"))
+    finding = judge((case,), "cudasim", Detectors(), Outcome("died", (Death("SIGFPE"),))).finding
     script = write_script(finding, "plain", schema, ())
     assert "cudnn.enabled = False" in script and "torch.Generator('cuda').manual_seed(3)" in script
 

@@ -4,14 +4,17 @@ import pytest
 import torch
 
 from helpers import floats
-from opfuzz._oracles import judge
+from opfuzz._protocol.device_traits import DeviceTraits
+from opfuzz.worker.checks import OBSERVERS
 from opfuzz.worker.execute.cpu import Executor
+from opfuzz.worker.execute.inspector import Inspector
+from opfuzz.worker.execute.run import Run
 from opfuzz.worker.operators.schemas import describe_operator
 from opfuzz.worker.process.journal import Journal
 from optriage.case.codec import pack
 from optriage.case.model import Case
 from optriage.evidence.outcome import Detectors
-from optriage.finding.wording import sentence
+from optriage.oracle.judging import judge, sentence
 from optriage.script.assemble import write_script
 
 VALUES = (1.0, 2.0, 3.0, 4.0)
@@ -44,14 +47,13 @@ def sloppy_operators():
 
 
 def outcome_of(case):
-    executor = Executor(Journal())
-    executor.run(case, pack(case), 0, inspect=True)
-    return executor.outcome()
+    inspector = Inspector(Executor(Journal(), DeviceTraits()), OBSERVERS, ())
+    return inspector.outcome(inspector.run(Run(case, pack(case), Detectors("off", inspect=True))))
 
 
 def finding_of(operator, **args):
     case = Case(operator, args)
-    return judge((case,), "cpu", Detectors(inspect=True), outcome_of(case))
+    return judge((case,), "cpu", Detectors(inspect=True), outcome_of(case)).finding
 
 
 @pytest.mark.parametrize(
@@ -99,4 +101,4 @@ def test_results_that_are_not_dense_are_compared_too(form):
 def test_a_difference_that_cannot_be_told_from_rounding_is_no_agreement(form):
     args = {"x": floats(2, 2, values=VALUES, strides=(1, 2))}
     right, wrong = (outcome_of(Case(f"sloppy::{k}_{form}", args)) for k in ("right", "wrong"))
-    assert not right.uncompared and "double precision" in wrong.uncompared
+    assert not right.unjudged and "double precision" in wrong.unjudged.reason

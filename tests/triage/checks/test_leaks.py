@@ -6,7 +6,7 @@ def test_a_call_that_keeps_memory_on_every_repeat_is_a_leak(job):
     leaking, tidy = (planted_case("scratch_sum", self=floats(1), copies=n) for n in (0, 1))
     for guard in ("end", "off"):
         finding = found_by(job, leaking, repeated=True, guard=guard)
-        assert finding.kind == "leak" and 1024 <= finding.outcome.leaked < 1100
+        assert finding.kind == "leak" and 1024 <= finding.outcome.growth.leaked < 1100
         assert found_by(job, tidy, repeated=True, guard=guard) is None
     assert found_by(job, leaking) is None
 

@@ -9,16 +9,16 @@ from msgspec.structs import replace
 
 from helpers import ENVIRONMENT, PICKY, PICKY_RULE, crash, floats, found_by, planted_case, record
 from opfuzz._campaign.triage_queue import TriageQueue
-from opfuzz._oracles import judge
 from opfuzz.worker.process.journal import SLOT_BYTES
 from optriage.case.codec import pack
 from optriage.case.model import Case, Constant
 from optriage.confirm.recheck import Answer, answer_to, cases_to_recheck, recheck
 from optriage.evidence.cryptic_rules import Rules
-from optriage.evidence.outcome import Detectors, DeviceReport, Outcome
+from optriage.evidence.outcome import Death, Detectors, DeviceReport, Outcome
 from optriage.finding.model import Reruns
 from optriage.finding.runner import Trial, Verdict
-from optriage.finding.visibility import Capabilities, Needs, needs_of, why_undetectable
+from optriage.finding.visibility import Capabilities, Needs, why_undetectable
+from optriage.oracle.judging import judge, needs_of
 
 STORE = planted_case("store", self=floats(2), target=floats(1))
 ASAN = DeviceReport("AddressSanitizer", "bad-access", "", "stack-buffer-overflow")
@@ -147,8 +147,8 @@ def test_rejecting_a_valid_call_mends_no_wrong_result(opfuzz, monkeypatch):
 
 def test_only_the_last_words_excuse_an_abort():
     def verdict(output):
-        died = Outcome("died", signal="SIGABRT", message=output)
-        return judge((STORE,), "cpu", Detectors(), died)
+        died = Outcome("died", (Death("SIGABRT"),), message=output)
+        return judge((STORE,), "cpu", Detectors(), died).finding
 
     assert verdict("terminate called\n  what():  out of memory\nframe #0\nframe #1") is None
     assert verdict("warning: out of memory, retrying\ndone\nstep 2\nbad index").kind == "crash"
@@ -186,7 +186,7 @@ def test_a_crash_that_torch_now_rejects_in_poor_words_is_mended():
     for passed_on, result in ("wording", "passes"), ("", "different fault"):
         found = crash(kind="cryptic-error", signal=None, passed_on=passed_on, **said)
         assert (
-            answer_to(crash("f"), Verdict(found.outcome, found), Capabilities(True)).result
+            answer_to(crash("f"), Verdict(found.outcome, (found,)), Capabilities(True)).result
             == result
         )
 

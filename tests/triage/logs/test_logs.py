@@ -12,10 +12,11 @@ from helpers import ROOT
 from opfuzz._workflows.ingest.files import MOST_BYTES
 from opfuzz._workflows.ingest.logs import finding_in
 from optriage.evidence.cryptic_rules import Rules
-from optriage.finding.signature import signature
-from optriage.finding.wording import listed_frames, sentence, title
+from optriage.finding.stack import listed_frames
 from optriage.logs.decoding import decode
 from optriage.logs.failures import read_failures
+from optriage.oracle.judging import sentence, title
+from optriage.oracle.signature import signature
 
 SAMPLES = {p.stem: p.read_text().split("\n", 1) for p in sorted((ROOT / "tests/logs").iterdir())}
 PUBLIC_LOGS = sorted((ROOT.parent / "shared" / "logs").glob("*.log"))
@@ -83,7 +84,7 @@ def test_a_real_fatal_error_is_read(tmp_path):
         [sys.executable, "-X", "faulthandler", tmp_path / "dies.py"], capture_output=True
     )
     (finding,) = findings(run.stderr)
-    assert (finding.outcome.signal, listed_frames(finding)) == ("SIGSEGV", ["dies.py:work"])
+    assert (finding.outcome.death.signal, listed_frames(finding)) == ("SIGSEGV", ["dies.py:work"])
 
 
 def test_one_bug_from_two_tools_is_one_bucket_which_needs_no_call(opfuzz):

@@ -8,8 +8,8 @@ from optriage.case.model import Case, Tensor
 from optriage.case.sparse import sparse_like
 from optriage.evidence.cpp_names import leading_name, simplify
 from optriage.evidence.outcome import DeviceReport, Frame
-from optriage.finding.expected import why_expected
-from optriage.finding.signature import signature
+from optriage.oracle.judging import excuse_for
+from optriage.oracle.signature import signature
 
 
 @pytest.mark.parametrize(
@@ -127,7 +127,7 @@ BROKEN = replace(SOUND, indices=(Tensor("int64", (1, 1), (2,)),))
 def test_only_documented_misuse_is_expected(operator, value, reason):
     real = crash("at::native::f")
     finding = replace(real, cases=(Case(operator, {"self": value}),))
-    assert reason in why_expected(finding) if reason else why_expected(finding) is None
+    assert reason in excuse_for(finding).reason if reason else excuse_for(finding) is None
     assert (signature(finding) == signature(real)) == (reason is None)
 
 

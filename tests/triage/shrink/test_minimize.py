@@ -12,7 +12,7 @@ from optriage.confirm.verify_script import make_reproducer, shows_when_aligned
 from optriage.evidence.outcome import Detectors
 from optriage.explain.dtype_twins import dtype_twins
 from optriage.finding.model import Reruns
-from optriage.finding.signature import signature
+from optriage.oracle.signature import signature
 from optriage.shrink.minimizer import minimize
 from optriage.shrink.passes import PASSES
 
@@ -88,7 +88,9 @@ def test_another_failure_on_the_way_is_a_finding_of_its_own(job):
     )
     others = []
     minimize(finding, rerunner(job, finding, others))
-    assert {signature(other) for other in others} == {"v1 crash cpu planted::lookup_nearest_kernel"}
+    assert {signature(other) for other in others} == {
+        "v2 crash/death cpu planted::lookup_nearest_kernel"
+    }
 
 
 @pytest.mark.needs_runtime
@@ -114,7 +116,7 @@ def test_an_earlier_call_may_have_had_its_guard_on_the_other_side(job):
 def test_a_fault_that_does_not_come_back_is_not_confirmed(job):
     small, large = (planted_case("cached_sum", self=floats(n)) for n in (1, 2))
     finding = found_by(job, small, large)
-    alone = type(finding)(finding.kind, (large,), "cpu", finding.detectors, finding.outcome)
+    alone = replace(finding, cases=(large,))
     assert rerun(alone, rerunner(job, finding)) == Reruns(6, 0, False)
 
 
@@ -122,7 +124,7 @@ def test_a_fault_that_does_not_come_back_is_not_confirmed(job):
 def test_a_kernel_for_another_dtype_is_the_same_bug(job):
     finding = found_by(job, planted_case("weighted_sum", self=floats(2), weight=floats(1)))
     twins = [signature(twin) for twin in dtype_twins(finding, job)]
-    assert twins == ["v1 crash cpu planted::weighted_sum_reduced_kernel"]
+    assert twins == ["v2 crash/death cpu planted::weighted_sum_reduced_kernel"]
 
 
 @pytest.mark.parametrize(
@@ -143,6 +145,6 @@ def test_an_overrun_is_tried_at_the_usual_alignment(job, case, shows):
 def test_a_script_that_does_not_fail_is_not_called_verified(job):
     finding = found_by(job, planted_case("group_size", self=floats(1), groups=0))
     harmless = (planted_case("group_size", self=floats(1), groups=1),)
-    wrong = type(finding)(finding.kind, harmless, "cpu", finding.detectors, finding.outcome)
+    wrong = replace(finding, cases=harmless)
     assert make_reproducer(finding, rerunner(job, finding)).verified
     assert not make_reproducer(wrong, rerunner(job, finding)).verified

@@ -18,7 +18,7 @@ from optriage.case.complexity import complexity
 from optriage.case.tree import tensors, walk
 from optriage.case.validity import problem_with
 from optriage.confirm.rerun import Rerunner
-from optriage.evidence.outcome import Detectors, Outcome
+from optriage.evidence.outcome import Death, Detectors, Outcome
 from optriage.finding.model import Finding
 from optriage.finding.runner import Verdict
 from optriage.finding.visibility import Capabilities
@@ -76,9 +76,9 @@ class Target:
 
     def run(self, trial):
         assert problem_with(trial.cases[-1]) is None
-        outcome = Outcome("died", signal="SIGSEGV")
-        finding = Finding("crash", trial.cases, "cpu", Detectors(), outcome)
-        return Verdict(outcome, finding if self._fails(trial.cases[-1]) else None)
+        outcome = Outcome("died", (Death("SIGSEGV"),))
+        finding = Finding("crash", trial.cases, "cpu", Detectors(), outcome, "crash")
+        return Verdict(outcome, (finding,) if self._fails(trial.cases[-1]) else ())
 
 
 @settings(max_examples=60)
@@ -86,7 +86,9 @@ class Target:
 def test_shrinking_keeps_the_fault_only_simplifies_and_reaches_an_end(catalog, seed, fault):
     case, fails = lineage(catalog, seed, 4)[-1], FAULTS[fault]
     assume(fails(case))
-    start = Finding("crash", (case,), "cpu", Detectors(), Outcome("died", signal="SIGSEGV"))
+    start = Finding(
+        "crash", (case,), "cpu", Detectors(), Outcome("died", (Death("SIGSEGV"),)), "crash"
+    )
     rerunner = Rerunner(Target(catalog, fails), start, print)
     smallest = minimize(start, rerunner)
     assert fails(smallest.case) and complexity(smallest.cases) <= complexity(start.cases)

@@ -137,7 +137,7 @@ def forged_finding(connection):
         ("create trigger t after insert on hits begin delete from findings; end", "the trigger"),
         ("drop table twins; create view twins as select 1", "the view"),
         ("update findings set body = replace(body, 'SIGSEGV', 'SIGBUS')", "not what its id says"),
-        (forged_finding, "malformed case"),
+        (forged_finding, "malformed finding"),
         ("update buckets set id = '../x'", "a row of buckets"),
         ("update hits set count = 'many'", "a row of hits"),
         ("delete from environments", "refers to one that is missing"),
@@ -163,7 +163,7 @@ def test_a_damaged_or_hostile_database_is_refused(tmp_path, damage, complaint):
     [
         {"device": "cpu; import os"},
         {"kind": "leak"},
-        {"outcome": Outcome("returned", flaw=Flaw("changed-input", argument=("x; import os",)))},
+        {"outcome": Outcome("returned", (Flaw("changed-input", argument=("x; import os",)),))},
     ],
 )
 def test_no_part_of_a_stored_finding_becomes_code(store, change):

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from helpers import ENVIRONMENT, crash, floats, record
 from optriage.base.errors import InputError
 from optriage.case.model import Case, Constant
-from optriage.evidence.outcome import Outcome, Overrun, Reference
+from optriage.evidence.outcome import Access, Outcome, Overrun, Reference
 from optriage.finding.model import Reruns
 from optriage.store.file import SCHEMA_VERSION
 from optriage.store.reader import Reader
@@ -17,7 +17,9 @@ from optriage.store.writer import Writer
 def overrun_of(argument):
     finding = crash("at::native::f", kind="memory", access="write")
     case = Case("aten::f", {"self": floats(1), "weight": floats(1)})
-    outcome = replace(finding.outcome, overrun=Overrun("after", 0, 4, "argument", (argument,)))
+    outcome = finding.outcome.having(
+        Access("write", overrun=Overrun("after", 0, 4, "argument", (argument,)))
+    )
     return replace(finding, cases=(case,), outcome=outcome)
 
 
@@ -47,8 +49,8 @@ def test_a_bucket_keeps_a_case_for_each_operator_and_argument(store):
 
 def test_a_bucket_also_keeps_the_first_case_that_the_cpu_accepts(store):
     def refused(cpu_error):
-        outcome = Outcome("raised", message="bad type", reference=Reference("cpu", cpu_error))
-        return replace(crash("f"), kind="cryptic-error", device="cuda", outcome=outcome)
+        outcome = Outcome("raised", (Reference(cpu_error),), message="bad type")
+        return replace(crash("f", kind="cryptic-error"), device="cuda", outcome=outcome)
 
     recorded = [record(store, refused(error)) for error in ("no matrix", "no vector", None, None)]
     assert [r.finding is not None for r in recorded] == [True, False, True, False]
@@ -115,7 +117,7 @@ def test_a_write_that_fails_leaves_nothing_behind(store):
 
 def test_a_name_in_a_database_never_becomes_code(store):
     case = Case("aten::f", {"self": Constant("float32); print('hello'); (0")})
-    with pytest.raises(InputError, match="malformed case"):
+    with pytest.raises(InputError, match="malformed finding"):
         record(store, replace(crash("at::native::f"), cases=(case,)))
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import msgspec
@@ -14,6 +15,7 @@ FORMAT_VERSION = 1
 _FLOAT_KEY = "$float"  # no parameter can have this name
 _CRASH_FILE_MARK = b"opfuzz case "
 
+_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 T = TypeVar("T")
 
 pack = msgspec.msgpack.Encoder().encode
@@ -47,14 +49,15 @@ def to_plain(thing: object) -> Any:
     return _spell_floats(msgspec.to_builtins(thing))
 
 
-def to_json(thing: msgspec.Struct) -> str:
+def to_json(thing: msgspec.Struct | dict[str, Any]) -> str:
     text = msgspec.json.encode(thing)
     if b"null" in text:  # None, or a float that needs spelling; the quick way suits most cases
         text = msgspec.json.encode(to_plain(thing))
-    return f'{{"version":{FORMAT_VERSION}{"," * (text != b"{}")}{text[1:].decode()}'
+    return f'{{"version":{FORMAT_VERSION}{"" if text == b"{}" else ","}{text[1:].decode()}'
 
 
-def from_json(text: str | bytes, kind: type[T]) -> T:
+def from_json(text: str | bytes, kind: type[T], adapt: Callable[[Any], Any] = dict) -> T:
+    """Reads a versioned object. `adapt` turns its stored fields into those of `kind`."""
     what = kind.__name__.lower()
     try:
         data = msgspec.json.decode(text, type=dict)
@@ -64,8 +67,8 @@ def from_json(text: str | bytes, kind: type[T]) -> T:
         if version > FORMAT_VERSION:
             raise InputError(f"this {what} is from a newer opfuzz (format {version}); upgrade")
         spelled = _FLOAT_KEY in (text if isinstance(text, str) else text.decode())
-        return msgspec.convert(_read_floats(data) if spelled else data, kind, str_keys=True)
-    except (msgspec.DecodeError, ValueError, TypeError, RecursionError) as error:
+        return msgspec.convert(adapt(_read_floats(data) if spelled else data), kind, str_keys=True)
+    except (msgspec.DecodeError, *_MALFORMED) as error:
         raise InputError(f"not a {what}: {error}") from None
 
 

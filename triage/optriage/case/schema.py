@@ -61,6 +61,10 @@ def base_name(operator: str) -> str:
     return operator.partition(".")[0]
 
 
+def namespace_of(operator: str) -> str:
+    return operator.partition("::")[0]
+
+
 _TORCHS_NAMESPACES = frozenset((
     "aten", "prims", "quantized", "_quantized", "quantization", "sparse", "mkl", "mkldnn",
     "mkldnn_prepacked", "prepacked", "onednn", "inductor", "static_runtime", "export", "_native",
@@ -70,7 +74,7 @@ _TORCHS_NAMESPACES = frozenset((
 
 def is_torchs(operator: str) -> bool:
     """Only of these does a name say what the operator promises."""
-    return operator.partition("::")[0] in _TORCHS_NAMESPACES
+    return namespace_of(operator) in _TORCHS_NAMESPACES
 
 
 # How people spell an operator in Python, and what that means in the catalog.

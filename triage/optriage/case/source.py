@@ -2,13 +2,14 @@
 
 import keyword
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from itertools import cycle, islice
 from typing import Any
 
 from msgspec.structs import replace
 
 from optriage.base.errors import InputError
+from optriage.base.text import indented
 from optriage.case.dtypes import DTYPES, is_floating
 from optriage.case.model import (
     Alias,
@@ -35,6 +36,7 @@ from optriage.environment.loads import is_dotted_name
 
 LINE_WIDTH = 100
 FUNCTIONAL = "torch.nn.functional"  # which scripts import as F
+LEAVES = "torch.utils._pytree.tree_leaves(result)"
 # Up to here a tensor's elements are written out; a longer one repeats its pattern.
 _MOST_LISTED_ELEMENTS = 32
 _MOST_ELEMENTS_IN_A_LIST = 1 << 22
@@ -146,8 +148,7 @@ class CallWriter:
             )
         return [
             *self._wrapped_call("result = "),
-            "outputs = [t for t in torch.utils._pytree.tree_leaves(result)"
-            ' if getattr(t, "requires_grad", False)]',
+            f'outputs = [t for t in {LEAVES} if getattr(t, "requires_grad", False)]',
             "torch.autograd.backward(outputs, [torch.ones_like(t) for t in outputs])",
         ]
 
@@ -313,3 +314,14 @@ def operator_source(operator: str) -> str:
     for part in (namespace, name, overload or "default"):
         source = f"getattr({source}, {part!r})" if keyword.iskeyword(part) else f"{source}.{part}"
     return source
+
+
+def variable_at(path: Path) -> str:
+    """Writes an expression for a tensor of an argument that the writer has `named`."""
+    return f"{path[0]}_{''.join(f'[{index}]' for index in path[1:])}"
+
+
+def run_function(parameters: str, statements: Sequence[str], returned: str = "") -> list[str]:
+    """Wraps the statements in a function `run`, for a script that makes its call more than once."""
+    ending = [f"return {returned}"] if returned else []
+    return [f"def run({parameters}):", *indented([*statements, *ending])]

@@ -1,6 +1,8 @@
 """Walks and rebuilds the values inside a case."""
 
 from collections.abc import Callable, Container, Iterator
+from itertools import islice, product
+from operator import mul
 from typing import Any, TypeAlias
 
 from msgspec.structs import replace
@@ -18,6 +20,8 @@ from optriage.case.model import (
     Storage,
     Tensor,
     Value,
+    contiguous_strides,
+    is_plainly_laid_out,
     with_dtype,
     with_shape,
 )
@@ -25,6 +29,7 @@ from optriage.case.model import (
 Path: TypeAlias = tuple[str | int, ...]
 
 SMALL_SIZE = 5
+_MOST_COPIED = 64
 _FIELDS_WITH_TENSORS: dict[type, tuple[str, ...]] = {
     Sparse: ("indices", "values"),
     Quantized: ("data",),
@@ -109,6 +114,29 @@ def _refitted(wrapper: Value) -> Value:
         case Mkldnn(data) if not data.shape:
             return data
     return wrapper
+
+
+def map_dense(case: Case, change: Callable[[Tensor], Tensor]) -> Case:
+    """Applies `change` to each dense tensor that is an argument or a list's item."""
+    for path, tensor in tensors(case):
+        if is_whole_argument(path):
+            case = with_value(case, path, change(tensor))
+    return case
+
+
+def as_contiguous(case: Case) -> Case:
+    """Gives it contiguous tensors with the same first elements, which then repeat."""
+
+    def copied(tensor: Tensor) -> Tensor:
+        if is_plainly_laid_out(tensor):
+            return tensor
+        values, strides = tensor.values, tensor.strides or contiguous_strides(tensor.shape)
+        indices = product(*(range(min(size, _MOST_COPIED)) for size in tensor.shape))
+        places = (tensor.offset + sum(map(mul, at, strides)) for at in indices)
+        first = tuple(values[place % len(values)] for place in islice(places, _MOST_COPIED))
+        return Tensor(tensor.dtype, tensor.shape, first or values, device=tensor.device)
+
+    return map_dense(case, copied)
 
 
 def swap_dtype(case: Case, old: str, new: str) -> Case:

@@ -14,9 +14,10 @@ from optriage.evidence.error_messages import gist
 from optriage.evidence.outcome import Outcome
 from optriage.finding.model import CRASH_KINDS, Environment, Finding
 from optriage.finding.runner import Runner, Trial, Verdict
-from optriage.finding.signature import signature, telling_functions
-from optriage.finding.visibility import Capabilities, Needs, is_among, needs_of, why_undetectable
-from optriage.finding.wording import title
+from optriage.finding.stack import telling_functions
+from optriage.finding.visibility import Capabilities, Needs, is_among, why_undetectable
+from optriage.oracle.judging import needs_of, title
+from optriage.oracle.signature import signature
 from optriage.store.reader import Reader
 from optriage.store.records import RESULTS, RecheckResult, StoredFinding
 from optriage.store.writer import Writer
@@ -64,15 +65,17 @@ def death_in(finding: Finding) -> CrashSummary | None:
         return None
     frames = tuple(telling_functions(finding)[:_NEAR_FRAMES])
     return CrashSummary(
-        outcome.signal, outcome.access, finding.argument, frames, outcome.is_from_sanitizer
+        outcome.death.signal,
+        outcome.access.kind,
+        finding.argument,
+        frames,
+        outcome.is_from_sanitizer,
     )
 
 
 def is_same_fault(stored: Finding, found: Finding) -> bool:
     """Of one case. In another build its frames may have moved, and its signature with them."""
-    blamed_alike = replace(
-        found, outcome=replace(found.outcome, passed_on=stored.outcome.passed_on)
-    )
+    blamed_alike = replace(found, outcome=found.outcome.having(stored.outcome.blame))
     if signature(stored) == signature(blamed_alike):
         return True
     before, now = death_in(stored), death_in(found)
@@ -101,9 +104,9 @@ def wrongly_rejected(outcome: Outcome) -> Answer:
 
 def answer_after(verdict: Verdict, needs: Needs, capabilities: Capabilities) -> Answer:
     """Whatever fault there is counts as the same, for the caller to look into."""
-    outcome, found = verdict
-    if found:
-        return Answer("same fault", "", found)
+    outcome = verdict.outcome
+    if verdict.findings:
+        return Answer("same fault", "", verdict.finding)
     answer, reference = answer_without_fault(outcome, needs, capabilities), outcome.reference
     was_valid = needs.values and reference and reference.error is None
     if was_valid and outcome.ending == "raised" and answer.result == "passes":
@@ -112,12 +115,13 @@ def answer_after(verdict: Verdict, needs: Needs, capabilities: Capabilities) -> 
 
 
 def answer_to(stored: Finding, verdict: Verdict, capabilities: Capabilities) -> Answer:
+    for same in (found for found in verdict.findings if is_same_fault(stored, found)):
+        return Answer("same fault", "", same)
     found = verdict.finding
-    if found and not is_same_fault(stored, found):
-        if found.outcome.passed_on and found.kind == "cryptic-error":  # a rejection all the same
-            return answer_after(Verdict(verdict.outcome, None), needs_of(stored), capabilities)
+    # Poor words of torch's own are a rejection all the same.
+    if found and not (found.outcome.blame.passed_on and found.kind == "cryptic-error"):
         return Answer("different fault", title(found), found)
-    return answer_after(verdict, needs_of(stored), capabilities)
+    return answer_after(Verdict(verdict.outcome), needs_of(stored), capabilities)
 
 
 def recheck_with(runner: Runner, finding: Finding) -> Answer:
@@ -127,7 +131,7 @@ def recheck_with(runner: Runner, finding: Finding) -> Answer:
         finding.cases,
         finding.detectors,
         on_cpu=finding.device == "cpu",
-        asks_reference=finding.has_to_be_accepted,
+        asks_reference=needs_of(finding).acceptance,
     )
     return answer_to(finding, runner.run(trial), runner.capabilities)
 

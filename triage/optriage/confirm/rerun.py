@@ -1,6 +1,6 @@
 """Reruns a finding in fresh processes, and works out which earlier calls it needs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
@@ -9,8 +9,9 @@ from optriage.case.model import Case
 from optriage.evidence.outcome import NO_DETECTORS, Detectors, Placement
 from optriage.finding.model import MILD_KINDS, SLOW_KINDS, Finding, Reruns
 from optriage.finding.runner import HANG_SECONDS, Runner, Trial
-from optriage.finding.signature import signature
-from optriage.finding.visibility import needs_of, why_undetectable
+from optriage.finding.visibility import why_undetectable
+from optriage.oracle.judging import needs_of
+from optriage.oracle.signature import signature
 
 # Confirmed means 5 of 10 reruns; 2 of 3 for a mild kind, and for one whose reruns take long.
 _NEEDED, _MOST_TRIES = 5, 10
@@ -30,7 +31,7 @@ class Rerunner:
         self._detectors = finding.detectors
         self._on_other = on_other
         self.on_cpu = finding.device == "cpu"
-        self._needs, self._has_frames = needs_of(finding), bool(finding.outcome.frames)
+        self._needs, self._has_frames = needs_of(finding), bool(finding.outcome.death.frames)
         self.why_undetectable: str | None = (
             None  # of the latest try, if that could not have shown it
         )
@@ -44,41 +45,36 @@ class Rerunner:
         seconds: float = HANG_SECONDS,
     ) -> Finding | None:
         trial = Trial(cases, detectors or self._detectors, fresh, seconds, self.on_cpu)
-        outcome, found = self.runner.run(trial)
+        outcome, findings = self.runner.run(trial)
+        capabilities, died = self.runner.capabilities, outcome.ending == "died"
         self.why_undetectable = (
-            None if found else why_undetectable(self._needs, self.runner.capabilities, outcome)
+            None if findings else why_undetectable(self._needs, capabilities, outcome)
         )
-        if found is None or (alike := self.if_alike(found, cases)):
-            return found and alike
-        if self._has_frames and outcome.ending == "died" and not self.runner.capabilities.guards:
-            self.why_undetectable = (
-                None if outcome.frames else "its crash has no frames to know it by"
-            )
+        if (alike := self.alike_among(findings, cases)) or not findings:
+            return alike
+        if self._has_frames and died and not (capabilities.guards or outcome.death.frames):
+            self.why_undetectable = "its crash has no frames to know it by"
         # Without guards, a fault can surface in innocent code that trips over the damage. And
         # behind a public function, it is not known which operator another fault is in.
-        if (
-            trial.detectors != NO_DETECTORS or found.outcome.ending != "died"
-        ) and not found.case.via:
-            self._on_other(found)
+        for found in findings:
+            if not (died and trial.detectors == NO_DETECTORS) and not found.case.via:
+                self._on_other(found)
         return None
 
     def fails_at_nearest_guard(self, finding: Finding) -> Finding | None:
         """Reruns an overrun with the guard on its own side, if it was found with another."""
-        overrun, detectors = finding.outcome.overrun, finding.detectors
-        if not overrun or not finding.outcome.in_guard_pool:
+        overrun, detectors = finding.outcome.access.overrun, finding.detectors
+        if not overrun or not finding.outcome.access.in_guard_pool:
             return None
         if (guard := _NEAREST_GUARD[overrun.place]) == detectors.guard:
             return None
         return self.fails(finding.cases, replace(detectors, guard=guard))
 
-    def if_alike(self, found: Finding | None, cases: tuple[Case, ...]) -> Finding | None:
-        """`found`, if it is the same fault, and it is the last of `cases` that met it."""
-        if (
-            found
-            and signature(found) == self._signature
-            and found.case.operator == cases[-1].operator
-        ):
-            return replace(found, cases=found.cases[-len(cases) :])
+    def alike_among(self, findings: Iterable[Finding], cases: tuple[Case, ...]) -> Finding | None:
+        """Returns the one that is the same fault, if it is the last of `cases` that met it."""
+        for found in findings:
+            if signature(found) == self._signature and found.case.operator == cases[-1].operator:
+                return replace(found, cases=found.cases[-len(cases) :])
         return None
 
 

@@ -8,15 +8,12 @@ from msgspec.structs import replace
 from optriage.case.dtypes import is_floating
 from optriage.case.model import Case, Tensor, Value
 from optriage.case.tree import map_leaves
+from optriage.checks import check_of
 from optriage.confirm.rerun import Rerunner
-from optriage.evidence.device_reports import read_device_report
-from optriage.evidence.error_messages import gist, mask
-from optriage.evidence.internal_asserts import MARKER
 from optriage.evidence.outcome import NO_DETECTORS
 from optriage.finding.model import Finding, Form
 from optriage.finding.runner import ScriptRun, Trial
-from optriage.script.assemble import RETURNED, is_asserted, write_script
-from optriage.script.assertions import COMPLAINTS
+from optriage.script.assemble import write_script
 
 # Whether a stray access hits mapped memory is luck, so a plain script has to show that it lasts.
 _LUCKY_REPEATS = 3
@@ -31,25 +28,7 @@ class Reproducer(NamedTuple):
 def fails_as_stated(finding: Finding, run: ScriptRun) -> bool:
     if "cudasim: cannot go on" in run.stderr:  # whatever followed came of that
         return False
-    if finding.kind == "hang":
-        return run.exit_status == 1 and "Timeout (" in run.stderr
-    if finding.kind == "internal-assert":
-        return run.exit_status == 1 and MARKER in run.stderr
-    outcome = finding.outcome
-    killed_by_checker = finding.detectors.checker and outcome.signal in ("SIGSEGV", "SIGBUS")
-    if outcome.report and not killed_by_checker:
-        printed = read_device_report(run.stdout + run.stderr)
-        return printed is not None and printed.fault == outcome.report.fault
-    if is_asserted(finding):
-        complaint = f": {COMPLAINTS[outcome.flaw.what]}" if outcome.flaw else ""
-        return run.exit_status == 1 and f"\nAssertionError{complaint}" in run.stderr
-    if outcome.ending == "raised":
-        return run.exit_status == 1 and mask(gist(outcome.message))[:60] in mask(run.stderr)
-    if finding.outcome.signal is None:
-        return run.exit_status == finding.outcome.exit_status and RETURNED not in run.stdout
-    # Inside the call: neither in the guard helper nor later, when the interpreter shuts down.
-    in_call = 'repro.py", line' in run.stderr and " in guarded\n" not in run.stderr
-    return run.signal == finding.outcome.signal and in_call
+    return check_of(finding).shows_in(finding, run)
 
 
 def crashes_without_guards(finding: Finding, rerunner: Rerunner) -> bool:
@@ -63,17 +42,21 @@ def _tried(finding: Finding, form: Form, rerunner: Rerunner) -> Reproducer:
     # Whether a stray access faults depends on the memory layout, which forks share. So it has to
     # fault in a fork, which is quick, and then in an interpreter with a layout of its own.
     outcome = finding.outcome
-    on_device = outcome.kernel_access or (outcome.overrun and outcome.overrun.place == "device")
-    stray = (
-        form == "plain" and outcome.address is not None and not (outcome.null_access or on_device)
+    on_device = outcome.access.kernel or (
+        outcome.access.overrun and outcome.access.overrun.place == "device"
     )
-    repeats = 1 + stray + (stray and outcome.in_guard_pool)  # a near miss is luckiest
+    stray = (
+        form == "plain"
+        and outcome.access.address is not None
+        and not (outcome.access.is_null or on_device)
+    )
+    repeats = 1 + stray + (stray and outcome.access.in_guard_pool)  # a near miss is luckiest
     runs = (runner.run_script(script, under, number > 0) for number in range(repeats))
     return Reproducer(script, form, all(fails_as_stated(finding, run) for run in runs))
 
 
 def _standalone_forms(finding: Finding, rerunner: Rerunner) -> Iterator[Form]:
-    watched = finding.outcome.in_guard_pool or finding.detectors.checker
+    watched = finding.outcome.access.in_guard_pool or finding.detectors.checker
     if not watched or crashes_without_guards(finding, rerunner):
         yield "plain"
     if finding.argument and finding.device == "cpu" and finding.outcome.phase != "use":
@@ -98,7 +81,7 @@ def shows_when_aligned(finding: Finding, rerunner: Rerunner) -> bool | None:
 
     It has if it still faults, writes to the padding, or makes the result depend on it.
     """
-    overrun = finding.outcome.overrun
+    overrun = finding.outcome.access.overrun
     if not overrun or overrun.place != "after" or overrun.owner == "heap" or not rerunner.on_cpu:
         return None
     # A minimized case is mostly zeros, and a product with those hides what a stray read gave.
@@ -117,7 +100,7 @@ def _feels_padding(cases: tuple[Case, ...], finding: Finding, rerunner: Rerunner
     for poison in (0x00, 0x3F):
         detectors = replace(finding.detectors, aligned=True, poison=poison, inspect=True)
         outcome = rerunner.runner.run(Trial(cases, detectors, on_cpu=True)).outcome
-        if outcome.ending == "died" or outcome.damaged_padding:
+        if outcome.ending == "died" or outcome.traces.damaged_padding:
             return True
-        digests.add((outcome.digests, outcome.message))
+        digests.add((outcome.traces.digests, outcome.message))
     return len(digests) > 1

@@ -22,6 +22,13 @@ class DeviceProfile(msgspec.Struct, frozen=True):
     memory_meter: str = ""  # an expression for the bytes that its tensors hold
     exact_math: tuple[str, ...] = ()  # statements that stop it trading precision for speed
 
+    def waiting_statements(self, for_late_error: bool) -> list[str]:
+        """Writes statements that keep a script from ending before the device has met a fault."""
+        wait = [f"torch.{self.torch_device}.synchronize()"]
+        if for_late_error and self.error_prefix:  # only the next launch shows that one has failed
+            return [f"torch.ones(1, device={self.torch_device!r})", *wait]
+        return wait if for_late_error or self.asynchronous else []
+
 
 _CUDA = DeviceProfile(
     "cuda",

@@ -37,6 +37,12 @@ _NO_KERNEL = re.compile(
     r"|(?i:meta tensor|data[- ]dependent)"
 )
 _NUMBERS_IN_SHAPES = re.compile(r"\[[-\d, ]*\]")
+# What the allocators of glibc and macOS, and a compiler's canaries, say before they abort.
+HEAP_DAMAGE = (
+    r"\b(?:free|malloc|realloc|munmap_chunk|malloc_consolidate)\(\): \w|double free or corr"
+    r"|corrupted (?:size vs|double-linked|top size)|(?:smashing|buffer overflow) detected \*"
+    r"|Fatal glibc error: malloc|malloc: (?:\*\*\* error for|Incorrect checksum|Heap corruption)"
+)
 _OUT_OF_MEMORY = re.compile(r"bad_alloc|[Cc]an(?:not|'t) allocate memory|[Oo]ut of memory")
 _MISUSE = re.compile(
     r"^(?:Attribute|Import|ModuleNotFound|Name)Error|unexpected keyword|Unknown keyword argument"
@@ -118,3 +124,9 @@ def mask(message: str) -> str:
 
 def names_a_dtype(message: str) -> bool:
     return _DTYPE.search(message) is not None
+
+
+def pattern_for(text: str) -> str:
+    """Makes a pattern that matches the start of the text, whatever the numbers in it."""
+    parts = re.split(r"0x[0-9a-f]+|\d+", text[:60])
+    return r"\w+".join(re.escape(part).replace("\\ ", " ") for part in parts)

@@ -1,8 +1,10 @@
-"""What running a case did, and the detectors it ran under."""
+"""What running a case did: a small core, and typed observations. Also the detectors it ran under."""
 
-from typing import Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
 
 import msgspec
+from msgspec import field
+from msgspec.structs import replace
 
 Placement: TypeAlias = Literal["off", "end", "start", "freed"]
 DeviceFault: TypeAlias = Literal[
@@ -11,10 +13,6 @@ DeviceFault: TypeAlias = Literal[
 
 # Fields and small indices are reached at small offsets from a null pointer.
 _NULL_PAGE_BYTES = 1 << 16
-# On each side of a device's tensor. A multiple of any alignment that a kernel may count on.
-MARGIN_BYTES = 512
-# As a float the first is ordinary, and the second is NaN.
-MARGIN_POISONS = (0x3F, 0xFF)
 
 
 class _Record(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -25,11 +23,18 @@ class Detectors(_Record, frozen=True):
     guard: Placement = "end"  # which side of a block is protected; "freed" is "end", and once freed
     aligned: bool = False  # keep torch's 64-byte alignment, and watch the padding
     poison: int = 0xBE  # the byte that new guarded memory is filled with
-    # Look closer, which takes more calls: with another poison, with contiguous copies of strided
-    # arguments, or on a device with the arguments inside poisoned margins.
-    inspect: bool = False
+    inspect: bool = False  # the checks that take further calls, or read every tensor, run too
     checker: str = ""  # the device's own, such as memcheck, that the process runs under
-    repeated: bool = False  # the call is repeated, and the memory that stays allocated is measured
+    repeated: bool = False  # the checks that repeat the call many times run too
+    check: str = ""  # the only check that observes, in a rerun of its finding
+
+    def guarding(self, side: Placement) -> "Detectors":
+        """Moves the guard to another side, unless there is none."""
+        return self if self.guard == "off" else replace(self, guard=side)
+
+    def with_other_poison(self) -> "Detectors":
+        """Swaps the poison for zero, which code that forgets to clear memory expects."""
+        return replace(self, poison=0 if self.poison else 0x3F)
 
 
 NO_DETECTORS = Detectors(guard="off")
@@ -55,13 +60,13 @@ class Overrun(_Record, frozen=True):
     argument: tuple[str | int, ...] = ()  # the path of the tensor, when the owner is an argument
 
 
-class Flaw(_Record, frozen=True):
-    """Something wrong with what a call returned, or left behind."""
+class KernelAccess(_Record, frozen=True):
+    """What a simulated GPU knows of a bad access, beside where it went."""
 
-    what: Literal["uninitialized", "outside-storage", "stray-read", "stray-write", "changed-input"]
-    result: int = 0  # which of the returned tensors, counting through lists
-    results: int = 0  # how many there are; 0 for a plain number
-    argument: tuple[str | int, ...] = ()  # the path of the tensor that was changed or overrun
+    space: str  # global, shared, local, constant or parameter
+    misaligned: bool = False
+    used: bool | None = None  # whether a load's value decided a store, an address or a branch
+    thread: str = ""
 
 
 class Product(_Record, frozen=True):
@@ -72,106 +77,184 @@ class Product(_Record, frozen=True):
     path: tuple[str | int, ...]
 
 
-class Difference(_Record, frozen=True):
-    what: Literal["count", "shape", "dtype", "value", "nan"]
-    product: Product
-    actual: str
-    expected: str
-    tolerance: float = 0.0  # absolute
-    index: tuple[int, ...] = ()  # of the first element that differs
-    made_dense: Literal["", "to_dense", "to_padded_tensor", "dequantize"] = ""  # by this method
+class _Observation(_Record, frozen=True, tag=True):
+    """A field that has another `name` is stored under that."""
 
 
-class Reference(_Record, frozen=True):
-    """What the same call did on the CPU, with contiguous copies, or in a user's own function."""
+class Death(_Observation, frozen=True):
+    """How the process ended, or where it was when it was stopped."""
 
-    against: Literal["cpu", "contiguous", "function"]
-    error: str | None = None
-    # False where the two need not agree: the arguments are on two devices, or overlap, or the
-    # CPU's error depends on values that the device does not have.
-    binding: bool = True
-    difference: Difference | None = None
-    function: str = ""  # its name in a script
+    signal: str | None = None
+    exit_status: int | None = None
+    stack_overflow: bool = False
+    frames: tuple[Frame, ...] = ()
 
 
-class DeviceReport(_Record, frozen=True):
+class Access(_Observation, frozen=True):
+    """The memory access that faulted, on the host or in a simulated kernel."""
+
+    kind: Literal["read", "write", "call", "free"] | None = field(default=None, name="access")
+    size: int | None = field(default=None, name="access_bytes")
+    address: int | None = None
+    overrun: Overrun | None = None
+    in_guard_pool: bool = False  # without guard pages, the address might have been mapped
+    needs_alignment: bool = False  # the instruction faults on an unaligned address
+    kernel: KernelAccess | None = field(default=None, name="kernel_access")
+
+    @property
+    def is_null(self) -> bool:
+        return self.address is not None and self.address < _NULL_PAGE_BYTES
+
+    @property
+    def is_unused_load(self) -> bool:
+        """Whether it is a kernel's load whose value is not used, which a GPU may drop."""
+        return self.kernel is not None and self.kernel.used is False
+
+
+class DeviceState(_Observation, frozen=True):
+    """How a device took the call."""
+
+    late: bool = False  # the error came when the device was waited for
+    lost: bool = field(default=False, name="poisoned")  # it refuses all further work
+    borrowed: bool = False  # the operator is a composite of torch's, with no code for this device
+    recovered: bool = False  # a simulated GPU goes on after the fault that it has reported
+    voided: str = ""  # why the call could not be simulated. It is then neither a fault nor a pass.
+    skipped_kernels: bool = False  # so nothing is known of the values that they would write
+
+
+class DeviceReport(_Observation, frozen=True):
     """What a driver, kernel, checker or sanitizer said about a fault."""
 
     tool: str
     fault: DeviceFault
-    site: str  # the kernel or check, with nothing that varies; empty where it names none
+    site: str  # the kernel or assert, with nothing that varies; empty where it names none
     text: str
     access: Literal["read", "write"] | None = None
     kernel: str = ""
     location: str = ""  # the file and line of an assert
 
 
-class KernelAccess(_Record, frozen=True):
-    """What a simulated GPU knows of a bad access, beside where it went."""
-
-    space: str  # global, shared, local, constant or parameter
-    misaligned: bool = False
-    used: bool | None = None  # whether a load's value decided a store, an address or a branch
-    thread: str = ""
-
-
-class RefusedLaunch(_Record, frozen=True):
+class RefusedLaunch(_Observation, frozen=True):
     kernel: str
     text: str  # its grid, block and shared memory
 
 
+class Reference(_Observation, frozen=True):
+    """How the same call ended on the CPU, or in a user's own function."""
+
+    error: str | None = None
+    # False where the two need not agree: the arguments are on two devices, or overlap, or the
+    # CPU's error depends on values that the device does not have.
+    binding: bool = True
+    function: str = ""  # the user's, by its name in a script
+
+
+class Traces(_Observation, frozen=True):
+    """What a call left behind, for telling whether two runs of it did the same."""
+
+    digests: tuple[str, ...] = ()  # of the results, when they were inspected
+    damaged_padding: bool = False
+
+
+class Blame(_Observation, frozen=True):
+    """Whose code is behind a failure of a user's operator."""
+
+    # The innermost Python code that its error came through. A wrapper calls torch.ops or an
+    # extension, so the error may be from native code of the user's.
+    raised_in: Literal["", "users-raise", "users-code", "torch", "wrapper"] = ""
+    # The operator has only passed its arguments on, and torch is at fault for these.
+    passed_on: Literal["", "exotic", "wording"] = ""
+
+
+class Flaw(_Observation, frozen=True):
+    """Something wrong with what a call returned, or left behind."""
+
+    rule: str = field(name="what")
+    result: int = 0  # which of the returned tensors, counting through lists
+    results: int = 0  # how many there are; 0 for a plain number
+    argument: tuple[str | int, ...] = ()  # the path of the tensor that was changed or overrun
+    check: str = ""
+
+
+class Difference(_Observation, frozen=True):
+    """Where a call gives something else than another that it has to agree with."""
+
+    rule: Literal["count", "shape", "dtype", "value", "nan"] = field(name="what")
+    product: Product
+    actual: str
+    expected: str
+    tolerance: float = 0.0  # absolute
+    index: tuple[int, ...] = ()  # of the first element that differs
+    made_dense: Literal["", "to_dense", "to_padded_tensor", "dequantize"] = ""  # by this method
+    check: str = ""
+
+
+class Growth(_Observation, frozen=True):
+    leaked: int  # bytes that every repeat of the call leaves allocated
+    check: str = ""
+
+
+class Unjudged(_Observation, frozen=True):
+    """A check has looked at the call, and cannot tell whether its rule holds."""
+
+    reason: str
+    check: str = ""
+
+
+# What a check's observer answers with. The executor fills `check` in.
+Sign: TypeAlias = Flaw | Difference | Growth | Unjudged
+Observation: TypeAlias = (
+    Death | Access | DeviceState | DeviceReport | RefusedLaunch | Reference | Traces | Blame | Sign
+)
+_T = TypeVar("_T", bound=_Observation)
+
+
+def _first(kind: type[_T], default: _T | None = None) -> Any:
+    """Makes a property that gives an outcome's first observation of this kind."""
+    return property(lambda self: next((o for o in self.observations if type(o) is kind), default))
+
+
 class Outcome(_Record, frozen=True):
     ending: Literal["returned", "raised", "died", "timed-out", "not-run"]
+    observations: tuple[Observation, ...] = ()
     # Where the worker was. In "use", it read a result whose storage cannot be looked at.
     phase: Literal["idle", "build", "call", "backward", "use"] = "call"
-    # Whose call it was. A variant has changed arguments, so it says nothing about the case.
-    side: Literal["subject", "reference", "variant"] = "subject"
+    # Whose code ran: the device's under test, the CPU's beside it, or a check's own.
+    side: Literal["subject", "cpu", "check"] = "subject"
     message: str = ""  # the exception, or the last output of a worker that died
-    signal: str | None = None
-    exit_status: int | None = None
-    access: Literal["read", "write", "call", "free"] | None = None
-    access_bytes: int | None = None
-    address: int | None = None
-    overrun: Overrun | None = None
-    in_guard_pool: bool = False  # without guard pages, the address might have been mapped
-    needs_alignment: bool = False  # the instruction faults on an unaligned address
-    stack_overflow: bool = False
     allocation_failed: bool = False
-    frames: tuple[Frame, ...] = ()
-    damaged_padding: bool = False
-    digests: tuple[str, ...] = ()  # of the results, when they were inspected
-    flaw: Flaw | None = None
-    leaked: int = 0  # bytes that every repeat of the call leaves allocated
-    reference: Reference | None = None
-    report: DeviceReport | None = None
-    late: bool = False  # the error came when the device was waited for
-    poisoned: bool = False  # the device refuses all further work in that process
-    # The operator is a composite of torch's, with no code for this device.
-    borrowed: bool = False
-    uncompared: str = ""  # why its values, which are not the reference's, could not be judged
-    # For a user's operator, the innermost Python code that its error came through. A wrapper
-    # calls torch.ops or an extension, so the error may be from native code of the user's.
-    raised_in: Literal["", "users-raise", "users-code", "torch", "wrapper"] = ""
-    # A user's operator has only passed its arguments on, and torch is at fault for these.
-    passed_on: Literal["", "exotic", "wording"] = ""
-    # The rest is from a simulated GPU.
-    kernel_access: KernelAccess | None = None
-    refused_launch: RefusedLaunch | None = None
-    recovered: bool = False  # the process goes on after the fault in `report`
-    voided: str = ""  # why the call could not be simulated. It is then neither a fault nor a pass.
-    skipped_kernels: bool = False  # so nothing is known of the values that they would write
+
+    # These are empty where nothing of the kind was observed.
+    death: ClassVar[Death] = _first(Death, Death())
+    access: ClassVar[Access] = _first(Access, Access())
+    device: ClassVar[DeviceState] = _first(DeviceState, DeviceState())
+    traces: ClassVar[Traces] = _first(Traces, Traces())
+    blame: ClassVar[Blame] = _first(Blame, Blame())
+    report: ClassVar[DeviceReport | None] = _first(DeviceReport)
+    refused_launch: ClassVar[RefusedLaunch | None] = _first(RefusedLaunch)
+    reference: ClassVar[Reference | None] = _first(Reference)
+    flaw: ClassVar[Flaw | None] = _first(Flaw)
+    difference: ClassVar[Difference | None] = _first(Difference)
+    growth: ClassVar[Growth | None] = _first(Growth)
+    unjudged: ClassVar[Unjudged | None] = _first(Unjudged)
 
     @classmethod
     def not_run(cls, reason: str) -> "Outcome":
-        return cls("not-run", "idle", message=reason)
+        return cls("not-run", phase="idle", message=reason)
 
-    @property
-    def difference(self) -> Difference | None:
-        return self.reference.difference if self.reference else None
+    def having(self, *observations: Observation | None) -> "Outcome":
+        """Returns a copy in which these replace any of their kinds."""
+        new = {type(one): one for one in observations if one}
+        kept = (one for one in self.observations if type(one) not in new)
+        return replace(self, observations=(*kept, *new.values()))
+
+    def seen_by(self, check: str) -> "Outcome":
+        """Returns a copy without the signs that other checks have seen."""
+        kept = (one for one in self.observations if getattr(one, "check", check) == check)
+        return replace(self, observations=tuple(kept))
 
     @property
     def died_in_host_code(self) -> bool:
-        """And not after a fault on the device."""
         return self.ending == "died" and self.report is None
 
     @property
@@ -179,19 +262,14 @@ class Outcome(_Record, frozen=True):
         return self.report is not None and self.report.tool == "AddressSanitizer"
 
     @property
+    def has_device_fault(self) -> bool:
+        return self.device.lost or (self.report is not None and not self.is_from_sanitizer)
+
+    @property
     def is_the_operators_doing(self) -> bool:
         return self.phase not in ("idle", "build")
 
     @property
     def ends_the_process(self) -> bool:
-        reported = self.report is not None and not self.recovered
-        return self.ending in ("died", "timed-out") or self.poisoned or reported
-
-    @property
-    def loads_in_vain(self) -> bool:
-        """Whether its fault is a load whose value is not used, which a GPU may drop."""
-        return self.kernel_access is not None and self.kernel_access.used is False
-
-    @property
-    def null_access(self) -> bool:
-        return self.address is not None and self.address < _NULL_PAGE_BYTES
+        reported = self.report is not None and not self.device.recovered
+        return self.ending in ("died", "timed-out") or self.device.lost or reported

@@ -6,7 +6,7 @@ from typing import Any
 from optriage.case.model import Case
 from optriage.case.tree import tensors
 from optriage.evidence.device_reports import SIMULATED_ACCESS, SIMULATED_KERNEL, kernel_name
-from optriage.evidence.outcome import KernelAccess, Overrun, RefusedLaunch
+from optriage.evidence.outcome import Access, KernelAccess, Overrun, RefusedLaunch
 
 # What it says when it could not run all that it was given.
 INCOMPLETE = re.compile(r"^cudasim: (?:cannot go on: |(?=skipping))(.*)", re.MULTILINE)
@@ -32,26 +32,26 @@ def _overrun(place: str, case: Case | None) -> Overrun | None:
     return Overrun("host", 0, 0, owner, path) if "in host memory" in place else None
 
 
-def read_access(text: str, case: Case | None) -> dict[str, Any]:
-    """Fields of an Outcome. `case` is the one that was running, for naming the argument."""
+def read_access(text: str, case: Case | None) -> Access | None:
+    """Reads where a kernel's bad access went. The running `case` names the argument."""
     found = next(filter(None, (re.search(pattern, text) for pattern in SIMULATED_ACCESS)), None)
     if found is None:
-        return {}
+        return None
     place, thread = found["place"], _THREAD.search(found[0])
     address = _ADDRESS.match(place)
-    access = KernelAccess(
+    kernel = KernelAccess(
         space=found["space"],
         misaligned=found["trouble"] == "misaligned",
         used=not place.endswith("not used") if "its value is" in place else None,
         thread=thread[0] if thread else "",
     )
-    return {
-        "kernel_access": access,
-        "access": "read" if found["access"] == "read" else "write",
-        "access_bytes": int(found["bytes"]),
-        "address": int(address[1], 16) if address else None,
-        "overrun": _overrun(place, case),
-    }
+    return Access(
+        "read" if found["access"] == "read" else "write",
+        int(found["bytes"]),
+        int(address[1], 16) if address else None,
+        _overrun(place, case),
+        kernel=kernel,
+    )
 
 
 def read_refused_launch(text: str) -> RefusedLaunch | None:

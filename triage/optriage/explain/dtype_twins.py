@@ -9,14 +9,14 @@ from collections.abc import Iterator
 from optriage.case.tree import swap_dtype, tensors
 from optriage.finding.model import CRASH_KINDS, Finding
 from optriage.finding.runner import QUICK_SECONDS, Runner, Trial
-from optriage.finding.signature import signature
+from optriage.oracle.signature import signature
 
 _FLOATING = ("float32", "float64", "bfloat16", "float16")
 
 
 def _symptom(finding: Finding) -> tuple[object, ...]:
     outcome = finding.outcome
-    return finding.kind, outcome.signal, outcome.access, outcome.phase, finding.argument
+    return finding.kind, outcome.death.signal, outcome.access.kind, outcome.phase, finding.argument
 
 
 def dtype_twins(minimized: Finding, runner: Runner) -> Iterator[Finding]:

@@ -4,8 +4,8 @@ from optriage.case.schema import family
 from optriage.evidence.frames import unnamed_place
 from optriage.explain.same_bug import are_one_bug
 from optriage.finding.cause import Cause
-from optriage.finding.expected import excuse_for
 from optriage.finding.model import CRASH_KINDS
+from optriage.oracle.judging import excuse_for
 from optriage.store.records import Bucket, StoredFinding
 from optriage.store.writer import Writer
 
@@ -24,7 +24,7 @@ def _unnamed_places(store: Writer, bucket: str) -> dict[object, StoredFinding]:
         for stored in store.findings(bucket)
         if stored.finding.kind in CRASH_KINDS
         and not excuse_for(stored.finding)
-        and (place := unnamed_place(stored.finding.outcome.frames))
+        and (place := unnamed_place(stored.finding.outcome.death.frames))
     }
 
 

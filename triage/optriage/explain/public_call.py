@@ -11,7 +11,7 @@ from optriage.confirm.rerun import Rerunner
 from optriage.explain.breaks import BREAKABLE, breaks
 from optriage.finding.model import NO_OPERATOR, Finding
 from optriage.finding.runner import QUICK_SECONDS, Runner, Trial
-from optriage.finding.signature import signature
+from optriage.oracle.signature import signature
 
 _MOST_SECONDS = 4.0
 _MOST_SPELLINGS_BROKEN = 4
@@ -42,7 +42,7 @@ def public_findings(findings: Sequence[Finding], runner: Runner) -> Iterator[tup
         too_early = case.backward and outcome.ending == "died" and outcome.phase != "backward"
         if too_early and not _has_own_site(finding):
             return None
-        return rerunner.if_alike(found, cases)
+        return rerunner.alike_among(found, cases)
 
     for finding in findings:
         spellings = [finding.case] if finding.case.via else runner.public.spellings(finding.case)

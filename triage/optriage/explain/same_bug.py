@@ -5,7 +5,7 @@ import re
 from optriage.case.schema import family
 from optriage.finding.cause import Cause, Change
 from optriage.finding.model import MILD_KINDS, Finding
-from optriage.finding.signature import telling_functions
+from optriage.finding.stack import telling_functions
 
 # A compiler inlines a kernel for one dtype or setting and not for the next.
 _INLINED_FRAMES = 3

@@ -21,7 +21,8 @@ from optriage.explain.fixes.variations import (
 from optriage.finding.cause import Cause, Change
 from optriage.finding.model import SLOW_KINDS, Finding
 from optriage.finding.runner import QUICK_SECONDS, Trial
-from optriage.finding.visibility import needs_of, why_undetectable
+from optriage.finding.visibility import why_undetectable
+from optriage.oracle.judging import needs_of
 
 _MOST_SECONDS, _MOST_QUICK_SECONDS = 8.0, 3.0
 _SECONDS_FOR_FURTHER_CHANGES = 1.0
@@ -84,7 +85,7 @@ _MOST_VALID_CALLS, _LEAST_FAILING_CALLS = 8, 3
 
 def _fixes_for(finding: Finding) -> tuple[_Fixes, ...]:
     """The reference has taken a call with a wrong result, so its sizes agree well enough."""
-    if not finding.has_to_be_accepted or finding.kind != "wrong-result":
+    if not needs_of(finding).acceptance or finding.kind != "wrong-result":
         return _FIXES
     guesses = shapes.larger_sizes, from_valid_calls.like_a_valid_call, shapes.other_sizes
     rest = [fixes for fixes in _FIXES if fixes not in guesses]
@@ -107,7 +108,7 @@ class _Search:
             trial = Trial(cases, under, len(cases) > 1, QUICK_SECONDS, self._rerunner.on_cpu)
             outcome, found = self._rerunner.runner.run(trial)
             # A result that has grown too large to be looked at shows no flaw, mended or not.
-            unseen = "" in outcome.digests and "" not in finding.outcome.digests
+            unseen = "" in outcome.traces.digests and "" not in finding.outcome.traces.digests
             if found or outcome.ending != "returned" or (finding.outcome.flaw and unseen):
                 return False
             if why_undetectable(needs_of(finding), self._rerunner.runner.capabilities, outcome):
@@ -166,7 +167,7 @@ class _Search:
         if len(self._finding.cases) > 1:  # any change may just miss what the earlier call cached
             return replace(change, cause="unknown")
         flaw = self._finding.outcome.flaw
-        if flaw and flaw.what == "changed-input":  # the fix is a copy, and no check of an argument
+        if flaw and flaw.rule == "changed-input":  # the fix is a copy, and no check of an argument
             return replace(change, cause="unknown")
         if fix.control and self._fails_alike(fix.control):
             return replace(change, cause=fix.otherwise)

@@ -8,7 +8,7 @@ from optriage.base.text import count, shorten
 from optriage.case.source import CallWriter
 from optriage.evidence.error_messages import gist
 from optriage.finding.model import NO_OPERATOR, UNKNOWN, Finding, Form
-from optriage.finding.wording import sentence
+from optriage.oracle.judging import sentence
 from optriage.script.assemble import Script, script_parts, write_script
 from optriage.shrink.minimizer import is_scriptable
 from optriage.store.reader import Reader
@@ -82,12 +82,14 @@ class BucketView:
     @property
     def source(self) -> str:
         """The file and line of the fault, where there was debug information."""
-        return next((frame.source for frame in self.finding.outcome.frames if frame.source), "")
+        return next(
+            (frame.source for frame in self.finding.outcome.death.frames if frame.source), ""
+        )
 
     def _kernel_lines(self) -> list[str]:
         outcome = self.finding.outcome
-        if outcome.report and outcome.kernel_access:
-            thread = outcome.kernel_access.thread
+        if outcome.report and outcome.access.kernel:
+            thread = outcome.access.kernel.thread
             return [f"In {outcome.report.kernel}{thread and f', by {thread}'}."]
         launch = outcome.refused_launch
         return [f"It launches {launch.kernel} with {launch.text}."] if launch else []
@@ -146,7 +148,7 @@ class BucketView:
             (frame.function or hex(frame.offset))
             + "".join(f" [{owner}]" for owner in frame.lambda_owners[:1])
             + f"  ({frame.source or frame.library})" * bool(frame.source or frame.library)
-            for frame in self.finding.outcome.frames[:_SHOWN_FRAMES]
+            for frame in self.finding.outcome.death.frames[:_SHOWN_FRAMES]
         ]
 
     @cached_property

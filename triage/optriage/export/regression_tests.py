@@ -5,23 +5,20 @@ import re
 from optriage.base.text import indented
 from optriage.case.schema import base_name
 from optriage.case.source import LINE_WIDTH, CallWriter
-from optriage.evidence.error_messages import gist
+from optriage.checks import check_of
+from optriage.evidence.error_messages import gist, pattern_for
 from optriage.evidence.internal_asserts import MARKER
 from optriage.export.bucket_view import BucketView
-from optriage.finding.conflicting_errors import conflict_in
 from optriage.finding.model import Finding
-from optriage.finding.wording import sentence
+from optriage.oracle.judging import is_asserted, needs_of, sentence
 from optriage.script.assemble import (
     comment,
     device_statements,
     earlier_statements,
-    is_asserted,
     readiness_statements,
     replay_flags,
 )
-from optriage.script.assertions import waiting_statements
 
-_QUOTED_CHARACTERS = 60
 _COMMENT_WIDTH = LINE_WIDTH - 8
 _REJECTIONS = "(RuntimeError, IndexError, ValueError, TypeError)"
 # No kernel could make sense of a call with such a cause.
@@ -35,19 +32,13 @@ def _test_name(view: BucketView) -> str:
     return re.sub(r"[^a-zA-Z0-9]+", "_", f"test {operator} {what} {view.bucket.id[:6]}")
 
 
-def _pattern(text: str) -> str:
-    """Matches its start, whatever the numbers in it."""
-    parts = re.split(r"0x[0-9a-f]+|\d+", text[:_QUOTED_CHARACTERS])
-    return r"\w+".join(re.escape(part).replace("\\ ", " ") for part in parts)
-
-
 def _unfixed(finding: Finding) -> str:
     """A pattern for errors and reports that are no fix."""
     outcome, patterns = finding.outcome, [MARKER]
     if outcome.ending == "raised" and finding.kind not in ("internal-assert", "mismatch", "leak"):
-        patterns.append(_pattern(gist(outcome.message)) or r"\A\s*\Z")
+        patterns.append(pattern_for(gist(outcome.message)) or r"\A\s*\Z")
     if outcome.report:
-        patterns.append(_pattern(outcome.report.text))
+        patterns.append(pattern_for(outcome.report.text))
     patterns.append(finding.profile.error_prefix)
     return "|".join(dict.fromkeys(filter(None, patterns)))
 
@@ -55,7 +46,7 @@ def _unfixed(finding: Finding) -> str:
 def _checked_call(view: BucketView, unfixed: str) -> list[str]:
     """The script's call, which may now return or be rejected. `unfixed` is an expression."""
     finding, parts = view.finding, view.script_parts
-    if finding.has_to_be_accepted:
+    if needs_of(finding).acceptance:
         return [*parts.setup, *parts.failing]
     no_fix = ["NameError", "ImportError", *["AssertionError"] * is_asserted(finding)]
     return [
@@ -115,9 +106,9 @@ def pytest_text(view: BucketView) -> str:
 def _has_to_be_rejected(view: BucketView) -> bool:
     """Only then may a test ask for an error. Most faults can also be fixed by making them work."""
     finding, reference = view.finding, view.finding.outcome.reference
-    if finding.has_to_be_accepted or finding.kind == "leak":
+    if needs_of(finding).acceptance or finding.kind == "leak":
         return False
-    if reference and reference.against == "cpu" and reference.binding:
+    if reference and reference.binding:
         return reference.error is not None
     # What the call writes may just be resized, and a result may have been padded on purpose.
     if view.bucket.cause not in _INVALID or finding.outcome.flaw or not view.cause:
@@ -129,12 +120,8 @@ def _has_to_be_rejected(view: BucketView) -> bool:
 
 def _expected_error(finding: Finding) -> tuple[str, list[str]]:
     """A pattern, and any advice on it."""
-    reference = finding.outcome.reference
-    if finding.mismatch == "facts" and (found := conflict_in(finding)):
-        words = [*map(re.escape, found.words.split()), str(found.true)]
-        return "(?i)" + r"\W+".join(words) + r"\b", []
-    if finding.mismatch == "accepts" and reference and reference.error:
-        return _pattern(gist(reference.error)), ["# As on the CPU."]
+    if pattern := check_of(finding).fixed_error(finding):
+        return pattern, ["# As on the CPU."]
     advice = "# Any clear error passes. Put the words of the new check here."
     return rf"(?s)\A(?!.*(?:{_unfixed(finding)}))", [advice]
 
@@ -149,7 +136,9 @@ def _rejection(view: BucketView) -> list[str]:
         *advice,
         f"expected = {pattern!r}",
         f"with self.assertRaisesRegex({_REJECTIONS}, expected):",
-        *indented(call.statements() + waiting_statements(finding)),
+        *indented(
+            call.statements() + finding.profile.waiting_statements(finding.outcome.device.late)
+        ),
     ]
 
 
@@ -174,10 +163,8 @@ def _statements(view: BucketView) -> list[str]:
         return [*imports, *parts.loads, *_rejection(view)]
     if _needs_replay(view):
         return _under_replay(view)
-    imports += ["import re"] * (not finding.has_to_be_accepted)
-    cleanup = ["self.addCleanup(faulthandler.cancel_dump_traceback_later)"] * (
-        finding.kind == "hang"
-    )
+    imports += ["import re"] * (not needs_of(finding).acceptance)
+    cleanup = [f"self.addCleanup({parts.cleanup})"] if parts.cleanup else []
     return [*imports, *parts.loads, *cleanup, *_checked_call(view, repr(_unfixed(finding)))]
 
 

@@ -11,7 +11,6 @@ from typing import NamedTuple
 from optriage.case.model import Case, Tensor
 from optriage.case.tree import walk
 from optriage.evidence.error_messages import gist
-from optriage.finding.model import Finding
 
 _TOKEN = re.compile(r"-?\d+(?![\w.]\w)|[A-Za-z_]\w*")
 _SHARED_WORDS = 3
@@ -75,9 +74,3 @@ def conflict(case: Case, message: str, cpu_message: str) -> Conflict | None:
         wrong = true in allowed and stated[lead] not in allowed
         return Conflict(" ".join(lead), stated[lead], true) if wrong else None
     return None
-
-
-def conflict_in(finding: Finding) -> Conflict | None:
-    reference = finding.outcome.reference
-    cpu_message = (reference and reference.error) or ""
-    return conflict(finding.case, finding.outcome.message, cpu_message)

@@ -15,7 +15,6 @@ from optriage.finding.model import Finding
 
 class Excuse(NamedTuple):
     name: str
-    applies: Callable[[Finding], bool]
     reason: str
 
 
@@ -47,80 +46,48 @@ def _is_linalg_of_non_finite(finding: Finding) -> bool:
     )
 
 
-def _is_intended_assert(finding: Finding) -> bool:
-    report, reference = finding.outcome.report, finding.outcome.reference
-    # A log does not say what the CPU makes of the call, and nearly always it is a bad index.
-    rejected = finding.log or (reference and reference.error is not None)
-    return bool(report and report.fault == "assert" and rejected)
-
-
 def _is_outside_the_backend(finding: Finding) -> bool:
     outcome = finding.outcome
-    out_of_tree = outcome.borrowed and finding.profile.out_of_tree
+    out_of_tree = outcome.device.borrowed and finding.profile.out_of_tree
     # The backend's own kernels are called directly too, and answer for their results there.
-    evident = outcome.frames or outcome.flaw or outcome.difference
-    return out_of_tree and bool(evident) and not leaves_torch(outcome.frames)
+    evident = outcome.death.frames or outcome.flaw or outcome.difference
+    return out_of_tree and bool(evident) and not leaves_torch(outcome.death.frames)
 
 
-def _updates_state(finding: Finding) -> bool:
-    flaw = finding.outcome.flaw
-    name = str(flaw.argument[0]) if flaw and flaw.what == "changed-input" else ""
-    return is_torchs(finding.case.operator) and bool(re.search(r"running_|workspace|reserve", name))
-
-
-EXCUSES = (
-    Excuse(
-        "unsafe",
-        _named(r"::_unsafe_|_unsafe(\.|$)"),
-        "Operators named `_unsafe` leave their checks to the caller by design.",
+_GENERAL = {
+    _named(r"::_unsafe_|_unsafe(\.|$)"): Excuse(
+        "unsafe", "Operators named `_unsafe` leave their checks to the caller by design."
     ),
-    Excuse(
+    _has_broken_sparse: Excuse(
         "sparse-invariants",
-        _has_broken_sparse,
         "A sparse argument breaks its invariants, which torch checks only on request "
         "(torch.sparse.check_sparse_tensor_invariants).",
     ),
-    Excuse(
+    _is_linalg_of_non_finite: Excuse(
         "linalg-non-finite",
-        _is_linalg_of_non_finite,
         "The libraries behind torch.linalg may do anything, even crash, on NaN or infinity "
         "(PyTorch's note 'Numerical accuracy').",
     ),
-    Excuse(
-        "device-assert",
-        _is_intended_assert,
-        "The CPU rejects the call too. A device asserts on values, because checking them first "
-        "would make the host wait (pytorch/pytorch#66076).",
-    ),
-    Excuse(
+    _is_outside_the_backend: Excuse(
         "outside-the-backend",
-        _is_outside_the_backend,
         "The operator is torch's own code for any device, and no frame is this backend's. "
         "A kernel of the backend's that is at fault gets its bucket when it is called itself.",
     ),
-    Excuse(
-        "state",
-        _updates_state,
-        "Running statistics and workspaces are there to be updated, though the schema omits it.",
+}
+PASSED_ON = {
+    "exotic": Excuse(
+        "passed-on",
+        "The fault is torch's own: this operator only passes an exotic tensor on to it, and "
+        "does not fail so with ordinary ones.",
     ),
-)
-
-_PASSED_ON = {
-    "exotic": "The fault is torch's own: this operator only passes an exotic tensor on to it, and "
-    "does not fail so with ordinary ones.",
-    "wording": "The words are torch's own: this operator passes its arguments on, and one of "
-    "torch's rejects them.",
+    "wording": Excuse(
+        "passed-on",
+        "The words are torch's own: this operator passes its arguments on, and one of "
+        "torch's rejects them.",
+    ),
 }
 
 
-def excuse_for(finding: Finding) -> Excuse | None:
-    if passed_on := finding.outcome.passed_on:
-        return Excuse("passed-on", bool, _PASSED_ON[passed_on])
-    if finding.kind == "cryptic-error":  # it is as cryptic on any other input that gets there
-        return None
-    return next((excuse for excuse in EXCUSES if excuse.applies(finding)), None)
-
-
-def why_expected(finding: Finding) -> str | None:
-    excuse = excuse_for(finding)
-    return excuse.reason if excuse else None
+def general_excuse(finding: Finding) -> Excuse | None:
+    """Returns the first of the excuses that do not depend on the check."""
+    return next((excuse for applies, excuse in _GENERAL.items() if applies(finding)), None)

@@ -38,6 +38,7 @@ class Finding(msgspec.Struct, frozen=True, omit_defaults=True):
     device: str
     detectors: Detectors
     outcome: Outcome
+    check: str
     why: str = ""  # for a cryptic error, what makes it so
     threshold: int | None = None  # the lowest value of its largest size at which the case fails
     log: str = ""  # the lines that it was read from. Its case then only names an operator.
@@ -55,30 +56,10 @@ class Finding(msgspec.Struct, frozen=True, omit_defaults=True):
         return self.profile.torch_device
 
     @property
-    def mismatch(self) -> Literal["rejects", "accepts", "facts", "form"] | None:
-        """How a mismatch differs from its reference."""
-        outcome = self.outcome
-        if self.kind != "mismatch" or outcome.reference is None:
-            return None
-        if outcome.difference:
-            return "form"
-        if outcome.reference.error is None:
-            return "rejects"
-        return "facts" if outcome.ending == "raised" else "accepts"
-
-    @property
     def is_valid_on_cpu(self) -> bool:
-        """Such a call has no second mistake that would blur the first."""
+        """Whether its reference takes the call, which then has no second mistake to blur it."""
         reference = self.outcome.reference
         return reference is not None and reference.error is None
-
-    @property
-    def has_to_be_accepted(self) -> bool:
-        """An error is no fix where the reference takes the call. Asking for contiguity is one."""
-        reference = self.outcome.reference
-        if reference is None or reference.against == "contiguous":
-            return False
-        return self.mismatch == "rejects" or reference.difference is not None
 
     @property
     def case(self) -> Case:
@@ -87,7 +68,7 @@ class Finding(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def argument(self) -> str:
         """The argument that was overrun, or an empty string."""
-        overrun = self.outcome.overrun
+        overrun = self.outcome.access.overrun
         return path_text(overrun.argument) if overrun and overrun.argument else ""
 
 
@@ -98,15 +79,15 @@ class Reruns(NamedTuple):
 
 
 def problem_with_finding(finding: Finding) -> str | None:
-    """Of one from elsewhere, beside its cases. Its device and its paths end up in scripts."""
+    """Checks a finding from elsewhere, apart from its cases: its device and paths go in scripts."""
     outcome = finding.outcome
     if not finding.cases:
         return "it has no case"
     if not re.fullmatch(r"[a-z_][a-z0-9_]*(:\d+)?", finding.device, re.ASCII):
         return f"{finding.device!r} is no device"
-    if (finding.kind == "leak") > (outcome.leaked > 0):
+    if finding.kind == "leak" and not (outcome.growth and outcome.growth.leaked > 0):
         return "it leaks nothing"
-    paths = [evidence.argument for evidence in (outcome.overrun, outcome.flaw) if evidence]
+    paths = [evidence.argument for evidence in (outcome.access.overrun, outcome.flaw) if evidence]
     paths += [outcome.difference.product.path] if outcome.difference else []
     for step in (step for path in paths for step in path if isinstance(step, str)):
         if not (step.isascii() and step.isidentifier()):

@@ -6,7 +6,7 @@ from optriage.case.model import Case
 from optriage.case.public_spellings import PublicApi
 from optriage.case.schema import Operator
 from optriage.evidence.outcome import Detectors, Outcome
-from optriage.finding.model import Environment, Finding
+from optriage.finding.model import KINDS, Environment, Finding
 from optriage.finding.visibility import Capabilities
 
 # A call with small arguments takes microseconds; one still running after this long is hung.
@@ -27,7 +27,12 @@ class Trial(NamedTuple):
 
 class Verdict(NamedTuple):
     outcome: Outcome
-    finding: Finding | None
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def finding(self) -> Finding | None:
+        """The worst."""
+        return min(self.findings, key=lambda found: KINDS.index(found.kind), default=None)
 
 
 class ScriptRun(NamedTuple):

@@ -7,7 +7,6 @@ from optriage.environment.loads import reference_in
 from optriage.evidence.cryptic_rules import USUAL_RULES, Rules, why_cryptic
 from optriage.evidence.error_messages import gist, is_misuse
 from optriage.evidence.outcome import Outcome
-from optriage.finding.model import Finding
 
 
 class Capabilities(NamedTuple):
@@ -18,35 +17,22 @@ class Capabilities(NamedTuple):
     checkers: Collection[str] = ()
     loads: tuple[str, ...] = ()
     rules: Rules = USUAL_RULES
+    checks_off: Collection[str] = ()
 
 
 class Needs(NamedTuple):
     """What it takes to see one fault."""
 
+    checks: tuple[str, ...] = ()
     guards: bool = False
     sanitizer: bool = False
     heap_meter: bool = False
     kernels: bool = True  # a death in host code shows even where they are skipped
     values: bool = False
+    acceptance: bool = False  # its reference takes the call, so an error is no fix
     checker: str = ""
     reference: str = ""  # a function of the user's
     message: str = ""  # that a rule has to find cryptic
-
-
-def needs_of(finding: Finding) -> Needs:
-    outcome, reference = finding.outcome, finding.outcome.reference
-    # Only the runtime notices a bad free, and fills new host memory with a poison.
-    by_poison = outcome.flaw and outcome.flaw.what == "uninitialized" and finding.device == "cpu"
-    return Needs(
-        guards=bool(outcome.in_guard_pool or outcome.access == "free" or by_poison),
-        sanitizer=outcome.is_from_sanitizer,
-        heap_meter=finding.kind == "leak",
-        kernels=not outcome.died_in_host_code,
-        values=outcome.difference is not None,
-        checker=finding.detectors.checker,
-        reference=reference.function if reference and outcome.difference else "",
-        message=outcome.message if finding.kind == "cryptic-error" else "",
-    )
 
 
 def is_among(expression: str, loaded: Collection[str]) -> bool:
@@ -62,6 +48,8 @@ def why_undetectable(
     needs: Needs, capabilities: Capabilities, outcome: Outcome | None = None
 ) -> str | None:
     """Why such a fault could not be seen here, or in the call that had this `outcome`."""
+    for check in set(needs.checks).intersection(capabilities.checks_off):
+        return f"the check {check} is switched off"
     if needs.checker and needs.checker not in capabilities.checkers:
         return f"it shows only under {needs.checker}"
     if needs.reference and not has_reference(needs.reference, capabilities.loads):
@@ -82,17 +70,17 @@ def why_undetectable(
 def _why_inconclusive(needs: Needs, outcome: Outcome) -> str | None:
     if outcome.ending == "not-run":
         return outcome.message
-    if outcome.voided:
-        return outcome.voided
-    if outcome.skipped_kernels and needs.kernels:
+    if outcome.device.voided:
+        return outcome.device.voided
+    if outcome.device.skipped_kernels and needs.kernels:
         return "its kernels have no PTX, or are switched off"
     if not outcome.is_the_operators_doing:
-        said = outcome.message.removeprefix("Unbuildable: ") * (outcome.ending == "raised")
+        said = outcome.message if outcome.ending == "raised" else ""
         return f"its arguments cannot be built: {gist(said)}".removesuffix(": ")
-    if outcome.side == "variant":
+    if outcome.side == "check":
         return "the call that it is compared with dies"
     if outcome.ending in ("died", "timed-out") or outcome.allocation_failed:
         return "it ran out of time or memory, or was killed"
     if is_misuse(outcome.message):
         return gist(outcome.message)
-    return outcome.uncompared if needs.values and outcome.uncompared else None
+    return outcome.unjudged.reason if needs.values and outcome.unjudged else None

@@ -4,10 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from optriage.case.schema import operator_of_call
-from optriage.evidence.outcome import Outcome
+from optriage.evidence.outcome import Death, Outcome
 from optriage.finding.model import NO_OPERATOR
 from optriage.logs.decoding import log_lines
 from optriage.logs.formats import CRASHED_THREAD, FORMATS, Format
@@ -46,8 +44,8 @@ class Failure(NamedTuple):
         if self.outcome.report and self.outcome.report.tool == "AddressSanitizer":
             return "cpu"
         # A CUDA build's paths and libraries say nothing about where a call ran.
-        if self.outcome.frames and not self.outcome.report and not self.outcome.message:
-            frames = [frame for frame in self.outcome.frames if frame.function][:16]
+        if self.outcome.death.frames and not self.outcome.report and not self.outcome.message:
+            frames = [frame for frame in self.outcome.death.frames if frame.function][:16]
             text = " ".join(f"{frame.function} {frame.library}" for frame in frames)
         return next((device for device, pattern in _DEVICES if re.search(pattern, text)), "cpu")
 
@@ -107,16 +105,16 @@ def _joined(first: Failure, row: Format, second: Failure) -> Failure | None:
     if before.report and row.role == "exception":  # a dead context fails whatever comes next
         sticky = before.report.fault in ("assert", "bad-access") and before.ending != "died"
         return both if sticky and re.search(r"_STATUS_|launch failure", after.message) else None
-    fatal = before.ending == "died" or bool(before.report and after.signal == "SIGABRT")
-    if not fatal or before.signal not in (None, after.signal) or after.ending != "died":
+    fatal = before.ending == "died" or bool(before.report and after.death.signal == "SIGABRT")
+    if not fatal or before.death.signal not in (None, after.death.signal) or after.ending != "died":
         return None
     if row.role == "shell" or (before.report and "of type NSException" in second.lines[0]):
         return both
     # A stack that is printed by itself, with no word of a process stopping, is of another run.
-    if row.role == "debugger" and not before.frames and "* thread" not in second.lines[0]:
+    if row.role == "debugger" and not before.death.frames and "* thread" not in second.lines[0]:
         # glibc notices damage long after the write, in whichever code allocates next.
-        frames = after.frames if before.report or "Assertion" in before.message else ()
-        return both._replace(outcome=replace(before, signal=after.signal, frames=frames))
+        frames = after.death.frames if before.report or "Assertion" in before.message else ()
+        return both._replace(outcome=before.having(Death(after.death.signal, frames=frames)))
     return None
 
 

@@ -12,7 +12,8 @@ from optriage.evidence.device_reports import (
     read_device_report,
     read_sanitizer_report,
 )
-from optriage.evidence.outcome import DeviceFault, DeviceReport, Outcome
+from optriage.evidence.error_messages import HEAP_DAMAGE
+from optriage.evidence.outcome import Access, Death, DeviceFault, DeviceReport, Frame, Outcome
 from optriage.evidence.simulator_reports import read_access
 from optriage.logs.stacks import native_frames, python_frames, report_frames
 
@@ -25,6 +26,8 @@ _SIGNALS = (
     (r"(?i:\babort(?:ed)?\b)|SIGABRT|hit program assert", "SIGABRT"),
     (r"(?i:trace/b\w+ trap)|SIGTRAP|EXC_BREAKPOINT", "SIGTRAP"),
 )
+_SANITIZER_SIGNALS = {name: f"SIG{name}" for name in ("SEGV", "FPE", "BUS", "ILL", "ABRT")}
+_SANITIZER_SIGNALS["stack-overflow"] = "SIGSEGV"
 CRASHED_THREAD = r"^\s*Thread \d+ Crashed"
 _EXCEPTIONS = r"(?:[a-z_][\w.]*\.)?_?(?:[A-Z]\w*)?(?:Error|Exception)"
 
@@ -41,11 +44,16 @@ def _signal(text: str) -> str | None:
     return next((name for pattern, name in _SIGNALS if re.search(pattern, text)), None)
 
 
-def _died(signal: str | None, text: str, **fields: Any) -> Outcome | None:
-    address = re.search(r"(?:unknown address |address=|INVALID_ADDRESS at )(0x[0-9a-f]+)", text)
-    if address and signal in ("SIGSEGV", "SIGBUS"):
-        fields["address"] = int(address[1], 16) % 2**64
-    return Outcome("died", signal=signal, **fields) if signal else None
+def _died(death: Death, text: str, kind: Any = None) -> Outcome | None:
+    """Makes the outcome of a death that has a signal. `kind` is that of its access."""
+    found = re.search(r"(?:unknown address |address=|INVALID_ADDRESS at )(0x[0-9a-f]+)", text)
+    address = int(found[1], 16) % 2**64 if found and death.signal in ("SIGSEGV", "SIGBUS") else None
+    return Outcome("died", (death, Access(kind, address=address))) if death.signal else None
+
+
+def _aborted(message: str = "", frames: tuple[Frame, ...] = ()) -> Outcome:
+    death = Death("SIGABRT", frames=frames)
+    return Outcome("died", (death,), message=message[:_MOST_MESSAGE_CHARACTERS])
 
 
 def _device_report(lines: Sequence[str]) -> Outcome | None:
@@ -57,8 +65,8 @@ def _device_report(lines: Sequence[str]) -> Outcome | None:
     if report is None:
         return None
     if report.fault == "failure" or report.tool == "ROCm":
-        return Outcome("died", report=report, frames=native_frames(lines))
-    return Outcome("returned", report=report)
+        return Outcome("died", (Death(frames=native_frames(lines)), report))
+    return Outcome("returned", (report,))
 
 
 def _sanitizer(lines: Sequence[str]) -> Outcome | None:
@@ -67,21 +75,10 @@ def _sanitizer(lines: Sequence[str]) -> Outcome | None:
     stated = re.search(r"(READ|WRITE) (?:of size (\d+)|memory access)", text)
     access: Any = stated and stated[1].lower()
     if re.match(FAILED_ALLOCATION, what):
-        return Outcome("died", signal="SIGABRT", allocation_failed=True)
-    if signal := {
-        "SEGV": "SIGSEGV",
-        "FPE": "SIGFPE",
-        "BUS": "SIGBUS",
-        "ILL": "SIGILL",
-        "ABRT": "SIGABRT",
-        "stack-overflow": "SIGSEGV",
-    }.get(what.partition(" ")[0]):
-        return _died(signal, text, access=access, frames=frames, stack_overflow="stack-" in what)
-    return Outcome("died", signal="SIGABRT", report=read_sanitizer_report(text), frames=frames)
-
-
-def _abort(lines: Sequence[str]) -> Outcome:
-    return Outcome("died", signal="SIGABRT", message=lines[0].strip()[:_MOST_MESSAGE_CHARACTERS])
+        return replace(_aborted(), allocation_failed=True)
+    if signal := _SANITIZER_SIGNALS.get(what.partition(" ")[0]):
+        return _died(Death(signal, None, "stack-" in what, frames), text, access)
+    return _aborted(frames=frames).having(read_sanitizer_report(text))
 
 
 def _uncaught(lines: Sequence[str]) -> Outcome:
@@ -91,7 +88,7 @@ def _uncaught(lines: Sequence[str]) -> Outcome:
     # After a device's fault any later call throws, and its frames are a bystander's.
     report = read_device_report(message)
     frames = () if report else native_frames(lines)
-    return Outcome("died", signal="SIGABRT", message=message, report=report, frames=frames)
+    return _aborted(message, frames).having(report)
 
 
 def _exception(lines: Sequence[str]) -> Outcome:
@@ -99,7 +96,7 @@ def _exception(lines: Sequence[str]) -> Outcome:
     if message.endswith(":"):
         message = " ".join(line.strip() for line in lines[:2])
     message = message[:_MOST_MESSAGE_CHARACTERS]
-    return Outcome("raised", message=message, report=read_device_report(message))
+    return Outcome("raised", message=message).having(read_device_report(message))
 
 
 def _status(lines: Sequence[str]) -> Outcome:
@@ -110,7 +107,7 @@ def _status(lines: Sequence[str]) -> Outcome:
 def _stopped(lines: Sequence[str]) -> Outcome | None:
     frames = native_frames(lines) or python_frames(lines)
     head = "\n".join(lines[:2] if lines[0].endswith("stopped") else lines[:1])
-    return _died(_signal(head), head, frames=frames)
+    return _died(Death(_signal(head), frames=frames), head)
 
 
 def _crash_report(lines: Sequence[str]) -> Outcome | None:
@@ -121,13 +118,13 @@ def _crash_report(lines: Sequence[str]) -> Outcome | None:
     signal = named[0] if named else _signal(lines[0])
     if crashed == 0 and frames:  # the header, which names the signal, was left out
         signal = "SIGABRT" if any(f.function == "abort" for f in frames) else "a signal"
-    died = _died(signal, text, frames=frames)
-    return died and replace(died, report=read_device_report(text))
+    died = _died(Death(signal, frames=frames), text)
+    return died and died.having(read_device_report(text))
 
 
 def _simulator_report(lines: Sequence[str]) -> Outcome | None:
     outcome = _device_report(lines)
-    return outcome and replace(outcome, **read_access("\n".join(lines), None))
+    return outcome and outcome.having(read_access("\n".join(lines), None))
 
 
 FORMATS = (
@@ -160,12 +157,9 @@ FORMATS = (
         _uncaught,
     ),
     Format(
-        r"\b(?:free|malloc|realloc|munmap_chunk|malloc_consolidate)\(\): \w|double free or corr"
-        r"|corrupted (?:size vs|double-linked|top size)|(?:smashing|buffer overflow) detected \*"
-        r"|Fatal glibc error: |malloc: (?:\*\*\* error for|Incorrect checksum|Heap corruption)"
-        rf"|:\d+: {UP_TO_NEXT_PLACE}: Assertion [`'].*' failed",
+        rf"{HEAP_DAMAGE}|Fatal glibc error: |:\d+: {UP_TO_NEXT_PLACE}: Assertion [`'].*' failed",
         "report",
-        _abort,
+        lambda lines: _aborted(lines[0].strip()),
         1,
     ),
     Format(

@@ -9,13 +9,12 @@ from typing import NamedTuple
 from optriage.base.text import indented, printable
 from optriage.case.schema import Operator
 from optriage.case.source import FUNCTIONAL, LINE_WIDTH, CallWriter, callee_source
+from optriage.checks import check_of
+from optriage.checks.base.check import RETURNED
 from optriage.environment.loads import as_flags, load_statements
 from optriage.finding.model import Finding, Form
-from optriage.finding.runner import HANG_SECONDS
-from optriage.finding.wording import sentence
-from optriage.script.assertions import checking_statements, waiting_statements
+from optriage.oracle.judging import sentence
 
-RETURNED = "the call returned"
 _SANITIZER_COMMAND = "PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer python repro.py"
 _MAY_USE_CUDNN = re.compile(
     r"::(?:_?conv(?!ert)|_?batch_norm(?:_impl|_with|_no|_backward$|$)|instance_norm|ctc_loss|cudnn"
@@ -61,27 +60,6 @@ def replay_command(finding: Finding, loads: tuple[str, ...]) -> str:
     return shlex.join(["opfuzz", "replay", *replay_flags(finding, loads), "repro.py"])
 
 
-def is_asserted(finding: Finding) -> bool:
-    """Whether the script has to check for the fault, as the call itself shows nothing amiss."""
-    outcome = finding.outcome
-    quiet = outcome.ending == "returned" and not outcome.report
-    return quiet or finding.kind == "leak" or finding.mismatch == "facts"
-
-
-def _stated_failure(finding: Finding) -> str:
-    if finding.kind == "hang":
-        return f"stopped after {HANG_SECONDS:g} s"
-    if is_asserted(finding):
-        return "AssertionError"
-    if finding.outcome.kernel_access:
-        return "a report of that access"
-    if finding.outcome.ending == "raised":
-        return "that error"
-    if finding.outcome.ending == "returned":
-        return "that report"
-    return finding.outcome.signal or "no output"
-
-
 def readiness_statements(finding: Finding, operator: Operator) -> list[str]:
     """They raise where the device or the function is missing, which must not pass for a fix."""
     via = finding.case.via
@@ -111,6 +89,7 @@ class Script(NamedTuple):
     loads: list[str]
     setup: list[str]  # helpers and earlier calls
     failing: list[str]
+    cleanup: str  # a function that a test has to call afterwards
 
     @property
     def text(self) -> str:
@@ -127,44 +106,36 @@ def _advice(finding: Finding, form: Form, loads: tuple[str, ...]) -> list[str]:
         return [f"Plain Python may not notice. Run: {command}"] * (form == "opfuzz")
     on_gpu = [f"A GPU may not notice without: {_SANITIZER_COMMAND}"]
     return [f"Found on a simulated GPU. With no GPU, run: {command}"] + on_gpu * bool(
-        finding.outcome.kernel_access
+        finding.outcome.access.kernel
     )
 
 
 def script_parts(
     finding: Finding, form: Form, operator: Callable[[str], Operator], loads: tuple[str, ...]
 ) -> Script:
-    comments = comment(
-        f"{sentence(finding).removesuffix('.')}. Expected: {_stated_failure(finding)}."
-    )
-    comments += [line for advice in _advice(finding, form, loads) for line in comment(advice)]
-    case, flaw = finding.case, finding.outcome.flaw
-    needs = ["faulthandler"] * (finding.kind == "hang")
-    needs += ["ctypes"] * bool(flaw and flaw.what == "uninitialized")
-    if finding.kind == "leak":
-        needs += [*["contextlib"] * (finding.outcome.ending == "raised"), "ctypes", "gc"]
-    needs += ["re"] * (finding.mismatch == "facts")
-    imports = [f"import {', '.join([*needs, 'torch'])}"]
-    if any(one.via and one.via.function.startswith(FUNCTIONAL) for one in finding.cases):
-        imports.append(f"import {FUNCTIONAL} as F")
-    overrun, guarded, setup = finding.outcome.overrun, [], []
+    check, case, overrun = check_of(finding), finding.case, finding.outcome.access.overrun
+    said = f"{sentence(finding).removesuffix('.')}. Expected: {check.expected_failure(finding)}."
+    comments = [line for text in (said, *_advice(finding, form, loads)) for line in comment(text)]
+    guarded, setup = [], []
     if form == "guarded" and overrun:
         setup += guard_helper(at_start=overrun.place == "before").split("\n")
         guarded = [overrun.argument]
     setup += device_statements(finding) + earlier_statements(finding, operator)
-    if finding.kind == "hang":
-        setup.append(f"faulthandler.dump_traceback_later({HANG_SECONDS:g}, exit=True)")
-    writer = CallWriter(case, operator(case.operator), finding.torch_device, guarded)
-    checking = checking_statements(finding, operator(case.operator))
-    failing = checking or writer.statements() + waiting_statements(finding)
-    return Script(comments, imports, load_statements(loads), setup, failing)
+    call = CallWriter(case, operator(case.operator), finding.torch_device, guarded).statements()
+    call += finding.profile.waiting_statements(finding.outcome.device.late)
+    failing = check.script(finding, operator(case.operator), call)
+    imports = [f"import {', '.join([*failing.imports, 'torch'])}"]
+    if any(one.via and one.via.function.startswith(FUNCTIONAL) for one in finding.cases):
+        imports.append(f"import {FUNCTIONAL} as F")
+    code = imports, load_statements(loads), setup, failing.statements
+    return Script(comments, *code, failing.cleanup)
 
 
 def write_script(
     finding: Finding, form: Form, operator: Callable[[str], Operator], loads: tuple[str, ...]
 ) -> str:
     text = script_parts(finding, form, operator, loads).text
-    return text + f"print({RETURNED!r})\n" * (finding.outcome.exit_status is not None)
+    return text + f"print({RETURNED!r})\n" * (finding.outcome.death.exit_status is not None)
 
 
 def comment(text: str, width: int = LINE_WIDTH) -> list[str]:

@@ -31,8 +31,8 @@ _LONG_DIMENSION = 2**20
 def is_scriptable(finding: Finding) -> bool:
     """Whether the evidence alone says that a script can show this without opfuzz."""
     outcome = finding.outcome
-    can_guard = finding.argument and outcome.access != "free" and not finding.profile.simulated
-    return not outcome.in_guard_pool or bool(can_guard)
+    can_guard = finding.argument and outcome.access.kind != "free" and not finding.profile.simulated
+    return not outcome.access.in_guard_pool or bool(can_guard)
 
 
 def minimize(
@@ -111,7 +111,7 @@ class _Minimizer:
 
     def _tells_as_much(self, found: Finding) -> bool:
         """A smaller case is a poor trade for vaguer evidence, or for a script that needs opfuzz."""
-        if self.best.outcome.loads_in_vain < found.outcome.loads_in_vain:
+        if self.best.outcome.access.is_unused_load < found.outcome.access.is_unused_load:
             return False
         as_bad = KINDS.index(found.kind) <= KINDS.index(self.best.kind)
         if self.best.is_valid_on_cpu and not found.is_valid_on_cpu:

@@ -9,7 +9,7 @@ from optriage.case.tree import tensors, with_size
 from optriage.confirm.rerun import Rerunner
 from optriage.finding.model import SLOW_KINDS, Finding
 from optriage.finding.runner import Trial
-from optriage.finding.signature import signature
+from optriage.oracle.signature import signature
 
 _SMALLEST_LIMIT = 256
 
@@ -40,10 +40,10 @@ def with_threshold(finding: Finding, rerunner: Rerunner, deadline: float) -> Fin
         tried = next((n for n in guesses if passing < n < failing), (passing + failing) // 2)
         case = with_size(finding.case, size, tried)
         trial = Trial((case,), finding.detectors, fresh=False, on_cpu=rerunner.on_cpu)
-        outcome, found = rerunner.runner.run(trial)
-        if found and _fault(found) == _fault(finding):
+        outcome, findings = rerunner.runner.run(trial)
+        if found := next((one for one in findings if _fault(one) == _fault(finding)), None):
             best, failing = found, tried
-        elif outcome.ending == "returned" and not found:
+        elif outcome.ending == "returned" and not findings:
             passing = tried
         else:  # at this size it neither passes nor fails alike
             return best

@@ -16,11 +16,13 @@ from optriage.base.user_files import read_text
 from optriage.case.codec import case_from_json, to_json
 from optriage.case.complexity import complexity
 from optriage.case.model import Case
+from optriage.checks import CHECKS
 from optriage.confirm.recheck import CrashSummary, cases_to_recheck, death_in
 from optriage.evidence.outcome import Detectors, Outcome
 from optriage.finding.model import KINDS, Finding, Kind
-from optriage.finding.signature import signature
 from optriage.finding.visibility import Needs
+from optriage.oracle.judging import needs_of
+from optriage.oracle.signature import baseline_signatures, check_in
 from optriage.store.reader import Reader
 from optriage.store.records import Bucket
 
@@ -55,7 +57,9 @@ class Entry(NamedTuple):
         """It does not say how its fault was seen, so any memory fault on the host needs guards."""
         sanitizer = bool(self.death and self.death.sanitizer)
         on_host = self.device == "cpu" or self.death is not None
+        checks = {check_in(one) for one in self.signatures}
         return Needs(
+            checks=tuple(name for name in CHECKS if name in checks or None in checks),
             guards=self.kind == "memory"
             and on_host
             and self.detectors.guard != "off"
@@ -72,8 +76,11 @@ class Entry(NamedTuple):
         """With the message of a cryptic error, which it does not store, if a rerun gave that."""
         if self.kind != "cryptic-error" or outcome.ending != "raised":
             return self.needs
-        again = Finding(self.kind, self.cases, self.device, self.detectors, outcome)
-        return self.needs._replace(message=outcome.message * (signature(again) in self.signatures))
+        again = Finding(self.kind, self.cases, self.device, self.detectors, outcome, self.kind)
+        return self.needs._replace(message=outcome.message) if self.accepts(again) else self.needs
+
+    def accepts(self, finding: Finding) -> bool:
+        return not baseline_signatures(finding).isdisjoint(self.signatures)
 
 
 class Baseline(NamedTuple):
@@ -91,7 +98,6 @@ def entry_for(store: Reader, bucket: Bucket) -> Entry:
             complexity(s.finding.cases),
         ),
     ).finding
-    reference = finding.outcome.reference
     return Entry(
         id=bucket.id,
         kind=finding.kind,
@@ -99,7 +105,7 @@ def entry_for(store: Reader, bucket: Bucket) -> Entry:
         title=printable(bucket.title),
         signatures=tuple(sorted(store.signatures(bucket.id))),
         death=death_in(finding),
-        reference=reference.function if reference else "",
+        reference=needs_of(finding).reference,
         detectors=finding.detectors,
         cases=finding.cases,
     )

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import msgspec
 
 from optriage.base.errors import InputError
-from optriage.case.codec import digest, from_json, to_json
-from optriage.finding.model import Finding
-from optriage.finding.signature import bucket_id, signature
+from optriage.case.codec import digest, to_json
+from optriage.finding.codec import finding_from_json
+from optriage.oracle.signature import bucket_id, signature
 from optriage.store.grouping import Member, grouped, leaves_with
 from optriage.store.lifecycle import Sighting
 from optriage.store.records import Action, Decision, StoredFinding
@@ -63,7 +63,7 @@ class Buckets(Writable):
             ((before,),), changed = self._rows(count), 0
             for table in ("findings", "twins"):
                 for row, old, body in self._rows(f"select rowid, signature, body from {table}"):
-                    if (new := signature(from_json(body, Finding))) != old:
+                    if (new := signature(finding_from_json(body))) != old:
                         sql = f"update or replace {table} set signature = ? where rowid = ?"
                         self._rows(sql, new, row)
                         changed += table == "findings"

@@ -1,7 +1,7 @@
 """Gives one store what another has learnt about a bucket."""
 
 from optriage.finding.model import Reruns
-from optriage.finding.signature import signature
+from optriage.oracle.signature import signature
 from optriage.store.reader import Reader
 from optriage.store.records import StoredFinding
 from optriage.store.writer import Writer

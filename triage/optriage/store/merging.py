@@ -19,11 +19,12 @@ from optriage.case.codec import case_from_json, digest, from_json
 from optriage.case.model import Case
 from optriage.case.schema import Operator
 from optriage.finding.cause import Cause
+from optriage.finding.codec import finding_from_json
 from optriage.finding.model import Environment, Form
-from optriage.finding.signature import signature
+from optriage.oracle.signature import signature
 from optriage.store.file import connect, database_error
 from optriage.store.learning import Count, OperatorRecord, joined_coverage, unpacked_coverage
-from optriage.store.reader import check_cases, decoded_finding
+from optriage.store.reader import check_cases
 from optriage.store.records import Decision, RecheckResult, Step
 from optriage.store.writer import Writer
 
@@ -111,18 +112,18 @@ def _check_case(row: Row) -> None:
 
 
 def _check_finding(row: Row) -> None:
-    finding = decoded_finding(row["body"])
+    finding = finding_from_json(row["body"])
     _check_id(row, f"{row['step']} {row['origin']} {row['environment']} {row['body']}")
     row |= {"signature": signature(finding), "kind": finding.kind, "device": finding.device}
     row |= {"operator": finding.case.operator, "argument": finding.argument}
 
 
 def _check_twin(row: Row) -> None:
-    row["signature"] = signature(decoded_finding(row["body"]))
+    row["signature"] = signature(finding_from_json(row["body"]))
 
 
 def _check_suspect(row: Row) -> None:
-    decoded_finding(row["body"])
+    finding_from_json(row["body"])
     _check_id(row, row["body"])
 
 

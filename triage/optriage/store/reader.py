@@ -21,7 +21,8 @@ from optriage.case.model import Case
 from optriage.case.schema import Operator, base_name
 from optriage.case.validity import problem_with
 from optriage.finding.cause import Cause
-from optriage.finding.model import CRASH_KINDS, KINDS, Environment, Finding, problem_with_finding
+from optriage.finding.codec import finding_from_json
+from optriage.finding.model import CRASH_KINDS, KINDS, Environment, Finding
 from optriage.store.file import connect
 from optriage.store.lifecycle import Sighting, passing, version_key
 from optriage.store.records import (
@@ -35,8 +36,8 @@ from optriage.store.records import (
     StoredOwnFault,
     StoredReproducer,
     SupportGap,
-    Unjudged,
     UnjudgedCalls,
+    UnjudgedSort,
 )
 
 # A joined bucket shows a script of its worst kind. Guard pages make memory and crash one.
@@ -114,7 +115,7 @@ class Reader:
         )
         return [
             StoredFinding._make(
-                (*row[:6], decoded_finding(row[6]), *row[7:9], bool(row[9]), row[10])
+                (*row[:6], finding_from_json(row[6]), *row[7:9], bool(row[9]), row[10])
             )
             for row in rows
         ]
@@ -123,6 +124,10 @@ class Reader:
         sql = """select signature from findings where bucket = ?1 and id = root union
                  select t.signature from twins t join findings on id = finding where bucket = ?1"""
         return [signature for (signature,) in self._rows(sql, bucket)]
+
+    def twins(self, bucket: str) -> list[Finding]:
+        sql = "select t.body from twins t join findings on id = finding where bucket = ?"
+        return [finding_from_json(body) for (body,) in self._rows(sql, bucket)]
 
     def cause(self, finding_id: str) -> Cause | None:
         for (body,) in self._rows("select body from causes where finding = ?", finding_id):
@@ -213,7 +218,7 @@ class Reader:
 
     def suspects(self) -> list[Finding]:
         """Timeouts and growth that no rerun has yet shown to be hangs or leaks."""
-        return [decoded_finding(body) for (body,) in self._rows("select body from suspects")]
+        return [finding_from_json(body) for (body,) in self._rows("select body from suspects")]
 
     def corpus(self, operators: Iterable[str] | None = None) -> Iterator[tuple[str, bool, str]]:
         """Operator, whether the call was accepted, and the case as JSON. The shortest first."""
@@ -255,7 +260,7 @@ class Reader:
             gaps[operator].append(SupportGap(*rest))
         return dict(gaps)
 
-    def unjudged_calls(self, sort: Unjudged) -> dict[str, list[UnjudgedCalls]]:
+    def unjudged_calls(self, sort: UnjudgedSort) -> dict[str, list[UnjudgedCalls]]:
         """By operator, the commonest reason first."""
         if self._rows("pragma user_version")[0][0] < 2:  # only a writer migrates
             return {}
@@ -266,7 +271,7 @@ class Reader:
             calls[operator].append(UnjudgedCalls(*rest))
         return dict(calls)
 
-    def _by_reason(self, sort: Unjudged) -> Counter[str]:
+    def _by_reason(self, sort: UnjudgedSort) -> Counter[str]:
         totals: Counter[str] = Counter()
         for one in chain.from_iterable(self.unjudged_calls(sort).values()):
             totals[one.reason] += one.calls
@@ -332,14 +337,6 @@ def check_cases(cases: Iterable[Case]) -> None:
     """A database may come from anyone, and the names in its cases end up in scripts."""
     for problem in filter(None, map(problem_with, cases)):
         raise InputError(f"the database holds a malformed case: {problem}")
-
-
-def decoded_finding(body: str) -> Finding:
-    finding = from_json(body, Finding)
-    if problem := problem_with_finding(finding):
-        raise InputError(f"the database holds a malformed finding: {problem}")
-    check_cases(finding.cases)
-    return finding
 
 
 def _mildness(result: str) -> int:

@@ -92,6 +92,7 @@ class Bucket(msgspec.Struct):
     cause: CauseClass | None  # None until it has been looked for
     cause_text: str | None
     simulated: bool = False  # no real device has shown it
+    check: str = ""  # that found its worst finding
 
     @property
     def listed_by_default(self) -> bool:
@@ -145,7 +146,7 @@ class SupportGap(msgspec.Struct):
 
 
 # Calls that could not be simulated, and those whose values could not be compared.
-Unjudged: TypeAlias = Literal["voided", "uncompared"]
+UnjudgedSort: TypeAlias = Literal["voided", "uncompared"]
 
 
 class UnjudgedCalls(msgspec.Struct):

@@ -2,10 +2,11 @@
 
 from collections.abc import Container, Sequence
 
+from optriage.checks import check_of
 from optriage.finding.cause import Cause
-from optriage.finding.expected import why_expected
 from optriage.finding.model import KINDS
-from optriage.finding.wording import detail, listed_frames, sentence, title
+from optriage.finding.stack import listed_frames
+from optriage.oracle.judging import excuse_for, sentence, title
 from optriage.store.lifecycle import Sighting, fate
 from optriage.store.records import (
     Bucket,
@@ -55,11 +56,12 @@ def summary(
     urls = [mark.values[0] for mark in marks if mark.values]
     overtaken = decided == "reported" and observed in ("fixed", "regressed")
     via, verified = lead.finding.case.via, bool(reproducer and reproducer.verified)
-    excuses = [why_expected(stored.finding) for stored in findings if stored.id == stored.root]
+    excuses = [excuse_for(stored.finding) for stored in findings if stored.id == stored.root]
+    check = check_of(worst.finding)
     return Bucket(
         id=lead.bucket,
         kind=worst.finding.kind,
-        detail=detail(worst.finding),
+        detail=check.detail(worst.finding) if worst.finding.kind == "memory" else None,
         title=title(worst.finding),
         description=sentence(lead.finding),
         status=observed if overtaken else decided or observed,
@@ -77,7 +79,7 @@ def summary(
         script=reproducer.form if reproducer else None,
         verified=verified,
         expected=all(excuses),
-        expected_because=excuses[0] if all(excuses) else None,
+        expected_because=excuses[0].reason if excuses[0] and all(excuses) else None,
         frames=listed_frames(lead.finding),
         first_seen=findings[0].found,
         last_seen=0,
@@ -85,6 +87,7 @@ def summary(
         cause=cause.name if cause else None,
         cause_text=cause.sentence if cause else None,
         simulated=all(stored.finding.profile.simulated for stored in findings),
+        check=check.name,
     )
 
 

@@ -17,11 +17,18 @@ from optriage.case.schema import Operator, base_name
 from optriage.environment.devices import profile_of
 from optriage.evidence.error_messages import mask
 from optriage.finding.cause import Cause
+from optriage.finding.codec import finding_to_json
 from optriage.finding.model import MILD_KINDS, Environment, Finding, Reruns
-from optriage.finding.signature import bucket_id, signature
+from optriage.oracle.signature import bucket_id, signature
 from optriage.store.buckets import Buckets
 from optriage.store.learning import Learning
-from optriage.store.records import RecheckResult, Step, StoredFinding, StoredReproducer, Unjudged
+from optriage.store.records import (
+    RecheckResult,
+    Step,
+    StoredFinding,
+    StoredReproducer,
+    UnjudgedSort,
+)
 
 # A case that does not reproduce gives way to a later one of its operator, this many times.
 _MOST_FLAKY_CASES = 3
@@ -78,7 +85,7 @@ class Writer(Buckets, Learning):
             )
 
     def save_unjudged_calls(
-        self, campaign: str, counts: Iterable[tuple[str, Unjudged, str, int]]
+        self, campaign: str, counts: Iterable[tuple[str, UnjudgedSort, str, int]]
     ) -> None:
         """Each is an operator, a sort, a reason, and its calls so far in this campaign."""
         with self._transaction():
@@ -188,7 +195,7 @@ class Writer(Buckets, Learning):
         environment_id: str,
         schema: Callable[[str], Operator],
     ) -> str:
-        body, origin_id = to_json(finding), origin and origin.id
+        body, origin_id = finding_to_json(finding), origin and origin.id
         finding_id = digest(f"{step} {origin_id} {environment_id} {body}")
         self._rows(
             "insert or ignore into findings values (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
@@ -240,7 +247,10 @@ class Writer(Buckets, Learning):
         with self._transaction():
             nearest = self._nearest(key, twin)
             self._rows(
-                "insert or ignore into twins values (?, ?, ?)", stored.root, key, to_json(twin)
+                "insert or ignore into twins values (?, ?, ?)",
+                stored.root,
+                key,
+                finding_to_json(twin),
             )
             if nearest and nearest[1] != self._bucket_of(stored.id):
                 self._regroup()
@@ -287,11 +297,13 @@ class Writer(Buckets, Learning):
 
     def add_suspect(self, finding: Finding) -> None:
         with self._transaction():
-            self._put("suspects", id=digest(to_json(finding)), body=to_json(finding))
+            self._put(
+                "suspects", id=digest(finding_to_json(finding)), body=finding_to_json(finding)
+            )
 
     def drop_suspect(self, finding: Finding) -> None:
         with self._transaction():
-            self._rows("delete from suspects where id = ?", digest(to_json(finding)))
+            self._rows("delete from suspects where id = ?", digest(finding_to_json(finding)))
 
     def record_own_fault(self, summary: str, detail: str) -> None:
         log.error("opfuzz itself failed: %s\n%s", summary, detail)

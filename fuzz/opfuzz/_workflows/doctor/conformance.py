@@ -7,10 +7,10 @@ from opfuzz._jobs.job import Job
 from optriage.base.text import last_line
 from optriage.case.model import Case, Tensor
 from optriage.case.source import CallWriter
+from optriage.checks.base.check import RETURNED
 from optriage.environment.loads import load_statements
 from optriage.evidence.outcome import Detectors
 from optriage.finding.runner import Trial, Verdict
-from optriage.script.assemble import RETURNED
 
 _VALUES = (1.5, -2.0, 0.25, 8.0, -0.5, 3.0, 7.0)
 _VIEW = Tensor("float32", (2, 3), _VALUES, strides=(1, 2), offset=1)

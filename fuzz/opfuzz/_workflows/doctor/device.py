@@ -7,9 +7,10 @@ from opfuzz._jobs.job import Job
 from opfuzz._workflows.doctor.conformance import Diagnosis
 from optriage.base.text import shorten
 from optriage.case.model import Case, Tensor
+from optriage.checks import check_of
 from optriage.evidence.outcome import Detectors
 from optriage.finding.runner import Trial
-from optriage.finding.wording import sentence
+from optriage.oracle.judging import sentence
 
 _DATA = Tensor("float32", (4,), (1.0, 2.0, 3.0, 4.0))
 _SECONDS = 60  # the first call compiles the kernels
@@ -19,7 +20,7 @@ class _Probe(NamedTuple):
     detector: str
     operator: str
     position: int
-    evidence: str  # a flaw, a difference, the fault of a report, or the place of an overrun
+    evidence: str  # the rule that is broken, or the place of an overrun
     devices: tuple[str, ...] = ()  # or any
     checker: str = ""
 
@@ -46,16 +47,12 @@ def _tried(job: Job, probe: _Probe) -> Diagnosis:
         return Diagnosis(probe.detector, False, missing)
     case = Case(f"faults::{probe.operator}", {"data": _DATA, "index": probe.position})
     detectors = Detectors(inspect=probe.evidence.startswith("stray"), checker=probe.checker)
-    outcome, finding = job.run(Trial((case,), detectors, seconds=_SECONDS))
-    seen = {
-        outcome.flaw and outcome.flaw.what,
-        outcome.difference and outcome.difference.what,
-        outcome.report and outcome.report.fault,
-        outcome.overrun and outcome.overrun.place,
-    }
-    if finding and probe.evidence in seen:
-        return Diagnosis(probe.detector, True, shorten(sentence(finding), 110))
-    instead = sentence(finding) if finding else outcome.message or "nothing was seen"
+    outcome, findings = job.run(Trial((case,), detectors, seconds=_SECONDS))
+    for found in findings:
+        overrun = found.outcome.access.overrun
+        if probe.evidence in (check_of(found).rule(found), overrun and overrun.place):
+            return Diagnosis(probe.detector, True, shorten(sentence(found), 110))
+    instead = sentence(findings[0]) if findings else outcome.message or "nothing was seen"
     return Diagnosis(probe.detector, False, f"missed a planted fault: {shorten(instead, 110)}")
 
 

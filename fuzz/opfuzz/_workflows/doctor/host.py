@@ -58,9 +58,11 @@ def _host_checks(
         )
 
     runtime = "the native runtime"
-    named = [frame.function for frame in wild.frames if frame.function.startswith("at::native")]
+    named = [
+        frame.function for frame in wild.death.frames if frame.function.startswith("at::native")
+    ]
     fuzzed = f"{report.calls} calls of aten::clone, {report.accepted} accepted"
-    guards = past_end.overrun and before_start.overrun
+    guards = past_end.access.overrun and before_start.access.overrun
     uncapped = any(note.startswith("the memory cap") for note in missing)
     return [
         check("worker", report.accepted, fuzzed),

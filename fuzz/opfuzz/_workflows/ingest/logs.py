@@ -5,7 +5,6 @@ import re
 
 from msgspec.structs import replace
 
-from opfuzz._oracles import judge
 from opfuzz._workflows.ingest.result import IngestResult
 from optriage.base.text import shorten
 from optriage.case.model import Case
@@ -14,8 +13,9 @@ from optriage.evidence.cryptic_rules import Rules
 from optriage.evidence.error_messages import gist, is_out_of_memory
 from optriage.evidence.outcome import NO_DETECTORS
 from optriage.finding.model import UNKNOWN, Environment, Finding
-from optriage.finding.signature import signature
 from optriage.logs.failures import Failure, read_failures
+from optriage.oracle.judging import judge
+from optriage.oracle.signature import signature
 from optriage.store.writer import Writer
 
 
@@ -30,7 +30,9 @@ def finding_in(
     muted += ["says-nothing"] * (not failure.outcome.message.startswith(("Runtime", "NotImpl")))
     rules = replace(rules, mute_rules=(*rules.mute_rules, *muted))
     device = ran_on.name if ran_on and ran_on.torch_device == failure.device else failure.device
-    finding = judge((Case(failure.operator, {}),), device, NO_DETECTORS, failure.outcome, rules)
+    finding = judge(
+        (Case(failure.operator, {}),), device, NO_DETECTORS, failure.outcome, rules
+    ).finding
     return finding and replace(finding, log=failure.excerpt)
 
 

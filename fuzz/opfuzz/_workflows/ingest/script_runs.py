@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
-from msgspec.structs import replace
 
 from opfuzz._files.scratch import scratch_folder, tail
 from opfuzz._launch.script_runner import capped
 from opfuzz._launch.worker_process import child_environment, kill_group
-from opfuzz._native.crash_report import read_report, signal_name
+from opfuzz._native.crash_report import death_by, read_death, signal_name
 from opfuzz._protocol.device_traits import DeviceTraits
 from opfuzz._protocol.trace import Trace
 from optriage.base.errors import CannotFuzz
@@ -21,7 +20,7 @@ from optriage.base.text import last_line
 from optriage.environment.devices import profile_of
 from optriage.environment.loads import load_statements
 from optriage.evidence.device_reports import read_device_report
-from optriage.evidence.outcome import Outcome
+from optriage.evidence.outcome import Death, DeviceState, Outcome
 from optriage.evidence.simulator_reports import INCOMPLETE
 from optriage.logs.failures import Failure
 from optriage.logs.stacks import python_frames
@@ -31,7 +30,7 @@ _STARTING_SECONDS = 60
 _FAULT_SIGNALS = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGABRT", "SIGTRAP")
 
 
-class Run(NamedTuple):
+class WatchedRun(NamedTuple):
     trace: Trace
     outcome: Outcome
     output: str
@@ -50,7 +49,7 @@ def _outcome(trace: Trace, folder: Path, simulated: bool) -> Outcome:
         return ending
     output = _text(folder / "output")
     report, trouble = read_device_report(output), INCOMPLETE.findall(output)
-    return replace(ending, report=report, voided="" if report else "; ".join(trouble))
+    return ending.having(report, DeviceState(voided="" if report else "; ".join(trouble)))
 
 
 def _ending(trace: Trace, folder: Path) -> Outcome:
@@ -59,13 +58,10 @@ def _ending(trace: Trace, folder: Path) -> Outcome:
     if error := _text(folder / "error"):
         return Outcome("raised", message=error)
     if (folder / "ended").exists():
-        return Outcome("returned", exit_status=trace.status)
-    signal = signal_name(-trace.status) if trace.status < 0 else None
-    words = _text(folder / "output")[-2000:].strip() if signal in (None, "SIGABRT") else ""
-    died = Outcome(
-        "died", message=words, signal=signal, exit_status=None if signal else trace.status
+        return Outcome("returned", (death_by(trace.status),))
+    return read_death(
+        _text(folder / "crash"), None, death_by(trace.status), _text(folder / "output")
     )
-    return replace(died, **read_report(_text(folder / "crash"), None))
 
 
 def _run_capped(
@@ -105,11 +101,11 @@ def plain_death(
     if status >= 0 or signal_name(-status) not in _FAULT_SIGNALS:
         return None
     signal = signal_name(-status)
-    died = Outcome("died", signal=signal, frames=python_frames(lines))
+    died = Outcome("died", (Death(signal, frames=python_frames(lines)),))
     return Failure(died, (*lines, f"Died with {signal}"))
 
 
-def watch(script: Path, seconds: float, loads: tuple[str, ...], device: str) -> Run:
+def watch(script: Path, seconds: float, loads: tuple[str, ...], device: str) -> WatchedRun:
     """In the present folder, as `python SCRIPT` would run it."""
     with scratch_folder() as folder:
         name = str(folder)
@@ -130,4 +126,6 @@ def watch(script: Path, seconds: float, loads: tuple[str, ...], device: str) -> 
             raise CannotFuzz(f"cannot watch it run: {last_line(printed)}")
         trace = msgspec.msgpack.decode((folder / "trace").read_bytes(), type=Trace)
         libraries = tuple(_text(folder / "libraries").splitlines())
-        return Run(trace, _outcome(trace, folder, profile_of(device).simulated), printed, libraries)
+        return WatchedRun(
+            trace, _outcome(trace, folder, profile_of(device).simulated), printed, libraries
+        )

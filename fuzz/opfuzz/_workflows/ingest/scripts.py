@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from opfuzz._protocol.trace import Trace
 from opfuzz._workflows.ingest.logs import finding_in, ingest_log, why_no_bug
 from opfuzz._workflows.ingest.result import IngestResult
-from opfuzz._workflows.ingest.script_runs import Run, plain_death, watch
+from opfuzz._workflows.ingest.script_runs import WatchedRun, plain_death, watch
 from opfuzz._workflows.ingest.suspects import first_failing
 from opfuzz._workflows.lazy_jobs import LazyJobs
 from optriage.base.errors import CannotFuzz
@@ -20,6 +20,7 @@ from optriage.evidence.frames import is_outside_operators
 from optriage.evidence.outcome import Outcome
 from optriage.finding.model import Finding
 from optriage.logs.failures import Failure
+from optriage.oracle.judging import is_asserted
 
 _MOST_CANDIDATES = 24
 
@@ -44,11 +45,11 @@ def _explains(ending: Outcome, finding: Finding) -> bool:
         return finding.kind == "hang"
     if ending.ending == "died":
         return outcome.ends_the_process or bool(
-            outcome.flaw and outcome.flaw.what == "outside-storage"
+            outcome.flaw and outcome.flaw.rule == "outside-storage"
         )
     if ending.ending == "returned" or ending.message.startswith("AssertionError"):
-        return outcome.ending == "returned" or finding.mismatch == "facts"  # its own check failed
-    return outcome.poisoned or mask(gist(outcome.message)) == mask(gist(ending.message))
+        return outcome.ending == "returned" or is_asserted(finding)  # its own check failed
+    return outcome.device.lost or mask(gist(outcome.message)) == mask(gist(ending.message))
 
 
 def ingest_script(script: Path, jobs: LazyJobs, device: str, seconds: float) -> IngestResult:
@@ -72,7 +73,7 @@ def ingest_script(script: Path, jobs: LazyJobs, device: str, seconds: float) -> 
 
 
 def _failing_call(
-    run: Run, jobs: LazyJobs, profile: DeviceProfile, device: str
+    run: WatchedRun, jobs: LazyJobs, profile: DeviceProfile, device: str
 ) -> IngestResult | None:
     calls = *run.trace.dispatched[:1], *run.trace.written[:1], *run.trace.dispatched
     earlier = [call.device for call in calls if call.device != "cpu"]
@@ -88,22 +89,22 @@ def _failing_call(
 
 
 def _reading_of(
-    run: Run, jobs: LazyJobs, seconds: float, profile: DeviceProfile, device: str
+    run: WatchedRun, jobs: LazyJobs, seconds: float, profile: DeviceProfile, device: str
 ) -> IngestResult:
     outcome = run.outcome
     if outcome.ending == "returned" and not (
-        outcome.exit_status or outcome.report or outcome.voided
+        outcome.death.exit_status or outcome.report or outcome.device.voided
     ):
         return IngestResult(note="the script passes")
     if found := _failing_call(run, jobs, profile, device):
         return found
-    if outcome.voided:
-        raise CannotFuzz(f"{device} could not check it: {outcome.voided}")
+    if outcome.device.voided:
+        raise CannotFuzz(f"{device} could not check it: {outcome.device.voided}")
     return _without_a_call(run, jobs, seconds, profile)
 
 
 def _without_a_call(
-    run: Run, jobs: LazyJobs, seconds: float, profile: DeviceProfile
+    run: WatchedRun, jobs: LazyJobs, seconds: float, profile: DeviceProfile
 ) -> IngestResult:
     outcome, store = run.outcome, jobs.store
     if outcome.ending == "timed-out":
@@ -111,12 +112,12 @@ def _without_a_call(
         return IngestResult(note=f"{stopped}; --time gives it more")
     note = "No single call repeats the failure (is a --load missing?), so it is kept as a log."
     if outcome.ending == "died":
-        lines = (*run.output.splitlines()[-20:], f"Died with {outcome.signal or 'an exit'}")
+        lines = (*run.output.splitlines()[-20:], f"Died with {outcome.death.signal or 'an exit'}")
         finding = finding_in(Failure(outcome, lines), jobs.rules, profile)
-        elsewhere = run.trace.in_our_code or is_outside_operators(outcome.frames)
-        if finding is None or elsewhere or outcome.signal is None:
+        elsewhere = run.trace.in_our_code or is_outside_operators(outcome.death.frames)
+        if finding is None or elsewhere or outcome.death.signal is None:
             return IngestResult(
-                note=f"the script died ({outcome.signal or 'it exited'}), but in no operator"
+                note=f"the script died ({outcome.death.signal or 'it exited'}), but in no operator"
             )
         last_used = [call.device for call in (*run.trace.dispatched, *run.trace.written)][:1]
         if profile.simulated and last_used == [profile.torch_device]:
@@ -127,7 +128,7 @@ def _without_a_call(
         return logged._replace(note=note)
     if outcome.ending == "returned":
         return IngestResult(
-            note=f"the script ends with status {outcome.exit_status}, but no call fails"
+            note=f"the script ends with status {outcome.death.exit_status}, but no call fails"
         )
     if outcome.message.startswith(("RuntimeError", "IndexError", "ValueError", "NotImplemented")):
         return IngestResult(note=f"the script ends in {why_no_bug(outcome.message)}")

@@ -24,9 +24,8 @@ _DETECTORS = (
 def findings_of(on_device: DeviceJob, cases: Sequence[Case]) -> Iterator[Finding]:
     """Under each detector in turn."""
     for detectors in _DETECTORS if all(map(on_device.job.can_run, cases)) else ():
-        outcome, finding = on_device.job.run(Trial(tuple(cases), detectors))
-        if finding:
-            yield finding
+        outcome, findings = on_device.job.run(Trial(tuple(cases), detectors))
+        yield from findings
         if outcome.ending == "timed-out":
             return
 

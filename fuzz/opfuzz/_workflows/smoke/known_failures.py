@@ -7,6 +7,7 @@ from opfuzz._catalog.scope import Scope
 from opfuzz._jobs.job import Job
 from opfuzz._native.elf import library_at
 from opfuzz._workflows.smoke.triage_queue import SmokeQueue
+from optriage.case.schema import namespace_of
 from optriage.confirm.recheck import (
     Answer,
     answer_after,
@@ -19,9 +20,9 @@ from optriage.confirm.recheck import (
 from optriage.environment.loads import TARGET_OVERLOAD
 from optriage.finding.model import Finding
 from optriage.finding.runner import Trial
-from optriage.finding.signature import signature
 from optriage.finding.visibility import has_reference
-from optriage.finding.wording import title
+from optriage.oracle.judging import title
+from optriage.oracle.signature import signature
 from optriage.smoke.baseline import Entry
 from optriage.smoke.result import EntryState, UncheckedBucket
 from optriage.store.records import StoredFinding
@@ -75,8 +76,8 @@ class KnownFailures:
         ):
             return Replayed(entry, "skipped")
         if operator not in self._catalog.operators:
-            namespaces = {name.partition("::")[0] for name in self._picked}
-            if operator.partition("::")[0] in namespaces and not operator.endswith(TARGET_OVERLOAD):
+            namespaces = {namespace_of(name) for name in self._picked}
+            if namespace_of(operator) in namespaces and not operator.endswith(TARGET_OVERLOAD):
                 return Replayed(entry, "stale", "is for an operator that is gone")
             return Replayed(entry, "skipped")
         if operator in self._picked:
@@ -90,7 +91,7 @@ class KnownFailures:
     def _picked_entry(self, entry: Entry) -> Replayed:
         answer = self._run(entry, _TRIES_OF_HANG if entry.kind == "hang" else _TRIES)
         if found := answer.finding:
-            if found.outcome.passed_on:
+            if found.outcome.blame.passed_on:
                 return Replayed(entry, "stale", "is a fault of torch's own, and needs no entry")
             if self._is_same(entry, found):
                 return Replayed(entry, "fails", "", found)
@@ -110,13 +111,15 @@ class KnownFailures:
         )
         for _ in range(tries):
             verdict = job.run(trial)
+            own = tuple(filter(entry.accepts, verdict.findings))
+            verdict = verdict._replace(findings=own or verdict.findings)
             answer = answer_after(verdict, entry.needs_for(verdict.outcome), job.capabilities)
             if answer.result != "passes":
                 break
         return answer
 
     def _is_same(self, entry: Entry, found: Finding) -> bool:
-        if signature(found) in entry.signatures:
+        if entry.accepts(found):
             return True
         before, now = entry.death, death_in(found)
         if before is None or now is None:
@@ -161,7 +164,7 @@ class KnownFailures:
         return (
             operator in self._picked
             and self._is_for_this_device(finding.device_type, operator)
-            and signature(finding) not in self._triage_queue.known_to_fail
+            and not self._triage_queue.is_accepted(finding)
         )
 
     def _recheck(self, stored: StoredFinding) -> Answer:

@@ -6,7 +6,7 @@ from pathlib import Path
 from opfuzz._campaign.pool import JobPool
 from opfuzz._campaign.schedule import OperatorState
 from opfuzz._campaign.settings import Settings
-from opfuzz._campaign.status import Observer, Status
+from opfuzz._campaign.status import Listener, Status
 from opfuzz._campaign.supervisor import Campaign
 from opfuzz._catalog.scope import Scope
 from opfuzz._files.scratch import scratch_folder
@@ -18,6 +18,7 @@ from optriage.base.text import count
 from optriage.export.bucket_view import BucketView
 from optriage.export.plain_text import plain_text
 from optriage.finding.model import Kind
+from optriage.oracle.signature import baseline_signatures, check_in
 from optriage.smoke.baseline import Baseline, Entry, entry_for
 from optriage.smoke.result import CheckedEntry, OverloadCalls, SmokeBucket, SmokeResult, Standing
 from optriage.store.copying import copy_bucket
@@ -50,7 +51,7 @@ class Smoke:
         result.torch = scope.catalog.build.environment.torch
         result.device = scope.catalog.build.traits.type
 
-    def run(self, pool: JobPool, observer: Observer) -> None:
+    def run(self, pool: JobPool, listener: Listener) -> None:
         scope, result = self._scope, self._result
         with (
             scratch_folder() as folder,
@@ -68,7 +69,7 @@ class Smoke:
                 result.notes += known.notes
                 self._rejecting = known.rejecting
 
-            campaign = Campaign(self._store, scope, self._settings, pool, observer, triage_queue)
+            campaign = Campaign(self._store, scope, self._settings, pool, listener, triage_queue)
             try:
                 status = campaign.run(replay)
             finally:
@@ -97,7 +98,8 @@ class Smoke:
 
     def _judge(self, found: Writer) -> None:
         for bucket in found.buckets():
-            signatures = set(found.signatures(bucket.id))
+            findings = [stored.finding for stored in found.findings(bucket.id)]
+            signatures = set().union(*map(baseline_signatures, findings + found.twins(bucket.id)))
             accepting = [one for one in self._replayed if one.signatures & signatures]
             standing = "accepted" if accepting else self._standing(found, bucket)
             id_ = copy_bucket(found, bucket.id, self._store)
@@ -106,6 +108,8 @@ class Smoke:
             if accepting and bucket.is_confirmed and not any(map(_still_fails, accepting)):
                 old = accepting[0].entry
                 new = entry_for(found, bucket)
+                kept = {one for one in old.signatures if not check_in(one)}  # with their breadth
+                new = new._replace(signatures=tuple(sorted({*new.signatures, *kept})))
                 self._renewed[old.line] = new._replace(id=old.id, comments=old.comments)
             if standing != "flaky" or bucket.reproduced:  # or it may be blamed on the wrong call
                 self._result.buckets.append(_described(BucketView(found, bucket), id_, standing))

@@ -8,9 +8,9 @@ from opfuzz._catalog.operators import Catalog
 from opfuzz._jobs.job import Job
 from optriage.case.model import Case
 from optriage.case.schema import family
-from optriage.finding.expected import excuse_for
 from optriage.finding.model import CRASH_KINDS, MILD_KINDS, SLOW_KINDS, Finding, Kind
-from optriage.finding.signature import signature
+from optriage.oracle.judging import excuse_for
+from optriage.oracle.signature import baseline_signatures, signature
 from optriage.store.writer import Recorded, Writer
 
 
@@ -40,11 +40,14 @@ class SmokeQueue(TriageQueue):
             if self._is_wanted(finding):
                 self.record(finding)
 
+    def is_accepted(self, finding: Finding) -> bool:
+        return not self.known_to_fail.isdisjoint(baseline_signatures(finding))
+
     def _is_wanted(self, finding: Finding) -> bool:
         key, operator, build = signature(finding), finding.case.operator, self._catalog.build
         unwanted = finding.kind in SLOW_KINDS and finding.kind not in self._fail_on
         if (
-            finding.outcome.passed_on
+            finding.outcome.blame.passed_on
             and finding.kind not in SLOW_KINDS
             and key not in self.passed_on
         ):
@@ -56,7 +59,7 @@ class SmokeQueue(TriageQueue):
             self.faults_of_the_cpu.add(key)
             return False
         family_name, can_join = family(operator), finding.kind not in (*SLOW_KINDS, *MILD_KINDS)
-        if key in self.known_to_fail:
+        if is_accepted := self.is_accepted(finding):
             if can_join:
                 self._parked[family_name].setdefault(key, finding)
         elif can_join:
@@ -65,7 +68,7 @@ class SmokeQueue(TriageQueue):
         if family_name in self._suspect_families:
             for parked in self._parked.pop(family_name, {}).values():
                 self.record(parked)
-        return key not in self.known_to_fail
+        return not is_accepted
 
     def _accepted_calls(self, operator: str) -> list[Case]:
         return self._users.accepted_calls(operator)

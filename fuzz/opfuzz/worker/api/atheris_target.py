@@ -1,10 +1,12 @@
 """The fuzz target of a harness that runs alone: one process, with libFuzzer's own corpus."""
 
+import functools
 import os
 import shutil
 import signal
 import sys
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 
 from opfuzz._catalog.build import with_device
@@ -14,35 +16,33 @@ from opfuzz._catalog.operators import Catalog
 from opfuzz._catalog.references import only_operator
 from opfuzz._catalog.seeds import shipped_seeds, suits
 from opfuzz._catalog.target_schemas import with_examples
-from opfuzz._generation.device_moves import misplace
-from opfuzz._generation.generator import generate
-from opfuzz._generation.mutator import Mutator
-from opfuzz._generation.pools import MOST_CASE_BYTES
+from opfuzz._generation.breeder import Breeder, is_cheap
 from opfuzz._generation.rng import Rng
 from opfuzz._launch.plan import DEFAULT_MEMORY_BYTES, plan_launch
 from opfuzz._native import runtime
-from opfuzz._oracles import judge
+from opfuzz._protocol.device_traits import DeviceTraits
 from opfuzz.worker.api.harness_file import describe
 from opfuzz.worker.backends import backend_for
+from opfuzz.worker.call.caller import Attempt
+from opfuzz.worker.checks import start_inspector
 from opfuzz.worker.execute.cpu import Executor
+from opfuzz.worker.execute.run import Run
 from opfuzz.worker.fuzzing.feedback import NoveltyCounters, error_key
+from opfuzz.worker.fuzzing.planner import Planned, Planner
 from opfuzz.worker.operators.targets import references
 from opfuzz.worker.process.crash_printer import note_running_case, print_crashes
 from opfuzz.worker.process.journal import Journal
 from opfuzz.worker.process.limits import cap_resources, forbid_core_dumps
 from opfuzz.worker.process.native_detectors import record_coverage, start_coverage, start_guards
-from opfuzz.worker.serve.child_loops import executor_for
 from opfuzz.worker.serve.warmup import warm_up
 from optriage.base.errors import InputError
 from optriage.case.codec import case_from_crash_file, pack, to_crash_file, to_json
 from optriage.case.model import Case
 from optriage.case.workload import may_be_slow
 from optriage.evidence.outcome import Detectors
-from optriage.finding.expected import why_expected
-from optriage.finding.wording import sentence
+from optriage.oracle.judging import excuse_for, judge, sentence
 
 _NEW_OPERATOR_SHARE = 0.1
-_MISPLACED_SHARE = 0.05
 # A case with large numbers first runs in a fork, which costs as much as a hundred calls.
 _LARGE_CASE_SHARE = 0.1
 _LARGE_CALL_SECONDS = 0.2
@@ -63,12 +63,12 @@ class AtherisEntry:
         if bare := references.pop("", None):
             references[only_operator(self._operators)] = bare
         self._names, self._gate = list(self._operators), Gate(self._operators.values())
-        self._seeds = [
-            case
-            for case in (*build.harness_seeds, *shipped_seeds())
-            if case.operator in self._operators and suits(case, catalog)
-        ]
-        self._mutators: dict[str, Mutator] = {}
+        self._seeds = defaultdict(list)
+        for case in (*build.harness_seeds, *shipped_seeds()):
+            if case.operator in self._operators and suits(case, catalog):
+                self._seeds[case.operator].append(case)
+        self._planner_of = functools.cache(self._new_planner)
+        self._batch: list[Planned] = []
         self._rng = Rng(0, build.dtypes)
         warm_up()
         backend_for(device).prepare()
@@ -80,7 +80,7 @@ class AtherisEntry:
         shutil.rmtree(scratch)  # its files stay mapped
         for note in missing:
             _say(f"Running without {note}")
-        self._setup, self._executor = setup, executor_for(setup, Journal(), None)
+        self._setup, self._inspector = setup, start_inspector(setup, Journal(), None)
         self._errors: set[tuple[str, int]] = set()
         self._novelty: NoveltyCounters | None = None
         self._case_file = -1
@@ -93,33 +93,25 @@ class AtherisEntry:
             return None
         return None if self._gate.refusal(case) else case
 
+    def _new_planner(self, name: str) -> Planner:
+        seeds, operator = self._seeds[name], self._operators[name]
+        breeder = Breeder(self._rng, operator, list(seeds), [], [], {})
+        return Planner(operator, [*map(pack, seeds)], self._setup, self._rng, breeder)
+
     def mutate(self, data: bytes, max_size: int, seed: int) -> bytes:
-        """The `custom_mutator` of atheris.Setup."""
+        """The `custom_mutator` of atheris.Setup. Cases are planned as a campaign's are."""
         rng, parent = self._rng, self._decode(data)
         rng.reseed(seed)
         for _ in range(20):
-            case = self._child_of(None if rng.random() < _NEW_OPERATOR_SHARE else parent)
-            packed = to_crash_file(case)
+            if not self._batch:
+                parent = None if rng.random() < _NEW_OPERATOR_SHARE else parent
+                name = parent.operator if parent else rng.pick(self._names)
+                self._batch = self._planner_of(name).batch(parent)
+            packed = to_crash_file(case := self._batch.pop(0)[0])
             affordable = rng.random() < _LARGE_CASE_SHARE or not may_be_slow(case)
-            if affordable and len(packed) <= min(max_size, MOST_CASE_BYTES):
+            if affordable and len(packed) <= max_size:
                 return packed
         return data[:max_size]
-
-    def _child_of(self, parent: Case | None) -> Case:
-        if parent is None and self._seeds and self._rng.random() < 0.6:
-            return self._rng.pick(self._seeds)
-        if parent is None:
-            return generate(self._rng, self._operators[self._rng.pick(self._names)])
-        if parent.operator not in self._mutators:
-            self._mutators[parent.operator] = Mutator(self._operators[parent.operator])
-        if (
-            self._setup.traits.has_values
-            and not self._setup.traits.is_cpu
-            and self._rng.random() < _MISPLACED_SHARE
-        ):
-            return misplace(self._rng, parent, self._operators[parent.operator]) or parent
-        mutated = self._mutators[parent.operator].mutate(self._rng, parent, {})
-        return mutated[0] if mutated else parent
 
     def test_one_input(self, data: bytes) -> None:
         """For atheris.Setup. A crash ends the process, and any other finding raises."""
@@ -130,23 +122,32 @@ class AtherisEntry:
         case = self._decode(data)
         if case is None or (may_be_slow(case) and not self._is_affordable(case)):
             return
-        packed, executor = pack(case), self._executor
-        note_running_case(self._case_file, packed)
-        executor.run(case, packed, runtime.mode_bits(Detectors()))
-        site = case.operator, error_key(executor.error or "")
-        if executor.events & runtime.SAW_NEW_BLOCKS or site not in self._errors:
+        note_running_case(self._case_file, pack(case))
+        attempt, breeder = self._run(case, Detectors()), self._planner_of(case.operator).breeder
+        site = case.operator, error_key(attempt.error or "")
+        if attempt.error:
+            breeder.was_rejected(case, attempt.error)
+        if attempt.events & runtime.SAW_NEW_BLOCKS or site not in self._errors:
             self._errors.add(site)
             self._novelty.raise_next()
-        if executor.error or executor.suspicious:
-            self._raise_any_finding(case)
+            # All is new to a process that runs a crash file, so it inspects that call too.
+            if attempt.error is None:
+                self._run(case, Detectors(inspect=True))
+                if is_cheap(case) and not case.backward:
+                    breeder.adopt(case)
 
-    def _raise_any_finding(self, case: Case) -> None:
-        """The CPU's cryptic errors are so many that a run would never get past them."""
-        finding = judge((case,), self._setup.device, Detectors(), self._executor.outcome())
-        if finding is None or (finding.kind == "cryptic-error" and self._setup.traits.is_cpu):
-            return
-        if finding.outcome.poisoned or not why_expected(finding):  # then nothing else could run
-            raise FaultFound(f"{finding.kind}. {sentence(finding)}\ncase: {to_json(case)}")
+    def _run(self, case: Case, detectors: Detectors) -> Attempt:
+        """Raises for a finding, but not for the CPU's cryptic errors: no run would get past them."""
+        run = self._inspector.run(Run(case, pack(case), detectors))
+        if run.attempt.error or run.suspicious:
+            off = ["cryptic-error"] if self._setup.traits.is_cpu else []
+            outcome = self._inspector.outcome(run)
+            for found in judge(
+                (case,), self._setup.device, detectors, outcome, checks_off=off
+            ).findings:
+                if outcome.device.lost or not excuse_for(found):  # then nothing else could run
+                    raise FaultFound(f"{found.kind}. {sentence(found)}\ncase: {to_json(case)}")
+        return run.attempt
 
     def _start(self) -> NoveltyCounters:
         """Runs inside atheris.Fuzz(), so that our signal handlers come before libFuzzer's."""
@@ -178,7 +179,7 @@ class AtherisEntry:
             signal.signal(number, signal.SIG_DFL)  # a crash is for the real run to report
         record_coverage(False)
         signal.setitimer(signal.ITIMER_REAL, _LARGE_CALL_SECONDS)
-        Executor(Journal()).run(case, pack(case), runtime.mode_bits(Detectors()))
+        Executor(Journal(), DeviceTraits()).begin(Run(case, pack(case), Detectors()), None)
 
 
 def _say(text: str) -> None:

@@ -54,7 +54,7 @@ class Backend(abc.ABC):
         """Whether the process holds so much that it should give way to a fresh one."""
         return False
 
-    def is_poisoned(self) -> bool:
+    def is_lost(self) -> bool:
         """Call after an error. A sticky one is raised again by any further work."""
         with suppressed(RuntimeError):  # the call may have left a late one that passes
             self.synchronize()

@@ -89,7 +89,7 @@ class Cudasim(Cuda):
     def held_bytes(self) -> int:
         return 0  # it is on the heap, which has a meter of its own
 
-    def is_poisoned(self) -> bool:
+    def is_lost(self) -> bool:
         return False
 
     def _try_it(self) -> None:

@@ -31,7 +31,7 @@ class Meta(Backend):
             with suppressed(ImportError):
                 importlib.import_module(module)
 
-    def is_poisoned(self) -> bool:
+    def is_lost(self) -> bool:
         return False
 
     def _try_it(self) -> None:

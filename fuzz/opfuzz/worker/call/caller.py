@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import torch
 
@@ -32,28 +32,22 @@ _MOST_MESSAGE_CHARACTERS = 1000
 
 
 class Attempt:
-    """One call. An empty `error` means that its arguments could not be built."""
+    """One call of an operator, or of a reference."""
 
     arguments: dict[str, Any]
     result: Any = None
-    error: str | None = None
-    error_type = ""
-    raised_in = ""  # as in an Outcome
-    why_unbuilt = ""
+    error: str | None = None  # empty where there is no verdict, as for a call that was not made
+    message = ""  # the error after the name of its exception, or why the call was not made
+    raised_in: Any = ""  # as in Blame
+    unbuilt = False  # the call was not made, for want of its arguments
     events = 0  # the runtime's SAW_ bits
     backward = False  # it got as far as the backward pass
     late = False  # the error came when the device was waited for
-    before: Any = None
+    before: Any = None  # what observers noted of the arguments
 
-    @property
-    def message(self) -> str:
-        if self.error is None:
-            return ""
-        return f"{self.error_type}: {self.error or self.why_unbuilt}"[:_MOST_MESSAGE_CHARACTERS]
-
-    @property
-    def unbuilt(self) -> bool:
-        return self.error_type == "Unbuildable"
+    def skipped(self, reason: str) -> Self:
+        self.error, self.message, self.unbuilt = "", reason, True
+        return self
 
     @property
     def starved(self) -> bool:
@@ -90,7 +84,7 @@ class Caller:
         wait: Callable[[], None] | None = None,
         seed: int = 0,
     ) -> Attempt:
-        """With no `mode`, allocations are not even limited.
+        """Builds the arguments and makes the call. With no `mode`, allocations are not even limited.
 
         The journal stays in the call's phase, as damage can surface when its tensors are released.
         """
@@ -110,9 +104,7 @@ class Caller:
             attempt.events, counters[PHASE] = self._end_call(), IDLE
             if not isinstance(error, Unbuildable | MemoryError) and not attempt.starved:
                 raise
-            attempt.error, attempt.error_type = "", "Unbuildable"
-            attempt.why_unbuilt = _message(error)
-            return attempt
+            return attempt.skipped(_message(error)[:_MOST_MESSAGE_CHARACTERS])
         for generator in self.generators:
             generator.manual_seed(seed)
         counters[PHASE] = CALL
@@ -132,7 +124,8 @@ class Caller:
                 read_back(attempt.result)
                 counters[PHASE] = CALL
         except (Exception, SystemExit) as error:
-            attempt.error, attempt.error_type = _message(error), type(error).__name__
+            attempt.error = text = _message(error)
+            attempt.message = f"{type(error).__name__}: {text}"[:_MOST_MESSAGE_CHARACTERS]
             if case.operator in users_operators:
                 attempt.raised_in = innermost_code(error)
         attempt.events = self._end_call()

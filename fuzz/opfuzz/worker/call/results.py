@@ -3,16 +3,15 @@
 import ctypes
 import hashlib
 from collections.abc import Iterator
+from itertools import zip_longest
 from typing import Any
 
 import torch
 
-from opfuzz.worker.operators.tags import tags_of
 from optriage.base.log import suppressed, trace
-from optriage.case.model import Case
-from optriage.case.tree import Path, has_alias
-from optriage.evidence.outcome import Flaw
+from optriage.case.tree import Path
 
+VARIES = "the result differs from call to call"
 _MOST_ELEMENTS_READ = 1 << 17
 
 
@@ -79,7 +78,7 @@ def _hashed(data: bytes) -> str:
     return hashlib.blake2b(data, digest_size=8).hexdigest()
 
 
-def _digest(tensor: Any) -> str:
+def digest_of(tensor: Any) -> str:
     """Of the elements alone: the gaps of a strided result are nobody's business."""
     try:
         if not is_dense(tensor) or _is_outside_storage(tensor) or tensor.numel() > 1 << 20:
@@ -95,7 +94,11 @@ def digests(result: Any) -> tuple[str, ...]:
     """One for each returned tensor, or one for a plain result."""
     if isinstance(result, bool | int | float | complex):
         return (_hashed(repr(result).encode()),)
-    return tuple(map(_digest, tensors_in(result)))
+    return tuple(map(digest_of, tensors_in(result)))
+
+
+def first_unequal(ours: tuple[str, ...], theirs: tuple[str, ...]) -> int:
+    return next(n for n, (a, b) in enumerate(zip_longest(ours, theirs)) if a != b)
 
 
 def tensors_by_path(arguments: dict[str, Any]) -> Iterator[tuple[Path, Any]]:
@@ -104,21 +107,3 @@ def tensors_by_path(arguments: dict[str, Any]) -> Iterator[tuple[Path, Any]]:
             yield (name,), value
         elif type(value) is list:
             yield from (((name, n), t) for n, t in enumerate(value) if isinstance(t, torch.Tensor))
-
-
-def read_only_inputs(case: Case, arguments: dict[str, Any]) -> dict[Path, object]:
-    """The state of each dense tensor that the schema says the call does not write."""
-    written = tags_of(case.operator).written
-    return {
-        path: (tensor.shape, _digest(tensor))
-        for path, tensor in tensors_by_path(arguments)
-        if path[0] not in written and is_dense(tensor)
-    }
-
-
-def changed_input(case: Case, before: dict[Path, object], arguments: dict[str, Any]) -> Flaw | None:
-    if has_alias(case):
-        return None
-    after = read_only_inputs(case, arguments)
-    path = next((path for path in before if after.get(path) != before[path]), None)
-    return Flaw("changed-input", argument=path) if path else None

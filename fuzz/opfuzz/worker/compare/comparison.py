@@ -2,25 +2,23 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import torch
 from msgspec.structs import replace
 
-from opfuzz._native import runtime
-from opfuzz.worker.call.arguments import Builder
-from opfuzz.worker.call.caller import Attempt, Caller
+from opfuzz.worker.call.caller import Attempt
 from opfuzz.worker.call.results import first_outside_storage, is_dense, leaves, tensors_by_path
 from opfuzz.worker.compare import numerics
 from opfuzz.worker.compare.tolerance import Tolerance, tolerance_for
-from opfuzz.worker.operators.tags import tags_of
-from opfuzz.worker.process.journal import VARIANT
+from opfuzz.worker.execute.run import Run
+from opfuzz.worker.operators.tags import has_overlap, tags_of
 from optriage.base.log import trace
 from optriage.case import guarantees
-from optriage.case.model import Case, Constant, Sparse, Tensor, contiguous_strides
+from optriage.case.model import Case, Constant, Sparse, contiguous_strides, with_dtype
 from optriage.case.sparse import is_well_formed
-from optriage.case.tree import has_alias, map_leaves, tensors, total_elements, walk
-from optriage.evidence.outcome import Difference, Product
+from optriage.case.tree import as_contiguous, map_dense, map_leaves, total_elements, walk
+from optriage.evidence.outcome import Detectors, Difference, Product, Unjudged
 
 _Products: TypeAlias = dict[Product, Any]
 
@@ -32,19 +30,6 @@ _WIDER = {
     **dict.fromkeys(("float16", "bfloat16", "float32"), "float64"),
     **dict.fromkeys(("complex32", "complex64"), "complex128"),
 }
-
-
-def _overlaps_itself(tensor: Tensor) -> bool:
-    steps = zip(tensor.shape, tensor.strides or (), strict=False)
-    return any(size > 1 and not step for size, step in steps)
-
-
-def has_overlap(case: Case) -> bool:
-    """What is written to overlapping memory is left open, and so is whether that is noticed."""
-    written = tags_of(case.operator).written
-    return has_alias(case) or any(
-        path[0] in written and _overlaps_itself(tensor) for path, tensor in tensors(case)
-    )
 
 
 def _is_well_formed(case: Case) -> bool:
@@ -158,19 +143,31 @@ def _form_difference(product: Product, actual: Any, expected: Any) -> Difference
     return None
 
 
+class CallAgain(Protocol):
+    """Makes the other call again, as Executor.variant does."""
+
+    def __call__(
+        self, case: Case, detectors: Detectors, finish: Any, journalled: Case | None, seed: int
+    ) -> Attempt: ...
+
+
 class Comparison:
     def __init__(
-        self, case: Case, caller: Caller, mode: int, finish: Callable[[Any], Any] | None = None
+        self, run: Run, rerun: CallAgain, finish: Callable[[Any], Any] | None = None
     ) -> None:
-        """`finish` is what the reference did to each dense argument."""
-        self._case, self._caller, self._mode, self._finish = case, caller, mode, finish
-        self.uncompared = ""  # why a product that differs could not be judged
+        """`finish` is what the other call did to each dense argument."""
+        self._run, self._case, self._rerun, self._finish = run, run.case, rerun, finish
+        self._doubt = ""  # why a product that differs could not be judged
 
-    def difference(
-        self, actual: Attempt, expected: Attempt, values: bool = True
-    ) -> Difference | None:
+    def sign(self, expected: Attempt) -> Difference | Unjudged | None:
+        """Compares the run's call with another that has returned."""
+        difference = self._difference(self._run.attempt, expected)
+        return difference or (Unjudged(self._doubt) if self._doubt else None)
+
+    def _difference(self, actual: Attempt, expected: Attempt) -> Difference | None:
         case = self._case
-        if first_outside_storage(expected.result) is not None:
+        if first_outside_storage((actual.result, expected.result)) is not None:
+            self._doubt = "a result reaches outside its storage"
             return None
         counts = [len(leaves(attempt.result)) for attempt in (actual, expected)]
         if counts[0] != counts[1]:
@@ -180,13 +177,13 @@ class Comparison:
         for product in promised:
             if difference := _form_difference(product, ours[product], theirs[product]):
                 return difference if self._repeats(product, theirs[product]) else None
-        for product in promised if values else ():
+        for product in promised if self._run.has_values else ():
             try:
                 if difference := self._value_difference(product, ours[product], theirs[product]):
                     return difference
             except (RuntimeError, IndexError) as error:  # as for a dtype that has no arithmetic
                 trace(error)
-                self.uncompared = "torch cannot read or compute with a result"
+                self._doubt = "torch cannot read or compute with a result"
         return None
 
     def _is_promised(self, product: Product) -> bool:
@@ -204,12 +201,12 @@ class Comparison:
         if method and not _is_well_formed(self._case):
             rule = "a sparse argument breaks its invariants"
         if isinstance(rule, str):
-            self.uncompared = rule
+            self._doubt = rule
             return None
         if (difference := self._judged(product, rule, actual, plain)) is None:
             return None
         if not self._repeats(product, theirs, rule.tolerance):
-            self.uncompared = "the reference gives another result each time"
+            self._doubt = "the reference gives another result each time"
             return None
         return replace(difference, made_dense=method) if method else _located(difference, theirs)
 
@@ -226,33 +223,33 @@ class Comparison:
             runs = (self._precise(sign * rule.noise) for sign in (0, 1, -1))
             precise = [_on_host(run.get(product)) for run in runs]
         if not precise or any(t is None or t.shape != plain.shape for t in precise):
-            self.uncompared = "there is no result in double precision to judge rounding by"
+            self._doubt = "there is no result in double precision to judge rounding by"
             return None
         return numerics.rough_difference(product, rule, actual, plain, *precise)
 
-    def _rerun(
-        self, case: Case, finish: Callable[[Any], Any] | None, mode: int, seed: int
-    ) -> _Products:
-        attempt = self._caller.call(case, Builder("cpu", finish), mode, VARIANT, seed=seed)
+    def _products_of(self, attempt: Attempt) -> _Products:
         failed = attempt.error is not None or first_outside_storage(attempt.result) is not None
-        return {} if failed else _products(case, attempt)
+        return {} if failed else _products(self._case, attempt)
 
     def _precise(self, noise: float) -> _Products:
-        """In double precision, with each input moved by about `noise` of its size."""
+        """Runs it in double precision, with each input moved by about `noise` of its size."""
 
         def widen(value: Any) -> Any:
-            return (
-                Constant(_WIDER.get(value.name, value.name)) if type(value) is Constant else value
-            )
+            is_constant = type(value) is Constant
+            return Constant(_WIDER.get(value.name, value.name)) if is_constant else value
 
-        source = torch.Generator().manual_seed(0)
+        case, source = map_leaves(self._case, widen), torch.Generator().manual_seed(0)
+        wide = map_dense(as_contiguous(case), lambda t: with_dtype(t, _WIDER.get(t.dtype, t.dtype)))
         finish = functools.partial(numerics.widened, noise=noise, source=source)
-        return self._rerun(map_leaves(self._case, widen), finish, self._mode, 0)
+        detectors = self._run.detectors.guarding("end")
+        return self._products_of(self._rerun(case, detectors, finish, wide, 0))
 
     def _repeats(self, product: Product, expected: Any, tolerance: float | None = None) -> bool:
-        """False where the reference itself depends on luck, or on memory that is not its own."""
-        mode = self._mode and runtime.with_other_poison(runtime.guarding_the_start(self._mode))
-        again = self._rerun(self._case, self._finish, mode, 1).get(product)
+        """False where the other call itself depends on luck, or on memory that is not its own."""
+        detectors = self._run.detectors.guarding("start").with_other_poison()
+        copied = as_contiguous(self._case) if self._finish else None
+        attempt = self._rerun(self._case, detectors, self._finish, copied, 1)
+        again = self._products_of(attempt).get(product)
         if again is None or _form_difference(product, again, expected):
             return False
         if tolerance is None:  # only its form is in question

@@ -1,4 +1,4 @@
-"""Runs one case on the simulated GPU, and then on the CPU for reference.
+"""Makes a case's call on the simulated GPU, and then on the CPU for reference.
 
 The device goes first, since a fault there costs nothing, while the CPU often dies of the same call.
 """
@@ -6,26 +6,25 @@ The device goes first, since a fault there costs nothing, while the CPU often di
 import ctypes
 import fcntl
 import os
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from msgspec.structs import replace
-
 from opfuzz._native import cudasim, runtime
 from opfuzz._native.cudasim import FAULT, REFUSED_LAUNCH, SKIPPED_KERNEL, VOIDED
+from opfuzz._protocol.device_traits import DeviceTraits
 from opfuzz.worker.backends.base import Backend
 from opfuzz.worker.call.arguments import Builder, Unbuildable
 from opfuzz.worker.call.caller import Attempt, Caller
-from opfuzz.worker.call.results import changed_input, read_only_inputs
-from opfuzz.worker.execute.device import DeviceExecutor, skipped
+from opfuzz.worker.execute.cpu import Look
+from opfuzz.worker.execute.device import LACKS_LAYOUT, DeviceExecutor, is_usable
+from opfuzz.worker.execute.run import Run
 from opfuzz.worker.operators.loading import users_operators
 from opfuzz.worker.process.crash_printer import unnamed_file
-from opfuzz.worker.process.journal import CPU_REJECTED, SUBJECT, Journal
+from opfuzz.worker.process.journal import CPU_REJECTED, Journal
 from optriage.case.model import Case
 from optriage.case.tree import keeps_to
 from optriage.evidence.device_reports import read_device_report
-from optriage.evidence.outcome import Reference
+from optriage.evidence.outcome import Detectors, DeviceReport, DeviceState
 from optriage.evidence.simulator_reports import read_access, read_refused_launch
 
 # Warp instructions. While fuzzing, a call gets as many as take the time of some fifty others.
@@ -35,11 +34,13 @@ _RUNTIME_EVENTS = runtime.SAW_NEW_BLOCKS | runtime.SAW_FAILED_ALLOCATION
 
 
 class SimulatedExecutor(DeviceExecutor):
-    def __init__(self, journal: Journal, backend: Backend, output: int | None) -> None:
+    def __init__(
+        self, journal: Journal, backend: Backend, output: int | None, traits: DeviceTraits
+    ) -> None:
         if output is None:  # a harness that runs alone, whose output is libFuzzer's
             output = unnamed_file()
             fcntl.fcntl(output, fcntl.F_SETFL, os.O_APPEND)
-        super().__init__(journal, backend, output)
+        super().__init__(journal, backend, output, traits)
         simulator = cudasim.loaded()
         assert simulator, "the backend has started"
         self._status, self._begin_call = journal.simulator, simulator.cudasim_begin_call
@@ -50,49 +51,49 @@ class SimulatedExecutor(DeviceExecutor):
         # Operators with messages that the CPU has given too. Asking it again would tell nothing.
         self._shared_errors: set[tuple[str, str | None]] = set()
 
-    def allow(self, seconds: float) -> None:
-        self._shared_errors.clear()
-        self._budget = max(_FUZZING_BUDGET, int(seconds * _BUDGET_PER_SECOND))
+    def begin_order(self, rerun_seconds: float | None = None) -> None:
+        super().begin_order(rerun_seconds)
+        if rerun_seconds is not None:
+            self._shared_errors.clear()
+            self._budget = max(_FUZZING_BUDGET, int(rerun_seconds * _BUDGET_PER_SECOND))
 
-    def _attempted(self, case: Case, mode: int, inspect: bool) -> Attempt:
-        if not keeps_to(self._traits.layouts, case):
-            return skipped(Attempt())
-        look = partial(read_only_inputs, case) if inspect else None
+    def _call(self, run: Run, look: Look) -> None:
+        case = run.case
+        if not keeps_to(self.traits.layouts, case):
+            run.attempt = Attempt().skipped(LACKS_LAYOUT)
+            return
         self._counters[CPU_REJECTED] = False
-        attempt = self._on_device(case, self._builder, mode, look_before=look)
-        if self._met_device_fault(case, attempt):
-            report = self._evidence.get("report")
+        run.attempt = attempt = self._on_device(case, self.builder, run.detectors, look_before=look)
+        self._has_skipped = bool(self._met & SKIPPED_KERNEL)
+        if self._note_faults(run):
             # Only the CPU can tell an assert on bad input from a bug.
-            if report and report.fault == "assert" and (on_cpu := self._on_cpu(case, mode, None)):
-                self._evidence["reference"] = self._reference_in(case, on_cpu)
-            return attempt
+            if any(type(one) is DeviceReport and one.fault == "assert" for one in run.observations):
+                self._set_beside(run, self._on_cpu(run, None))
+            return
         error = case.operator, attempt.error
-        if attempt.unbuilt or attempt.starved or (error in self._shared_errors and not inspect):
-            return attempt
+        is_known = error in self._shared_errors and not run.detectors.inspect
+        if attempt.unbuilt or attempt.starved or is_known:
+            return
         # Without PTX, only the host code of torch's operators is under test.
-        is_host_only = bool(self._traits.without_kernels) and case.operator not in users_operators
-        self._has_values = not (self._met & SKIPPED_KERNEL or is_host_only)
-        if not self._has_values:
-            self._evidence["skipped_kernels"], attempt.before, look = True, None, None
-        self._renew(mode)  # for looking at the results
-        on_cpu = self._on_cpu(case, mode, look)
-        if on_cpu is None:
-            self._look_alone(case, mode, attempt)
-        elif self._is_usable(on_cpu):
-            self._compare(case, mode, attempt, on_cpu)
-            if attempt.error and attempt.error == on_cpu.error:
-                if len(self._shared_errors) > _MOST_SHARED_ERRORS:
-                    self._shared_errors.clear()
-                self._shared_errors.add(error)
-        return attempt
+        is_host_only = self.traits.without_kernels and case.operator not in users_operators
+        if self._has_skipped or is_host_only:
+            run.has_values, attempt.before, look = False, None, None
+        self._renew(run.detectors)  # for looking at the results
+        on_cpu = self._on_cpu(run, look)
+        if on_cpu is None or is_usable(on_cpu):
+            self._set_beside(run, on_cpu)
+        if on_cpu and attempt.error and attempt.error == on_cpu.error:
+            if len(self._shared_errors) > _MOST_SHARED_ERRORS:
+                self._shared_errors.clear()
+            self._shared_errors.add(error)
 
-    def run(self, case: Case, packed: bytes, mode: int, inspect: bool = False) -> None:
-        super().run(case, packed, mode, inspect)
-        if self.error is None and self._status.events & (FAULT | VOIDED) and not self._met & FAULT:
+    def end(self, run: Run) -> None:
+        if run.returned and self._status.events & (FAULT | VOIDED) and not self._met & FAULT:
             # Reading the results failed, so what was made of them is not to be trusted.
-            self._evidence = {"voided": self._status.why_void or "its results cannot be read"}
-            self.suspicious = False
+            run.voided = self._status.why_void or "its results cannot be read"
+            run.observations, run.suspicious = (), False
             self._new_output()
+        super().end(run)
 
     def _new_output(self) -> str:
         """Its end, since other calls' warnings come first. The file is then emptied for a death."""
@@ -102,58 +103,49 @@ class SimulatedExecutor(DeviceExecutor):
         os.ftruncate(self._output, 0)
         return text
 
-    def _renew(self, mode: int) -> None:
-        self._begin_call(self._budget, runtime.poison_in(mode))
+    def _renew(self, detectors: Detectors) -> None:
+        self._begin_call(self._budget, detectors.poison)
 
     def _on_device(
-        self, case: Case, builder: Builder, mode: int, caller: Caller | None = None, **options: Any
+        self,
+        case: Case,
+        builder: Builder,
+        detectors: Detectors,
+        caller: Caller | None = None,
+        **options: Any,
     ) -> Attempt:
-        self._renew(mode)
+        self._renew(detectors)
         options["look_before"] = partial(self._after_building, options.get("look_before"))
-        attempt = super()._on_device(case, builder, mode, caller, **options)
+        attempt = super()._on_device(case, builder, detectors, caller, **options)
         attempt.events |= self._status.events & _RUNTIME_EVENTS
-        if options.get("side", SUBJECT) == SUBJECT:
-            self._met = self._status.events
+        self._met = self._status.events
         return attempt
 
-    def _after_building(
-        self, look: Callable[[dict[str, Any]], Any] | None, arguments: dict[str, Any]
-    ) -> Any:
-        """Kernels make some arguments, and a fault in those is not the operator's."""
+    def _after_building(self, look: Look, arguments: dict[str, Any]) -> Any:
+        """Refuses arguments whose making has faulted, which is not the operator's doing."""
         before = look(arguments) if look and not self._status.events & SKIPPED_KERNEL else None
         if self._status.events & (FAULT | VOIDED):
             raise Unbuildable
         return before
 
-    def _met_device_fault(self, case: Case, attempt: Attempt) -> bool:
-        """True for a call that is void too."""
+    def _note_faults(self, run: Run) -> bool:
+        """Notes what the simulator has reported. True for a fault, and for a call that is void."""
         if not self._met & (FAULT | VOIDED | REFUSED_LAUNCH):
             return False
-        text = self._new_output()
+        text, attempt = self._new_output(), run.attempt
         if reason := self._status.why_void:
-            self._evidence["voided"], attempt.error = reason, ""
+            run.voided, attempt.error = reason, ""
             # Such a runtime asks only once, and later calls would fail unseen.
             self.worn_out |= reason.startswith(cudasim.OTHER_RUNTIME)
         elif attempt.unbuilt:
             return True
         elif self._met & FAULT and (report := read_device_report(text)):
-            self._note(report=report, recovered=True, **read_access(text, case))
+            run.note(report, DeviceState(recovered=True), read_access(text, run.case))
+            run.suspicious = True
         elif self._met & FAULT:  # the parent trims the file now and then
-            self._evidence["voided"], attempt.error = "the report of its fault was lost", ""
+            run.voided, attempt.error = "the report of its fault was lost", ""
         else:
-            self._evidence["refused_launch"] = read_refused_launch(text)
+            run.note(read_refused_launch(text))
             return False
+        run.has_fault = True
         return True
-
-    def _reference_in(self, case: Case, on_cpu: Attempt) -> Reference:
-        reference = super()._reference_in(case, on_cpu)
-        # A kernel that was skipped might have asserted on what the CPU rejects.
-        unsure = self._met & SKIPPED_KERNEL and on_cpu.error is not None
-        return replace(reference, binding=False) if unsure else reference
-
-    def _is_flawed(self, case: Case, mode: int, attempt: Attempt, may_change_input: bool) -> bool:
-        """Margins would add nothing to exact checks."""
-        flaw = None if may_change_input else changed_input(case, attempt.before, attempt.arguments)
-        if flaw:
-            self._note(flaw=flaw)
-        return flaw is not None

@@ -2,13 +2,12 @@
 
 from msgspec.structs import replace
 
-from opfuzz._native import runtime
 from opfuzz._protocol.messages import Setup
 from optriage.evidence.outcome import NO_DETECTORS, Detectors
 
 _PLACEMENTS = (Detectors(), Detectors(guard="start"), Detectors(guard="freed"), NO_DETECTORS)
 _END, _START, FREED, _OFF = range(len(_PLACEMENTS))
-INSPECTING = len(_PLACEMENTS)  # added to a placement
+_INSPECTING = len(_PLACEMENTS)  # added to a placement
 
 
 class DetectorMix:
@@ -18,10 +17,9 @@ class DetectorMix:
             for inspect in (False, True)
             for placement in _PLACEMENTS
         )
-        self.modes = tuple(map(runtime.mode_bits, self.choices))
         self.guarded = setup.guards
         self.usual = usual = _END if setup.guards else _OFF
-        self.thorough = usual + INSPECTING
+        self.thorough = usual + _INSPECTING
         # Most strays go past the end. Protecting freed blocks costs two system calls for each, and
         # inspecting costs more calls, though on a real device nothing else sees a stray access.
         rare = [*[_START] * 16, FREED] * setup.guards

@@ -1,56 +1,60 @@
-"""Passes the supervisor each kind of outcome of a slice that the oracles object to, once."""
+"""Passes the supervisor one outcome of each sort that a slice meets, for the checks to judge."""
 
-from opfuzz._oracles import judge
-from opfuzz._protocol.messages import Gap, Incident, Setup
-from opfuzz.worker.execute.cpu import Executor
-from opfuzz.worker.fuzzing.detector_mix import DetectorMix
-from opfuzz.worker.operators.loading import users_operators
-from opfuzz.worker.process.journal import DETECTORS, HISTORY, Journal
+from collections.abc import Hashable
+
+from msgspec.structs import replace
+
+from opfuzz._protocol.messages import Incident
+from opfuzz.worker.execute.inspector import Inspector
+from opfuzz.worker.execute.run import Run
+from opfuzz.worker.process.journal import HISTORY
 from optriage.case.exotic import is_exotic
 from optriage.case.model import Case
-from optriage.evidence.error_messages import is_support_gap, refusal_text
-from optriage.finding.model import Finding
-from optriage.finding.signature import signature
+from optriage.case.tree import has_alias
+from optriage.evidence.error_messages import error_site, is_support_gap, refusal_text
+from optriage.evidence.outcome import Difference, Flaw, Outcome
+from optriage.finding.conflicting_errors import conflict
 
 
-def _likeness(finding: Finding) -> object:
-    """A fault that a user's operator has with ordinary tensors too is theirs, and not torch's."""
-    exotic = finding.case.operator in users_operators and is_exotic(finding.case)
-    details = finding.is_valid_on_cpu, finding.argument, finding.outcome.loads_in_vain, exotic
-    return signature(finding), details
+def _sort_of(case: Case, outcome: Outcome) -> Hashable:
+    """Sums up all that a verdict or a signature can depend on."""
+    operator, message, reference = case.operator, outcome.message, outcome.reference
+    cpu_error = reference and reference.error
+    is_gap = reference and cpu_error is None and is_support_gap(message, operator)
+    signs = (one for one in outcome.observations if isinstance(one, Flaw | Difference))
+    overrun, report = outcome.access.overrun, outcome.report
+    return (
+        refusal_text(message) if is_gap else error_site(message, operator),
+        cpu_error and (error_site(cpu_error, operator), bool(conflict(case, message, cpu_error))),
+        (reference and reference.binding, outcome.unjudged, outcome.allocation_failed),
+        *((sign.check, sign.rule, getattr(sign, "result", 0)) for sign in signs),
+        (report and report.site, overrun and overrun.argument, outcome.access.is_unused_load),
+        (outcome.device.lost, is_exotic(case), has_alias(case)),
+    )
 
 
 class IncidentFilter:
-    def __init__(
-        self, setup: Setup, mix: DetectorMix, executor: Executor, journal: Journal
-    ) -> None:
-        self._setup, self._mix, self._executor, self._journal = setup, mix, executor, journal
-        self._seen: set[object] = set()
+    def __init__(self, inspector: Inspector) -> None:
+        self._inspector, self._journal = inspector, inspector.executor.journal
+        # A device keeps state between calls, such as a cache of compiled graphs.
+        traits = inspector.executor.traits
+        self._history = 1 if traits.is_cpu or traits.profile.simulated else HISTORY
+        self._seen: set[Hashable] = set()
 
-    def _is_new(self, key: object) -> bool:
+    def _is_new(self, key: Hashable) -> bool:
         known = key in self._seen
         self._seen.add(key)
         return not known
 
-    def look_once_at(self, case: Case, key: object) -> None:
+    def look_once_at(self, run: Run, key: Hashable) -> None:
         if self._is_new(key):
-            self.look_at(case)
+            self.look_at(run)
 
-    def look_at(self, case: Case) -> None:
-        """`case` is the one that has just run."""
-        journal, outcome = self._journal, self._executor.outcome()
-        detectors = self._mix.choices[journal.counters[DETECTORS]]
-        finding = judge((case,), self._setup.device, detectors, outcome, self._setup.rules)
-        if finding and self._is_new(_likeness(finding)):
-            # A device keeps state between calls, such as a cache of compiled graphs.
-            traits = self._setup.traits
-            cases = journal.recent_cases(
-                1 if traits.is_cpu or traits.profile.simulated else HISTORY
-            )
-            journal.note(Incident(cases, detectors, outcome, journal.moves()))
-        reference = outcome.reference
-        refused = outcome.ending == "raised" and reference and reference.error is None
-        if refused and not finding and is_support_gap(outcome.message, case.operator):
-            gap = Gap(refusal_text(outcome.message))
-            if self._is_new(gap.message):
-                journal.note(gap)
+    def look_at(self, run: Run) -> None:
+        """Notes the run that has just ended, if it is the first of its sort."""
+        journal, outcome = self._journal, self._inspector.outcome(run)
+        if self._is_new(_sort_of(run.case, outcome)):
+            cases = journal.recent_cases(self._history)
+            journal.note(Incident(cases, run.detectors, outcome, journal.moves()))
+        for fault in run.variant_faults:
+            journal.note(replace(fault, moves=journal.moves()))

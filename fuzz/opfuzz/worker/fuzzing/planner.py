@@ -6,9 +6,10 @@ from opfuzz._generation.breeder import NO_MOVE, Breeder
 from opfuzz._generation.device_moves import enlarge, misplace, neighbour, regrow
 from opfuzz._generation.pools import MOST_CASE_BYTES
 from opfuzz._generation.rng import Rng
-from opfuzz._protocol.messages import Setup, Slice
+from opfuzz._protocol.messages import Setup
 from optriage.case.codec import pack, unpack_case
 from optriage.case.model import Case
+from optriage.case.schema import Operator
 
 # Why a case is run. Up to ASIDE it gets any detectors, and from INSPECT on it is inspected.
 # One that is run ASIDE never has offspring.
@@ -26,18 +27,15 @@ _TRIES_TO_ENLARGE = 20
 
 
 class Planner:
-    def __init__(self, order: Slice, setup: Setup, rng: Rng, breeder: Breeder) -> None:
-        self._operator, self._setup, self._rng, self._breeder = (
-            order.operator,
-            setup,
-            rng,
-            breeder,
-        )
-        self._untried = order.untried[::-1]
+    def __init__(
+        self, operator: Operator, untried: list[bytes], setup: Setup, rng: Rng, breeder: Breeder
+    ) -> None:
+        self._operator, self._untried = operator, untried[::-1]
+        self._setup, self._rng, self.breeder = setup, rng, breeder
         self._on_device = not setup.traits.is_cpu and setup.traits.has_values
 
     def batch(self, offered: Case | None) -> list[Planned]:
-        breeder = self._breeder
+        breeder = self.breeder
         batch: list[Planned] = []
         while self._untried and len(batch) < _BATCH:
             packed = self._untried.pop()
@@ -56,7 +54,7 @@ class Planner:
         return batch
 
     def _sequel(self, case: Case) -> Case | None:
-        rng, valid, luck = self._rng, self._breeder.accepted, self._rng.random()
+        rng, valid, luck = self._rng, self.breeder.accepted, self._rng.random()
         if luck < _MISPLACED_SHARE:
             return misplace(rng, rng.pick(valid) if valid else case, self._operator)
         if valid and luck < _MISPLACED_SHARE + _REGROWN_SHARE:
@@ -64,7 +62,7 @@ class Planner:
         return neighbour(rng, case, self._operator) if luck > 1 - _PAIRED_SHARE else None
 
     def _large_case(self) -> Case | None:
-        rng, valid, setup = self._rng, self._breeder.accepted, self._setup
+        rng, valid, setup = self._rng, self.breeder.accepted, self._setup
         most_bytes = int(setup.memory_bytes * _LARGE_CASE_SHARE_OF_MEMORY)
         tries = range(_TRIES_TO_ENLARGE if valid else 0)
         cases = (enlarge(rng, rng.pick(valid), setup.large_elements, most_bytes) for _ in tries)

@@ -18,8 +18,10 @@ from opfuzz._protocol.messages import (
     Uncompared,
     Voided,
 )
-from opfuzz.worker.execute.cpu import Executor
-from opfuzz.worker.fuzzing.detector_mix import FREED, INSPECTING, DetectorMix
+from opfuzz.worker.call.caller import Attempt
+from opfuzz.worker.execute.inspector import Inspector
+from opfuzz.worker.execute.run import Run
+from opfuzz.worker.fuzzing.detector_mix import FREED, DetectorMix
 from opfuzz.worker.fuzzing.feedback import error_key
 from opfuzz.worker.fuzzing.incident_filter import IncidentFilter
 from opfuzz.worker.fuzzing.planner import (
@@ -33,12 +35,13 @@ from opfuzz.worker.fuzzing.planner import (
     Planner,
 )
 from opfuzz.worker.operators.loading import users_operators
-from opfuzz.worker.process.journal import DETECTORS, FIRST_MOVE, LARGE_CALLS, LAST_MOVE, Journal
+from opfuzz.worker.process.journal import DETECTORS, FIRST_MOVE, LARGE_CALLS, LAST_MOVE
 from optriage.case.codec import pack, unpack_case
 from optriage.case.exotic import is_exotic
 from optriage.case.model import Case
 from optriage.case.tree import total_elements
 from optriage.evidence.internal_asserts import MARKER
+from optriage.evidence.outcome import Unjudged
 
 _MOST_ERRORS_PER_OPERATOR = 150
 _MOST_FRUITLESS_DTYPES = 3
@@ -50,14 +53,9 @@ _SLOW_DEVICE_CALL_SECONDS = 0.05  # and its share of the device's grace
 
 class SliceRun:
     def __init__(
-        self,
-        order: Slice,
-        setup: Setup,
-        mix: DetectorMix,
-        rng: Rng,
-        executor: Executor,
-        journal: Journal,
+        self, order: Slice, setup: Setup, mix: DetectorMix, rng: Rng, inspector: Inspector
     ) -> None:
+        executor, journal = inspector.executor, inspector.executor.journal
         rng.reseed(order.seed)
         rng.makers = {name: [*map(unpack_case, cases)] for name, cases in order.makers.items()}
         self._rng, self._executor, self._journal, self._mix = rng, executor, journal, mix
@@ -67,8 +65,9 @@ class SliceRun:
             for cases in (order.accepted, order.rejected, order.relatives)
         )
         self._breeder = Breeder(rng, order.operator, accepted, rejected, relatives, order.avoid)
-        self._planner = Planner(order, setup, rng, self._breeder)
-        self._filter = IncidentFilter(setup, mix, executor, journal)
+        self._planner = Planner(order.operator, order.untried, setup, rng, self._breeder)
+        self._filter = IncidentFilter(inspector)
+        self._inspector, self._last = inspector, Attempt()
         self._errors = set(order.known_faults)
         self._on_cpu, self._large_elements = setup.traits.is_cpu, setup.large_elements
         self._quotes_errors = order.quotes_errors
@@ -121,7 +120,7 @@ class SliceRun:
         return self._calls_left > 0 and not self._executor.worn_out
 
     def _run(self, planned: Planned) -> bool:
-        executor, counters, mix = self._executor, self._counters, self._mix
+        counters, mix = self._counters, self._mix
         case, packed, counters[FIRST_MOVE], counters[LAST_MOVE], purpose = planned
         if purpose <= ASIDE:
             choice = self._rng.pick(mix.turns)
@@ -132,9 +131,10 @@ class SliceRun:
         if self._large_elements and total_elements(case) >= self._large_elements:
             counters[LARGE_CALLS] += 1
         try:
-            executor.run(case, packed, mix.modes[choice], choice >= INSPECTING)
-            if executor.suspicious:
-                self._filter.look_at(case)
+            run = self._inspector.run(Run(case, packed, mix.choices[choice]))
+            self._last = attempt = run.attempt
+            if run.suspicious:
+                self._filter.look_at(run)
         except Exception as error:
             summary = f"{type(error).__name__}: {error}".partition("\n")[0]
             self._journal.note(OwnFault(summary, f"{traceback.format_exc()}\n{case}"))
@@ -143,9 +143,9 @@ class SliceRun:
         before, self._now = self._now, time.monotonic()
         self._clock[0] = self._now
         slow = self._now - before > self._slow_seconds
-        new_blocks = bool(executor.events & runtime.SAW_NEW_BLOCKS)
-        if reason := executor.voided:
-            self._journal.note(Voided(reason))
+        new_blocks = bool(attempt.events & runtime.SAW_NEW_BLOCKS)
+        if run.voided:
+            self._journal.note(Voided(run.voided))
             self._avoid_last_moves()
             return False
         if self._is_users and self._now - before > _LONG_CALL_SECONDS:  # others are waiting
@@ -153,10 +153,11 @@ class SliceRun:
             self._journal.note(SlowMoves(()))
         if slow and not new_blocks:
             self._avoid_last_moves()
-        if reason := executor.uncompared:
-            self._journal.note(Uncompared(reason))
-        if executor.error is not None:
-            return self._after_error(planned, executor.error, new_blocks)
+        for seen in run.observations:
+            if type(seen) is Unjudged:
+                self._journal.note(Uncompared(seen.reason))
+        if attempt.error is not None:
+            return self._after_error(run, purpose, attempt.error, new_blocks)
         self._quotes_errors = False
         if purpose in (PARENT, NEW_PARENT):
             self._adopt(planned)
@@ -198,22 +199,20 @@ class SliceRun:
             if misses == _MOST_FRUITLESS_DTYPES or self.finished:
                 return
             self._run((retyped, pack(retyped), RETYPING, NO_MOVE, ASIDE))
-            if self._executor.error is None:
-                misses = 0 if self._executor.events & runtime.SAW_NEW_BLOCKS else misses + 1
+            if self._last.error is None:
+                misses = 0 if self._last.events & runtime.SAW_NEW_BLOCKS else misses + 1
 
-    def _after_error(self, planned: Planned, message: str, new_blocks: bool) -> bool:
-        case, packed, _, _, purpose = planned
-        if self._executor.events & runtime.SAW_FAILED_ALLOCATION or not message:
+    def _after_error(self, run: Run, purpose: int, message: str, new_blocks: bool) -> bool:
+        case = run.case
+        if run.attempt.starved or not message:
             return False
         key = error_key(message)
         if self._quotes_errors:
-            self._journal.note(
-                Rejection(key, self._executor.outcome().message[:_QUOTED_CHARACTERS])
-            )
+            self._journal.note(Rejection(key, run.attempt.message[:_QUOTED_CHARACTERS]))
         if self._on_cpu and self._is_users:  # whose fault it is depends on the tensors
-            self._filter.look_once_at(case, (key, is_exotic(case)))
+            self._filter.look_once_at(run, (key, is_exotic(case)))
         elif self._on_cpu and (key not in self._errors or MARKER in message):
-            self._filter.look_once_at(case, key)
+            self._filter.look_once_at(run, key)
         if case.backward or purpose == ASIDE:
             return False
         self._breeder.was_rejected(case, message)
@@ -227,7 +226,7 @@ class SliceRun:
         if not is_cheap(case):
             return False
         self._breeder.rejected.append(case)
-        self._keep(Kept(packed, key, new_blocks))
+        self._keep(Kept(run.packed, key, new_blocks))
         return True
 
     def _avoid_last_moves(self) -> None:

@@ -16,9 +16,7 @@ from opfuzz._protocol.messages import Build
 from opfuzz.worker.backends import backend_for
 from opfuzz.worker.operators.loading import torchs_late_operators
 from opfuzz.worker.operators.public_functions import public_functions
-from opfuzz.worker.operators.schemas import (
-    describe_operator,
-)
+from opfuzz.worker.operators.schemas import describe_operator
 from opfuzz.worker.operators.targets import targets
 from optriage.base.log import trace
 from optriage.case.codec import digest

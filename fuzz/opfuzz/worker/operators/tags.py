@@ -7,6 +7,8 @@ import torch
 
 from opfuzz.worker.operators.schemas import overload
 from opfuzz.worker.operators.targets import targets
+from optriage.case.model import Case, Tensor
+from optriage.case.tree import has_alias, tensors
 
 
 class Tags(NamedTuple):
@@ -30,4 +32,17 @@ def tags_of(operator: str) -> Tags:
         random=torch.Tag.nondeterministic_seeded in callable_.tags,
         elementwise=torch.Tag.pointwise in callable_.tags,
         order=tuple(a.name for a in callable_._schema.arguments if not a.kwarg_only),
+    )
+
+
+def _overlaps_itself(tensor: Tensor) -> bool:
+    steps = zip(tensor.shape, tensor.strides or (), strict=False)
+    return any(size > 1 and not step for size, step in steps)
+
+
+def has_overlap(case: Case) -> bool:
+    """Whether it may write to overlapping memory, for which torch leaves the result open."""
+    written = tags_of(case.operator).written
+    return has_alias(case) or any(
+        path[0] in written and _overlaps_itself(tensor) for path, tensor in tensors(case)
     )

@@ -6,14 +6,15 @@ import tempfile
 
 import msgspec
 
-from opfuzz._native.crash_report import read_report
+from opfuzz._native.crash_report import read_death
 from optriage.base.text import printable
 from optriage.case.codec import to_json, unpack_case
 from optriage.case.model import Case
-from optriage.evidence.outcome import Detectors, Outcome
+from optriage.evidence.outcome import Death, Detectors
 from optriage.finding.model import Finding
-from optriage.finding.signature import faulting_function, signature
-from optriage.finding.wording import sentence
+from optriage.finding.stack import faulting_function
+from optriage.oracle.judging import sentence
+from optriage.oracle.signature import signature
 
 _MOST_BYTES = 1 << 20
 _PRINTED_FRAMES = 16
@@ -46,13 +47,13 @@ def _print_crash(report_fd: int, case_fd: int) -> None:
             case = unpack_case(noted[4 : 4 + int.from_bytes(noted[:4])])
         except msgspec.DecodeError:
             case = None
-    fields = read_report(os.pread(report_fd, _MOST_BYTES, 0).decode(errors="replace"), case)
-    outcome = Outcome("died", **fields)
-    finding = Finding("crash", (case or Case("", {}),), "cpu", Detectors(), outcome)
+    report = os.pread(report_fd, _MOST_BYTES, 0).decode(errors="replace")
+    outcome = read_death(report, case, Death())
+    finding = Finding("crash", (case or Case("", {}),), "cpu", Detectors(), outcome, "crash")
     # Outside a case, no tensor has a name, and none can be called internal.
     text = sentence(finding) if case else sentence(finding).replace("an internal ", "a ")
-    lines = [f"opfuzz: {outcome.signal or 'exit'}. {text}"]
-    for depth, frame in enumerate(outcome.frames[:_PRINTED_FRAMES]):
+    lines = [f"opfuzz: {outcome.death.signal or 'exit'}. {text}"]
+    for depth, frame in enumerate(outcome.death.frames[:_PRINTED_FRAMES]):
         lines.append(f"  #{depth:<2} {frame.function or hex(frame.offset)} ({frame.library})")
     if faulting_function(finding):
         lines.append(f"signature: {signature(finding)}")

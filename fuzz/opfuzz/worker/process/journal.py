@@ -1,5 +1,6 @@
 """Shared memory in which a child process says what it is about to do, for when it dies doing it."""
 
+import contextlib
 import ctypes
 import hashlib
 import itertools
@@ -12,7 +13,10 @@ import msgspec
 from opfuzz._generation.breeder import NO_MOVE
 from opfuzz._native import cudasim
 from opfuzz._protocol.messages import Note, OwnFault
+from optriage.base.log import suppressed
 from optriage.case.codec import pack
+from optriage.case.model import Case
+from optriage.evidence.outcome import Detectors
 
 # Heap damage and caches make some faults depend on earlier calls.
 HISTORY = 64
@@ -21,19 +25,23 @@ SLOT_BYTES = 32 << 10
 _NOTE_BYTES = 4 << 20
 _COUNTER_BYTES = 64 << 10  # a whole page on any system
 
+_MOST_CHECKS = 64
 # Indices into Journal.counters.
-CALLS, ACCEPTED, PHASE, SIDE, DETECTORS, FIRST_MOVE, LAST_MOVE = range(7)
+CALLS, ACCEPTED, PHASE, SIDE, DETECTORS, FIRST_MOVE, LAST_MOVE, CPU_REJECTED, PID = range(9)
 # REPEATS are those of the CALLS that only looked for a leak.
 # ATTEMPTS are calls of the operator or a reference, of which one case may take several.
-CPU_REJECTED, PID, REPEATS, ATTEMPTS, LARGE_CALLS = range(7, 12)
-_CLOCK, _NOTES_END, _DROPPED, _LENGTHS = range(12, 16)
+REPEATS, ATTEMPTS, _CLOCK, _NOTES_END, _DROPPED, _VARIANT_LENGTH = range(9, 15)
+# The parent clears these for each order. Each observer has its place after RAN and after UNJUDGED.
+LARGE_CALLS, UNBUILT, RAN = range(15, 18)
+UNJUDGED, _LENGTHS = RAN + _MOST_CHECKS, RAN + 2 * _MOST_CHECKS
 PHASES = ("idle", "build", "call", "backward", "use")
 IDLE, BUILD, CALL, BACKWARD, USE = range(5)
-SIDES = ("subject", "reference", "variant")
-SUBJECT, REFERENCE, VARIANT = range(3)
+SIDES = ("subject", "cpu", "check")
+SUBJECT, CPU, CHECK = range(3)
 
 # A kernel whose 32-bit index wraps around writes within gigabytes of its tensor.
 _remote_addresses = itertools.count(0x2000_0000_0000, 16 << 20)
+_decode_variant = msgspec.msgpack.Decoder(tuple[Case, Detectors]).decode
 _decode_note = msgspec.msgpack.Decoder(Note).decode
 
 
@@ -57,7 +65,7 @@ def stand_in(packed_case: bytes) -> bytes:
 class Journal:
     def __init__(self, file: int = -1) -> None:
         """Without a `file`, only forks share it."""
-        case_bytes = HISTORY * SLOT_BYTES
+        case_bytes = (HISTORY + 1) * SLOT_BYTES  # the last slot is for a variant
         size = _COUNTER_BYTES + case_bytes + _NOTE_BYTES
         if file >= 0:
             os.ftruncate(file, size)
@@ -70,9 +78,39 @@ class Journal:
         self._cases = memory[_COUNTER_BYTES : _COUNTER_BYTES + case_bytes]
         self._notes = memory[_COUNTER_BYTES + case_bytes :]
 
-    def clear(self) -> None:
-        for index in range(len(self.counters)):
-            self.counters[index] = 0
+    def clear(self, start: int = 0, end: int | None = None) -> None:
+        counters = self.counters[start:end].cast("B")
+        counters[:] = bytes(len(counters))
+
+    def clear_counts(self) -> None:
+        self.clear(LARGE_CALLS, _LENGTHS)
+
+    @contextlib.contextmanager
+    def running_variant(self, case: Case, detectors: Detectors) -> Iterator[bool]:
+        """Notes the case that a check is running in the last one's place. False if it is too long."""
+        packed, start = pack((case, detectors)), HISTORY * SLOT_BYTES
+        if fits := len(packed) <= SLOT_BYTES:
+            self._cases[start : start + len(packed)] = packed
+            self.counters[_VARIANT_LENGTH] = len(packed)
+        try:
+            yield fits
+        finally:
+            self.counters[_VARIANT_LENGTH], self.counters[SIDE] = 0, CHECK
+
+    def variant(self) -> tuple[Case, Detectors] | None:
+        packed = self._cases[HISTORY * SLOT_BYTES :][: self.counters[_VARIANT_LENGTH]]
+        with suppressed(msgspec.DecodeError):  # an operator's stray write can reach it
+            return _decode_variant(packed) if packed else None
+        return None
+
+    @contextlib.contextmanager
+    def noting_if_it_dies(self, note: Note) -> Iterator[None]:
+        end = self.counters[_NOTES_END]
+        self.note(note)
+        try:
+            yield
+        finally:
+            self.counters[_NOTES_END] = end
 
     def begin(self, packed_case: bytes) -> None:
         counters = self.counters
@@ -118,8 +156,6 @@ class Journal:
             position = start + int.from_bytes(self._notes[position:start])
             try:
                 yield _decode_note(self._notes[start:position])
-            except (
-                msgspec.DecodeError
-            ) as error:  # an operator's stray write can reach this memory too
+            except msgspec.DecodeError as error:  # an operator's stray write can reach it
                 yield OwnFault("a worker's notes were overwritten", str(error))
                 return

@@ -8,14 +8,13 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from opfuzz._files.scratch import tail, trim_output
 from opfuzz._launch.worker_process import checked_environment
-from opfuzz._native import cudasim, runtime
-from opfuzz._native.crash_report import SILENT_SIGNALS, read_report, signal_name
+from opfuzz._native import runtime
+from opfuzz._native.crash_report import death_by, read_death
 from opfuzz._protocol.channel import Channel
 from opfuzz._protocol.messages import (
     DeviceUnresponsive,
@@ -28,23 +27,24 @@ from opfuzz._protocol.messages import (
     Spawned,
     Voided,
 )
+from opfuzz.worker.checks import OBSERVERS
+from opfuzz.worker.execute.outcomes import outcome_of_death
 from opfuzz.worker.fuzzing.detector_mix import DetectorMix
 from opfuzz.worker.process.journal import (
     ACCEPTED,
     ATTEMPTS,
     CALLS,
-    CPU_REJECTED,
+    CPU,
     DETECTORS,
     HISTORY,
     LARGE_CALLS,
-    PHASE,
-    PHASES,
     PID,
-    REFERENCE,
+    RAN,
     REPEATS,
     SIDE,
-    SIDES,
     SLOT_BYTES,
+    UNBUILT,
+    UNJUDGED,
     Journal,
     stand_in,
 )
@@ -54,13 +54,10 @@ from opfuzz.worker.process.time_limits import Stopwatch, WarmUp
 from opfuzz.worker.serve.child_loops import DONE, RETIRING, STARTED
 from optriage.base.log import log, suppressed
 from optriage.base.text import last_line
-from optriage.case.codec import unpack_case
+from optriage.case.codec import pack, unpack_case
 from optriage.case.model import Case
 from optriage.case.tree import total_elements
 from optriage.case.workload import may_be_slow
-from optriage.evidence.device_reports import read_device_report, read_sanitizer_report
-from optriage.evidence.outcome import Outcome, Reference
-from optriage.evidence.simulator_reports import read_access
 from optriage.finding.runner import HANG_SECONDS
 
 # Where a spawned child finds its files: above any that a worker has open.
@@ -177,7 +174,7 @@ class Child:
         calls, accepted = counters[CALLS] - counters[REPEATS], counters[ACCEPTED]
         os.ftruncate(self._output, 0)
         os.ftruncate(self._crash, 0)
-        counters[LARGE_CALLS] = 0
+        self.journal.clear_counts()
         assert self._channel
         began = self.journal.clock[0] = time.monotonic()
         with suppressed(EOFError):
@@ -192,9 +189,9 @@ class Child:
         ended, survived = time.monotonic(), answer in (DONE, RETIRING)
         last_call = ended if survived else min(ended, max(began, self.journal.clock[0]))
         death = None if survived else self._death(order, timed_out=answer is None)
-        reason = death.outcome.voided if isinstance(death, Incident) else ""
+        reason = death.outcome.device.voided if isinstance(death, Incident) else ""
         if isinstance(death, Incident):
-            how = death.outcome.signal or death.outcome.ending
+            how = death.outcome.death.signal or death.outcome.ending
             log.debug(
                 "Process of %s ended in phase %s: %s", self.setup.device, death.outcome.phase, how
             )
@@ -210,7 +207,13 @@ class Child:
             call_seconds=last_call - began,
             timeout_seconds=(ended - last_call) * (answer is None),
             large_calls=counters[LARGE_CALLS],
+            unbuilt=counters[UNBUILT],
+            checks_ran=self._by_check(RAN),
+            checks_unjudged=self._by_check(UNJUDGED),
         )
+
+    def _by_check(self, first: int) -> dict[str, int]:
+        return dict(zip(OBSERVERS, self.journal.counters[first:], strict=False))
 
     @property
     def _answering_seconds(self) -> float:
@@ -296,7 +299,7 @@ class Child:
 
     def _usual_limit(self, order: Slice | Rerun, case: Case | None) -> float:
         extra = 0.0
-        on_cpu = self.journal.counters[SIDE] == REFERENCE or self.setup.traits.is_cpu
+        on_cpu = self.journal.counters[SIDE] == CPU or self.setup.traits.is_cpu
         if not on_cpu or (self._checker and self._checker.guards_heap):
             extra = self.setup.traits.grace_seconds * (4 if self._checker else 1)
         if case and self.setup.large_elements:
@@ -327,54 +330,24 @@ class Child:
         counters, case = self.journal.counters, self._running_case()
         if case is None and counters[CALLS]:
             return OwnFault("a worker's journal was overwritten", self._tail(self._output))
-        fields: dict[str, Any] = (
-            {"signal": signal_name(-status)} if status < 0 else {"exit_status": status}
+        detectors = (
+            order.detectors
+            if isinstance(order, Rerun)
+            else self._choices[counters[DETECTORS] % len(self._choices)]
         )
-        fields |= read_report(self._tail(self._crash, 1 << 20), case)
-        # The call may have crashed by itself just as its time ran out.
-        timed_out &= fields.get("signal") in ("SIGXCPU", "SIGKILL")
-        if timed_out:
-            fields["signal"] = None
-        silent = timed_out or fields.get("signal") in SILENT_SIGNALS
-        side = SIDES[counters[SIDE] % len(SIDES)]
+        cases, moves = self._recent_cases(), self.journal.moves()
+        if variant := self.journal.variant():
+            case, detectors = variant
+            cases.append(pack(case))
+        elif counters[SIDE] == CPU:
+            detectors = detectors.guarding("end")
+        output = self._tail(self._output, _REPORT_BYTES)
+        died = read_death(self._tail(self._crash, 1 << 20), case, death_by(status), output)
         if self.journal.simulator.activity:
-            frames = "\n".join(frame.function for frame in fields["frames"])
+            frames = "\n".join(frame.function for frame in died.death.frames)
             return OwnFault("a worker died or hung inside cudasim", f"{frames}\n{case}")
-        if side == "subject" and self.setup.traits.profile.simulated:
-            fields = self._after_simulator(fields, case)
-        elif side == "subject" and not self.setup.traits.is_cpu:
-            # Its child has read, and acted on, any earlier report.
-            fields["report"] = read_device_report(self._tail(self._output, _REPORT_BYTES))
-            cpu_error = (
-                "an error that was lost with the process" if counters[CPU_REJECTED] else None
-            )
-            fields["reference"] = Reference("cpu", cpu_error, binding=False)
-        if self.setup.traits.sanitized and fields.get("signal") == "SIGABRT":
-            output = self._tail(self._output, _REPORT_BYTES)
-            if "ERROR: AddressSanitizer" in output:  # the rest is a map of its shadow memory
-                report, silent = read_sanitizer_report(output), True
-                fields |= {"report": report, "allocation_failed": report is None}
-        outcome = Outcome(
-            side=side,  # type: ignore[arg-type]
-            ending="timed-out" if timed_out else "died",
-            phase=PHASES[counters[PHASE] % len(PHASES)],  # type: ignore[arg-type]
-            message="" if silent else self._tail(self._output).strip(),
-            **fields,
-        )
-        if isinstance(order, Rerun):
-            return Incident(self._recent_cases(), order.detectors, outcome)
-        detectors = self._choices[counters[DETECTORS] % len(self._choices)]
-        return Incident(self._recent_cases(), detectors, outcome, self.journal.moves())
-
-    def _after_simulator(self, fields: dict[str, Any], case: Case | None) -> dict[str, Any]:
-        """A death that follows a kernel's fault, or a void, is only what that led to."""
-        status = self.journal.simulator
-        starved = status.events & runtime.SAW_FAILED_ALLOCATION or fields.get("allocation_failed")
-        fields |= {"voided": status.why_void, "allocation_failed": bool(starved)}
-        if status.events & cudasim.FAULT:
-            output = self._tail(self._output, _REPORT_BYTES)  # emptied whenever it is read
-            return fields | {"report": read_device_report(output)} | read_access(output, case)
-        return fields
+        outcome = outcome_of_death(died, output, timed_out, case, self.journal, self.setup.traits)
+        return Incident(cases, detectors, outcome, moves)
 
     @staticmethod
     def _tail(fd: int, size: int = _OUTPUT_TAIL_BYTES) -> str:

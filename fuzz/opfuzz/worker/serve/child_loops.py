@@ -5,19 +5,17 @@ import sys
 import traceback
 from typing import NoReturn
 
-import torch
+from msgspec.structs import replace
 
 from opfuzz._generation.rng import Rng
 from opfuzz._native import runtime
 from opfuzz._protocol.channel import Channel
 from opfuzz._protocol.messages import Incident, Kept, OwnFault, Rerun, Setup
-from opfuzz.worker.backends import backend_for
-from opfuzz.worker.execute.cpu import Executor
-from opfuzz.worker.execute.device import DeviceExecutor
-from opfuzz.worker.execute.simulated import SimulatedExecutor
+from opfuzz.worker.checks import start_inspector
+from opfuzz.worker.execute.run import Run
 from opfuzz.worker.fuzzing.detector_mix import DetectorMix
 from opfuzz.worker.fuzzing.feedback import error_key
-from opfuzz.worker.fuzzing.leak_watch import GrowthWatch, look_for_leak
+from opfuzz.worker.fuzzing.leak_watch import GrowthWatch
 from opfuzz.worker.fuzzing.slice_run import SliceRun
 from opfuzz.worker.process.journal import CALLS, IDLE, PHASE, PID, Journal
 from opfuzz.worker.process.limits import mapped_bytes
@@ -30,18 +28,6 @@ _OUTPUT = 1  # the parent has pointed it at a file
 _MOST_CALLS = 1_000_000
 
 
-def executor_for(setup: Setup, journal: Journal, output: int | None) -> Executor:
-    """Starts the device."""
-    if setup.traits.is_cpu:
-        return Executor(journal)
-    backend = backend_for(setup.device)
-    backend.start(setup.memory_bytes)
-    # Or a backward pass runs on a thread of the device's, out of the detectors' sight.
-    torch.autograd.set_multithreading_enabled(False)
-    kind = SimulatedExecutor if setup.traits.profile.simulated else DeviceExecutor
-    return kind(journal, backend, output)
-
-
 class _Role:
     def __init__(
         self, orders: Channel, journal: Journal, setup: Setup, memory_limit: int | None
@@ -50,7 +36,8 @@ class _Role:
         self._memory_limit = memory_limit
         journal.counters[PID] = os.getpid()
         try:
-            self._executor = executor_for(setup, journal, _OUTPUT)
+            self._inspector = start_inspector(setup, journal, _OUTPUT)
+            self._executor = self._inspector.executor
             self._most_held = self._executor.held_bytes() + setup.memory_bytes // 2
             orders.socket.sendall(STARTED)
         except BaseException:
@@ -86,38 +73,34 @@ class RerunLoop(_Role):
             executor = self._executor
             while True:
                 order: Rerun = self._orders.receive()
-                executor.forget_output()
-                executor.allow(order.seconds)
+                executor.begin_order(order.seconds)
                 if not order.cases:
                     executor.check_device()
-                (self._survey if order.surveys else self._rerun)(order, executor)
+                (self._survey if order.surveys else self._rerun)(order)
                 self._answer()
         except BaseException:
             self._end_with_own_fault()
 
-    def _rerun(self, order: Rerun, executor: Executor) -> None:
-        mode = runtime.mode_bits(order.detectors)
+    def _rerun(self, order: Rerun) -> None:
+        unchecked = replace(order.detectors, inspect=False, repeated=False)
         for count, packed in enumerate(order.cases, 1):
-            last = count == len(order.cases)
-            case = unpack_case(packed)
-            executor.run(case, packed, mode, last and order.detectors.inspect)
-            if last and order.asks_reference:
-                executor.ask_reference(case, mode)
-            if last and order.detectors.repeated and executor.can_repeat:
-                look_for_leak(executor, case, packed, mode)
-            if last or executor.outcome().poisoned:  # no later call would stand a chance
-                self._journal.note(
-                    Incident(order.cases[:count], order.detectors, executor.outcome())
-                )
+            is_last = count == len(order.cases)
+            run = Run(unpack_case(packed), packed, order.detectors if is_last else unchecked)
+            run.asks_reference = is_last and order.asks_reference
+            outcome = self._inspector.outcome(self._inspector.run(run))
+            if is_last or outcome.device.lost:  # no later call would stand a chance
+                incident = Incident(order.cases[:count], order.detectors, outcome)
+                for note in (incident, *run.variant_faults):
+                    self._journal.note(note)
                 break
 
-    def _survey(self, order: Rerun, executor: Executor) -> None:
+    def _survey(self, order: Rerun) -> None:
         record_coverage(True)
         for packed in order.cases:
-            executor.run(unpack_case(packed), packed, runtime.mode_bits(order.detectors))
-            error = None if executor.error is None else error_key(executor.error)
-            self._journal.note(Kept(packed, error, bool(executor.events & runtime.SAW_NEW_BLOCKS)))
-            if executor.worn_out:
+            attempt = self._inspector.run(Run(unpack_case(packed), packed, order.detectors)).attempt
+            error = None if attempt.error is None else error_key(attempt.error)
+            self._journal.note(Kept(packed, error, bool(attempt.events & runtime.SAW_NEW_BLOCKS)))
+            if self._executor.worn_out:
                 break
 
 
@@ -131,7 +114,7 @@ class FuzzLoop(_Role):
         self._rng, self._mix = Rng(0, setup.dtypes), DetectorMix(setup)
         self._run: SliceRun | None = None
         self._has_input = False
-        self._growth = GrowthWatch(self._executor, journal, self._mix)
+        self._growth = GrowthWatch(self._inspector, self._mix)
         record_coverage(True)
 
     def serve(self) -> NoReturn:
@@ -148,10 +131,8 @@ class FuzzLoop(_Role):
                     self._growth.end_slice(self._should_retire())
                     self._answer()
                 order = self._orders.receive()
-                self._executor.forget_output()
-                self._run = SliceRun(
-                    order, self._setup, self._mix, self._rng, self._executor, self._journal
-                )
+                self._executor.begin_order()
+                self._run = SliceRun(order, self._setup, self._mix, self._rng, self._inspector)
                 self._growth.begin_slice()
             self._growth.between_calls()
             self._has_input = True

@@ -28,7 +28,7 @@ _DTYPES = ("float32", "int64", "int32", "float64", "uint8", "int8", "bool", "bfl
 
 
 def devices(failing: FailingCall) -> Iterator[Fix]:
-    overrun = failing.finding.outcome.overrun
+    overrun = failing.finding.outcome.access.overrun
     for path, tensor in tensors(failing.case):
         if overrun and (overrun.place, overrun.argument) == ("device", path):  # the host reads it
             case = with_value(failing.case, path, replace(tensor, device="cpu"))

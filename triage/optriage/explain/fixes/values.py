@@ -124,7 +124,7 @@ def zeros(failing: FailingCall) -> Iterator[Fix]:
 
 def zero_divisors(failing: FailingCall) -> Iterator[Fix]:
     """Elsewhere a zero is only what minimizing leaves, and so it comes after the shapes."""
-    if failing.finding.outcome.signal == "SIGFPE" or failing.finding.kind == "hang":
+    if failing.finding.outcome.death.signal == "SIGFPE" or failing.finding.kind == "hang":
         yield from zeros(failing)
 
 
@@ -143,7 +143,7 @@ def _dense(failing: FailingCall) -> list[tuple[Shaped, Tensor]]:
 
 
 def indices(failing: FailingCall) -> Iterator[Fix]:
-    stray = failing.finding.kind == "memory" or failing.finding.outcome.signal == "SIGSEGV"
+    stray = failing.finding.kind == "memory" or failing.finding.outcome.death.signal == "SIGSEGV"
     for tensor, dense in _dense(failing):
         whole, named = DTYPES[dense.dtype].category == "int", failing.role(tensor.path) == "index"
         cause: CauseClass = "index value" if whole and (named or stray) else "unknown"
@@ -175,7 +175,7 @@ def sparse_indices(failing: FailingCall) -> Iterator[Fix]:
 
 def zero_contents(failing: FailingCall) -> Iterator[Fix]:
     """Pivots and offsets have to be above zero, and so do divisors."""
-    divides = failing.finding.outcome.signal == "SIGFPE"
+    divides = failing.finding.outcome.death.signal == "SIGFPE"
     for tensor, dense in _dense(failing):
         if DTYPES[dense.dtype].category == "int" and not any(dense.values):
             if divides:

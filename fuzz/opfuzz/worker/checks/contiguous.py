@@ -1,0 +1,31 @@
+"""Makes the call again with contiguous copies of its strided arguments, and compares the two."""
+
+from typing import Any
+
+import torch
+
+from opfuzz.worker.compare.comparison import Comparison, is_comparable
+from opfuzz.worker.execute.observer import Observer
+from opfuzz.worker.execute.run import Run
+from optriage.case.model import is_plainly_laid_out
+from optriage.case.tree import as_contiguous, tensors
+from optriage.evidence.outcome import Sign, Unjudged
+
+
+def _copied(tensor: Any) -> Any:
+    return torch.empty(tensor.shape, dtype=tensor.dtype).copy_(tensor)
+
+
+class Contiguous(Observer):
+    def suits_process(self) -> bool:
+        return self.traits.is_cpu
+
+    def applies(self, run: Run) -> bool:
+        is_strided = not all(is_plainly_laid_out(tensor) for _, tensor in tensors(run.case))
+        return run.returned and is_strided and is_comparable(run.case)
+
+    def observe(self, run: Run) -> Sign | None:
+        copied = self.executor.variant(run.case, run.detectors, _copied, as_contiguous(run.case))
+        if copied.error is not None:
+            return Unjudged("the call is rejected with contiguous copies")
+        return Comparison(run, self.executor.variant, _copied).sign(copied)

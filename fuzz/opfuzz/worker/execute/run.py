@@ -1,0 +1,35 @@
+"""One case as it is run: its call, and all that has been observed of it so far."""
+
+from opfuzz._protocol.messages import Incident
+from opfuzz.worker.call.caller import Attempt
+from opfuzz.worker.call.results import first_outside_storage
+from optriage.case.model import Case
+from optriage.evidence.outcome import Detectors, Observation
+
+
+class Run:
+    attempt: Attempt
+    on_cpu: Attempt | None = None  # on a device: the same call on the CPU, where that was made
+    observations: tuple[Observation, ...] = ()
+    suspicious = False  # the checks should judge it, whatever its error
+    has_fault = False  # the device has reported one, so its results are nothing to go by
+    has_values = True  # false on a device that computes none, or has skipped a kernel
+    asks_reference = False  # a user's reference gets the call even if the operator rejects it
+    voided = ""  # why it could not be simulated
+    digests: tuple[str, ...] = ()  # of the results of an inspected call on the CPU
+    variant_faults: tuple[Incident, ...] = ()  # that a device has survived
+
+    def __init__(self, case: Case, packed: bytes, detectors: Detectors) -> None:
+        self.case, self.packed, self.detectors = case, packed, detectors
+
+    def note(self, *observations: Observation | None) -> None:
+        self.observations += tuple(filter(None, observations))
+
+    @property
+    def returned(self) -> bool:
+        return self.attempt.error is None
+
+    @property
+    def is_readable(self) -> bool:
+        """Whether the call has returned, with results that stay inside their storage."""
+        return self.returned and first_outside_storage(self.attempt.result) is None

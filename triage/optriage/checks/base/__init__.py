@@ -1,0 +1,1 @@
+"""What checks are made from: the interface, and the two usual sorts of check."""
