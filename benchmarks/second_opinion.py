@@ -17,6 +17,7 @@ from pathlib import Path
 from opfuzz._launch.script_runner import ScriptRunner
 from opfuzz._launch.worker_process import child_environment
 from optriage.confirm.verify_script import fails_as_stated
+from optriage.environment.loads import NO_LOADS
 from optriage.script.assemble import write_script
 from optriage.store.reader import Reader
 
@@ -68,7 +69,7 @@ def main() -> None:
         verdicts, silent = {}, {}
         for bucket in picked:
             finding = store.lead(bucket.id).finding
-            script = write_script(finding, "plain", store.operator, ())
+            script = write_script(finding, "plain", store.operator, NO_LOADS)
             run = ScriptRunner(Path(scratch)).run(script, None, new_interpreter=True)
             if fails_as_stated(finding, run):
                 verdicts[bucket.id] = f"plain Python: {run.signal or 'the assertion fails'}"

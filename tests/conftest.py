@@ -15,6 +15,8 @@ from opfuzz._catalog.seeds import write_seeds
 from opfuzz._jobs.local import LocalJob
 from opfuzz._launch.plan import plan_launch
 from opfuzz._native import cudasim, runtime
+from opfuzz._protocol.options import WorkerOptions
+from optriage.environment.loads import Loads
 from optriage.store.writer import Writer
 from simulated_gpu import Gpu
 
@@ -48,14 +50,20 @@ def planted():
 
 @pytest.fixture(scope="session")
 def catalog(planted):
-    return Catalog(describe_build((planted,)))
+    return Catalog(describe_build(Loads((planted,))))
 
 
 @pytest.fixture(scope="session")
 def job(catalog, tmp_path_factory):
     """A real worker, with every planted defect on."""
     scratch = tmp_path_factory.mktemp("job")
-    launch = plan_launch(catalog.build, "cpu", scratch, ("coverage",), memory_bytes=256 << 20)
+    launch = plan_launch(
+        catalog.build,
+        "cpu",
+        scratch,
+        WorkerOptions(without=("coverage",), memory_bytes=256 << 20),
+        print,
+    )
     own_faults = []
     with contextlib.closing(LocalJob(catalog, launch, scratch, own_faults.append)) as job:
         assert job.wait_until_ready() == []

@@ -154,9 +154,9 @@ def aten(name, backward=False, **args):
 
 def triage_in(store, catalog, job, *cases, **detectors):
     own_faults = []
-    triage_queue = TriageQueue(store, catalog, own_faults.append)
-    recorded = triage_queue.record(found_by(job, *cases, **detectors))
-    triage_queue.work_off(job)
+    queue = TriageQueue(store, catalog, own_faults.append)
+    recorded = queue.record(found_by(job, *cases, **detectors))
+    queue.work_off(job)
     assert own_faults == []
     return store.bucket(store.resolve(recorded.bucket))
 
@@ -189,8 +189,8 @@ def hostile_bucket(store):
         "cryptic-error", crash().cases, "cpu", Detectors(), outcome, "cryptic-error", "it is odd"
     )
     bucket = record(store, finding).bucket
-    store.mark(bucket, "note", HOSTILE)
-    store.mark(bucket, "reported", "javascript:injected=1")
+    store.bucketing.mark(bucket, "note", HOSTILE)
+    store.bucketing.mark(bucket, "reported", "javascript:injected=1")
     return bucket
 
 

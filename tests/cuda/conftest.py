@@ -9,6 +9,8 @@ from opfuzz._catalog.build import describe_build
 from opfuzz._catalog.operators import Catalog
 from opfuzz._jobs.local import LocalJob
 from opfuzz._launch.plan import plan_launch
+from opfuzz._protocol.options import WorkerOptions
+from optriage.environment.loads import NO_LOADS
 
 
 def pytest_runtest_setup(item):
@@ -18,12 +20,14 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session")
 def catalog():
-    return Catalog(describe_build((), "cudasim"))
+    return Catalog(describe_build(NO_LOADS, "cudasim"))
 
 
 @contextlib.contextmanager
 def _job(catalog, scratch, *without):
-    launch = plan_launch(catalog.build, "cudasim", scratch, ("coverage", *without))
+    launch = plan_launch(
+        catalog.build, "cudasim", scratch, WorkerOptions(without=("coverage", *without)), print
+    )
     own_faults = []
     with contextlib.closing(LocalJob(catalog, launch, scratch, own_faults.append)) as job:
         assert job.wait_until_ready() == []

@@ -39,8 +39,8 @@ class RepeatablePacing(Pacing):
 
     def cost(self, result: SliceResult) -> float:
         died = result.fatal_moves is not None
-        slow = result.timed_out or any(isinstance(n, SlowMoves) for n in result.report.notes)
-        return result.report.calls * _CALL + died * _DEATH + slow * _TIMEOUT
+        slow = result.timed_out or any(isinstance(n, SlowMoves) for n in result.reply.notes)
+        return result.reply.calls * _CALL + died * _DEATH + slow * _TIMEOUT
 
     def novelty(self, finding: Finding, recorded: Recorded | None) -> Novelty:
         if finding.kind in SLOW_KINDS:  # as yet a suspect

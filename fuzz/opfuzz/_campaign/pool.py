@@ -13,9 +13,10 @@ from opfuzz._catalog.operators import Catalog
 from opfuzz._files.scratch import scratch_folder
 from opfuzz._jobs.job import Job, JobLost
 from opfuzz._jobs.local import LocalJob
-from opfuzz._launch.plan import LaunchPlan, plan_launch
+from opfuzz._launch.plan import plan_launch
 from opfuzz._native.coverage_plan import map_file
 from opfuzz._protocol.messages import Build, OwnFault
+from optriage.environment.loads import Loads
 from optriage.store.learning import joined_coverage
 
 
@@ -31,7 +32,7 @@ class JobPool(contextlib.ExitStack, abc.ABC):
         self.has_runtime = False
 
     @abc.abstractmethod
-    def describe(self, loads: tuple[str, ...], device: str, harness: Path | None) -> Build: ...
+    def describe(self, loads: Loads, device: str, harness: Path | None) -> Build: ...
 
     @abc.abstractmethod
     def start(
@@ -57,33 +58,15 @@ class JobPool(contextlib.ExitStack, abc.ABC):
             self.seen[:] = joined_coverage(self.seen[:], seen)
 
 
-def plan_for(
-    build: Build, settings: Settings, scratch: Path, say: Callable[[str], None]
-) -> LaunchPlan:
-    return plan_launch(
-        build,
-        settings.devices[0],
-        scratch,
-        settings.without,
-        say,
-        settings.seed,
-        settings.memory_bytes,
-        rules=settings.rules,
-        checker=settings.checker,
-        large=settings.large,
-        repeatable=settings.repeatable,
-    )
-
-
 class LocalPool(JobPool):
-    def describe(self, loads: tuple[str, ...], device: str, harness: Path | None) -> Build:
+    def describe(self, loads: Loads, device: str, harness: Path | None) -> Build:
         return describe_build(loads, device, harness, self._say)
 
     def start(
         self, catalog: Catalog, settings: Settings, on_own_fault: Callable[[OwnFault], None]
     ) -> list[Job]:
         scratch = self.enter_context(scratch_folder())
-        launch = plan_for(catalog.build, settings, scratch, self._say)
+        launch = plan_launch(catalog.build, settings.devices[0], scratch, settings, self._say)
         jobs = []
         for device in islice(cycle(settings.devices), settings.jobs):
             job = LocalJob(catalog, launch.on(device), scratch, on_own_fault)

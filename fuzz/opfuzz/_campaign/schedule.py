@@ -5,7 +5,12 @@ import math
 import random
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from typing import Self, TypeAlias
 
+from opfuzz._campaign.settings import Settings
+from opfuzz._campaign.tally import CheckTally
+from opfuzz._catalog.scope import Scope
+from opfuzz._catalog.seeds import suits
 from opfuzz._generation.relatives import made_type, object_types, relatives
 from opfuzz._protocol.messages import (
     Gap,
@@ -17,6 +22,7 @@ from opfuzz._protocol.messages import (
     Uncompared,
     Voided,
 )
+from optriage.case.codec import pack
 from optriage.case.schema import Operator
 from optriage.store.learning import OperatorRecord
 
@@ -40,6 +46,9 @@ _REWARD_MEMORY = 0.7
 _FAVOUR, _DISFAVOUR = 8.0, 0.05
 
 
+StoredCases: TypeAlias = Callable[[str], Iterable[tuple[bytes, bool]]]  # each packed, if accepted
+
+
 class OperatorState:
     def __init__(self, operator: Operator) -> None:
         self.operator = operator
@@ -57,6 +66,7 @@ class OperatorState:
         self.rejections: Counter[int] = Counter()  # by check, until a call is accepted
         self.messages: dict[int, str] = {}
         self.uncompared: Counter[str] = Counter()  # by reason
+        self.checks = CheckTally()
         self.reward = 0.0
         self.wasted = 0.0  # the recent share of slices lost to known deaths, timeouts and voids
         self.virtual_time = self.stride = 0.0
@@ -131,6 +141,7 @@ class Schedule:
         seed: int,
         favoured: Container[str] = (),
         repeatable: bool = False,
+        stored_cases: StoredCases = lambda operator: (),
     ) -> None:
         """`others` get no slices, but may lend seeds. `repeatable` slices end by calls alone."""
         self._random = random.Random(seed)
@@ -143,10 +154,20 @@ class Schedule:
         self._makers: dict[str | None, list[OperatorState]] = defaultdict(list)
         for state in self._all.values():
             self._makers[made_type(state.operator)].append(state)
-        # Gives an operator its stored cases. Done on first use, a large corpus delays no start.
-        self.load: Callable[[OperatorState], None] = lambda state: None
-        self.quotes_errors = False  # of operators that have accepted no call
+        self._stored_cases = stored_cases
+        self._quotes_errors = False  # of operators that have accepted no call
         self._line_up()
+
+    @classmethod
+    def of(cls, scope: Scope, settings: Settings, stored_cases: StoredCases) -> Self:
+        """Makes a campaign's schedule, with its seeds."""
+        catalog = scope.catalog
+        known = catalog.operators.values(), settings.seed, catalog.favoured_names
+        schedule = cls(scope.operators, *known, settings.repeatable, stored_cases)
+        schedule._quotes_errors = settings.is_smoke
+        for seed in (seed for seed in scope.seeds if suits(seed, catalog)):
+            schedule.add_seed(seed.operator, pack(seed))
+        return schedule
 
     def _line_up(self) -> None:
         # A short run gets to those with the most arguments, in an order that the seed decides.
@@ -167,13 +188,16 @@ class Schedule:
         self._line_up()
 
     def _loaded(self, state: OperatorState) -> OperatorState:
+        """Gives an operator its stored cases on first use, so that a large corpus delays no start."""
         if not state.loaded and state.operator.name in self.states:
             state.loaded = True
-            self.load(state)
+            for packed, accepted in self._stored_cases(state.operator.name):
+                if not state.measured:
+                    state.untried.append(packed)
+                # A rejected case that is run again comes back with its error, if that is new.
+                if accepted or state.measured:
+                    state.add_parent(packed, accepted, self._random)
         return state
-
-    def add_parent(self, operator: str, packed: bytes, accepted: bool) -> None:
-        self.states[operator].add_parent(packed, accepted, self._random)
 
     def add_seed(self, operator: str, packed: bytes) -> None:
         self._all[operator].add_parent(packed, True, self._random)
@@ -233,7 +257,7 @@ class Schedule:
             seed=self._random.getrandbits(63),
             seconds=seconds,
             calls=calls,
-            quotes_errors=self.quotes_errors and not state.accepted_calls,
+            quotes_errors=self._quotes_errors and not state.accepted_calls,
         )
 
     def _some(self, parents: list[bytes]) -> list[bytes]:
@@ -248,7 +272,7 @@ class Schedule:
     def learn(
         self,
         order: Slice,
-        report: Reply,
+        reply: Reply,
         seconds: float,
         new_buckets: int,
         new_cases: int,
@@ -256,12 +280,13 @@ class Schedule:
     ) -> None:
         """`fatal_moves` made the case that ended the slice early, if one did."""
         state = self.states[order.operator.name]
-        state.calls += report.calls
-        state.accepted_calls += report.accepted
-        state.untried.extendleft(reversed(order.untried[report.calls :]))
+        state.calls += reply.calls
+        state.checks.add(reply)
+        state.accepted_calls += reply.accepted
+        state.untried.extendleft(reversed(order.untried[reply.calls :]))
         state.measured |= not state.untried
         discoveries = 0.0
-        for note in report.notes:
+        for note in reply.notes:
             if isinstance(note, Kept):
                 state.add_parent(note.case, note.error is None, self._random)
                 discoveries += 1 if note.new_blocks else 0.3
@@ -281,7 +306,7 @@ class Schedule:
         earned += new_cases * _REWARD_NEW_CASE
         state.reward += (1 - _REWARD_MEMORY) * (earned - state.reward)
         wasted = max(
-            fatal_moves is not None and not new_cases, len(report.voided) / max(report.calls, 1)
+            fatal_moves is not None and not new_cases, len(reply.voided) / max(reply.calls, 1)
         )
         state.wasted += 0.1 * (wasted - state.wasted)
         state.stride = seconds / state.weight

@@ -1,24 +1,16 @@
-"""What a campaign is asked to do."""
+"""What a campaign is asked to do. The command line's options have the same names."""
 
 import msgspec
 
-from opfuzz._launch.plan import DEFAULT_MEMORY_BYTES
-from optriage.evidence.cryptic_rules import Rules
+from opfuzz._protocol.options import WorkerOptions
 
 
-class Settings(msgspec.Struct, frozen=True):
-    patterns: tuple[str, ...]
-    devices: tuple[str, ...]  # of one type
-    seconds: float | None
-    calls: int | None
-    jobs: int
-    seed: int
-    triage_seconds: float
-    without: tuple[str, ...] = ()
-    memory_bytes: int = DEFAULT_MEMORY_BYTES
-    rules: Rules = msgspec.field(default_factory=Rules)
-    checker: str = ""
-    large: bool = False
-    # A smoke: it runs the whole corpus before the budget starts, and takes over no other state.
-    replays_corpus: bool = False
-    repeatable: bool = False  # no clock steers it
+class Settings(WorkerOptions, frozen=True, kw_only=True):
+    patterns: tuple[str, ...] = ()
+    devices: tuple[str, ...] = ("cpu",)  # of one type
+    seconds: float | None = None
+    calls: int | None = None
+    jobs: int = 1
+    triage_seconds: float = 0.0
+    # A smoke runs the whole corpus before its budget starts, and takes over no other state.
+    is_smoke: bool = msgspec.field(default=False, name="replays_corpus")

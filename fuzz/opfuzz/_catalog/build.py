@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 import optriage
 from opfuzz._files.cache import cached
@@ -20,6 +21,7 @@ from opfuzz._protocol.messages import Build, Describe
 from optriage.base.errors import CannotFuzz, InputError
 from optriage.case.codec import digest, pack
 from optriage.environment.devices import profile_of
+from optriage.environment.loads import NO_LOADS, Loads
 
 _SLOW_LOAD_SECONDS = 10
 
@@ -29,12 +31,12 @@ def shipped_file(name: str) -> str:
     return str(importlib.resources.files("opfuzz") / "worker" / "_ops" / name)
 
 
-def with_device(loads: tuple[str, ...], device: str) -> tuple[str, ...]:
+def with_device(loads: Loads, device: str) -> Loads:
     """With what registers the device, where opfuzz ships that."""
     shipped = profile_of(device).shipped_load
-    if not shipped or any(Path(load).name == shipped for load in loads):
+    if not shipped or any(Path(source).name == shipped for source in loads.sources):
         return loads
-    return (shipped_file(shipped), *loads)
+    return replace(loads, device=shipped_file(shipped))
 
 
 def check_simulator(device: str) -> None:
@@ -59,7 +61,7 @@ def _fingerprint() -> str:
 
 
 def describe_build(
-    loads: tuple[str, ...] = (),
+    loads: Loads = NO_LOADS,
     device: str = "cpu",
     harness: Path | None = None,
     say: Callable[[str], None] = lambda step: None,

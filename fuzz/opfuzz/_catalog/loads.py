@@ -6,15 +6,7 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 
 from optriage.base.errors import InputError
-from optriage.environment.loads import (
-    REFERENCE,
-    TARGET,
-    Function,
-    is_dotted_name,
-    is_library,
-    reference_in,
-    target_in,
-)
+from optriage.environment.loads import NO_LOADS, Function, Loads, is_dotted_name, is_library
 
 
 def _is_module_in(folder: str, module: str) -> bool:
@@ -38,7 +30,8 @@ def _source(given: str) -> str:
     return module
 
 
-def _function(given: Function) -> Function:
+def _function(text: str) -> Function:
+    given = Function.parse(text)
     source = _source(given.source)
     if is_library(source):  # to hold a function, it has to be an extension module
         folder, name = os.path.split(source)
@@ -46,24 +39,10 @@ def _function(given: Function) -> Function:
     return given._replace(source=source)
 
 
-def _resolved(load: str) -> str:
-    if target := target_in(load):
-        return f"{TARGET}{_function(target)}"
-    if reference := reference_in(load):
-        return f"{REFERENCE}{reference[0]}={_function(reference[1])}"
-    return _source(load)
-
-
-def resolve_loads(loads: Sequence[str]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(map(_resolved, loads)))
-
-
-def as_loads(
-    loads: Sequence[str], targets: Sequence[str] = (), references: Sequence[str] = ()
-) -> tuple[str, ...]:
-    """A reference without `OPERATORS=` gets an empty pattern, to be filled in later."""
-    return (
-        *loads,
-        *(f"{TARGET}{target}" for target in targets),
-        *(f"{REFERENCE}{'=' * ('=' not in text)}{text}" for text in references),
-    )
+def resolve_loads(
+    code: Sequence[str], targets: Sequence[str] = (), references: Sequence[str] = ()
+) -> Loads:
+    """Reads the three options. A reference with no `OPERATORS=` gets its pattern later."""
+    patterned = (text.partition("=") if "=" in text else ("", "", text) for text in references)
+    compared = tuple((pattern, _function(text)) for pattern, _, text in patterned)
+    return NO_LOADS | Loads(tuple(map(_source, code)), tuple(map(_function, targets)), compared)

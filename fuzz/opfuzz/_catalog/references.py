@@ -10,7 +10,7 @@ from opfuzz._protocol.messages import Build
 from optriage.base.errors import InputError
 from optriage.case.model import Case
 from optriage.case.schema import base_name, catalog_spelling, is_named_by
-from optriage.environment.loads import REFERENCE, reference_in
+from optriage.environment.loads import Loads
 from optriage.evidence.error_messages import gist
 from optriage.evidence.outcome import Detectors
 from optriage.finding.runner import Runner, Trial
@@ -30,38 +30,29 @@ def only_operator(operators: Iterable[str]) -> str:
 
 
 def with_references_tied(build: Build, operators: Sequence[str]) -> Build:
-    def tied(load: str) -> str:
-        if (reference := reference_in(load)) is None:
-            return load
-        pattern = reference[0] or only_operator(operators)
-        try:
-            Catalog(build).matching([pattern])
-        except InputError as error:
-            raise InputError(f"--reference: {error}") from None
-        return f"{REFERENCE}{pattern}={reference[1]}"
-
-    loads = tuple(map(tied, build.environment.loads))
-    return replace(build, environment=replace(build.environment, loads=loads))
+    loads = build.environment.loads
+    tied = tuple((pattern or only_operator(operators), one) for pattern, one in loads.references)
+    try:
+        Catalog(build).matching([pattern for pattern, _ in tied])
+    except InputError as error:
+        raise InputError(f"--reference: {error}") from None
+    return build.with_loads(replace(loads, references=tied))
 
 
-def with_references_tied_from(store: Reader, loads: Sequence[str]) -> tuple[str, ...]:
-    """A reference that names no operator is for those that the stored campaigns used it for."""
-    tied: list[str] = []
-    for load in loads:
-        reference = reference_in(load)
-        if reference is None or reference[0]:
-            tied.append(load)
-            continue
-        used = (reference_in(old) for one in store.environments() for old in one.loads)
-        patterns = (p for p, old in filter(None, used) if old.expression == reference[1].expression)
-        tied += [f"{REFERENCE}{pattern}={reference[1]}" for pattern in patterns]
-    return tuple(dict.fromkeys(tied))
+def with_references_tied_from(store: Reader, loads: Loads) -> Loads:
+    """Ties a reference that names no operator to those that stored campaigns used it for."""
+    tied = []
+    for pattern, function in loads.references:
+        used = (reference for one in store.environments() for reference in one.loads.references)
+        earlier = (old for old, alike in used if alike.expression == function.expression)
+        tied += [(one, function) for one in ([pattern] if pattern else earlier)]
+    return replace(loads, references=tuple(dict.fromkeys(tied)))
 
 
 def useless_references(runner: Runner, valid: Mapping[str, Iterable[Case]]) -> list[str]:
     """A complaint for each that raises for all the `valid` calls of its operators."""
     complaints = []
-    for pattern, function in filter(None, map(reference_in, runner.environment.loads)):
+    for pattern, function in runner.environment.loads.references:
         names = [name for name in valid if is_named_by(catalog_spelling(pattern), name)]
         cases = (case for name in names for case in islice(valid[name], _MOST_TRIES))
         errors = []

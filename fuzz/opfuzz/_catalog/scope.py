@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,9 +14,8 @@ from opfuzz._protocol.messages import Build
 from optriage.base.text import count
 from optriage.case.model import Case
 from optriage.case.schema import Operator, is_torchs, namespace_of
-from optriage.environment.loads import reference_in
 from optriage.finding.runner import Runner
-from optriage.store.file import check_file, check_writable
+from optriage.store.file import check_file
 from optriage.store.reader import Reader
 
 _MOST_NAMED = 5
@@ -30,7 +29,7 @@ class Scope(NamedTuple):
     warnings: tuple[str, ...] = ()  # of what the user gave and the campaign cannot use
 
     def useless_references(self, store: Reader, runner: Runner) -> list[str]:
-        if not any(map(reference_in, runner.environment.loads)):
+        if not runner.environment.loads.references:
             return []
         seeds = defaultdict(list)
         for seed in self.seeds:
@@ -42,22 +41,17 @@ class Scope(NamedTuple):
 
 def find_scope(
     db: Path,
-    harness: Path | None,
+    build: Build,
     patterns: tuple[str, ...],
-    devices: Sequence[str],
-    loads: tuple[str, ...],
     seed_paths: Sequence[Path],
-    with_shipped_seeds: bool,
-    describe: Callable[[tuple[str, ...], str, Path | None], Build],
+    with_shipped: bool,
 ) -> Scope:
-    """Changes nothing, so that wrong input leaves no database behind."""
-    check_writable(db)
+    """Picks the operators and seeds. It writes nothing, so wrong input leaves no database behind."""
     seeds: list[Case] = []
     warnings: list[str] = []
     for path in seed_paths:
         seeds += (cases := read_seeds(path, warnings.append))
         warnings += [f"{path} holds no seeds; they go in .jsonl or .json files"] * (not cases)
-    build, *_ = [describe(loads, name, harness) for name in devices]
     seeds += build.harness_seeds
     with Reader.open(db) if check_file(db) else contextlib.nullcontext() as store:
         build = with_examples(build, seeds + (stored_examples(store, build) if store else []))
@@ -67,7 +61,7 @@ def find_scope(
     warnings += filter(None, [unusable_seeds(seeds, catalog)])
     warnings += _never_called(catalog, patterns)
     warnings += _in_torchs_namespaces(operators, catalog)
-    seeds += shipped_seeds() * with_shipped_seeds
+    seeds += shipped_seeds() if with_shipped else []
     return Scope(catalog, patterns, operators, seeds, tuple(warnings))
 
 

@@ -2,12 +2,14 @@
 
 import contextlib
 import functools
+import random
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import click
 from click.core import ParameterSource
+from msgspec.structs import replace
 
 from opfuzz._campaign.pool import JobPool, LocalPool
 from opfuzz._campaign.settings import Settings
@@ -21,74 +23,78 @@ from opfuzz._cli.options import (
     triage_time_option,
 )
 from opfuzz._cli.output import say
-from opfuzz._launch.plan import DEFAULT_MEMORY_BYTES, PARTS, find_checker, usual_memory
+from opfuzz._launch.plan import find_checker
+from opfuzz._protocol.device_traits import DeviceTraits
+from opfuzz._protocol.options import DEFAULT_MEMORY_BYTES, PARTS, usual_memory
 from optriage.base.errors import InputError
 from optriage.base.text import count
-from optriage.evidence.cryptic_rules import Rules
+from optriage.checks import CHECKS
+from optriage.environment.loads import Loads
 from optriage.store.campaign_lock import campaign_lock
 from optriage.store.file import check_writable
+from optriage.store.writer import Writer
 
 
 class CampaignOptions(NamedTuple):
     harness: Path | None
-    patterns: tuple[str, ...]
-    devices: tuple[str, ...]
-    loads: tuple[str, ...]
+    loads: Loads
     seed_paths: tuple[Path, ...]
-    triage_time: float
-    memory: int | None
-    checker: str
-    rules: Rules
-    without: tuple[str, ...]
     cluster: str | None
     db: Path
+    settings: Settings  # with 0 jobs where the user has left that open
 
     @contextlib.contextmanager
-    def pool(self, jobs: int | None, seconds: float | None) -> Iterator[JobPool]:
-        """For as long as it lasts, the database is this campaign's alone."""
+    def started(
+        self, settings: Settings, usual_jobs: Callable[[DeviceTraits], int]
+    ) -> Iterator[tuple[Writer, Scope, Settings, JobPool]]:
+        """Settles what to fuzz, and opens the database for this campaign alone."""
+        jobs, devices = settings.jobs, len(settings.devices)
+        if 0 < jobs < devices:
+            raise InputError(f"--jobs {jobs} leaves some of the {devices} devices idle")
         check_writable(self.db)
-        with campaign_lock(self.db), self._new_pool(jobs, seconds) as pool:
-            yield pool
+        with campaign_lock(self.db), self._new_pool(settings) as pool:
+            builds = [pool.describe(self.loads, name, self.harness) for name in settings.devices]
+            with_shipped = "seeds" not in settings.without
+            scope = find_scope(self.db, builds[0], settings.patterns, self.seed_paths, with_shipped)
+            if settings.checker:
+                find_checker(builds[0].traits, settings.checker)
+            jobs = pool.size() or jobs or usual_jobs(builds[0].traits)
+            is_repeatable = settings.is_smoke and jobs == 1 and settings.calls and not self.cluster
+            settings = replace(
+                settings, patterns=scope.patterns, jobs=jobs, repeatable=bool(is_repeatable)
+            )
+            _announce(scope, settings)
+            with Writer.open(self.db, create=True) as store:
+                yield store, scope, settings, pool
 
-    def _new_pool(self, jobs: int | None, seconds: float | None) -> JobPool:
+    def _new_pool(self, settings: Settings) -> JobPool:
         if self.cluster is None:
             return LocalPool(say)
         from opfuzz._cluster.pool import DaskPool
 
-        return DaskPool(self.cluster, jobs, seconds, say)
-
-    def scope(self, pool: JobPool, jobs: int | None) -> Scope:
-        if jobs and jobs < len(self.devices):
-            raise InputError(f"--jobs {jobs} leaves some of the {len(self.devices)} devices idle")
-        chosen = self.harness, self.patterns, self.devices, self.loads, self.seed_paths
-        scope = find_scope(self.db, *chosen, "seeds" not in self.without, pool.describe)
-        if self.checker:
-            find_checker(scope.catalog.build.traits, self.checker)
-        return scope
-
-    def settings(self, scope: Scope, seed: int, large: bool = False, **budget: Any) -> Settings:
-        return Settings(
-            patterns=scope.patterns,
-            devices=self.devices,
-            seed=seed % 2**63,
-            triage_seconds=self.triage_time,
-            without=self.without,
-            memory_bytes=self.memory << 20 if self.memory else usual_memory(large),
-            rules=self.rules,
-            checker=self.checker,
-            large=large,
-            **budget,
-        )
+        return DaskPool(self.cluster, settings.jobs, settings.seconds, say)
 
 
-def announce(scope: Scope, settings: Settings) -> None:
+def _announce(scope: Scope, settings: Settings) -> None:
     say(
         f"Fuzzing {count(len(scope.operators), 'overload')} of torch "
         f"{scope.catalog.build.environment.torch} on {', '.join(settings.devices)}, "
         f"with {count(settings.jobs, 'job')} and seed {settings.seed}"
     )
+    if settings.checks_off:
+        say(f"Checks: {', '.join(name for name in CHECKS if name not in settings.checks_off)}")
     for warning in scope.warnings:
         say(f"Warning: {warning}")
+
+
+def _check_names(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]) -> object:
+    names = " ".join(texts).lower().replace("_", "-").replace(",", " ").split()
+    unknown = [name for name in names if name not in CHECKS]
+    if unknown or (texts and not names):
+        raise click.BadParameter(
+            f"{''.join(unknown[:1])!r} is not a check; there are {', '.join(CHECKS)}"
+        )
+    return tuple(names)
 
 
 _OPTIONS = (
@@ -119,6 +125,20 @@ _OPTIONS = (
         help="What a worker may allocate on top of torch itself, and on its device. "
         f"[default: {DEFAULT_MEMORY_BYTES >> 20}]",
     ),
+    click.option(
+        "--checks",
+        multiple=True,
+        callback=_check_names,
+        metavar="NAMES",
+        help=f"Run only these checks, with commas between them: {', '.join(CHECKS)}. [default: all]",
+    ),
+    click.option(
+        "--without-check",
+        multiple=True,
+        callback=_check_names,
+        metavar="NAME",
+        help="Switch a check off. Repeatable.",
+    ),
     checker_option,
     rules_option,
     click.option(
@@ -132,7 +152,12 @@ _OPTIONS = (
     db_option,
 )
 # A flag, the setting that it sets aside, and that setting's empty value.
-_REPLACES = (("seconds", "calls", None), ("calls", "seconds", None), ("harness", "patterns", ()))
+_REPLACES = (
+    ("seconds", "calls", None),
+    ("calls", "seconds", None),
+    ("harness", "patterns", ()),
+    ("checks", "without_check", ()),
+)
 
 
 def _with_flags_winning(values: dict[str, Any]) -> dict[str, Any]:
@@ -144,12 +169,31 @@ def _with_flags_winning(values: dict[str, Any]) -> dict[str, Any]:
     return values
 
 
+def _take_settings(values: dict[str, Any]) -> Settings:
+    """Takes out of a command's values those that make up its settings."""
+    on = set(values.pop("checks") or CHECKS).difference(values.pop("without_check"))
+    if not on:
+        raise InputError("--checks and --without-check leave no check to run")
+    memory = values.pop("memory")
+    values |= {
+        "checks_off": tuple(name for name in CHECKS if name not in on),
+        "memory_bytes": memory << 20 if memory else usual_memory(values.get("large", False)),
+        "triage_seconds": values.pop("triage_time"),
+        "seed": random.randrange(10**6) if values["seed"] is None else values["seed"] % 2**63,
+        "jobs": values["jobs"] or 0,
+    }
+    return Settings(
+        **{name: values.pop(name) for name in Settings.__struct_fields__ if name in values}
+    )
+
+
 def campaign_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """The command gets them all as its first argument."""
+    """Adds the options. The command gets them, and its own settings, as its first argument."""
 
     @functools.wraps(command)
     def bundled(**given: Any) -> Any:
         values = _with_flags_winning(given)
+        values["settings"] = _take_settings(values)
         return command(CampaignOptions(*map(values.pop, CampaignOptions._fields)), **values)
 
     return functools.reduce(lambda inner, option: option(inner), reversed(_OPTIONS), bundled)

@@ -63,9 +63,9 @@ def mark_command(
         bucket = store.resolve(bucket_id)
         if note:
             # A shell can pass bytes that are no text.
-            store.mark(bucket, "note", note.encode(errors="replace").decode())
+            store.bucketing.mark(bucket, "note", note.encode(errors="replace").decode())
         if status:
-            store.mark(bucket, _MARKS[status], *filter(None, [url]))
+            store.bucketing.mark(bucket, _MARKS[status], *filter(None, [url]))
         _print(store, [bucket])
 
 
@@ -81,7 +81,7 @@ def join_command(ids: tuple[str, ...], db: Path) -> None:
         buckets = list(dict.fromkeys(map(store.resolve, ids)))
         if len(buckets) < 2:
             raise InputError(f"give two or more different buckets; that is only {buckets[0]}")
-        _print(store, [store.join(buckets)])
+        _print(store, [store.bucketing.join(buckets)])
 
 
 @click.command("split")
@@ -127,7 +127,7 @@ def split_command(
         action: Action = (
             "split-operator" if patterns else "split-argument" if arguments else "split"
         )
-        _print(store, store.split(bucket, action, *leaving, *arguments))
+        _print(store, store.bucketing.split(bucket, action, *leaving, *arguments))
 
 
 @click.command("rebucket")
@@ -140,7 +140,7 @@ def rebucket_command(db: Path) -> None:
     Example: opfuzz rebucket
     """
     with Writer.open(db) as store:
-        done = store.rebucket()
+        done = store.bucketing.rebucket()
     say(
         f"{count(done.findings, 'finding')}, {done.changed_signatures:,} with a new signature: "
         f"{count(done.buckets_after, 'bucket')}, from {done.buckets_before:,}."

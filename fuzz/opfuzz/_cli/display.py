@@ -1,5 +1,6 @@
 """Shows a campaign's progress on standard error: live on a terminal, else as plain lines."""
 
+import time
 from collections import Counter
 from typing import Self
 
@@ -34,12 +35,12 @@ def kinds_text(kinds: Counter[str]) -> str:
 
 
 def _rate(status: Status) -> str:
-    return f"{status.recent_rate:,.0f}/s on {count(status.jobs, 'job')}"
+    return f"{status.tally.recent_rate():,.0f}/s on {count(status.jobs, 'job')}"
 
 
 def _since_bucket(status: Status) -> str:
-    seconds = status.seconds_since_bucket
-    return "" if seconds is None else f" (last {clock(seconds)} ago)"
+    last = status.triage.last_bucket_time
+    return "" if last is None else f" (last {clock(time.monotonic() - last)} ago)"
 
 
 class Display:
@@ -66,11 +67,11 @@ class Display:
             self._live.start()
             self._live.update(self._panel(status), refresh=True)
             return
-        if not self._settings.replays_corpus:  # a smoke names only what it has confirmed
-            for bucket in status.new_buckets[self._buckets_shown :]:
+        if not self._settings.is_smoke:  # a smoke names only what it has confirmed
+            for bucket in status.triage.new_buckets[self._buckets_shown :]:
                 self.note(f"found {bucket.id}  {bucket.kind}  {bucket.title}")
-        self._buckets_shown = len(status.new_buckets)
-        if status.phase == "triage" and not status.triage_left:
+                self._buckets_shown += 1
+        if status.phase == "triage" and not status.triage.remaining:
             return
         phase, seconds = self._last_line
         pause = min(max(_PLAIN_LINE_SECONDS, seconds * _PLAIN_LINE_STEP), _MOST_PLAIN_LINE_SECONDS)
@@ -79,51 +80,53 @@ class Display:
             self.note(self._line(status))
 
     def _line(self, status: Status) -> str:
-        buckets = count(len(status.new_buckets), "new bucket") + _since_bucket(status)
+        buckets = count(len(status.triage.new_buckets), "new bucket") + _since_bucket(status)
         if status.phase == "triage":
-            steps = count(status.triage_left, "step")
+            steps = count(status.triage.remaining, "step")
             return f"triage {clock(status.seconds)}  {steps} left, {buckets}"
         blocks = "" if status.blocks is None else f"{status.blocks:,} blocks, "
         return (
-            f"fuzzing {clock(status.seconds)}  {status.calls:,} calls ({_rate(status)}), {blocks}"
-            f"{buckets}, {count(status.restarts, 'restart')}; "
-            f"time: {shares_text(status.time_spent)}"
+            f"fuzzing {clock(status.seconds)}  {status.tally.calls:,} calls ({_rate(status)}), {blocks}"
+            f"{buckets}, {count(status.tally.restarts, 'restart')}; "
+            f"time: {shares_text(status.tally.time_spent)}"
         )
 
     def _progress(self, status: Status) -> tuple[str, float, str]:
         seconds, calls = self._settings.seconds, self._settings.calls
         if status.phase == "triage":
-            steps = status.triage_done + status.triage_left
-            left = f"{clock(status.seconds)}, {count(status.triage_left, 'step')} left"
-            return "Triage", status.triage_done / max(steps, 1), left
-        done = max(status.seconds / seconds if seconds else 0, status.calls / calls if calls else 0)
+            steps = status.triage.done + status.triage.remaining
+            left = f"{clock(status.seconds)}, {count(status.triage.remaining, 'step')} left"
+            return "Triage", status.triage.done / max(steps, 1), left
+        done = max(
+            status.seconds / seconds if seconds else 0, status.tally.calls / calls if calls else 0
+        )
         return "Fuzzing", done, clock(status.seconds) + (f" of {clock(seconds)}" if seconds else "")
 
     def _panel(self, status: Status) -> Group:
         label, done, timing = self._progress(status)
         bar = Table.grid(padding=(0, 2))
         bar.add_row(Text(label.ljust(9), "bold"), ProgressBar(1, done, width=36), Text(timing))
-        accepted = status.accepted / max(status.calls, 1)
-        kinds = kinds_text(Counter(bucket.kind for bucket in status.new_buckets))
+        accepted = status.tally.accepted / max(status.tally.calls, 1)
+        kinds = kinds_text(Counter(bucket.kind for bucket in status.triage.new_buckets))
         facts = Table.grid(padding=(0, 2))
         for name, text in (
             (
                 "calls",
-                f"{status.calls:,} ({_rate(status)}), "
-                f"{accepted:.0%} accepted, {count(status.restarts, 'restart')}",
+                f"{status.tally.calls:,} ({_rate(status)}), "
+                f"{accepted:.0%} accepted, {count(status.tally.restarts, 'restart')}",
             ),
             (
                 "overloads",
-                f"{status.overloads_called:,} of {status.overloads:,} called, "
+                f"{status.overloads_called:,} of {len(status.operators):,} called, "
                 f"{status.overloads_accepted:,} accepted a call",
             ),
             ("coverage", "off" if status.blocks is None else count(status.blocks, "block")),
             (
                 "buckets",
-                f"{len(status.new_buckets)} new{_since_bucket(status)}"
+                f"{len(status.triage.new_buckets)} new{_since_bucket(status)}"
                 + f": {kinds}" * bool(kinds),
             ),
-            ("time", shares_text(status.time_spent)),
+            ("time", shares_text(status.tally.time_spent)),
         ):
             facts.add_row(Text(name, "dim"), Text(text))
         recent = [
@@ -132,6 +135,6 @@ class Display:
                 no_wrap=True,
                 overflow="ellipsis",
             )
-            for bucket in status.new_buckets[-_RECENT_BUCKETS:]
+            for bucket in status.triage.new_buckets[-_RECENT_BUCKETS:]
         ]
         return Group(bar, facts, Text(), *recent)

@@ -5,13 +5,14 @@ import click
 from opfuzz._cli.options import device_option, json_option, load_options
 from opfuzz._cli.output import print_json, say, table
 from opfuzz._workflows.doctor.host import examine
+from optriage.environment.loads import Loads
 
 
 @click.command("doctor")
 @device_option
 @load_options
 @json_option
-def doctor_command(device: str, loads: tuple[str, ...], as_json: bool) -> None:
+def doctor_command(device: str, loads: Loads, as_json: bool) -> None:
     """Try the engine and each detector on this machine, and say what is missing.
 
     On a device it also runs kernels with planted faults. Example: opfuzz doctor --device cuda

@@ -19,6 +19,7 @@ from opfuzz._workflows.ingest.result import IngestResult
 from opfuzz._workflows.lazy_jobs import LazyJobs
 from optriage.base.errors import CannotFuzz, InputError
 from optriage.base.text import printable
+from optriage.environment.loads import Loads
 from optriage.evidence.cryptic_rules import Rules
 from optriage.store.writer import Writer
 
@@ -62,7 +63,7 @@ def ingest_command(
     seconds: float,
     triage_time: float,
     device: str,
-    loads: tuple[str, ...],
+    loads: Loads,
     rules: Rules,
     db: Path,
     as_json: bool,

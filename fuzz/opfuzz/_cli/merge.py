@@ -9,7 +9,8 @@ from opfuzz._cli.options import db_flag, db_option
 from opfuzz._cli.output import say
 from optriage.base.text import count
 from optriage.store.file import check_writable
-from optriage.store.merging import Merger, Source
+from optriage.store.merging import checked_copy, merge
+from optriage.store.writer import Writer
 
 
 @click.command("merge")
@@ -25,10 +26,10 @@ def merge_command(others: tuple[Path, ...], db: Path) -> None:
     """
     check_writable(db)
     with contextlib.ExitStack() as cleanup:
-        sources = [cleanup.enter_context(Source.copy_of(path)) for path in others]
-        store = cleanup.enter_context(Merger.open(db, create=True))
+        sources = [cleanup.enter_context(checked_copy(path)) for path in others]
+        store = cleanup.enter_context(Writer.open(db, create=True))
         before = [bucket.id for bucket in store.buckets()]
-        store.merge(sources)
+        merge(store, sources)
         known = set(map(store.resolve, before))
         listed = [bucket for bucket in store.buckets() if bucket.listed_by_default]
     new = sum(bucket.id not in known for bucket in listed)

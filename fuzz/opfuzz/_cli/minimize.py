@@ -9,6 +9,7 @@ from opfuzz._cli.options import bucket_argument, db_option, load_options, rules_
 from opfuzz._cli.output import say
 from opfuzz._workflows.lazy_jobs import LazyJobs
 from optriage.base.errors import InputError
+from optriage.environment.loads import Loads
 from optriage.evidence.cryptic_rules import Rules
 from optriage.export.plain_text import plain_text
 from optriage.store.writer import Writer
@@ -19,7 +20,7 @@ from optriage.store.writer import Writer
 @load_options
 @rules_option
 @db_option
-def minimize_command(bucket_id: str, loads: tuple[str, ...], rules: Rules, db: Path) -> None:
+def minimize_command(bucket_id: str, loads: Loads, rules: Rules, db: Path) -> None:
     """Minimize every case of a bucket, keep the best, and find its cause and public call.
 
     A campaign does this for up to three cases. Operators from a library need its --load again.
@@ -31,8 +32,8 @@ def minimize_command(bucket_id: str, loads: tuple[str, ...], rules: Rules, db: P
         lead = store.lead(bucket)
         if lead.finding.log:
             raise InputError(f"{bucket} was read from a log, so there is no call to minimize")
-        _, job, triage_queue = jobs.for_finding(lead)
-        triage = triage_queue.triage(job)
+        _, job, queue = jobs.for_finding(lead)
+        triage = queue.triage(job)
         for stored in store.findings(bucket):
             if job.can_run(stored.finding.case) and not (stored.tries or stored.finding.log):
                 triage.confirm(stored)

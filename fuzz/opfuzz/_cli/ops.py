@@ -12,6 +12,7 @@ from opfuzz._catalog.target_schemas import stored_examples, with_examples
 from opfuzz._cli.options import db_option, device_option, json_option, load_options
 from opfuzz._cli.output import print_json, say
 from optriage.base.text import count, printable, type_of_device
+from optriage.environment.loads import Loads
 from optriage.store.file import check_file
 from optriage.store.reader import Reader
 
@@ -35,7 +36,7 @@ def ops_command(
     unaccepted: bool,
     gaps: bool,
     device: str,
-    loads: tuple[str, ...],
+    loads: Loads,
     db: Path,
     as_json: bool,
 ) -> None:

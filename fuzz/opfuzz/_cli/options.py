@@ -13,7 +13,7 @@ import click
 from click.core import ParameterSource
 from click.shell_completion import CompletionItem
 
-from opfuzz._catalog.loads import as_loads, resolve_loads
+from opfuzz._catalog.loads import resolve_loads
 from optriage.base.errors import InputError
 from optriage.base.text import printable, type_of_device
 
@@ -123,7 +123,7 @@ def load_options(command: Callable[..., Any]) -> Callable[..., Any]:
     )
     @functools.wraps(command)
     def with_loads(loads: Any, targets: Any, references: Any, **others: Any) -> Any:
-        return command(loads=resolve_loads(as_loads(loads, targets, references)), **others)
+        return command(loads=resolve_loads(loads, targets, references), **others)
 
     return with_loads
 

@@ -23,6 +23,7 @@ from opfuzz._workflows.recheck_elsewhere import OtherPython, find_interpreter
 from optriage.base.errors import CannotFuzz
 from optriage.base.text import count, shorten
 from optriage.confirm.recheck import Answer
+from optriage.environment.loads import Loads
 from optriage.evidence.cryptic_rules import Rules
 from optriage.store.lifecycle import version_key
 from optriage.store.records import Bucket
@@ -95,7 +96,7 @@ def recheck_command(
     ids: tuple[str, ...],
     pythons: tuple[str, ...],
     triage_time: float,
-    loads: tuple[str, ...],
+    loads: Loads,
     rules: Rules,
     db: Path,
     as_json: bool,

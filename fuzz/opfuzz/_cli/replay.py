@@ -14,6 +14,7 @@ from opfuzz._launch.worker_process import child_environment
 from opfuzz._native import cudasim, runtime
 from opfuzz._protocol.device_traits import DeviceTraits
 from optriage.base.errors import CannotFuzz
+from optriage.environment.loads import Loads
 from optriage.evidence.outcome import Detectors, Placement
 
 
@@ -38,7 +39,7 @@ def replay_command(
     without: str | None,
     checker: str,
     device: str,
-    loads: tuple[str, ...],
+    loads: Loads,
 ) -> None:
     """Run a Python script with guard pages around its memory, and describe a crash.
 

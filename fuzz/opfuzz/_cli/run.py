@@ -1,15 +1,17 @@
 """run."""
 
 import os
-import random
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import click
+from msgspec.structs import replace
 
+from opfuzz._campaign.settings import Settings
 from opfuzz._campaign.status import Status
 from opfuzz._campaign.supervisor import Campaign
-from opfuzz._cli.campaign_options import CampaignOptions, announce, campaign_options
+from opfuzz._cli.campaign_options import CampaignOptions, campaign_options
 from opfuzz._cli.display import Display, kinds_text
 from opfuzz._cli.options import Duration, db_flag
 from opfuzz._cli.output import say
@@ -25,7 +27,10 @@ _DEFAULT_SECONDS = 600
 _MOST_DEFAULT_JOBS = 4
 
 
-def _default_jobs(traits: DeviceTraits, devices: int) -> int:
+def _default_jobs(settings: Settings, traits: DeviceTraits) -> int:
+    devices = len(settings.devices)
+    if settings.large:
+        return 1
     if traits.default_jobs:
         return traits.default_jobs * devices
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -49,67 +54,47 @@ def _default_jobs(traits: DeviceTraits, devices: int) -> int:
     is_flag=True,
     help="Grow tensors past 2^31 elements, with one worker and most of the machine's memory.",
 )
-def run_command(
-    options: CampaignOptions,
-    seconds: float | None,
-    calls: int | None,
-    jobs: int | None,
-    seed: int | None,
-    large: bool,
-) -> None:
+def run_command(options: CampaignOptions) -> None:
     """Fuzz operators, then confirm and minimize what was found.
 
     Ctrl-C ends the run with everything saved. The next run on its database carries on from there.
 
     Example: opfuzz run --ops '*pool*' --time 1m --jobs 2
     """
-    devices, db = len(options.devices), options.db
-    if large and (jobs or devices) > 1 and not options.cluster:
+    asked, db = options.settings, options.db
+    if asked.large and (asked.jobs or len(asked.devices)) > 1 and not options.cluster:
         raise InputError("--large needs all the memory for one worker on one device")
-    seconds = seconds or (None if calls else _DEFAULT_SECONDS)
-    with options.pool(jobs, seconds) as pool:
-        scope = options.scope(pool, jobs)
-        usual_jobs = 1 if large else _default_jobs(scope.catalog.build.traits, devices)
-        settings = options.settings(
-            scope,
-            random.randrange(10**6) if seed is None else seed,
-            large,
-            seconds=seconds,
-            calls=calls,
-            jobs=pool.size() or jobs or usual_jobs,
-        )
-        announce(scope, settings)
-        with Writer.open(db, create=True) as store:
+    if not (asked.seconds or asked.calls):
+        asked = replace(asked, seconds=_DEFAULT_SECONDS)
+    with options.started(asked, partial(_default_jobs, asked)) as (store, scope, settings, pool):
 
-            def check_references(job: Job) -> None:
-                for complaint in scope.useless_references(store, job):
-                    say(f"Warning: {complaint}")
+        def check_references(job: Job) -> None:
+            for complaint in scope.useless_references(store, job):
+                say(f"Warning: {complaint}")
 
-            with Display(settings) as display:
-                campaign = Campaign(store, scope, settings, pool, display)
-                status = campaign.run(check_references)
-            if not status.calls and status.own_faults:
-                raise CannotFuzz(f"no call could be made; `opfuzz stats --db {db}` says why")
-            _summarize(store, status, campaign.interrupted, db)
-            if large:
-                _say_how_large(status)
+        with Display(settings) as display:
+            status = Campaign(store, scope, settings, pool, display).run(check_references)
+        if not status.tally.calls and status.tally.own_faults:
+            raise CannotFuzz(f"no call could be made; `opfuzz stats --db {db}` says why")
+        _summarize(store, status, db)
+    if settings.checks_off and not status.tally.checks.ran.total():
+        say("None of the chosen checks could judge a call, so nothing was tested: opfuzz stats")
+    if settings.large:
+        say(f"{count(status.tally.large_calls, 'call')} had a tensor past 2^31 elements.")
+        if not status.tally.large_calls:
+            say("So nothing is known of such sizes: that takes a valid call and enough --memory.")
 
 
-def _say_how_large(status: Status) -> None:
-    said = f"{count(status.large_calls, 'call')} had a tensor past 2^31 elements."
-    advice = " So nothing is known of such sizes: that takes a valid call and enough --memory."
-    say(said + advice * (not status.large_calls))
-
-
-def _summarize(store: Writer, status: Status, interrupted: bool, db: Path) -> None:
+def _summarize(store: Writer, status: Status, db: Path) -> None:
+    tally, interrupted = status.tally, status.interrupted
     buckets = [bucket for bucket in store.buckets() if bucket.listed_by_default]
-    new = {bucket.id for bucket in status.new_buckets} & {bucket.id for bucket in buckets}
+    new = {bucket.id for bucket in status.triage.new_buckets} & {bucket.id for bucket in buckets}
     flag = db_flag(db)
     blocks = "" if status.blocks is None else f", {status.blocks:,} blocks"
     say(
         f"{'Interrupted, with everything saved' if interrupted else 'Done'}: "
-        f"{count(status.calls, 'call')} ({status.calls_per_second:,.0f}/s per worker){blocks}; "
-        f"{status.overloads_accepted:,} of {count(status.overloads, 'overload')} accepted a call."
+        f"{count(tally.calls, 'call')} ({tally.calls_per_second:,.0f}/s per worker){blocks}; "
+        f"{status.overloads_accepted:,} of {count(len(status.operators), 'overload')} accepted a call."
     )
     if not buckets:
         say(f"No bugs found. Saved to {db}.")
@@ -129,16 +114,16 @@ def _summarize(store: Writer, status: Status, interrupted: bool, db: Path) -> No
         say(f"Next: opfuzz list{flag}, then opfuzz show {buckets[0].id}{flag}")
     if gaps := store.support_gaps():
         say(f"{count(len(gaps), 'overload')} with support gaps, not bugs: opfuzz ops --gaps{flag}")
-    if status.voided:
-        voided = count(status.voided, "call")
+    if tally.voided:
+        voided = count(tally.voided, "call")
         say(f"{voided} could not be simulated, and left no verdict: opfuzz ops --gaps{flag}")
-    if status.uncompared:
-        calls = count(status.uncompared, "call")
+    if tally.uncompared:
+        calls = count(tally.uncompared, "call")
         say(f"The values of {calls} could not be compared: opfuzz stats{flag}")
-    if unchecked := status.unchecked:
+    if unchecked := status.triage.unchecked:
         say(f"Triage had to leave {count(len(unchecked), 'step')} undone. First, {unchecked[0]}")
-    if status.triage_left or (interrupted and any(b.cause is None for b in buckets)):
+    if status.triage.remaining or (interrupted and any(b.cause is None for b in buckets)):
         say(f"Triage is unfinished. The next run takes it up, as does opfuzz minimize ID{flag}")
-    if status.own_faults:
-        times = count(status.own_faults, "time")
+    if tally.own_faults:
+        times = count(tally.own_faults, "time")
         say(f"opfuzz itself failed {times}, which no operator is blamed for: opfuzz stats{flag}")

@@ -19,7 +19,7 @@ _SETTINGS_VARIABLE = "OPFUZZ_SETTINGS"
 _GENERAL = ("db", "load", "target", "reference", "rules")
 _CAMPAIGN = (
     *_GENERAL, "harness", "ops", "device", "time", "calls", "jobs", "seed", "seeds",
-    "triage-time", "memory", "checker", "without", "cluster", "log",
+    "triage-time", "memory", "checker", "without", "cluster", "log", "checks", "without-check",
 )  # fmt: skip
 _SMOKE = ("baseline", "fail-on", "junit", "sarif", "summary", "require-tested")
 KEYS = {"run": _CAMPAIGN, "smoke": (*_CAMPAIGN, *_SMOKE)}

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 import click
+from msgspec.structs import replace
 
 from opfuzz._catalog.operators import NothingToFuzz
-from opfuzz._cli.campaign_options import CampaignOptions, announce, campaign_options
+from opfuzz._cli.campaign_options import CampaignOptions, campaign_options
 from opfuzz._cli.display import Display
 from opfuzz._cli.options import Duration, json_option
 from opfuzz._cli.output import print_json, say, table
@@ -23,7 +24,6 @@ from optriage.export.sarif import sarif_text
 from optriage.finding.model import KINDS, Kind
 from optriage.smoke.baseline import read_baseline, write_baseline
 from optriage.smoke.result import SmokeResult
-from optriage.store.writer import Writer
 
 _DEFAULT_CALLS, _DEFAULT_SECONDS = 20_000, 60
 _FILE = click.Path(path_type=Path, dir_okay=False)
@@ -62,7 +62,9 @@ def _print(result: SmokeResult, updates: bool) -> None:
         click.echo(
             printable(f"Added {bucket.id}  {bucket.kind}  {bucket.operator}  {bucket.title}")
         )
-    for line in table((overload.name, overload.sentence) for overload in result.overloads):
+    rows = [(one.name, one.sentence, one.checks_text) for one in result.overloads]
+    header = "OVERLOAD", "CALLS", "CHECKS (RAN/SKIPPED/COULD NOT JUDGE)"
+    for line in table([header, *rows] if rows else []):
         click.echo(line)
     for remark in result.remarks:
         click.echo(printable(remark))
@@ -118,10 +120,6 @@ def _print(result: SmokeResult, updates: bool) -> None:
 @json_option
 def smoke_command(
     options: CampaignOptions,
-    seconds: float | None,
-    calls: int | None,
-    jobs: int | None,
-    seed: int,
     baseline_path: Path,
     update_baseline: bool,
     fail_on: tuple[Kind, ...],
@@ -142,24 +140,19 @@ def smoke_command(
     started = time.monotonic()
     outputs = [path for path in (junit, sarif, summary) if path]
     _check_outputs(outputs, options.db, baseline_path, update_baseline)
-    if not (seconds or calls):
-        seconds, calls = _DEFAULT_SECONDS, _DEFAULT_CALLS
-    result = SmokeResult(str(baseline_path), seed, opfuzz=importlib.metadata.version("opfuzz"))
+    asked = replace(options.settings, is_smoke=True)
+    if not (asked.seconds or asked.calls):
+        asked = replace(asked, seconds=_DEFAULT_SECONDS, calls=_DEFAULT_CALLS)
+    result = SmokeResult(
+        str(baseline_path), asked.seed, opfuzz=importlib.metadata.version("opfuzz")
+    )
     failure: BaseException | None = None
     try:
         baseline = read_baseline(baseline_path)
-        with options.pool(jobs, seconds) as pool:
-            scope = options.scope(pool, jobs)
-            jobs = pool.size() or jobs or len(options.devices)
-            budget = {"seconds": seconds, "calls": calls, "jobs": jobs}
-            repeatable = jobs == 1 and calls is not None and not options.cluster
-            settings = options.settings(
-                scope, seed, False, replays_corpus=True, repeatable=repeatable, **budget
-            )
-            announce(scope, settings)
-            with Writer.open(options.db, create=True) as store, Display(settings) as display:
-                smoke = Smoke(store, scope, settings, baseline, fail_on, result)
-                smoke.run(pool, display)
+        started_campaign = options.started(asked, lambda traits: len(asked.devices))
+        with started_campaign as (store, scope, settings, pool), Display(settings) as display:
+            smoke = Smoke(store, scope, settings, baseline, fail_on, result)
+            smoke.run(pool, display)
         untested = smoke.complaint_of_untested(require_tested)
         # An operator that always crashes is untested too, and its bucket can be accepted.
         if update_baseline and (not untested or result.with_standing("new")):

@@ -5,6 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 import click
+from msgspec.structs import astuple
 
 from opfuzz._cli.options import db_option, json_option
 from opfuzz._cli.output import print_json, shares_text, table
@@ -57,7 +58,9 @@ def stats_command(db: Path, as_json: bool) -> None:
         ("scripts", _counts(stats.scripts, ("plain", "guarded", "opfuzz", "unverified"))),
         ("minimizing", "none yet" if median is None else f"{median:.2f} s (median)"),
     ]
-    lines = [*table(rows), "", "Campaigns:"]
+    checks = [(name, *(f"{n:,}" for n in astuple(one))) for name, one in stats.checks.items()]
+    header = "CHECK", "RAN", "SKIPPED", "COULD NOT JUDGE"
+    lines = [*table(rows), *(["", *table([header, *checks])] if checks else []), "", "Campaigns:"]
     for campaign in stats.campaigns[-_SHOWN_CAMPAIGNS:]:
         started = time.strftime("%Y-%m-%d %H:%M", time.localtime(campaign["started"]))
         settings = campaign["settings"]

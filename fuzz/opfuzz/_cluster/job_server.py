@@ -8,7 +8,6 @@ from typing import NoReturn
 
 from msgspec.structs import replace
 
-from opfuzz._campaign.pool import plan_for
 from opfuzz._catalog.build import describe_build
 from opfuzz._catalog.operators import Catalog
 from opfuzz._cluster import messages
@@ -16,9 +15,11 @@ from opfuzz._cluster.coverage_sync import mark, places_of
 from opfuzz._cluster.load_transfer import PathMap
 from opfuzz._files.scratch import scratch_folder
 from opfuzz._jobs.local import LocalJob
+from opfuzz._launch.plan import plan_launch
 from opfuzz._native.coverage_plan import map_file
 from opfuzz._protocol.messages import Build, OwnFault
 from optriage.base.errors import CannotFuzz, InputError
+from optriage.base.log import log
 from optriage.case.codec import pack
 
 _DEVICE_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
@@ -75,13 +76,14 @@ class JobServer:
         self._build = build
         loads = self._paths.loads_there(build.environment.loads)
         place = ascii((platform.node(), *map(os.environ.get, _DEVICE_VARIABLES)))
-        return messages.Introduced(_with_loads(build, loads), place)
+        return messages.Introduced(build.with_loads(loads), place)
 
     def _start(self, request: messages.Start, own: Build) -> messages.Started:
         self._loads_there = request.build.environment.loads
-        build = _with_loads(request.build, self._paths.loads_here(self._loads_there))
+        build = request.build.with_loads(self._paths.loads_here(self._loads_there))
         build = replace(build, libraries=own.libraries, traits=own.traits)
-        launch = plan_for(build, request.settings, self._scratch, lambda step: None)
+        settings = request.settings
+        launch = plan_launch(build, settings.devices[0], self._scratch, settings, log.info)
         job = LocalJob(Catalog(build), launch, self._scratch, self._own_faults.append)
         self._cleanup.callback(job.close)
         missing = launch.missing + job.wait_until_ready()
@@ -97,7 +99,3 @@ class JobServer:
         seen = bytes(self._seen)
         new_blocks, self._shared = places_of(seen, bytes(self._shared)), bytearray(seen)
         return messages.Fuzzed(results, new_blocks)
-
-
-def _with_loads(build: Build, loads: tuple[str, ...]) -> Build:
-    return replace(build, environment=replace(build.environment, loads=loads))

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 from opfuzz._catalog.build import shipped_file
 from opfuzz._cluster.messages import LoadFiles
 from optriage.base.errors import InputError
-from optriage.environment.loads import is_sanitizer, source_of
+from optriage.environment.loads import Loads, is_sanitizer
 
 _MOST_BYTES = 512 << 20
 
@@ -26,10 +27,10 @@ def _files_of(source: Path) -> Iterator[Path]:
     yield from (file for file in found if file.is_file() and "__pycache__" not in file.parts)
 
 
-def files_to_send(loads: Iterable[str]) -> list[LoadFiles]:
+def files_to_send(loads: Loads) -> list[LoadFiles]:
     """An installed module has none: the workers need it installed too."""
     files = []
-    for source in map(Path, dict.fromkeys(map(source_of, loads))):
+    for source in map(Path, loads.sources):
         ours = str(source.parent) == own_operators() or is_sanitizer(str(source))
         if source.is_absolute() and not ours:
             found = list(_files_of(source))
@@ -64,22 +65,21 @@ class PathMap:
                 file.parent.mkdir(parents=True, exist_ok=True)
                 file.write_bytes(data)
 
-    def loads_here(self, loads: Iterable[str]) -> tuple[str, ...]:
-        return tuple(_moved(load, self._here) for load in loads)
+    def loads_here(self, loads: Loads) -> Loads:
+        return loads.with_sources(partial(_moved, self._here))
 
-    def loads_there(self, loads: Iterable[str]) -> tuple[str, ...]:
+    def loads_there(self, loads: Loads) -> Loads:
         there = {here: there for there, here in self._here.items()}
-        return tuple(_moved(load, there) for load in loads)
+        return loads.with_sources(partial(_moved, there))
 
-    def script_here(self, script: str, loads_there: Iterable[str]) -> str:
-        for source in map(source_of, loads_there):
-            here = _moved(source, self._here)
+    def script_here(self, script: str, loads_there: Loads) -> str:
+        for source in loads_there.sources:
+            here = _moved(self._here, source)
             for old, new in ((source, here), map(os.path.dirname, (source, here))):
                 script = script.replace(repr(old), repr(new))
         return script
 
 
-def _moved(load: str, folders: dict[str, str]) -> str:
-    source = source_of(load)
+def _moved(folders: dict[str, str], source: str) -> str:
     folder, name = os.path.split(source)
-    return load.replace(source, os.path.join(folders[folder], name)) if folder in folders else load
+    return os.path.join(folders[folder], name) if folder in folders else source

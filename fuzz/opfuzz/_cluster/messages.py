@@ -7,6 +7,7 @@ import msgspec
 from opfuzz._campaign.settings import Settings
 from opfuzz._jobs.job import SliceResult
 from opfuzz._protocol.messages import Build, Kept, OwnFault, Setup, Slice
+from optriage.environment.loads import Loads
 from optriage.evidence.outcome import Detectors
 from optriage.finding.runner import ScriptRun, Trial, Verdict
 
@@ -23,7 +24,7 @@ class LoadFiles(msgspec.Struct):
 
 
 class Introduce(_Message):
-    loads: tuple[str, ...]
+    loads: Loads
     files: list[LoadFiles]
     own_operators: str  # the supervisor's folder of those that come with opfuzz
     device_type: str

@@ -22,7 +22,7 @@ from opfuzz._jobs.job import Aborted, Job, JobLost
 from opfuzz._protocol.messages import Build, OwnFault
 from optriage.base.errors import CannotFuzz, InputError
 from optriage.base.text import type_of_device
-from optriage.environment.loads import is_sanitizer
+from optriage.environment.loads import NO_LOADS, Loads
 from optriage.finding.model import Environment
 
 T = TypeVar("T")
@@ -65,11 +65,11 @@ class DaskPool(JobPool):
         self.callback(self._starts.shutdown, cancel_futures=True)
         self.callback(self._membership.dismiss)
 
-    def describe(self, loads: tuple[str, ...], device: str, harness: Path | None) -> Build:
+    def describe(self, loads: Loads, device: str, harness: Path | None) -> Build:
         if self._build is None:
-            here = describe_build(loads if harness else (), "cpu", harness, self._say)
+            here = describe_build(loads if harness else NO_LOADS, "cpu", harness, self._say)
             if harness:
-                loads = tuple(load for load in here.environment.loads if not is_sanitizer(load))
+                loads = replace(here.environment.loads, sanitizer="")
             loads, self._here = with_device(loads, device), here.environment
             parts = loads, files_to_send(loads), own_operators(), type_of_device(device)
             self._introduction = messages.Introduce(*parts)

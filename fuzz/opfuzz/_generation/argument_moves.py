@@ -5,17 +5,12 @@ from typing import Any, TypeAlias
 
 from opfuzz._generation import pools
 from opfuzz._generation.generator import draw, scene_of
-from opfuzz._generation.layouts import (
-    OTHER_LAYOUTS,
-    as_layout,
-    break_invariants,
-    dense_form,
-    in_layout_of,
-)
+from opfuzz._generation.layouts import OTHER_LAYOUTS, as_layout, break_invariants, in_layout_of
 from opfuzz._generation.rng import Rng
 from opfuzz._generation.tensor_moves import TENSOR_MOVES, TensorMove, nearby_size, other_tensor
 from optriage.case.model import Alias, Case, Complex, Sparse, Tensor
 from optriage.case.schema import Parameter, Type
+from optriage.case.tree import dense_form
 
 # Takes the present value, which is not None, and returns a new one or NO_CHANGE.
 Move: TypeAlias = Callable[[Rng, Any, Parameter, Case], Any]

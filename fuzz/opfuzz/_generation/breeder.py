@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from opfuzz._generation.case_moves import scale_down
 from opfuzz._generation.generator import generate, generate_plainest, scene_of
-from opfuzz._generation.layouts import dense_form
 from opfuzz._generation.mutator import Mutator
 from opfuzz._generation.pools import KERNEL_DTYPES
 from opfuzz._generation.relatives import carry
@@ -14,7 +13,7 @@ from opfuzz._generation.repair import repair
 from opfuzz._generation.rng import Rng
 from optriage.case.model import Case, Tensor
 from optriage.case.schema import Operator
-from optriage.case.tree import swap_dtype, tensors
+from optriage.case.tree import dense_form, swap_dtype, tensors
 
 NO_MOVE = -1
 # These count as moves too, so that they are avoided where they keep ending in a known death.

@@ -10,25 +10,20 @@ from opfuzz._generation.rng import Rng
 from opfuzz._generation.tensor_moves import nearby_size, other_tensor
 from optriage.case.model import Case, Tensor, with_shape
 from optriage.case.schema import Operator
-from optriage.case.tree import map_leaves, swap_dtype
+from optriage.case.tree import map_leaves, sizes_in, swap_dtype, tensors, with_sizes
 
 CaseMove: TypeAlias = Callable[[Rng, Case, Operator], Case | None]
 
 
-def _reshaped(
-    case: Case, change: Callable[[tuple[int, ...]], tuple[int, ...]], ints: dict[int, int]
-) -> Case | None:
-    too_large = False
+def unless_too_large(case: Case) -> Case | None:
+    return None if any(pools.is_too_large(tensor) for _, tensor in tensors(case)) else case
 
+
+def _reshaped(case: Case, change: Callable[[tuple[int, ...]], tuple[int, ...]]) -> Case | None:
     def visit(value: Any) -> Any:
-        nonlocal too_large
-        if type(value) is Tensor:
-            value = with_shape(value, change(value.shape))
-            too_large |= pools.is_too_large(value)
-        return ints.get(value, value) if type(value) is int else value
+        return with_shape(value, change(value.shape)) if type(value) is Tensor else value
 
-    changed = map_leaves(case, visit)
-    return None if too_large else changed
+    return unless_too_large(map_leaves(case, visit))
 
 
 def _coupled_resize(sizes: tuple[int, ...]) -> CaseMove:
@@ -44,10 +39,9 @@ def _coupled_resize(sizes: tuple[int, ...]) -> CaseMove:
                     return shape
                 return (*shape[:dim], new, *shape[dim:][1:])
 
-            return _reshaped(case, at_dim, {})
+            return _reshaped(case, at_dim)
         old = nearby_size(rng, case)
-        ints = {old: new} if old > 1 and rng.random() < 0.7 else {}
-        return _reshaped(case, lambda shape: tuple([new if s == old else s for s in shape]), ints)
+        return unless_too_large(with_sizes(case, {old: new}, old > 1 and rng.random() < 0.7))
 
     return move
 
@@ -57,11 +51,8 @@ def scale_down(rng: Rng, case: Case, operator: Operator) -> Case | None:
     old, new = nearby_size(rng, case), rng.pick((1, 1, 2))
     if old <= new:
         return None
-
-    def lower(shape: tuple[int, ...]) -> tuple[int, ...]:
-        return tuple([size if size % old else size // old * new for size in shape])
-
-    return _reshaped(case, lower, {old: new} if rng.random() < 0.7 else {})
+    lower = {size: size // old * new for size in (old, *sizes_in(case)) if not size % old}
+    return with_sizes(case, lower, rng.random() < 0.7)
 
 
 def change_ranks(rng: Rng, case: Case, operator: Operator) -> Case | None:
@@ -75,7 +66,7 @@ def change_ranks(rng: Rng, case: Case, operator: Operator) -> Case | None:
             return shape
         return (size, *shape) if grow and rank < 6 else shape[1:]
 
-    return _reshaped(case, change, {})
+    return _reshaped(case, change)
 
 
 def change_dtypes(rng: Rng, case: Case, operator: Operator) -> Case:

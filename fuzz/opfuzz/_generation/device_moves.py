@@ -11,7 +11,7 @@ from opfuzz._generation.tensor_moves import nearby_size
 from optriage.case.dtypes import DTYPES
 from optriage.case.model import Case, Tensor
 from optriage.case.schema import Operator
-from optriage.case.tree import is_whole_argument, swap_dtype, tensors, with_size, with_value
+from optriage.case.tree import is_whole_argument, swap_dtype, tensors, with_sizes, with_value
 
 _SETTINGS = ("int", "float", "bool", "scalar", "str", "dtype")
 _NARROW_DTYPES = ("int8", "uint8", "bool", "float16", "bfloat16", "float32")
@@ -46,14 +46,14 @@ def neighbour(rng: Rng, case: Case, operator: Operator) -> Case | None:
     elif luck < 0.85:
         changed = swap_dtype(case, scene.dtype, rng.pick(pools.COMMON_DTYPES[9:]))
     else:
-        changed = with_size(case, nearby_size(rng, case), rng.pick(pools.SMALL_SIZES))
+        changed = with_sizes(case, {nearby_size(rng, case): rng.pick(pools.SMALL_SIZES)})
     return changed if changed != case else None
 
 
 def regrow(rng: Rng, case: Case) -> Case | None:
     """A valid call at a size where a kernel changes its path. Only a valid call is compared."""
     sizes = pools.VECTOR_SIZES if rng.random() < 0.9 else pools.STRETCHED_SIZES
-    grown = with_size(case, nearby_size(rng, case), rng.pick(sizes))
+    grown = with_sizes(case, {nearby_size(rng, case): rng.pick(sizes)})
     return None if any(pools.is_too_large(tensor) for _, tensor in tensors(grown)) else grown
 
 
@@ -64,11 +64,11 @@ def enlarge(rng: Rng, case: Case, elements: int, most_bytes: int) -> Case | None
         return None
     grown = rng.pick(sorted(sizes))
     for other in sizes - {grown} if grown > 1 and rng.random() < 0.5 else ():
-        case = with_size(case, other, 1)  # so that one dimension is that long by itself
+        case = with_sizes(case, {other: 1})  # so that one dimension is that long by itself
     if scene_of(case).dtype in ("float32", "float64"):
         case = swap_dtype(case, scene_of(case).dtype, rng.pick(_NARROW_DTYPES))
     rest = max((t.numel // grown for _, t in tensors(case) if grown in t.shape), default=1)
-    large = with_size(case, grown, elements // rest + rng.pick((1, 3, 1025)))
+    large = with_sizes(case, {grown: elements // rest + rng.pick((1, 3, 1025))})
     return large if sum(_bytes(tensor) for _, tensor in tensors(large)) <= most_bytes else None
 
 

@@ -3,7 +3,7 @@
 import math
 
 from opfuzz._generation import pools
-from opfuzz._generation.layouts import Layout, as_layout, dense_form, layouts_for
+from opfuzz._generation.layouts import Layout, as_layout, layouts_for
 from opfuzz._generation.rng import Rng
 from optriage.case.dtypes import QUANTIZED_DTYPES
 from optriage.case.model import (
@@ -20,6 +20,7 @@ from optriage.case.model import (
 )
 from optriage.case.parameter_roles import Role, role_of
 from optriage.case.schema import Operator, Parameter, Type
+from optriage.case.tree import dense_form
 
 
 class Scene:

@@ -25,7 +25,6 @@ _LAYOUT_OF_KERNEL: dict[str, Layout] = {
     "CompositeImplicitAutogradNestedTensor": "nested",
     "Mkldnn": "mkldnn",
 }
-_PLAIN = frozenset({int, bool, float, str, tuple, type(None)})
 _MOST_STORED = 6
 # A compressed tensor lists where each row starts, in the case itself.
 _MOST_COMPRESSED_LINES = 130
@@ -104,22 +103,6 @@ def _nested(rng: Rng, tensor: Tensor) -> Nested:
         for index in range(min(max(count, 1), 4))
     )
     return Nested(tuple(Tensor(tensor.dtype, shape, tensor.values) for shape in shapes))
-
-
-def dense_form(value: object) -> Tensor | None:
-    """A dense tensor of about the same shape and contents."""
-    if type(value) is Tensor:
-        return value
-    if type(value) in _PLAIN:  # most arguments, and matching them below is slow
-        return None
-    match value:
-        case Sparse():
-            return Tensor(value.values.dtype, value.shape, value.values.values)
-        case Quantized() | Mkldnn():
-            return value.data
-        case Nested(parts):
-            return Tensor(parts[0].dtype, (len(parts), *parts[0].shape), parts[0].values)
-    return None
 
 
 def in_layout_of(rng: Rng, tensor: Tensor, model: object) -> Item:

@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from opfuzz._generation.generator import draw, scene_of
-from opfuzz._generation.layouts import as_layout, dense_form, layouts_for
+from opfuzz._generation.layouts import as_layout, layouts_for
 from opfuzz._generation.rng import Rng
 from optriage.case.model import Alias, Case, Constant, Device, Generator, Result, Tensor, Value
 from optriage.case.schema import Operator, Parameter, Type, family
+from optriage.case.tree import dense_form
 
 _SYNONYMS = (
     {"self", "input", "x", "X", "A", "qx", "qa", "a", "tensors"},

@@ -9,13 +9,14 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from opfuzz._generation.layouts import Layout, as_layout, dense_form, in_layout_of
+from opfuzz._generation.case_moves import unless_too_large
+from opfuzz._generation.layouts import Layout, as_layout, in_layout_of
 from opfuzz._generation.mutator import without_dangling_aliases
 from opfuzz._generation.pools import is_too_large
 from opfuzz._generation.rng import Rng
 from optriage.case.model import Case, Constant, Quantized, Tensor, with_dtype, with_shape
 from optriage.case.schema import Operator
-from optriage.case.tree import map_leaves
+from optriage.case.tree import dense_form, with_sizes
 from optriage.evidence.error_messages import own_words
 
 _DTYPE_WORDS = {
@@ -165,14 +166,7 @@ class _Repair:
         if not sizes:
             return None
         old, new = self._rng.pick(sizes), self._rng.pick(self._hints.numbers)
-
-        def swap(value: Any) -> Any:
-            if type(value) is not Tensor:
-                return value
-            changed = with_shape(value, tuple(new if size == old else size for size in value.shape))
-            return changed if not is_too_large(changed) else value
-
-        return map_leaves(self._case, swap)
+        return unless_too_large(with_sizes(self._case, {old: new}, in_numbers=False))
 
     def integer(self) -> Case | None:
         new = self._rng.pick((*self._hints.numbers, 1))

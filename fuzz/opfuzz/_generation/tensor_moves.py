@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from opfuzz._generation import pools
 from opfuzz._generation.generator import random_shape, related_shape
-from opfuzz._generation.layouts import dense_form
 from opfuzz._generation.rng import Rng
 from optriage.case.dtypes import DTYPES
 from optriage.case.model import (
@@ -19,6 +18,7 @@ from optriage.case.model import (
     with_dtype,
     with_shape,
 )
+from optriage.case.tree import dense_form
 
 TensorMove: TypeAlias = Callable[[Rng, Tensor, Case], Tensor | None]
 

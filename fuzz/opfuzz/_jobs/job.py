@@ -28,7 +28,7 @@ class JobLost(CannotFuzz):
 class SliceResult(msgspec.Struct):
     """What came of a slice, judged."""
 
-    report: Reply  # with only the notes that the schedule learns from
+    reply: Reply  # with only the notes that the schedule learns from
     findings: list[Finding]
     to_try: list[bytes]  # small forms of calls that were given up on
     fatal_moves: tuple[int, ...] | None  # of the case that ended the process, if one did
@@ -77,8 +77,8 @@ class Job(abc.ABC):
             traits.sanitized,
             checkers,
             self.environment.loads,
-            setup.rules,
-            setup.checks_off,
+            setup.options.rules,
+            setup.options.checks_off,
         )
 
     def run(self, trial: Trial) -> Verdict:

@@ -4,7 +4,7 @@ import contextlib
 import os
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import msgspec
@@ -16,18 +16,18 @@ from opfuzz._jobs.blame import culprit_behind, own_death
 from opfuzz._jobs.inherited_faults import with_blame
 from opfuzz._jobs.job import Aborted, Job, SliceResult
 from opfuzz._jobs.restarting_worker import RestartingWorker
-from opfuzz._launch.plan import LaunchPlan, plan_launch, usual_memory
+from opfuzz._launch.plan import LaunchPlan, plan_launch
 from opfuzz._launch.script_runner import ScriptRunner
 from opfuzz._native.lines import with_lines
 from opfuzz._protocol.messages import Gap, Incident, Kept, OwnFault, Reply, Rerun, Slice
+from opfuzz._protocol.options import WorkerOptions
 from optriage.base.errors import CannotFuzz
-from optriage.base.log import suppressed
+from optriage.base.log import log, suppressed
 from optriage.case.codec import pack, unpack_case
 from optriage.case.model import Case
 from optriage.case.workload import may_be_slow, with_small_numbers
 from optriage.checks import CHECKS
 from optriage.checks.base.check import Evidence
-from optriage.evidence.cryptic_rules import USUAL_RULES, Rules
 from optriage.evidence.error_messages import is_out_of_memory, is_support_gap, refusal_text
 from optriage.evidence.outcome import NO_DETECTORS, Detectors, DeviceReport, Outcome
 from optriage.finding.model import Finding
@@ -37,6 +37,7 @@ from optriage.oracle.signature import signature
 
 _SURVEYED_CALL_SECONDS = _MOST_CPU_CHECKS = 2000
 _CPU_CHECK_SECONDS = 1.0
+FOR_RERUNS = WorkerOptions(without=("coverage", "atheris"))
 
 
 def _cases_of(incident: Incident) -> tuple[Case, ...]:
@@ -88,7 +89,9 @@ class LocalJob(Job):
         self._aborted = False
         self._deaths_on_cpu: dict[tuple[str, str | bytes], Verdict | None] = {}
         self._stamps = {path: _stamp(path) for path in catalog.build.libraries}
-        self._scripts = ScriptRunner(scratch, self.setup.traits, bool(self.setup.large_elements))
+        self._scripts = ScriptRunner(
+            scratch, self.setup.traits, bool(self.setup.options.large_elements)
+        )
         self._worker = RestartingWorker(launch, scratch, on_own_fault, self._check_ground)
         self._surveyor: RestartingWorker | None = None
 
@@ -127,11 +130,11 @@ class LocalJob(Job):
 
     def _result(self, order: Slice) -> SliceResult:
         started = time.monotonic()
-        report = self._worker.ask(order)
-        incidents = [note for note in report.notes if isinstance(note, Incident)]
+        reply = self._worker.ask(order)
+        incidents = [note for note in reply.notes if isinstance(note, Incident)]
         findings: list[Finding] = []
         to_try = []
-        lessons = [note for note in report.notes if not isinstance(note, Incident | OwnFault)]
+        lessons = [note for note in reply.notes if not isinstance(note, Incident | OwnFault)]
         doubts: Counter[str] = Counter()
         for incident in incidents:
             if found := self._findings_in(incident):
@@ -139,7 +142,7 @@ class LocalJob(Job):
                 continue
             outcome = incident.outcome
             for case in _cases_of(incident)[-1:]:
-                evidence = Evidence(case, outcome, self.setup.rules)
+                evidence = Evidence(case, outcome, self.setup.options.rules)
                 doubts.update(name for name, check in CHECKS.items() if check.is_in_doubt(evidence))
                 if outcome.ending == "timed-out" and may_be_slow(case):
                     smaller = with_small_numbers(case)
@@ -147,9 +150,9 @@ class LocalJob(Job):
                 elif outcome.ending == "raised" and _is_gap(case, outcome):
                     lessons.append(Gap(refusal_text(outcome.message)))
         death = next((i for i in incidents if i.outcome.ends_the_process), None)
-        self._count_other_checks(report, doubts, died=death is not None)
+        self._count_other_checks(reply, doubts, died=death is not None)
         return SliceResult(
-            replace(report, notes=lessons),
+            replace(reply, notes=lessons),
             findings,
             to_try,
             fatal_moves=death.moves if death else None,
@@ -157,17 +160,17 @@ class LocalJob(Job):
             seconds=time.monotonic() - started,
         )
 
-    def _count_other_checks(self, report: Reply, doubts: Counter[str], died: bool) -> None:
+    def _count_other_checks(self, reply: Reply, doubts: Counter[str], died: bool) -> None:
         """Adds the counts of those that have no observer to count for them."""
-        voided = len(report.voided)
-        made = report.calls - report.unbuilt - voided
-        calls = {"calls": made, "errors": made - report.accepted - died}
+        voided = len(reply.voided)
+        made = reply.calls - reply.unbuilt - voided
+        calls = {"calls": made, "errors": made - reply.accepted - died}
         if not self.setup.traits.is_cpu:
             calls["device calls"] = made
         for name, check in CHECKS.items():
-            if check.looks_at in calls and name not in self.setup.checks_off:
-                report.checks_ran[name] = max(0, calls[check.looks_at] - doubts[name])
-                report.checks_unjudged[name] = max(voided, doubts[name])
+            if check.looks_at in calls and name not in self.setup.options.checks_off:
+                reply.checks_ran[name] = max(0, calls[check.looks_at] - doubts[name])
+                reply.checks_unjudged[name] = max(voided, doubts[name])
 
     def _findings_in(self, incident: Incident) -> tuple[Finding, ...]:
         if not is_ours(incident.outcome):
@@ -193,10 +196,10 @@ class LocalJob(Job):
         left, results = list(cases), []
         while left:
             order = Rerun(left, detectors, False, _SURVEYED_CALL_SECONDS, False, surveys=True)
-            losses, report = self._surveyor.losses, self._surveyor.ask(order)
+            losses, reply = self._surveyor.losses, self._surveyor.ask(order)
             if self._surveyor.losses == losses:  # or a first try has used their blocks up
-                results += [note for note in report.notes if isinstance(note, Kept)]
-            left = left[max(report.calls, 1) :]
+                results += [note for note in reply.notes if isinstance(note, Kept)]
+            left = left[max(reply.calls, 1) :]
         return results
 
     def end_survey(self) -> None:
@@ -250,7 +253,14 @@ class LocalJob(Job):
             frames = with_lines(frames, self._catalog.build.libraries)
             outcome = outcome.having(replace(outcome.death, frames=frames))
         device = "cpu" if again.on_cpu else self.setup.device
-        return judge(cases, device, detectors, outcome, self.setup.rules, self.setup.checks_off)
+        return judge(
+            cases,
+            device,
+            detectors,
+            outcome,
+            self.setup.options.rules,
+            self.setup.options.checks_off,
+        )
 
     def _checkers_report(self, outcome: Outcome, trial: Trial) -> DeviceReport | None:
         """Speaks for a checker whose guard page has killed a call that lives without it."""
@@ -297,25 +307,11 @@ def lone_job(
     catalog: Catalog,
     device: str,
     on_own_fault: Callable[[OwnFault], None],
-    without: Collection[str] = ("coverage", "atheris"),
-    say: Callable[[str], None] = lambda step: None,
-    *,
-    rules: Rules = USUAL_RULES,
-    large: bool = False,
+    options: WorkerOptions = FOR_RERUNS,
+    say: Callable[[str], None] = log.info,
 ) -> Iterator[tuple[LocalJob, list[str]]]:
-    """A started job outside any campaign, and what it has to do without."""
+    """Starts a job outside any campaign, and says what it has to do without."""
     with scratch_folder() as scratch:
-        memory = usual_memory(large)
-        launch = plan_launch(
-            catalog.build,
-            device,
-            scratch,
-            without,
-            say,
-            0,
-            memory,
-            rules=rules,
-            large=large,
-        )
+        launch = plan_launch(catalog.build, device, scratch, options, say)
         with contextlib.closing(LocalJob(catalog, launch, scratch, on_own_fault)) as job:
             yield job, launch.missing + job.wait_until_ready()

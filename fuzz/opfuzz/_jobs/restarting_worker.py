@@ -55,12 +55,12 @@ class RestartingWorker:
     def ask(self, order: Slice | Rerun) -> Reply:
         if time.monotonic() - self._launched > _MOST_AGE_SECONDS:
             self._replace()
-        report = self._persist_with(order)
+        reply = self._persist_with(order)
         self._check_ground()
-        for note in report.notes:
+        for note in reply.notes:
             if isinstance(note, OwnFault):
                 self._on_own_fault(note)
-        return report
+        return reply
 
     def _persist_with(self, order: Slice | Rerun) -> Reply:
         losses, silenced_after = 0, None
@@ -69,11 +69,11 @@ class RestartingWorker:
             try:
                 if silenced_after:
                     self._exchange(_PROBE)
-                report = self._exchange(order)
+                reply = self._exchange(order)
                 # On a device that is gone, any call would seem to hang or to break it.
-                if fatal := self._fatal_on_device(order, report):
+                if fatal := self._fatal_on_device(order, reply):
                     self._exchange(_PROBE)
-                return report
+                return reply
             except (WorkerGone, CannotFuzz) as loss:
                 if self._aborted:
                     raise Aborted from None
@@ -81,7 +81,7 @@ class RestartingWorker:
                 losses, self.losses = losses + 1, self.losses + 1
                 if fatal and fatal == silenced_after:  # it answered before this call, not after
                     self._replace()
-                    return report
+                    return reply
                 if losses == _MOST_LOSSES_IN_A_ROW:
                     raise JobLost(f"{losses} workers in a row were lost: {loss}") from None
                 self._on_own_fault(OwnFault(f"a worker was lost and replaced: {loss}", ""))
@@ -92,17 +92,17 @@ class RestartingWorker:
         self.wait_until_ready()
         seconds = order.seconds * (len(order.cases) if isinstance(order, Rerun) else 1)
         patience = self._launch.setup.patience_seconds
-        report: Reply = self._worker.ask(order, min(seconds, 600) + patience)
-        for silence in (note for note in report.notes if isinstance(note, DeviceUnresponsive)):
+        reply: Reply = self._worker.ask(order, min(seconds, 600) + patience)
+        for silence in (note for note in reply.notes if isinstance(note, DeviceUnresponsive)):
             raise WorkerGone(silence.reason)
-        return report
+        return reply
 
-    def _fatal_on_device(self, order: Slice | Rerun, report: Reply) -> bytes | None:
+    def _fatal_on_device(self, order: Slice | Rerun, reply: Reply) -> bytes | None:
         """The case that ended its process there."""
         traits = self._launch.setup.traits
         if traits.is_cpu or traits.profile.simulated or (isinstance(order, Rerun) and order.on_cpu):
             return None
-        for note in (note for note in report.notes if isinstance(note, Incident)):
+        for note in (note for note in reply.notes if isinstance(note, Incident)):
             if note.outcome.ends_the_process and note.outcome.side != "cpu" and note.cases:
                 return note.cases[-1]
         return None

@@ -1,8 +1,7 @@
 """Works out which engine and detectors a run can have, and what is missing."""
 
 import importlib.util
-import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,13 +11,9 @@ from opfuzz._native import cudasim, runtime
 from opfuzz._native.coverage_plan import plan_coverage, why_no_coverage
 from opfuzz._native.lines import why_no_lines
 from opfuzz._protocol.device_traits import Checker, DeviceTraits
-from opfuzz._protocol.messages import Build, Setup
+from opfuzz._protocol.messages import Build, Engine, Setup
+from opfuzz._protocol.options import WorkerOptions
 from optriage.base.errors import CannotFuzz, InputError
-from optriage.evidence.cryptic_rules import USUAL_RULES, Rules
-
-PARTS = ("seeds", "atheris", "coverage", "guards", "runtime", "fork", "kernels")
-_LARGE_ELEMENTS = 2**31
-DEFAULT_MEMORY_BYTES = 2 << 30
 
 
 class LaunchPlan(NamedTuple):
@@ -28,12 +23,6 @@ class LaunchPlan(NamedTuple):
 
     def on(self, device: str) -> "LaunchPlan":
         return self._replace(setup=replace(self.setup, device=device))
-
-
-def usual_memory(large: bool) -> int:
-    if not large:
-        return DEFAULT_MEMORY_BYTES
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") * 3 // 4
 
 
 def find_checker(traits: DeviceTraits, name: str) -> Checker:
@@ -46,24 +35,13 @@ def find_checker(traits: DeviceTraits, name: str) -> Checker:
 
 
 def plan_launch(
-    build: Build,
-    device: str,
-    scratch: Path,
-    without: Collection[str],
-    say: Callable[[str], None] = lambda step: None,
-    seed: int = 0,
-    memory_bytes: int = DEFAULT_MEMORY_BYTES,
-    *,
-    rules: Rules = USUAL_RULES,
-    checker: str = "",
-    large: bool = False,
-    repeatable: bool = False,
+    build: Build, device: str, scratch: Path, options: WorkerOptions, say: Callable[[str], None]
 ) -> LaunchPlan:
-    """`without` names PARTS to leave out."""
+    without, checker = options.without, options.checker
     missing, plan, off = [], None, "switched off"
     has_atheris = "atheris" not in without and importlib.util.find_spec("atheris") is not None
     traits = replace(build.traits, start="spawn") if "fork" in without else build.traits
-    if large:  # or most of a call goes on page faults
+    if options.large:  # or most of a call goes on page faults
         huge_pages = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
         traits = replace(traits, environment=traits.environment | huge_pages)
     if checker:
@@ -75,7 +53,7 @@ def plan_launch(
         )
     if traits.without_kernels:
         missing.append(f"torch's CUDA kernels: {traits.without_kernels}")
-    if repeatable:  # libFuzzer's choice of parents depends on how long they took
+    if options.repeatable:  # libFuzzer's choice of parents depends on how long they took
         has_atheris = False
     elif has_atheris and (checker or traits.start == "spawn"):
         has_atheris = False
@@ -90,7 +68,7 @@ def plan_launch(
     elif reason := (off if "coverage" in without else why_no_coverage() or ""):
         missing.append(f"coverage: {reason}")
     else:
-        kernel_bytes = cudasim.COVERAGE_BYTES * traits.profile.simulated
+        kernel_bytes = cudasim.COVERAGE_BYTES if traits.profile.simulated else 0
         plan, uncovered = plan_coverage(build.libraries, scratch, say, kernel_bytes)
         missing += uncovered
     no_guards = "AddressSanitizer takes their place" if traits.sanitized else ""
@@ -99,20 +77,7 @@ def plan_launch(
         missing.append(f"guard pages: {no_guards}")
     if preload and (reason := why_no_lines(build.libraries) or ""):
         missing.append(f"files and lines in frames: {reason}")
-    setup = Setup(
-        loads=build.environment.loads,
-        device=device,
-        traits=traits,
-        dtypes=build.dtypes,
-        engine="atheris" if has_atheris else "builtin",
-        guards=preload and not no_guards,
-        coverage=plan,
-        memory_bytes=memory_bytes,
-        seed=seed,
-        rules=rules,
-        checks_off=(),
-        checker=checker,
-        large_elements=_LARGE_ELEMENTS * large,
-        repeatable=repeatable,
-    )
+    engine: Engine = "atheris" if has_atheris else "builtin"
+    loads, guards = build.environment.loads, preload and not no_guards
+    setup = Setup(loads, device, traits, build.dtypes, engine, guards, plan, options)
     return LaunchPlan(setup, preload, missing)

@@ -7,11 +7,12 @@ from msgspec.structs import replace
 
 from opfuzz._native.coverage_plan import CoveragePlan
 from opfuzz._protocol.device_traits import DeviceTraits
+from opfuzz._protocol.options import WorkerOptions
 from optriage.base.log import log
 from optriage.case.model import Case
 from optriage.case.public_spellings import PublicFunction
 from optriage.case.schema import Operator
-from optriage.evidence.cryptic_rules import Rules
+from optriage.environment.loads import Loads
 from optriage.evidence.outcome import Detectors, Outcome
 from optriage.finding.model import Environment
 
@@ -25,7 +26,7 @@ class _Message(msgspec.Struct, tag=True):
 class Describe(_Message):
     """Asks a new worker what its torch offers. It answers with a Build, and ends."""
 
-    loads: tuple[str, ...]
+    loads: Loads
     device: str
     harness: str | None = None
 
@@ -46,22 +47,19 @@ class Build(_Message):
     harness_patterns: tuple[str, ...] = ()
     harness_seeds: tuple[Case, ...] = ()
 
+    def with_loads(self, loads: Loads) -> "Build":
+        return replace(self, environment=replace(self.environment, load_texts=loads.stored))
+
 
 class Setup(_Message):
-    loads: tuple[str, ...]
+    loads: Loads
     device: str
     traits: DeviceTraits
     dtypes: tuple[str, ...]
     engine: Engine
     guards: bool
     coverage: CoveragePlan | None
-    memory_bytes: int
-    seed: int
-    rules: Rules
-    checks_off: tuple[str, ...]
-    checker: str  # that fuzzing runs under
-    large_elements: int  # what `--large` has tensors cross; 0 without it
-    repeatable: bool  # the time that calls take steers nothing
+    options: WorkerOptions
 
     def on_cpu(self) -> "Setup":
         """For a process that reruns the CPU's side, and has no need to start the device."""
@@ -72,7 +70,7 @@ class Setup(_Message):
     @property
     def patience_seconds(self) -> float:
         """For a worker's parent, which enforces the time limits of calls itself."""
-        quick = self.traits.is_cpu and self.traits.start == "fork" and not self.large_elements
+        quick = self.traits.is_cpu and self.traits.start == "fork" and not self.options.large
         return 300 if quick else 1200  # a call may warm up, a device start, or a case be large
 
 

@@ -4,8 +4,10 @@ import contextlib
 import shlex
 import time
 from collections.abc import Callable
-from pathlib import Path
+from itertools import chain
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from opfuzz._campaign.triage_queue import TriageQueue
 from opfuzz._catalog.build import describe_build
@@ -13,14 +15,14 @@ from opfuzz._catalog.operators import Catalog
 from opfuzz._catalog.references import with_references_tied_from
 from opfuzz._catalog.target_schemas import stored_examples, with_examples
 from opfuzz._jobs.job import Job
-from opfuzz._jobs.local import lone_job
+from opfuzz._jobs.local import FOR_RERUNS, lone_job
 from opfuzz._protocol.messages import OwnFault
+from opfuzz._protocol.options import usual_memory
 from optriage.base.errors import CannotFuzz, InputError
 from optriage.case.model import Case
 from optriage.case.tree import total_elements
 from optriage.confirm.recheck import missing_target
-from optriage.environment.devices import SHIPPED_LOADS
-from optriage.environment.loads import as_flags
+from optriage.environment.loads import NO_LOADS, Loads
 from optriage.evidence.cryptic_rules import Rules
 from optriage.finding.visibility import Needs, why_undetectable
 from optriage.oracle.judging import needs_of
@@ -37,67 +39,64 @@ def is_large(case: Case) -> bool:
 class DeviceJob(NamedTuple):
     catalog: Catalog
     job: Job
-    triage_queue: TriageQueue
+    queue: TriageQueue
 
 
 class LazyJobs(contextlib.ExitStack):
     def __init__(
-        self, store: Writer, loads: tuple[str, ...], rules: Rules, say: Callable[[str], None]
+        self, store: Writer, loads: Loads, rules: Rules, say: Callable[[str], None]
     ) -> None:
         super().__init__()
         self.store, self.rules, self._say = store, rules, say
         self.loads = with_references_tied_from(store, loads)
         self._started: dict[object, DeviceJob | CannotFuzz] = {}
 
-    def on_device(
-        self, device: str, large: bool = False, more_loads: tuple[str, ...] = ()
-    ) -> DeviceJob:
+    def on(self, device: str, large: bool = False, more_loads: Loads = NO_LOADS) -> DeviceJob:
         """Raises CannotFuzz where the device is not at hand."""
-        loads = tuple(dict.fromkeys(self.loads + more_loads))
+        loads = self.loads | more_loads
         key = device, large, loads
         if key not in self._started:
             try:
                 build = describe_build(loads, device, say=self._say)
                 catalog = Catalog(with_examples(build, stored_examples(self.store, build)))
-                started = lone_job(catalog, device, self._complain, rules=self.rules, large=large)
+                memory = usual_memory(large)
+                options = replace(FOR_RERUNS, rules=self.rules, large=large, memory_bytes=memory)
+                started = lone_job(catalog, device, self._complain, options)
                 job, _ = self.enter_context(started)
                 self._started[key] = DeviceJob(
                     catalog, job, TriageQueue(self.store, catalog, self._complain)
                 )
             except CannotFuzz as error:
                 self._started[key] = error
-        if isinstance(on_device := self._started[key], CannotFuzz):
-            raise on_device
-        return on_device
+        if isinstance(device_job := self._started[key], CannotFuzz):
+            raise device_job
+        return device_job
 
     def for_finding(self, stored: StoredFinding) -> DeviceJob:
         """Raises InputError where the operator is missing, and CannotFuzz where the device is."""
         finding = stored.finding
         # A database is data: what it names is never loaded unasked.
         used = self.store.environment(stored.environment).loads
-        loads = (
-            load for load in used if load not in self.loads and Path(load).name not in SHIPPED_LOADS
-        )
-        flags = shlex.join(as_flags(loads))
-        hint = f"; it was found with {flags}" * bool(flags)
+        flags = shlex.join(chain(*(flag for flag in used.flags if flag not in self.loads.flags)))
+        hint = f"; it was found with {flags}" if flags else ""
         try:
-            on_device = self.on_device(finding.device_type, any(map(is_large, finding.cases)))
+            device_job = self.on(finding.device_type, any(map(is_large, finding.cases)))
         except CannotFuzz as error:
             raise CannotFuzz(f"{error}{hint}") from None
-        if finding.case.operator not in on_device.catalog.operators:
+        if finding.case.operator not in device_job.catalog.operators:
             raise InputError(f"this torch has no operator {finding.case.operator}{hint}")
         reference = Needs(reference=needs_of(finding).reference)
         missing = missing_target(finding, self.store.operator, self.loads)
-        if missing := missing or why_undetectable(reference, on_device.job.capabilities):
+        if missing := missing or why_undetectable(reference, device_job.job.capabilities):
             raise InputError(f"{missing}{hint}")
-        return on_device
+        return device_job
 
     def finish_triage(self, seconds: float) -> float:
         """Returns the time that it took. A later `opfuzz run` takes up whatever is left."""
         started = time.monotonic()
-        for on_device in self._started.values():
-            if isinstance(on_device, DeviceJob):
-                on_device.triage_queue.work_off(on_device.job, started + seconds - time.monotonic())
+        for device_job in self._started.values():
+            if isinstance(device_job, DeviceJob):
+                device_job.queue.work_off(device_job.job, started + seconds - time.monotonic())
         return time.monotonic() - started
 
     def _complain(self, error: OwnFault) -> None:

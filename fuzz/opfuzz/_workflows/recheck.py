@@ -40,13 +40,13 @@ class ThisPython:
 
     def recheck(self, stored: StoredFinding) -> Answer:
         try:
-            on_device = self._jobs.for_finding(stored)
+            device_job = self._jobs.for_finding(stored)
         except (InputError, CannotFuzz) as error:
             return Answer("could not run", str(error))
-        answer = recheck_with(on_device.job, stored.finding)
+        answer = recheck_with(device_job.job, stored.finding)
         found = answer.finding
         if found and answer.result == "different fault" and not found.case.via:
-            recorded = on_device.triage_queue.record(found)
+            recorded = device_job.queue.record(found)
             return answer._replace(detail=f"{answer.detail}, bucket {recorded.bucket}")
         if (
             found
@@ -61,7 +61,7 @@ class ThisPython:
         store = self._jobs.store
         if store.reproducer(bucket) is None:
             with suppressed(InputError, CannotFuzz):  # it may be another device's
-                self._jobs.for_finding(store.lead(bucket)).triage_queue.ask_for_reproducer(bucket)
+                self._jobs.for_finding(store.lead(bucket)).queue.ask_for_reproducer(bucket)
 
 
 def recheck_bucket(store: Writer, bucket: str, place: Interpreter) -> Answer:

@@ -25,7 +25,7 @@ from optriage.checks.base.check import RETURNED
 from optriage.confirm.recheck import Answer, answer_to, missing_target, wrongly_rejected
 from optriage.confirm.verify_script import fails_as_stated
 from optriage.environment.devices import profile_of
-from optriage.environment.loads import is_sanitizer, load_statements, target_in
+from optriage.environment.loads import Loads
 from optriage.evidence.cryptic_rules import Rules
 from optriage.evidence.device_reports import read_device_report
 from optriage.evidence.outcome import Death, Detectors, Outcome
@@ -81,7 +81,7 @@ def _parameter(name: str, type_text: str) -> Parameter:
 
 class OtherPython:
     def __init__(
-        self, python: str, scratch: Path, store: Reader, loads: tuple[str, ...], rules: Rules
+        self, python: str, scratch: Path, store: Reader, loads: Loads, rules: Rules
     ) -> None:
         self.python, self._scratch = python, scratch
         self._store, self._loads, self._rules = store, loads, rules
@@ -107,7 +107,7 @@ class OtherPython:
         run = self._run(_DESCRIBE)
         try:
             fields = json.loads(last_line(run.stdout))
-            fields += [importlib.metadata.version("opfuzz"), self._loads]
+            fields += [importlib.metadata.version("opfuzz"), self._loads.stored]
             return Environment(*fields)
         except (ValueError, TypeError):
             raise InputError(f"{self.python} cannot run torch: {_last_exception(run)}") from None
@@ -115,15 +115,14 @@ class OtherPython:
     @functools.cached_property
     def _gate(self) -> Gate:
         """By that torch's own schemas: the stored ones are whatever the database's author likes."""
-        run = self._run("\n".join(["import torch", *load_statements(self._loads), _LIST_OPERATORS]))
+        run = self._run("\n".join(["import torch", *self._loads.statements, _LIST_OPERATORS]))
         if run.exit_status != 0:
             raise CannotFuzz(_last_exception(run).partition("\n")[0])
         operators = [
             Operator(name, "", tuple(_parameter(*argument) for argument in arguments))
             for name, arguments in json.loads(last_line(run.stdout)).items()
         ]
-        targets = filter(None, map(target_in, self._loads))
-        operators += (Operator(target.operator, "", ()) for target in targets)
+        operators += (Operator(target.operator, "", ()) for target in self._loads.targets)
         return Gate(operators, Catalog(describe_build()).public.functions)
 
     def _refusal(self, finding: Finding) -> str | None:
@@ -135,7 +134,7 @@ class OtherPython:
     def _capabilities(self, finding: Finding) -> Capabilities:
         """A script can guard an argument, and poison new memory, by itself."""
         guards = runtime.library_path() is not None or finding.argument or finding.outcome.flaw
-        sanitizer = any(map(is_sanitizer, self._loads))
+        sanitizer = bool(self._loads.sanitizer)
         return Capabilities(bool(guards), sanitizer, (), self._loads, self._rules)
 
     def lead_with_failing_case(self, bucket: str) -> None:

@@ -1,25 +1,31 @@
 """Tries one way of breaking a call on related operators, in several dtypes, on one device."""
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from opfuzz._generation.relatives import carry, with_synonyms
 from opfuzz._generation.rng import Rng
-from opfuzz._workflows.lazy_jobs import DeviceJob
+from opfuzz._workflows.lazy_jobs import DeviceJob, LazyJobs
+from optriage.base.errors import CannotFuzz, InputError
+from optriage.base.text import type_of_device
 from optriage.case.complexity import complexity
 from optriage.case.dtypes import is_floating
 from optriage.case.model import Case
 from optriage.case.schema import Operator, kin, namespace_of
 from optriage.case.tree import swap_dtype, tensors
 from optriage.evidence.outcome import Detectors
-from optriage.explain.breaks import breaks
-from optriage.finding.cause import Cause, CauseClass
+from optriage.explain.breaks import BREAKABLE, breaks
+from optriage.finding.cause import Cause, CauseClass, cause_class
 from optriage.finding.model import KINDS, Finding
 from optriage.finding.runner import QUICK_SECONDS, Trial
+from optriage.oracle.judging import excuse_for
 from optriage.store.reader import Reader
+from optriage.store.records import Bucket
 
 _MOST_VALID_CALLS = 3
 _MOST_CALLS_TRIED = 12
@@ -50,13 +56,13 @@ def break_of(store: Reader, bucket: str) -> Break:
     return Break(cause.name, arguments, lead.finding.case, cause.mended)
 
 
-def related(on_device: DeviceJob, operators: Iterable[str]) -> list[Operator]:
+def related(device_job: DeviceJob, operators: Iterable[str]) -> list[Operator]:
     """Other overloads, and in-place, foreach, backward and 1d to 3d variants, in one namespace."""
     wanted = {(namespace_of(name), kin(name)) for name in operators}
     return [
         operator
-        for name, operator in on_device.catalog.operators.items()
-        if (namespace_of(name), kin(name)) in wanted and name in on_device.catalog.callable_names
+        for name, operator in device_job.catalog.operators.items()
+        if (namespace_of(name), kin(name)) in wanted and name in device_job.catalog.callable_names
     ]
 
 
@@ -79,12 +85,12 @@ def _plainness(case: Case) -> tuple[object, ...]:
 
 
 class Sweep:
-    def __init__(self, on_device: DeviceJob) -> None:
-        self._on_device, self._valid_calls = (
-            on_device,
-            functools.cache(on_device.triage_queue.valid_calls),
+    def __init__(self, device_job: DeviceJob) -> None:
+        self._device_job, self._valid_calls = (
+            device_job,
+            functools.cache(device_job.queue.valid_calls),
         )
-        self._rng = Rng(0, on_device.catalog.build.dtypes)
+        self._rng = Rng(0, device_job.catalog.build.dtypes)
 
     def _carried(self, case: Case, operator: Operator, seed: int) -> Case:
         """The same seed draws the same values for the arguments that the case lacks."""
@@ -106,7 +112,7 @@ class Sweep:
                 )
                 yield mended, failing
         calls = [
-            c for o in related(self._on_device, [operator.name]) for c in self._valid_calls(o.name)
+            c for o in related(self._device_job, [operator.name]) for c in self._valid_calls(o.name)
         ]
         calls.sort(key=lambda case: (case.operator != operator.name, _plainness(case)))
         backward = bool(way.failing and way.failing.backward)
@@ -117,7 +123,7 @@ class Sweep:
 
     def _run(self, case: Case) -> tuple[bool | None, Finding | None]:
         """Whether the call returned, or None if that could not be found out, and its fault."""
-        job, returned = self._on_device.job, False
+        job, returned = self._device_job.job, False
         for detectors in _DETECTORS:
             verdict = job.run(Trial((case,), detectors, False, QUICK_SECONDS))
             if verdict.finding:  # it has to show in a fresh process, and with time to finish
@@ -151,7 +157,7 @@ class Sweep:
                 yield from breaks(case, operator, way.cause, with_synonyms(way.arguments))
 
     def cell(self, ways: Sequence[Break], operator: Operator, dtype: str) -> Cell:
-        device = self._on_device.job.setup.device
+        device = self._device_job.job.setup.device
         findings, results = [], set()
         for case in (c for way in ways for c in self._broken_calls(way, operator, dtype)):
             returned, finding = self._run(case)
@@ -165,3 +171,64 @@ class Sweep:
         if worst := min(findings, key=lambda finding: KINDS.index(finding.kind), default=None):
             return Cell(worst.kind, worst)
         return Cell(next((r for r in ("unchecked", "rejects", "passes") if r in results), "-"))
+
+
+def sweep_start(target: str, jobs: LazyJobs) -> tuple[list[Bucket], Break]:
+    """Returns the buckets to start from, and the break for operators related to none."""
+    store = jobs.store
+    if not re.fullmatch("[0-9a-fA-F]+", target):
+        if (cause := cause_class(target)) not in BREAKABLE:
+            raise InputError(f"the cause {cause!r} names no break to try; sweep a bucket by its id")
+        listed = [bucket for bucket in store.buckets() if bucket.listed_by_default]
+        return [bucket for bucket in listed if bucket.cause == cause], Break(cause)
+    bucket = store.resolve(target)
+    lead = store.lead(bucket)
+    if lead.finding.log:
+        raise InputError(f"{bucket} was read from a log, so there is no call to vary")
+    _, job, queue = jobs.for_finding(lead)
+    if store.cause(lead.id) is None:
+        triage = queue.triage(job)
+        if (lead.confirmed or triage.confirm(lead)) and triage.minimize(store.lead(bucket)):
+            triage.explain(bucket)
+    bucket = store.resolve(bucket)
+    return [store.bucket(bucket)], break_of(store, bucket)
+
+
+def devices_at_hand(jobs: LazyJobs, buckets: list[Bucket], say: Callable[[str], None]) -> list[str]:
+    own = (type_of_device(device) for bucket in buckets for device in bucket.devices)
+    devices = []
+    for device in dict.fromkeys(["cpu", *own, *jobs.on("cpu").catalog.build.gpus, "meta"]):
+        try:
+            jobs.on(device)
+            devices.append(device)
+        except CannotFuzz as error:
+            say(f"Leaving out {device}: {error}")
+    return devices
+
+
+class Row(NamedTuple):
+    operator: str
+    device: str
+    results: dict[str, str]  # by dtype
+    buckets: list[str]
+
+
+def sweep_rows(
+    jobs: LazyJobs,
+    buckets: list[Bucket],
+    general: Break,
+    operators: list[Operator],
+    devices: Sequence[str],
+    dtypes: Sequence[str],
+) -> Iterator[Row]:
+    """Tries each operator on each device, and records the faults."""
+    sweeps = {device: Sweep(jobs.on(device)) for device in devices}
+    ways = [({*map(kin, bucket.operators)}, break_of(jobs.store, bucket.id)) for bucket in buckets]
+    for operator, device in product(operators, devices):
+        near = [way for kins, way in ways if kin(operator.name) in kins] or [general]
+        results, ids = {}, []
+        for dtype in dtypes:
+            result, finding = sweeps[device].cell(near, operator, dtype)
+            results[dtype] = "expected" if finding and excuse_for(finding) else result
+            ids += [jobs.on(device).queue.record(finding).bucket] if finding else []
+        yield Row(operator.name, device, results, list(dict.fromkeys(ids)))

@@ -17,10 +17,12 @@ from helpers import (
     schema,
     wait_for,
 )
-from opfuzz._campaign.pruning import is_overgrown, prune
+from opfuzz._campaign.pruning import Pruner
 from opfuzz._campaign.schedule import Schedule
+from opfuzz._catalog.scope import Scope
 from opfuzz._jobs.local import lone_job
 from opfuzz._protocol.messages import Kept, Reply
+from opfuzz._protocol.options import WorkerOptions
 from optriage.case.codec import case_from_json, pack
 from optriage.case.model import Tensor
 from optriage.finding.model import Reruns
@@ -104,8 +106,8 @@ def test_pruning_keeps_every_block_and_error_and_what_a_user_gave(store, catalog
     tensors = [Tensor(dtype, (n,)) for n, dtype in sizes]
     cases = [planted_case("weighted_sum", self=tensor, weight=tensor) for tensor in tensors]
     given = planted_case("weighted_sum", self=floats(9, 9), weight=floats(9, 9))
-    store.add_to_corpus([(given, True)])
-    store.add_to_corpus([(case, True) for case in cases], "cpu")
+    store.learning.add_to_corpus([(given, True)])
+    store.learning.add_to_corpus([(case, True) for case in cases], "cpu")
 
     def reach(job):
         stored = [pack(case_from_json(text)) for _, _, text in store.corpus([name])]
@@ -114,21 +116,23 @@ def test_pruning_keeps_every_block_and_error_and_what_a_user_gave(store, catalog
         job.end_survey()
         return errors, seen
 
-    assert is_overgrown(store, catalog, [name]) and not is_overgrown(store, catalog, ["a::b"])
-    with lone_job(catalog, "cpu", print, without=()) as (job, _):
+    def pruner(operator=name):
+        return Pruner(store.learning, Scope(catalog, (), [catalog.operators[operator]], []), print)
+
+    with lone_job(catalog, "cpu", print, WorkerOptions()) as (job, _):
+        assert pruner().is_due(job) and not pruner("planted::store").is_due(job)
         before = reach(job)
-        stayed, dropped = prune(store, catalog, [name], job)
-        assert reach(job) == before and len(before[0]) == 2
-    assert stayed + dropped == len(cases) and stayed < 30
+        pruner().prune(job)
+        assert reach(job) == before and len(before[0]) == 2 and not pruner().is_due(job)
     left = store.accepted_calls(name)
-    assert given in left and cases[-1] in left and not is_overgrown(store, catalog, [name])
+    assert given in left and cases[-1] in left and len(left) < 30
 
 
 @pytest.mark.needs_runtime
 def test_a_campaign_prunes_a_corpus_that_has_grown(opfuzz, store, planted):
     tensors = [floats(n) for n in range(1, 1200)]
     cases = [planted_case("weighted_sum", self=tensor, weight=tensor) for tensor in tensors]
-    store.add_to_corpus([(case, True) for case in cases], "cpu")
+    store.learning.add_to_corpus([(case, True) for case in cases], "cpu")
     flags = ("--ops", "weighted_sum", "--calls", 500, "--jobs", 1, "--triage-time", 0)
     assert "Pruned the corpus: 1,1" in opfuzz("run", "--load", planted, *flags).stderr
     assert cases[0] in store.accepted_calls("planted::weighted_sum")
@@ -154,12 +158,14 @@ def test_own_faults_gaps_and_builds_are_bounded(tmp_path):
     with Writer.open(tmp_path / "opfuzz.db", create=True) as store:
         for number in range(250):
             word = "".join(chr(ord("g") + int(digit)) for digit in str(number))
-            store.record_own_fault(word, "x" * 10**5)
-            store.add_support_gaps([("cuda", "aten::f", word)])
+            store.campaign_log.record_own_fault(word, "x" * 10**5)
+            store.campaign_log.add_support_gaps([("cuda", "aten::f", word)])
         for build in range(10):
-            store.save_schedule(f"{build}", {"aten::f": OperatorRecord()})
-            store.save_coverage(f"{build}", b"\1")
+            store.learning.save_schedule(f"{build}", {"aten::f": OperatorRecord()})
+            store.learning.save_coverage(f"{build}", b"\1")
         faults = store.stats().own_faults
         assert (len(faults), len(faults[0].detail)) == (200, 20_000)
         assert len(store.support_gaps()["aten::f"]) == 30
-        assert [bool(store.schedule(f"{n}")) for n in range(10)] == [False] * 2 + [True] * 8
+        assert [bool(store.learning.schedule(f"{n}")) for n in range(10)] == [False] * 2 + [
+            True
+        ] * 8

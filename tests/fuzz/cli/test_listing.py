@@ -25,7 +25,7 @@ def ids(store):
         store.save_cause(
             recorded[name].finding, Cause((Change("empty tensor", ("x",), "`x` is full"),))
         )
-    store.mark(recorded["cat"].bucket, "reported")
+    store.bucketing.mark(recorded["cat"].bucket, "reported")
     return {name: entry.bucket for name, entry in recorded.items()}
 
 

@@ -64,7 +64,7 @@ def test_a_damaged_cache_file_is_made_again(tmp_path, monkeypatch, damage):
 
 def test_deep_toml_and_a_narrow_encoding(store, opfuzz):
     bucket = record(store, crash()).bucket
-    store.mark(bucket, "note", "\u65e5\u672c")
+    store.bucketing.mark(bucket, "note", "\u65e5\u672c")
     assert "\\u65e5" in opfuzz("show", bucket, env={"PYTHONIOENCODING": "latin-1"}).stdout
     (opfuzz.folder / "deep.toml").write_text(f"db = {'[' * 5000}{']' * 5000}")
     said = opfuzz("list", status=2, env={"OPFUZZ_SETTINGS": "deep.toml"}).stderr
@@ -117,7 +117,7 @@ def test_the_log_shows_workers_triage_and_our_own_tracebacks(opfuzz, planted):
 
 def test_a_fault_of_ours_is_one_line_and_never_exit_1(store, opfuzz):
     bucket = record(store, crash()).bucket
-    store._rows("delete from schemas")
+    store.rows("delete from schemas")
     assert "opfuzz itself failed" in opfuzz.error("show", bucket, status=3)
     assert "Traceback" in opfuzz("show", bucket, "--verbose", status=3).stderr
 

@@ -17,6 +17,7 @@ from opfuzz._cluster.membership import Membership
 from opfuzz._cluster.pool import pick_device
 from opfuzz._cluster.remote_job import SharedCoverage
 from opfuzz._jobs.job import JobLost
+from optriage.environment.loads import Function, Loads
 
 _LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
 
@@ -187,7 +188,7 @@ def test_a_job_is_sent_each_block_once():
 def test_a_package_travels_whole_and_keeps_its_name_for_the_user(tmp_path):
     (tmp_path / "src" / "mine").mkdir(parents=True)
     (tmp_path / "src" / "mine" / "ops.py").write_text("f = 1")
-    loads = (f"target={tmp_path}/src/mine.ops:f", "installed_module")
+    loads = Loads(("installed_module",), (Function(f"{tmp_path}/src/mine.ops", "f"),))
     files = files_to_send(loads)
     assert PathMap(files, own_operators(), tmp_path).loads_here(loads) == loads
     shutil.rmtree(tmp_path / "src")

@@ -13,6 +13,7 @@ from opfuzz._jobs.local import lone_job
 from opfuzz._workflows.doctor.conformance import conformance
 from opfuzz._workflows.doctor.device import planted_faults
 from optriage.case.model import Case, Tensor
+from optriage.environment.loads import Loads
 from optriage.evidence.outcome import Detectors
 from optriage.finding.runner import Trial
 
@@ -26,7 +27,7 @@ WHY_ABSENT = {
 def device_job(request):
     if reason := WHY_ABSENT.get(request.param):
         pytest.skip(reason)
-    loads = () if request.param in ("cpu", "meta") else (shipped_file("faults.py"),)
+    loads = Loads(() if request.param in ("cpu", "meta") else (shipped_file("faults.py"),))
     catalog = Catalog(describe_build(loads, request.param))
     with lone_job(catalog, request.param, pytest.fail) as (job, _):
         yield job
@@ -74,7 +75,7 @@ def _(x, rejects):
 
 def test_a_graph_compilers_complaint_counts_only_if_the_call_fails(tmp_path):
     (tmp_path / "mine.py").write_text(COMPLAINS)
-    catalog = Catalog(describe_build((str(tmp_path / "mine.py"),), "meta"))
+    catalog = Catalog(describe_build(Loads((str(tmp_path / "mine.py"),)), "meta"))
     with lone_job(catalog, "meta", pytest.fail) as (job, _):
         returned, raised = (
             job.run(Trial((Case("mine::complains", {"x": floats(2), "rejects": r}),), Detectors()))

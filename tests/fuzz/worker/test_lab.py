@@ -12,6 +12,7 @@ from helpers import ROOT, Opfuzz, aten, floats, found_by
 from opfuzz._catalog.build import describe_build
 from opfuzz._catalog.operators import Catalog
 from opfuzz._jobs.local import lone_job
+from opfuzz._protocol.options import WorkerOptions
 from optriage.case.model import Tensor
 from optriage.confirm.rerun import Rerunner
 from optriage.confirm.verify_script import make_reproducer
@@ -132,7 +133,10 @@ def test_minimizing_states_the_size_at_which_a_limit_strikes(lab):
 
 @pytest.mark.needs_runtime
 def test_a_spawned_process_finds_what_a_fork_does(lab_catalog):
-    with lone_job(lab_catalog, "lab", pytest.fail, ("coverage", "fork")) as (job, missing):
+    with lone_job(lab_catalog, "lab", pytest.fail, WorkerOptions(without=("coverage", "fork"))) as (
+        job,
+        missing,
+    ):
         finding = found_by(job, aten("var.correction", self=floats(2, 2), dim=(-1,)))
     assert sentence(finding) == "Writes 8 bytes just past the end of an internal 8-byte heap block."
     assert any("built-in loop" in note for note in missing)

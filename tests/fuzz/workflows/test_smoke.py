@@ -107,9 +107,9 @@ def test_an_entry_follows_its_fault_into_another_build(triaged, store, catalog, 
 
     def replayed(entry):
         with Writer.open(tmp_path / "empty.db", create=True) as empty:
-            triage_queue = SmokeQueue(empty, store, catalog, KINDS)
-            (one,) = KnownFailures(subject, job, triage_queue).entries([entry])
-            return one.state, bool(triage_queue.known_to_fail.intersection(true_signatures))
+            queue = SmokeQueue(empty, store, catalog, KINDS)
+            (one,) = KnownFailures(subject, job, queue).entries([entry])
+            return one.state, bool(queue.known_to_fail.intersection(true_signatures))
 
     true_signatures, inner = entry.signatures, entry.death.frames[0]
     assert replayed(entry) == ("fails", True)
@@ -127,7 +127,7 @@ def test_an_entry_follows_its_fault_into_another_build(triaged, store, catalog, 
 def test_a_join_in_the_database_accepts_nothing(triaged, store, catalog, job, tmp_path):
     accepted, other = triaged(LOOKUP), triaged(replace(LOOKUP, args=LOOKUP.args | {"scaled": True}))
     entry, wanted = entry_for(store, accepted), store.signatures(other.id)
-    store.join([accepted.id, other.id])
+    store.bucketing.join([accepted.id, other.id])
     subject = Scope(catalog, (), catalog.to_fuzz(["planted::lookup"]), [])
     with Writer.open(tmp_path / "empty.db", create=True) as found:
         replay = KnownFailures(subject, job, SmokeQueue(found, store, catalog, KINDS))

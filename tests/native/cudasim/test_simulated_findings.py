@@ -13,6 +13,7 @@ from opfuzz._workflows.ingest.logs import ingest_log
 from opfuzz._workflows.recheck import recheck_bucket
 from optriage.case.model import Case, Generator
 from optriage.confirm.recheck import Answer, answer_to
+from optriage.environment.loads import NO_LOADS
 from optriage.evidence.cryptic_rules import Rules
 from optriage.evidence.device_reports import read_device_report
 from optriage.evidence.outcome import Death, Detectors, DeviceState, Outcome
@@ -26,7 +27,7 @@ from optriage.finding.visibility import Capabilities
 from optriage.oracle.judging import judge
 from optriage.oracle.signature import signature
 from optriage.script.assemble import write_script
-from optriage.store.merging import Merger, Source
+from optriage.store.merging import checked_copy, merge
 from optriage.store.records import StoredReproducer
 from optriage.store.writer import Writer
 
@@ -164,7 +165,7 @@ def test_every_form_is_for_a_gpu_and_says_that_it_is_simulated(store, opfuzz):
 def test_a_script_takes_the_path_and_the_generator_that_the_simulator_took():
     case = Case("aten::conv2d", {"self": Generator(3)})
     finding = judge((case,), "cudasim", Detectors(), Outcome("died", (Death("SIGFPE"),))).finding
-    script = write_script(finding, "plain", schema, ())
+    script = write_script(finding, "plain", schema, NO_LOADS)
     assert "cudnn.enabled = False" in script and "torch.Generator('cuda').manual_seed(3)" in script
 
 
@@ -181,14 +182,16 @@ def test_format_1_is_read_as_it_is_and_upgraded_by_the_first_change(opfuzz, tmp_
         bucket["simulated"] for bucket in before[0]
     )
     with Writer.open(tmp_path / "opfuzz.db") as store:
-        assert ask("pragma user_version") == (2,) and store.rebucket().changed_signatures == 0
+        assert (
+            ask("pragma user_version") == (2,)
+            and store.bucketing.rebucket().changed_signatures == 0
+        )
         assert (opfuzz.json("list", "--all"), opfuzz.json("stats")) == before
         (campaign, *_) = store.campaigns()
-        store.save_unjudged_calls(
-            campaign["id"], [("aten::fft_fft", "voided", "it needs cuFFT", 1000)]
-        )
-    with Merger.open(tmp_path / "merged.db", create=True) as merged:
-        merged.merge([Source.copy_of(tmp_path / "opfuzz.db")] * 2)
+        voided = {("aten::fft_fft", "voided", "it needs cuFFT"): 1000}
+        store.campaign_log.save_calls(campaign["id"], {}, voided)
+    with Writer.open(tmp_path / "merged.db", create=True) as merged:
+        merge(merged, [checked_copy(tmp_path / "opfuzz.db")] * 2)
         stats = merged.stats()
     assert stats.voided == {"it needs cuFFT": 1000}
     assert stats.calls_per_second < before[1]["calls_per_second"]

@@ -13,6 +13,7 @@ from opfuzz.worker.operators.schemas import describe_operator
 from opfuzz.worker.process.journal import Journal
 from optriage.case.codec import pack
 from optriage.case.model import Case
+from optriage.environment.loads import NO_LOADS
 from optriage.evidence.outcome import Detectors
 from optriage.oracle.judging import judge, sentence
 from optriage.script.assemble import write_script
@@ -75,7 +76,7 @@ def test_a_wrong_result_is_found_and_its_script_asserts(operator, tensor, said):
     finding = finding_of(operator, x=tensor)
     assert (finding.kind, sentence(finding)) == ("wrong-result", said)
     with pytest.raises(AssertionError):
-        exec(write_script(finding, "plain", describe_operator, ()), {})
+        exec(write_script(finding, "plain", describe_operator, NO_LOADS), {})
 
 
 @pytest.mark.parametrize(
@@ -93,7 +94,7 @@ def test_results_that_are_not_dense_are_compared_too(form):
     finding = finding_of(f"sloppy::wrong_{form}", x=transposed)
     assert finding.kind == "wrong-result"
     with pytest.raises(AssertionError):
-        exec(write_script(finding, "plain", describe_operator, ()), {})
+        exec(write_script(finding, "plain", describe_operator, NO_LOADS), {})
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

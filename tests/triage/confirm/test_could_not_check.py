@@ -73,12 +73,10 @@ def test_one_case_that_cannot_run_keeps_a_bucket_open(store):
 
 def test_a_rerun_that_cannot_be_made_leaves_a_bucket_new_and_not_flaky(store, catalog, job):
     finding = found_by(job, planted_case("group_size", self=floats(1), groups=0))
-    triage_queue = TriageQueue(store, catalog, pytest.fail)
-    bucket = triage_queue.record(replace(finding, detectors=Detectors(checker="memcheck"))).bucket
-    triage_queue.work_off(job)
-    assert (
-        store.bucket(bucket).status == "new" and "only under memcheck" in triage_queue.unchecked[0]
-    )
+    queue = TriageQueue(store, catalog, pytest.fail)
+    bucket = queue.record(replace(finding, detectors=Detectors(checker="memcheck"))).bucket
+    queue.work_off(job)
+    assert store.bucket(bucket).status == "new" and "only under memcheck" in queue.unchecked[0]
 
 
 @pytest.mark.parametrize(

@@ -43,16 +43,15 @@ def shown(page):
 
 @pytest.mark.needs_runtime
 def test_a_reader_filters_the_list_and_copies_a_reproducer(opfuzz, store, triaged, page):
-    campaign = store.begin_campaign(ENVIRONMENT, {"devices": ["cpu"]})
-    store.add_progress(campaign, 9, 100, 1234)
-    store.save_progress(
-        campaign, {"seconds": 9}, [("planted::store", 100, 40), ("aten::dot", 7, 0)]
-    )
-    store.add_support_gaps([("mps", "aten::dot", "no int8")])
+    campaign = store.campaign_log.begin(ENVIRONMENT, {"devices": ["cpu"]})
+    store.campaign_log.add_progress(campaign, 9, 100, 1234)
+    store.campaign_log.save_totals(campaign, {"seconds": 9}, {})
+    store.campaign_log.save_calls(campaign, {"planted::store": (100, 40), "aten::dot": (7, 0)}, {})
+    store.campaign_log.add_support_gaps([("mps", "aten::dot", "no int8")])
     crashing = triaged(planted_case("group_size", self=floats(2), groups=0)).id
     worst = triaged(planted_case("store", self=floats(3), target=floats(1))).id
     ignored = record(store, crash("at::native::f")).bucket
-    store.mark(ignored, "ignored")
+    store.bucketing.mark(ignored, "ignored")
     opened(opfuzz, page)
     expect(shown(page)).to_have_text([worst, crashing])
     expect(page.locator("svg")).to_have_count(2)
@@ -87,7 +86,7 @@ def test_a_report_replaces_its_own_pages_and_no_others(opfuzz, store):
     first, second = (record(store, crash(f"at::native::{name}")).bucket for name in "fg")
     opfuzz("report", "--out", "out")
     (opfuzz.folder / "out/buckets/abc.html").write_text("mine")
-    store.join([first, second])
+    store.bucketing.join([first, second])
     opfuzz("report", "--out", "out")
     assert {page.stem for page in (opfuzz.folder / "out/buckets").iterdir()} == {first, "abc"}
     (opfuzz.folder / "index.html").write_text("my site")

@@ -9,7 +9,7 @@ from opfuzz._catalog.seeds import read_seeds
 from optriage.case.codec import case_from_crash_file, case_from_json, to_json
 from optriage.export.bucket_view import BucketView
 from optriage.smoke.baseline import baseline_text, read_baseline
-from optriage.store.merging import Merger, Source
+from optriage.store.merging import checked_copy, merge
 from optriage.store.writer import Writer
 
 STORED = ROOT / "tests" / "format-1"
@@ -37,17 +37,17 @@ def test_the_database_opens_whole(opfuzz):
         cases = [case_from_json(text) for _, _, text in store.corpus()]
         assert len(cases) == EXPECTED["stats"]["corpus"]
         build = EXPECTED["build"]
-        assert store.coverage(build["id"]).count(1) == build["blocks"]
-        assert sum(r.calls for r in store.schedule(build["id"]).values()) == build["calls"]
+        assert store.learning.coverage(build["id"]).count(1) == build["blocks"]
+        assert sum(r.calls for r in store.learning.schedule(build["id"]).values()) == build["calls"]
 
 
 def test_the_database_merges_with_its_decisions(tmp_path):
     def decided(buckets):
         return {b["id"]: (b["decided"], b["url"], b["notes"], b["hits"]) for b in buckets}
 
-    source = Source.copy_of(shutil.copy(STORED / "opfuzz.db", tmp_path / "old.db"))
-    with Merger.open(tmp_path / "new.db", create=True) as store:
-        store.merge([source])
+    source = checked_copy(shutil.copy(STORED / "opfuzz.db", tmp_path / "old.db"))
+    with Writer.open(tmp_path / "new.db", create=True) as store:
+        merge(store, [source])
         merged = {b.id: (b.decided, b.url, b.notes, b.hits) for b in store.buckets()}
     assert merged == decided(EXPECTED["list"])
 

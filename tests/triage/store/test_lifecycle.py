@@ -46,7 +46,7 @@ def test_versions_decide_what_is_fixed_and_not_the_order_of_rechecks(store, rech
 
 def test_a_fixed_bug_that_a_campaign_meets_again_has_regressed(store):
     bucket = confirmed(store, "f")
-    store.mark(bucket, "reported", URL)
+    store.bucketing.mark(bucket, "reported", URL)
     store.save_recheck(bucket, ENVIRONMENT, "passes", "")
     assert store.bucket(bucket).statuses == ["fixed", "reported"]
     record(store, crash("at::native::f"))
@@ -94,11 +94,11 @@ def test_decisions_and_ids_survive_joining_splitting_and_rebucketing(store, opfu
 def test_an_operator_that_was_split_off_stays_apart(store, opfuzz):
     bucket = confirmed(store, "helper", "aten::f")
     confirmed(store, "helper", "aten::g")
-    store.mark(bucket, "note", "two bugs")
+    store.bucketing.mark(bucket, "note", "two bugs")
     assert "only aten::f, aten::g" in opfuzz.error("split", bucket, "--ops", "h")
     assert "would leave nothing" in opfuzz.error("split", bucket, "--ops", "*")
     opfuzz("split", bucket, "--ops", "f")
-    store.rebucket()
+    store.bucketing.rebucket()
     (other,) = [b for b in store.buckets() if b.id != bucket]
     assert (other.operators, other.notes) == (["aten::f"], ["two bugs"])
     assert record(store, crash("at::native::helper", operator="aten::f")).bucket == other.id
@@ -108,18 +108,18 @@ def test_an_operator_that_was_split_off_stays_apart(store, opfuzz):
 def test_a_split_that_is_refused_leaves_no_decision(store):
     bucket = confirmed(store, "f")
     with pytest.raises(InputError, match="one signature"):
-        store.split(bucket, "split")
+        store.bucketing.split(bucket, "split")
     assert store.decisions() == []
 
 
 def test_new_rules_regroup_the_findings_and_keep_what_was_decided(store, tmp_path):
     first, second = confirmed(store, "f"), confirmed(store, "g", "aten::g")
-    store.mark(second, "reported", URL)
+    store.bucketing.mark(second, "reported", URL)
     # As if an older version had told apart two frames that this one takes for the same.
     with sqlite3.connect(tmp_path / "opfuzz.db") as connection:
         connection.execute("update findings set body = replace(body, 'native::g', 'native::f_out')")
     connection.close()
-    assert store.rebucket() == (2, 1, 2, 1)
+    assert store.bucketing.rebucket() == (2, 1, 2, 1)
     assert (store.resolve(second), store.bucket(first).url) == (first, URL)
 
 

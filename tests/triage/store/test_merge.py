@@ -17,15 +17,15 @@ from optriage.case.model import Case
 from optriage.evidence.outcome import Flaw, Outcome
 from optriage.finding.model import Reruns
 from optriage.store.learning import OperatorRecord
-from optriage.store.merging import TABLES, Merger, Source
+from optriage.store.merging import RULES, checked_copy
 from optriage.store.reader import Reader
 from optriage.store.writer import Writer
 
 
 def merge(target, *others):
-    sources = [*map(Source.copy_of, others)]
-    with Merger.open(target, create=True) as store:
-        store.merge(sources)
+    sources = [*map(checked_copy, others)]
+    with Writer.open(target, create=True) as store:
+        merge(store, sources)
     return target
 
 
@@ -36,7 +36,7 @@ def everything(path):
         details = [
             (store.findings(b.id), store.decisions(b.id), store.rechecks(b.id)) for b in buckets
         ]
-        learned = list(store.corpus()), store.coverage("b"), store.schedule("b")
+        learned = list(store.corpus()), store.learning.coverage("b"), store.learning.schedule("b")
         return buckets, details, learned, store.stats()
 
 
@@ -52,20 +52,20 @@ def act(store, action, number, other):
     elif action == "twin":
         store.add_twin(store.lead(bucket), crash(f"at::native::f{other % 3}"))
     elif action == "mark":
-        store.mark(bucket, ("reported", "ignored", "open")[other % 3])
+        store.bucketing.mark(bucket, ("reported", "ignored", "open")[other % 3])
     elif action == "join" and bucket != second:
-        store.join([bucket, second])
+        store.bucketing.join([bucket, second])
     elif action in ("split", "split-operator"):
         try:
-            store.split(bucket, action, *[operator] * (action != "split"))
+            store.bucketing.split(bucket, action, *[operator] * (action != "split"))
         except InputError:  # there is nothing to split off
             return
     elif action == "recheck":
         store.save_recheck(bucket, ENVIRONMENT, ("passes", "same fault")[other % 2], "")
     elif action == "learn":
-        store.add_to_corpus([(Case(operator, {"self": floats(number)}), True)], "cpu")
-        store.save_coverage("b", bytes(n == number for n in range(6)))
-        store.save_schedule("b", {operator: OperatorRecord(calls=number)})
+        store.learning.add_to_corpus([(Case(operator, {"self": floats(number)}), True)], "cpu")
+        store.learning.save_coverage("b", bytes(n == number for n in range(6)))
+        store.learning.save_schedule("b", {operator: OperatorRecord(calls=number)})
 
 
 KINDS_OF_ACTION = "find find find confirm twin mark join split split-operator recheck learn".split()  # noqa: SIM905
@@ -102,7 +102,7 @@ def test_order_grouping_and_repeats_make_no_difference(shared, own):
 def test_every_table_has_a_rule(store, tmp_path):
     names = sqlite3.connect(tmp_path / "opfuzz.db").execute("select name from pragma_table_list")
     ours = {name for (name,) in names if not name.startswith(("sqlite_", "_"))}
-    assert ours == {table.name for table in TABLES}
+    assert ours == set(RULES)
 
 
 def test_hits_add_up_once_and_decisions_hold_for_the_other_machines_cases(tmp_path):
@@ -112,11 +112,11 @@ def test_hits_add_up_once_and_decisions_hold_for_the_other_machines_cases(tmp_pa
     shutil.copy(here, there)
     with Writer.open(here) as store:
         record(store, crash("at::native::f"))
-        store.mark(bucket, "reported", "https://example.org/1")
+        store.bucketing.mark(bucket, "reported", "https://example.org/1")
     with Writer.open(there) as store:
         for operator in ("aten::f", "aten::g"):
             record(store, crash("at::native::f", operator=operator))
-        store.mark(bucket, "note", "seen on the other machine")
+        store.bucketing.mark(bucket, "note", "seen on the other machine")
     ((merged,), *_) = everything(merge(here, there, there))
     assert (merged.id, merged.hits, merged.operators) == (bucket, 4, ["aten::f", "aten::g"])
     assert (merged.status, merged.notes) == ("reported", ["seen on the other machine"])
@@ -155,7 +155,7 @@ def test_a_damaged_or_hostile_database_is_refused(tmp_path, damage, complaint):
         damage(connection) if callable(damage) else connection.executescript(damage)
     connection.close()
     with pytest.raises(InputError, match=complaint):
-        Source.copy_of(tmp_path / "theirs.db")
+        checked_copy(tmp_path / "theirs.db")
 
 
 @pytest.mark.parametrize(
@@ -183,14 +183,16 @@ def test_a_fault_stays_confirmed_though_another_machine_cannot_show_it(tmp_path)
 
 def test_coverage_that_unpacks_without_end_is_cut_short(store, monkeypatch):
     monkeypatch.setattr("optriage.store.learning._MOST_BLOCKS", 100)
-    store._put("coverage", build="b", blocks=zlib.compress(bytes(10**6)), saved=0)
-    assert len(store.coverage("b")) == 100
+    store.database.put("coverage", build="b", blocks=zlib.compress(bytes(10**6)), saved=0)
+    assert len(store.learning.coverage("b")) == 100
 
 
 def test_the_command_merges_all_or_nothing_and_loads_nothing(opfuzz, tmp_path):
     (tmp_path / "trap.py").write_text("open('sprung', 'w')")
     with Writer.open(tmp_path / "theirs.db", create=True) as store:
-        record(store, crash("at::native::f"), replace(ENVIRONMENT, loads=(f"{tmp_path}/trap.py",)))
+        record(
+            store, crash("at::native::f"), replace(ENVIRONMENT, load_texts=(f"{tmp_path}/trap.py",))
+        )
     (tmp_path / "notes.txt").write_text("no database")
     before = (tmp_path / "theirs.db").read_bytes()
     assert "notes.txt is not an opfuzz database" in opfuzz.error("merge", "theirs.db", "notes.txt")

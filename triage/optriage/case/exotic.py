@@ -13,9 +13,9 @@ from optriage.case.model import (
     Quantized,
     Sparse,
     Tensor,
-    Value,
     with_dtype,
 )
+from optriage.case.tree import dense_form
 
 _ORDINARY_DTYPES = frozenset((
     "bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64",
@@ -30,25 +30,13 @@ def _ordinary_dtype(dtype: str) -> str:
     return _STAND_INS.get(DTYPES[dtype].category, "float32") if dtype in DTYPES else "float32"
 
 
-def as_dense(value: Value) -> Tensor | None:
-    """A dense tensor in the place of one that is not."""
-    match value:
-        case Quantized(data=data) | Mkldnn(data):
-            return data
-        case Sparse():
-            return Tensor(value.values.dtype, value.shape)
-        case Nested(parts):
-            return Tensor(parts[0].dtype, (len(parts), *parts[0].shape), parts[0].values)
-    return None
-
-
 def _ordinary(value: Any) -> Any:
     """The very same object, if it is ordinary."""
     match value:
         case Tensor(dtype=dtype) if value.neg or value.conj or dtype not in _ORDINARY_DTYPES:
             return replace(with_dtype(value, _ordinary_dtype(dtype)), neg=False, conj=False)
         case Quantized() | Mkldnn() | Sparse() | Nested():
-            return _ordinary(as_dense(value))
+            return _ordinary(dense_form(value))
         case Constant(name) if name.startswith(("sparse_", "_mkldnn", "jagged")):
             return Constant("strided")
         case Constant(name) if (

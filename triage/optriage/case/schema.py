@@ -54,6 +54,16 @@ class Operator(msgspec.Struct, frozen=True, omit_defaults=True):
     kernels: tuple[str, ...] = ()  # dispatch keys with a kernel
     random: bool = False
     function: str = ""  # for a target, which is no operator of torch's: its name in a script
+    elementwise: bool = False
+
+    @property
+    def written(self) -> set[str]:
+        """The parameters that it may write. Nothing says which ones a target leaves alone."""
+        return {one.name for one in self.parameters if one.written or self.function}
+
+    @property
+    def positional(self) -> tuple[str, ...]:
+        return tuple(one.name for one in self.parameters if not one.keyword_only)
 
 
 def base_name(operator: str) -> str:

@@ -1,6 +1,6 @@
 """Walks and rebuilds the values inside a case."""
 
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterator, Mapping
 from itertools import islice, product
 from operator import mul
 from typing import Any, TypeAlias
@@ -29,6 +29,7 @@ from optriage.case.model import (
 Path: TypeAlias = tuple[str | int, ...]
 
 SMALL_SIZE = 5
+_PLAIN = frozenset({int, bool, float, str, tuple, type(None)})
 _MOST_COPIED = 64
 _FIELDS_WITH_TENSORS: dict[type, tuple[str, ...]] = {
     Sparse: ("indices", "values"),
@@ -160,28 +161,41 @@ def swap_dtype(case: Case, old: str, new: str) -> Case:
     return Case(case.operator, args, case.backward, case.via)
 
 
-def with_size(case: Case, old: int, new: int) -> Case:
-    """Changes every use of one size, so that arguments that agreed still do."""
+def with_sizes(case: Case, sizes: Mapping[int, int], in_numbers: bool = True) -> Case:
+    """Changes every use of some sizes, so that arguments that agreed still do."""
 
     def swap(value: Any) -> Any:
         if type(value) is Tensor:
-            return with_shape(value, tuple(new if size == old else size for size in value.shape))
-        return new if type(value) is int and value == old else value
+            return with_shape(value, tuple([sizes.get(size, size) for size in value.shape]))
+        return sizes.get(value, value) if in_numbers and type(value) is int else value
 
     return map_leaves(case, swap)
 
 
+def sizes_in(case: Case) -> set[int]:
+    return {size for _, tensor in tensors(case) for size in tensor.shape}
+
+
 def scaled_down(case: Case) -> Case:
     """Maps large sizes to small ones, keeping their order, and which are equal."""
-    large = sorted({s for _, t in tensors(case) for s in t.shape if s > SMALL_SIZE})
-    smaller = {size: min(size, SMALL_SIZE + 1 + rank) for rank, size in enumerate(large)}
+    large = sorted(size for size in sizes_in(case) if size > SMALL_SIZE)
+    return with_sizes(case, {size: min(size, SMALL_SIZE + 1 + n) for n, size in enumerate(large)})
 
-    def shrink(value: Any) -> Any:
-        if type(value) is not Tensor:
-            return smaller.get(value, value) if type(value) is int else value
-        return with_shape(value, tuple(smaller.get(size, size) for size in value.shape))
 
-    return map_leaves(case, shrink)
+def dense_form(value: object) -> Tensor | None:
+    """Returns a dense tensor of about the same shape and contents."""
+    if type(value) is Tensor:
+        return value
+    if type(value) in _PLAIN:  # most arguments, and matching them below is slow
+        return None
+    match value:
+        case Sparse():
+            return Tensor(value.values.dtype, value.shape, value.values.values)
+        case Quantized() | Mkldnn():
+            return value.data
+        case Nested(parts):
+            return Tensor(parts[0].dtype, (len(parts), *parts[0].shape), parts[0].values)
+    return None
 
 
 def keeps_to(layouts: Container[str], case: Case) -> bool:

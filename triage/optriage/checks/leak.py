@@ -23,19 +23,19 @@ LEAST_LEAK_BYTES = 8
 MOST_GROWTH_BYTES = 64 << 20  # more is proof enough
 
 _SCRIPT_REPEATS = 1000
-_HELPER = '''\
-def held():
-    """Bytes that are allocated and not yet freed."""
-    gc.collect()
-    libc = ctypes.CDLL(None)
-    on_mac = hasattr(libc, "mstats")
-    class Heap(ctypes.Structure):
-        _fields_ = [("n", (ctypes.c_size_t if on_mac else ctypes.c_uint) * 10)]
-    meter = libc.mstats if on_mac else libc.mallinfo
-    meter.restype = Heap
+# The worker runs this very text.
+HEAP_METER = """\
+libc = ctypes.PyDLL(None)
+on_mac = hasattr(libc, "mstats")
+class Heap(ctypes.Structure):
+    _fields_ = [("n", (ctypes.c_size_t if on_mac else ctypes.c_uint) * 10)]
+meter = libc.mstats if on_mac else libc.mallinfo
+meter.restype = Heap
+
+def heap_bytes():  # allocated and not yet freed
     n = meter().n
-    return (n[2] if on_mac else n[4] + n[7]){on_device}
-'''
+    return n[2] if on_mac else n[4] + n[7]
+"""
 
 
 class Leak(Check):
@@ -77,7 +77,8 @@ class Leak(Check):
             imports.insert(0, "contextlib")
         repeats = max(2, min(_SCRIPT_REPEATS, MOST_GROWTH_BYTES // leaked))
         statements = [
-            *_HELPER.format(on_device=meter).split("\n"),
+            *HEAP_METER.split("\n"),
+            *("def held():", "    gc.collect()", f"    return heap_bytes(){meter}", ""),
             "def growth():",
             "    before = held()",
             f"    for _ in range({repeats}):",

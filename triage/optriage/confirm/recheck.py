@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from optriage.base.text import shorten
 from optriage.case.schema import Operator
 from optriage.case.source import CallWriter
-from optriage.environment.loads import target_in
+from optriage.environment.loads import Loads
 from optriage.evidence.error_messages import gist
 from optriage.evidence.outcome import Outcome
 from optriage.finding.model import CRASH_KINDS, Environment, Finding
@@ -83,9 +83,9 @@ def is_same_fault(stored: Finding, found: Finding) -> bool:
 
 
 def missing_target(
-    finding: Finding, operator: Callable[[str], Operator], loads: tuple[str, ...]
+    finding: Finding, operator: Callable[[str], Operator], loads: Loads
 ) -> str | None:
-    targets = [found.expression for found in filter(None, map(target_in, loads))]
+    targets = [found.expression for found in loads.targets]
     called = filter(None, (operator(case.operator).function for case in finding.cases))
     missing = (name for name in called if not is_among(name, targets))
     return next((f"it needs its --target, {name}" for name in missing), None)

@@ -1,18 +1,18 @@
-"""What a process loads beside torch, each as one string, and the script lines that do the same.
+"""What a process loads beside torch, and the script lines that do the same."""
 
-/lib/libmine.so   /src/mine.py   mine.ops   /src/mine.ops   (a module, and a folder to look in)
-target=SOURCE:FUNCTION   reference=OPERATORS=SOURCE:FUNCTION
-"""
-
+import functools
 import keyword
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
-from optriage.base.errors import InputError
+import msgspec
+from msgspec.structs import replace
 
-TARGET, REFERENCE = "target=", "reference="
+from optriage.base.errors import InputError
+from optriage.environment.devices import SHIPPED_LOADS
+
 TARGET_OVERLOAD = ".call"
 # Our runtime reads fatal signals. The checks that are off need torch itself built with ASan.
 ASAN_OPTIONS = (
@@ -70,31 +70,77 @@ class Function(NamedTuple):
         return f"{module}::{self.path.removesuffix('.apply').replace('.', '_')}{TARGET_OVERLOAD}"
 
 
-def target_in(load: str) -> Function | None:
-    return Function.parse(load.removeprefix(TARGET)) if load.startswith(TARGET) else None
+class Loads(msgspec.Struct, frozen=True):
+    # Each a library, a .py file, a module, or a folder and a module in it: /src/mine.ops.
+    code: tuple[str, ...] = ()
+    targets: tuple[Function, ...] = ()
+    references: tuple[tuple[str, Function], ...] = ()  # each after the pattern of its operators
+    device: str = ""  # the file of opfuzz's own that registers the device
+    sanitizer: str = ""  # AddressSanitizer's library, which has to come first
+
+    def __bool__(self) -> bool:
+        return bool(self.sources)
+
+    def __or__(self, more: "Loads") -> "Loads":
+        return stored_loads(self.stored + more.stored)
+
+    @property
+    def sources(self) -> list[str]:
+        """All that has to be imported or opened, in order."""
+        functions = *self.targets, *(function for _, function in self.references)
+        every = self.sanitizer, self.device, *self.code, *(one.source for one in functions)
+        return list(dict.fromkeys(filter(None, every)))
+
+    def with_sources(self, change: Callable[[str], str]) -> "Loads":
+        def changed(function: Function) -> Function:
+            return function._replace(source=change(function.source))
+
+        return replace(
+            self,
+            code=tuple(map(change, self.code)),
+            targets=tuple(map(changed, self.targets)),
+            references=tuple((pattern, changed(one)) for pattern, one in self.references),
+            device=self.device and change(self.device),
+        )
+
+    @property
+    def flags(self) -> list[tuple[str, str]]:
+        """The options, with their values, that a user passes to get them."""
+        flags = [("--load", source) for source in self.code]
+        flags += [("--target", str(target)) for target in self.targets]
+        return flags + [("--reference", f"{pattern}={one}") for pattern, one in self.references]
+
+    @property
+    def stored(self) -> tuple[str, ...]:
+        """As a database has them: a path or module, `target=...` or `reference=OPERATORS=...`."""
+        spelled = (text if flag == "--load" else f"{flag[2:]}={text}" for flag, text in self.flags)
+        return *filter(None, (self.sanitizer, self.device)), *spelled
+
+    @property
+    def statements(self) -> list[str]:
+        return [line for source in self.sources for line in _statements(source)]
 
 
-def reference_in(load: str) -> tuple[str, Function] | None:
-    """With the pattern for the operators that it stands for."""
-    if not load.startswith(REFERENCE):
-        return None
-    pattern, _, function = load.removeprefix(REFERENCE).partition("=")
-    return pattern, Function.parse(function)
+NO_LOADS = Loads()
 
 
-def source_of(load: str) -> str:
-    reference = reference_in(load)
-    function = reference[1] if reference else target_in(load)
-    return function.source if function else load
-
-
-def as_flags(loads: Iterable[str]) -> list[str]:
-    """What a user passes to get them."""
-    flags = []
-    for load in (load for load in loads if not is_sanitizer(load)):
-        option, _, value = load.partition("=")
-        flags += [f"--{option}", value] if f"{option}=" in (TARGET, REFERENCE) else ["--load", load]
-    return flags
+@functools.cache
+def stored_loads(texts: tuple[str, ...]) -> Loads:
+    code, targets, references, device, sanitizer = [], [], [], "", ""
+    for text in dict.fromkeys(texts):
+        word, _, rest = text.partition("=")
+        if word == "target" and rest:
+            targets.append(Function.parse(rest))
+        elif word == "reference" and rest:
+            pattern, _, function = rest.partition("=")
+            references.append((pattern, Function.parse(function)))
+        elif is_sanitizer(text):
+            sanitizer = text
+        elif text.endswith(tuple(f"/_ops/{name}" for name in SHIPPED_LOADS)):
+            device = text
+        else:
+            code.append(text)
+    return Loads(tuple(code), tuple(targets), tuple(references), device, sanitizer)
 
 
 def _statements(source: str) -> list[str]:
@@ -115,7 +161,3 @@ def _statements(source: str) -> list[str]:
         return [f"import runpy, sys, types; {beside}", f"{_module_variable(source)} = {loaded}"]
     statement = f"import {name}" if is_dotted_name(name) else f"__import__({name!r})"
     return [f"import sys; {beside}; {statement}" if folder else statement]
-
-
-def load_statements(loads: Iterable[str]) -> list[str]:
-    return [line for source in dict.fromkeys(map(source_of, loads)) for line in _statements(source)]

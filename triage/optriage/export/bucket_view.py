@@ -120,6 +120,8 @@ class BucketView:
             return f"not minimized or run yet; `opfuzz minimize {self.bucket.id}` does both"
         if not self.reproducer.verified:
             return "minimized; did not fail when it was run"
+        if self.reproducer.script != self.script:
+            return f"minimized; an earlier spelling of it was run, and `opfuzz minimize {self.bucket.id}` runs this"
         simulated = self.finding.profile.simulated
         return f"minimized; {'fails on the simulated GPU' if simulated else _FORMS[self.form]}"
 

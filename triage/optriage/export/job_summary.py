@@ -24,7 +24,7 @@ def job_summary_text(result: SmokeResult) -> str:
     blocks += [prose(f"Made {result.totals}")] * bool(result.overloads)
     blocks += [*map(bucket_markdown, shown[:_MOST_BUCKETS])]
     blocks += _more(len(shown) - _MOST_BUCKETS, "bucket")
-    if calls := [f"- {prose(f'{one.name}: {one.sentence}')}" for one in result.overloads]:
+    if calls := [f"- {prose(f'{one.name}: {one.summary}')}" for one in result.overloads]:
         blocks += ["### Calls", "\n".join(calls[:_MOST_REMARKS])]
         blocks += _more(len(calls) - _MOST_REMARKS, "overload")
     if remarks:

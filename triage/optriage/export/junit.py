@@ -34,7 +34,7 @@ def junit_text(result: SmokeResult) -> str:
                 SEED_ADVICE * bool(overload.calls),
                 message=f"Untested: {reason}.",
             )
-        _add(passed, "system-out", overload.sentence)
+        _add(passed, "system-out", overload.summary)
     for known in result.unchecked:
         _add(case(f"{known.operator} [{known.id}]", "database"), "skipped", message=known.sentence)
     for entry in result.in_state("stale", "unchecked"):

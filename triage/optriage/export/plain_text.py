@@ -40,5 +40,6 @@ def plain_text(view: BucketView) -> str:
     lines += _section("Rechecks", view.rechecks)
     wanted = ("torch {}", "torch"), ("{}", "hardware"), ("Python {}", "Python"), ("{}", "platform")
     where = ", ".join(form.format(versions[name]) for form, name in wanted if name in versions)
-    lines += ["", count(bucket.hits, "hit") + f" on {where}" * bool(where)]
+    hits = f"{count(bucket.hits, 'hit')} by the check {finding.check}"
+    lines += ["", f"{hits} on {where}" if where else hits]
     return "\n".join(map(printable, lines))

@@ -9,6 +9,7 @@ from optriage.base.text import type_of_device
 from optriage.case.model import Case
 from optriage.case.tree import path_text
 from optriage.environment.devices import DeviceProfile, profile_of
+from optriage.environment.loads import Loads, stored_loads
 from optriage.evidence.outcome import Detectors, Outcome
 
 # Worst first.
@@ -104,5 +105,9 @@ class Environment(msgspec.Struct, frozen=True, omit_defaults=True):
     platform: str
     cpu_capability: str
     opfuzz: str
-    loads: tuple[str, ...] = ()
+    load_texts: tuple[str, ...] = msgspec.field(default=(), name="loads")
     hardware: str = ""  # the name of the device under test, unless that is the CPU
+
+    @property
+    def loads(self) -> Loads:
+        return stored_loads(self.load_texts)

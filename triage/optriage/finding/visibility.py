@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from optriage.environment.loads import reference_in
+from optriage.environment.loads import NO_LOADS, Loads
 from optriage.evidence.cryptic_rules import USUAL_RULES, Rules, why_cryptic
 from optriage.evidence.error_messages import gist, is_misuse
 from optriage.evidence.outcome import Outcome
@@ -15,7 +15,7 @@ class Capabilities(NamedTuple):
     guards: bool
     sanitizer: bool = False
     checkers: Collection[str] = ()
-    loads: tuple[str, ...] = ()
+    loads: Loads = NO_LOADS
     rules: Rules = USUAL_RULES
     checks_off: Collection[str] = ()
 
@@ -39,9 +39,8 @@ def is_among(expression: str, loaded: Collection[str]) -> bool:
     return expression in loaded or expression.removesuffix(".apply") in loaded
 
 
-def has_reference(expression: str, loads: tuple[str, ...]) -> bool:
-    references = filter(None, map(reference_in, loads))
-    return is_among(expression, [function.expression for _, function in references])
+def has_reference(expression: str, loads: Loads) -> bool:
+    return is_among(expression, [function.expression for _, function in loads.references])
 
 
 def why_undetectable(

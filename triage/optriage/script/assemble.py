@@ -4,6 +4,7 @@ import re
 import shlex
 import textwrap
 from collections.abc import Callable
+from itertools import chain
 from typing import NamedTuple
 
 from optriage.base.text import indented, printable
@@ -11,7 +12,7 @@ from optriage.case.schema import Operator
 from optriage.case.source import FUNCTIONAL, LINE_WIDTH, CallWriter, callee_source
 from optriage.checks import check_of
 from optriage.checks.base.check import RETURNED
-from optriage.environment.loads import as_flags, load_statements
+from optriage.environment.loads import Loads
 from optriage.finding.model import Finding, Form
 from optriage.oracle.judging import sentence
 
@@ -43,12 +44,12 @@ def guard_helper(at_start: bool) -> str:
     return _GUARD_HELPER.format(where="right up to", start="gap + span - size")
 
 
-def replay_flags(finding: Finding, loads: tuple[str, ...]) -> list[str]:
+def replay_flags(finding: Finding, loads: Loads) -> list[str]:
     detectors, device = finding.detectors, finding.profile.name
     if detectors.checker:
         # A device of the user's own is known only once it is loaded.
-        needed = () if finding.profile.built_in else loads
-        return ["--device", device, *as_flags(needed), "--checker", detectors.checker]
+        needed = [] if finding.profile.built_in else loads.flags
+        return ["--device", device, *chain(*needed), "--checker", detectors.checker]
     flags = ["--device", device] * finding.profile.simulated
     if flags and finding.outcome.ending not in ("died", "timed-out"):  # no guard page was met
         return flags
@@ -56,7 +57,7 @@ def replay_flags(finding: Finding, loads: tuple[str, ...]) -> list[str]:
     return flags + ["--aligned"] * detectors.aligned
 
 
-def replay_command(finding: Finding, loads: tuple[str, ...]) -> str:
+def replay_command(finding: Finding, loads: Loads) -> str:
     return shlex.join(["opfuzz", "replay", *replay_flags(finding, loads), "repro.py"])
 
 
@@ -99,7 +100,7 @@ class Script(NamedTuple):
         )
 
 
-def _advice(finding: Finding, form: Form, loads: tuple[str, ...]) -> list[str]:
+def _advice(finding: Finding, form: Form, loads: Loads) -> list[str]:
     """How to run the script, where plain Python will not do."""
     command = replay_command(finding, loads)
     if not finding.profile.simulated:
@@ -111,7 +112,7 @@ def _advice(finding: Finding, form: Form, loads: tuple[str, ...]) -> list[str]:
 
 
 def script_parts(
-    finding: Finding, form: Form, operator: Callable[[str], Operator], loads: tuple[str, ...]
+    finding: Finding, form: Form, operator: Callable[[str], Operator], loads: Loads
 ) -> Script:
     check, case, overrun = check_of(finding), finding.case, finding.outcome.access.overrun
     said = f"{sentence(finding).removesuffix('.')}. Expected: {check.expected_failure(finding)}."
@@ -127,12 +128,12 @@ def script_parts(
     imports = [f"import {', '.join([*failing.imports, 'torch'])}"]
     if any(one.via and one.via.function.startswith(FUNCTIONAL) for one in finding.cases):
         imports.append(f"import {FUNCTIONAL} as F")
-    code = imports, load_statements(loads), setup, failing.statements
+    code = imports, loads.statements, setup, failing.statements
     return Script(comments, *code, failing.cleanup)
 
 
 def write_script(
-    finding: Finding, form: Form, operator: Callable[[str], Operator], loads: tuple[str, ...]
+    finding: Finding, form: Form, operator: Callable[[str], Operator], loads: Loads
 ) -> str:
     text = script_parts(finding, form, operator, loads).text
     return text + f"print({RETURNED!r})\n" * (finding.outcome.death.exit_status is not None)

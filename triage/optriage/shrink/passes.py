@@ -17,7 +17,6 @@ from optriage.case.model import (
     Complex,
     Constant,
     Element,
-    Mkldnn,
     Nested,
     Quantized,
     Sparse,
@@ -29,7 +28,17 @@ from optriage.case.model import (
 )
 from optriage.case.schema import Operator
 from optriage.case.sparse import is_well_formed, sparse_like
-from optriage.case.tree import Path, map_leaves, swap_dtype, tensors, value_at, walk, with_value
+from optriage.case.tree import (
+    Path,
+    dense_form,
+    map_leaves,
+    swap_dtype,
+    tensors,
+    value_at,
+    walk,
+    with_sizes,
+    with_value,
+)
 
 Candidates: TypeAlias = Iterator[Case]
 Pass: TypeAlias = Callable[[Case, Operator], Candidates]
@@ -77,21 +86,18 @@ def _viewed(shape: tuple[int, ...], view: str) -> tuple[int, ...]:
 
 def make_dense(case: Case, operator: Operator) -> Candidates:
     for path, value in walk(case):
+        if (dense := dense_form(value)) and dense is not value:
+            yield with_value(case, path, dense)
         match value:
             case Alias(of, view):
                 yield with_value(case, path, whole := case.args[of])
                 if view != "same" and isinstance(whole, Tensor) and whole.shape:
                     yield with_value(case, path, with_shape(whole, _viewed(whole.shape, view)))
-            case Mkldnn(data):
-                yield with_value(case, path, data)
             case Nested(parts):
                 yield with_value(case, path, parts[0])
             case Quantized():
-                yield with_value(case, path, value.data)
                 yield with_value(case, path, Quantized("quint8", value.data))
                 yield with_value(case, path, Quantized(value.dtype, value.data, axis=value.axis))
-            case Sparse():
-                yield with_value(case, path, Tensor(value.values.dtype, value.shape))
 
 
 def shrink_sparse(case: Case, operator: Operator) -> Candidates:
@@ -191,11 +197,6 @@ def lower_coupled_sizes(case: Case, operator: Operator) -> Candidates:
     def cap(most: int, tensor: Tensor) -> Tensor:
         return with_shape(tensor, tuple(min(size, most) for size in tensor.shape))
 
-    def swap(sizes: dict[int, int], integers_too: bool, value: Value) -> Value:
-        if isinstance(value, Tensor):
-            return with_shape(value, tuple(sizes.get(size, size) for size in value.shape))
-        return sizes.get(value, value) if integers_too and type(value) is int else value
-
     def set_dim(dim: int, old: int, new: int, tensor: Tensor) -> Tensor:
         shape = list(tensor.shape)
         if -len(shape) <= dim < len(shape) and shape[dim] == old:
@@ -208,11 +209,11 @@ def lower_coupled_sizes(case: Case, operator: Operator) -> Candidates:
     sizes = sorted({size for shape in shapes for size in shape}, reverse=True)
     for old in sizes:
         for new in _lower_sizes(old):
-            yield map_leaves(case, partial(swap, {old: new}, True))
-            yield map_leaves(case, partial(swap, {old: new}, False))
+            yield with_sizes(case, {old: new})
+            yield with_sizes(case, {old: new}, in_numbers=False)
             if old > 1:  # gates and channel groups come in multiples of a size
                 multiples = {size: size // old * new for size in sizes if size and not size % old}
-                yield map_leaves(case, partial(swap, multiples, True))
+                yield with_sizes(case, multiples)
     places = {(dim, shape[dim]) for shape in shapes for dim in range(-len(shape), len(shape))}
     for dim, old in sorted(places):
         for new in _lower_sizes(old):

@@ -5,17 +5,13 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from optriage.case.tree import tensors, with_size
+from optriage.case.tree import sizes_in, with_sizes
 from optriage.confirm.rerun import Rerunner
 from optriage.finding.model import SLOW_KINDS, Finding
 from optriage.finding.runner import Trial
 from optriage.oracle.signature import signature
 
 _SMALLEST_LIMIT = 256
-
-
-def _largest_size(finding: Finding) -> int:
-    return max((size for _, t in tensors(finding.case) for size in t.shape), default=0)
 
 
 def _likely_limits(size: int) -> Iterator[int]:
@@ -30,7 +26,7 @@ def _fault(finding: Finding) -> tuple[str, ...]:
 
 def with_threshold(finding: Finding, rerunner: Rerunner, deadline: float) -> Finding:
     """The finding at a size where it fails, and passes with one less, if there is time to tell."""
-    size = failing = _largest_size(finding)
+    size = failing = max(sizes_in(finding.case), default=0)
     if size < _SMALLEST_LIMIT or len(finding.cases) > 1 or finding.kind in SLOW_KINDS:
         return finding
     best, passing, guesses = finding, 0, _likely_limits(size)
@@ -38,7 +34,7 @@ def with_threshold(finding: Finding, rerunner: Rerunner, deadline: float) -> Fin
         if time.monotonic() > deadline:
             return best
         tried = next((n for n in guesses if passing < n < failing), (passing + failing) // 2)
-        case = with_size(finding.case, size, tried)
+        case = with_sizes(finding.case, {size: tried})
         trial = Trial((case,), finding.detectors, fresh=False, on_cpu=rerunner.on_cpu)
         outcome, findings = rerunner.runner.run(trial)
         if found := next((one for one in findings if _fault(one) == _fault(finding)), None):

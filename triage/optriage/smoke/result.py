@@ -6,6 +6,7 @@ import msgspec
 
 from optriage.base.text import count
 from optriage.finding.model import Kind
+from optriage.store.records import CheckCalls
 
 # new: it fails the smoke. added: it would have, and is now in the baseline.
 Standing: TypeAlias = Literal["new", "added", "accepted", "other-kind", "flaky", "unconfirmed"]
@@ -49,10 +50,22 @@ class OverloadCalls(msgspec.Struct):
     calls: int
     accepted: int
     commonest_error: str = ""  # where none was accepted
+    checks: dict[str, CheckCalls] = {}
+
+    @property
+    def checks_text(self) -> str:
+        """For each check that had a call: how many it judged, skipped and could not judge."""
+        busy = (f"{name} {one}" for name, one in self.checks.items() if one.ran or one.unjudged)
+        return ", ".join(busy)
 
     @property
     def sentence(self) -> str:
         return f"{self.accepted:,} of {count(self.calls, 'call')} returned"
+
+    @property
+    def summary(self) -> str:
+        checks = f". Checks (ran/skipped/could not judge): {self.checks_text}"
+        return self.sentence + (checks if self.checks_text else "")
 
     @property
     def why_untested(self) -> str | None:

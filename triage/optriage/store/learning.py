@@ -10,7 +10,7 @@ import msgspec
 from optriage.base.errors import InputError
 from optriage.case.codec import digest, from_json, to_json
 from optriage.case.model import Case
-from optriage.store.transactions import Writable
+from optriage.store.database import Database
 
 # A library under development is a new build each day, and only the last few are met again.
 _MOST_BUILDS = 8
@@ -52,66 +52,69 @@ def joined_coverage(first: bytes | bytearray, second: bytes) -> bytes:
     return joined.to_bytes(max(len(first), len(second)), "little")
 
 
-class Learning(Writable):
+class Learning:
+    def __init__(self, database: Database) -> None:
+        self._db = database
+
     def add_to_corpus(self, cases: Iterable[tuple[Case, bool]], device_type: str = "") -> None:
         """Each with whether its call was accepted.
 
         Only a campaign on `device_type` may prune it, and none if a user gave it or two learned it.
         """
         bodies = [(case.operator, accepted, to_json(case)) for case, accepted in cases]
-        with self._transaction():
-            self._connection.executemany(
-                """insert into corpus values (?, ?, ?, ?, ?, 0)
+        with self._db.transaction():
+            self._db.run_each(
+                """insert into corpus (id, operator, accepted, body, device, needed)
+                   values (?, ?, ?, ?, ?, 0)
                    on conflict do update set device = '' where device != excluded.device""",
                 ((digest(row[2]), *row, device_type) for row in bodies),
             )
             if not device_type:  # these have not run on any build yet
-                self._connection.executemany(
+                self._db.run_each(
                     "update schedule set body = json_remove(body, '$.measured') where operator = ?",
                     {row[:1] for row in bodies},
                 )
 
     def has_learned_cases(self) -> bool:
-        return bool(self._rows("select 1 from corpus where device != '' limit 1"))
+        return bool(self._db.rows("select 1 from corpus where device != '' limit 1"))
 
     def learned_counts(self, device_type: str) -> list[tuple[str, int, int]]:
         """For each operator its cases, and how many of them a pruning has found needed."""
         sql = "select operator, count(*), sum(needed) from corpus where device = ? group by 1"
-        return self._rows(sql, device_type)
+        return self._db.rows(sql, device_type)
 
     def learned_cases(self, device_type: str, operator: str) -> list[LearnedCase]:
         """The shortest first."""
         sql = """select id, body from corpus where operator = ? and device = ?
                  order by length(body), id"""
-        return [*map(LearnedCase._make, self._rows(sql, operator, device_type))]
+        return [*map(LearnedCase._make, self._db.rows(sql, operator, device_type))]
 
     def prune_corpus(self, needed: Iterable[str], spare: Iterable[str]) -> None:
-        with self._transaction():
-            run = self._connection.executemany
+        with self._db.transaction():
+            run = self._db.run_each
             run("update corpus set needed = 1 where id = ?", ((id_,) for id_ in needed))
             run("delete from corpus where id = ? and device != ''", ((id_,) for id_ in spare))
 
     def coverage(self, build: str) -> bytes:
         """A byte for each block, or nothing."""
-        rows = self._rows("select blocks from coverage where build = ?", build)
+        rows = self._db.rows("select blocks from coverage where build = ?", build)
         return unpacked_coverage(rows[0][0]) if rows else b""
 
     def save_coverage(self, build: str, seen: bytes) -> None:
-        with self._transaction():
+        with self._db.transaction():
             blocks = zlib.compress(joined_coverage(self.coverage(build), seen), 1)
-            self._put("coverage", build=build, blocks=blocks, saved=time.time())
+            self._db.put("coverage", build=build, blocks=blocks, saved=time.time())
             older = "select build from coverage order by saved desc limit -1 offset ?"
-            for (old,) in self._rows(older, _MOST_BUILDS):
+            for (old,) in self._db.rows(older, _MOST_BUILDS):
                 for table in ("schedule", "coverage"):
-                    self._rows(f"delete from {table} where build = ?", old)
+                    self._db.rows(f"delete from {table} where build = ?", old)
 
     def schedule(self, build: str) -> dict[str, OperatorRecord]:
-        rows = self._rows("select operator, body from schedule where build = ?", build)
+        rows = self._db.rows("select operator, body from schedule where build = ?", build)
         return {operator: from_json(body, OperatorRecord) for operator, body in rows}
 
     def save_schedule(self, build: str, records: Mapping[str, OperatorRecord]) -> None:
-        rows = [(build, name, record.calls, to_json(record)) for name, record in records.items()]
-        with self._transaction():
-            self._connection.executemany(
-                "insert or replace into schedule values (?, ?, ?, ?)", rows
-            )
+        rows = (
+            {"operator": name, "calls": r.calls, "body": to_json(r)} for name, r in records.items()
+        )
+        self._db.put_all("schedule", (row | {"build": build} for row in rows))

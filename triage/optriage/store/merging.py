@@ -4,12 +4,16 @@ Each table has a rule that gives the same rows in any order and however often it
 the buckets are then derived anew. The other database is data: every row is checked first.
 """
 
+import functools
 import json
 import re
 import sqlite3
 import zlib
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from itertools import product
 from pathlib import Path
+from types import GenericAlias
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
@@ -24,9 +28,9 @@ from optriage.finding.model import Environment, Form
 from optriage.oracle.signature import signature
 from optriage.store.file import connect, database_error
 from optriage.store.learning import Count, OperatorRecord, joined_coverage, unpacked_coverage
-from optriage.store.reader import check_cases
+from optriage.store.reader import Reader, check_cases
 from optriage.store.records import Decision, RecheckResult, Step
-from optriage.store.writer import Writer
+from optriage.store.writer import Writer, columns_of
 
 Row = dict[str, Any]
 _Id = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]+\Z")]
@@ -42,10 +46,7 @@ class _Settings(msgspec.Struct):
     missing: list[str]
 
 
-class _Table(NamedTuple):
-    name: str
-    key: tuple[str, ...]
-    columns: dict[str, Any]  # with their types
+class _Rule(NamedTuple):
     join: Callable[[Row, Row], Row]  # of two rows with one key
     check: Callable[[Row], object] = lambda row: None  # may fill in what is derived
 
@@ -114,8 +115,7 @@ def _check_case(row: Row) -> None:
 def _check_finding(row: Row) -> None:
     finding = finding_from_json(row["body"])
     _check_id(row, f"{row['step']} {row['origin']} {row['environment']} {row['body']}")
-    row |= {"signature": signature(finding), "kind": finding.kind, "device": finding.device}
-    row |= {"operator": finding.case.operator, "argument": finding.argument}
+    row |= columns_of(finding)
 
 
 def _check_twin(row: Row) -> None:
@@ -143,63 +143,46 @@ def _check_history(row: Row) -> None:
     check_cases(msgspec.msgpack.decode(row["cases"], type=tuple[Case, ...]))
 
 
-def _table(
-    name: str, key: str, join: Callable[[Row, Row], Row], check: Any = None, /, **columns: Any
-) -> _Table:
-    return _Table(name, tuple(key.split()), columns, join, *filter(None, [check]))
-
-
-# fmt: off
-TABLES = (
-    _table("environments", "id", _each(), _check_body(Environment), id=_Id, body=str),
-    _table("schemas", "operator", _each(body=_longer), _check_body(Operator),
-           operator=str, body=str),
-    _table("campaigns", "id", _join_campaigns, _check_campaign,
-           id=_Id, environment=_Id, settings=str, started=_Time, ending=str, seconds=_Time,
-           worker_seconds=_Time, blocks=Count, restarts=Count, time_spent=str),
-    _table("operator_calls", "campaign operator", _greater("calls"),
-           campaign=_Id, operator=str, calls=Count, accepted=Count),
-    _table("voided_calls", "campaign operator reason", _greater("calls"),
-           campaign=_Id, operator=str, reason=str, calls=Count),
-    _table("uncompared_calls", "campaign operator reason", _greater("calls"),
-           campaign=_Id, operator=str, reason=str, calls=Count),
-    _table("progress", "campaign seconds", _greater("calls"),
-           campaign=_Id, seconds=_Time, calls=Count, blocks=Count),
-    _table("corpus", "id", _each(accepted=max, needed=max, device=lambda a, b: a * (a == b)),
-           _check_case,
-           id=_Id, operator=str, accepted=Count, body=str, device=str, needed=Count),
-    _table("coverage", "build", _each(blocks=_join_blocks, saved=max),
-           lambda row: unpacked_coverage(row["blocks"]), build=_Id, blocks=bytes, saved=_Time),
-    _table("schedule", "build operator", _greater("calls"), _check_body(OperatorRecord),
-           build=_Id, operator=str, calls=Count, body=str),
-    _table("buckets", "id", _join_names,
-           id=_Id, created=_Time | None, anchor=_Id, anchored=_Time),
-    _table("findings", "id", _each(found=min), _check_finding,
-           id=_Id, bucket=_Id, step=Step, origin=_Id | None, root=_Id, signature=str, kind=str,
-           operator=str, argument=str, device=str, environment=_Id, found=_Time, body=str),
-    _table("histories", "finding", _greater(), _check_history, finding=_Id, cases=bytes),
+# In an order in which no row comes before one that it refers to.
+RULES = {
+    "environments": _Rule(_each(), _check_body(Environment)),
+    "schemas": _Rule(_each(body=_longer), _check_body(Operator)),
+    "campaigns": _Rule(_join_campaigns, _check_campaign),
+    **dict.fromkeys(
+        ("operator_calls", "voided_calls", "uncompared_calls", "progress"), _Rule(_greater("calls"))
+    ),
+    "check_calls": _Rule(_each(ran=max, skipped=max, unjudged=max)),
+    "corpus": _Rule(
+        _each(accepted=max, needed=max, device=lambda a, b: a if a == b else ""), _check_case
+    ),
+    "coverage": _Rule(
+        _each(blocks=_join_blocks, saved=max), lambda row: unpacked_coverage(row["blocks"])
+    ),
+    "schedule": _Rule(_greater("calls"), _check_body(OperatorRecord)),
+    "buckets": _Rule(_join_names),
+    "findings": _Rule(_each(found=min), _check_finding),
+    "histories": _Rule(_greater(), _check_history),
     # That a fault does not show on one machine says nothing against its showing on another.
-    _table("reruns", "finding", _greater("confirmed", "saved"),
-           finding=_Id, tries=Count, reproduced=Count, confirmed=Count, saved=_Time),
-    _table("reproducers", "finding", _greater("saved"),
-           finding=_Id, form=Form, script=str, verified=Count, minimize_seconds=_Time,
-           shows_when_aligned=Count | None, public=Count, saved=_Time),
-    _table("causes", "finding", _each(body=_longer), _check_cause, finding=_Id, body=str),
-    _table("twins", "signature finding", _greater(), _check_twin,
-           finding=_Id, signature=str, body=str),
-    _table("hits", "finding environment counter", _each(count=max, last_seen=max),
-           finding=_Id, environment=_Id, counter=_Id, count=Count, last_seen=_Time),
-    _table("rechecks", "finding time", _greater(),
-           finding=_Id, time=_Time, environment=_Id, result=RecheckResult, detail=str),
-    _table("decisions", "id", _each(), _check_decision, id=_Id, time=_Time, body=str),
-    _table("decided", "finding decision", _each(), finding=_Id, decision=_Id),
-    _table("support_gaps", "device operator message", _each(),
-           device=str, operator=str, message=str),
-    _table("suspects", "id", _each(), _check_suspect, id=_Id, body=str),
-    _table("own_faults", "id", _greater("hits", "last_seen"),
-           id=_Id, summary=str, detail=str, hits=Count, last_seen=_Time),
-)
-# fmt: on
+    "reruns": _Rule(_greater("confirmed", "saved")),
+    "reproducers": _Rule(_greater("saved")),
+    "causes": _Rule(_each(body=_longer), _check_cause),
+    "twins": _Rule(_greater(), _check_twin),
+    "hits": _Rule(_each(count=max, last_seen=max)),
+    "rechecks": _Rule(_greater()),
+    "decisions": _Rule(_each(), _check_decision),
+    **dict.fromkeys(("decided", "support_gaps"), _Rule(_each())),
+    "suspects": _Rule(_each(), _check_suspect),
+    "own_faults": _Rule(_greater("hits", "last_seen")),
+}
+# What a column has to hold, by its name, or else by its type in the schema.
+_IDS = "id environment campaign build bucket root finding counter decision anchor"
+_TYPES: dict[object, Any] = {
+    **dict.fromkeys(_IDS.split(), _Id),
+    **{"origin": _Id | None, "created": _Time | None, "shows_when_aligned": Count | None},
+    **{"step": Step, "form": Form, "result": RecheckResult},
+    **{int: Count, float: _Time, str: str, bytes: bytes},
+}
+_DERIVED = ("joined_to", "lead", "hits", "last_seen", "summary")  # of a bucket
 
 # What no single row shows. Each query finds what is amiss.
 _INCONSISTENCIES = {
@@ -215,66 +198,69 @@ _INCONSISTENCIES = {
 }
 
 
-class Source(Writer):
-    """A private copy of another database, at one moment and in the latest format."""
+@functools.cache
+def _columns(table: str) -> dict[str, Any]:
+    """Takes them from a new database of our own, since another's may be anything."""
+    with Writer(sqlite3.connect(":memory:", isolation_level=None)) as blank:
+        columns = blank.database.table(table).columns_dict.items()
+    derived = _DERIVED if table == "buckets" else ()
+    return {name: _TYPES.get(name) or _TYPES[kind] for name, kind in columns if name not in derived}
 
-    @classmethod
-    def copy_of(cls, path: Path) -> "Source":
-        if not path.exists():
-            raise InputError(f"cannot merge {path}: there is no such file")
-        original, copy = connect(path, create=False), sqlite3.connect("", isolation_level=None)
+
+def _checked_rows(source: Reader, table: str) -> Iterator[Row]:
+    columns = _columns(table)
+    types: Any = GenericAlias(tuple, tuple(columns.values()))
+    for values in source.connection.execute(f"select {', '.join(columns)} from {table}"):
         try:
-            original.backup(copy)
-            source = cls(copy)
-            source._check()
-        except (InputError, sqlite3.Error) as error:
-            copy.close()
-            if isinstance(error, sqlite3.Error):
-                raise database_error(f"cannot merge {path}", error) from None
-            raise InputError(f"cannot merge {path}: {error}") from None
-        finally:
-            original.close()
-        return source
+            checked = msgspec.convert(values, types, builtin_types=(bytes,))
+            RULES[table].check(row := dict(zip(columns, checked, strict=True)))
+        except (InputError, ValueError, LookupError, RecursionError, msgspec.MsgspecError) as e:
+            reason = re.sub(r" - at `\$\[\d+\]`$", "", str(e))
+            raise InputError(f"a row of {table} is damaged: {reason}") from None
+        yield row
 
-    def _check(self) -> None:
-        for table in TABLES:
-            for _ in self.rows_of(table):
-                pass
+
+def checked_copy(path: Path) -> Reader:
+    """Makes a private copy of another database, at one moment and in the latest format."""
+    if not path.exists():
+        raise InputError(f"cannot merge {path}: there is no such file")
+    original, copy = connect(path, create=False), sqlite3.connect("", isolation_level=None)
+    try:
+        original.backup(copy)
+        source = Writer(copy)
+        for table in RULES:
+            deque(_checked_rows(source, table), 0)
         for complaint, sql in _INCONSISTENCIES.items():
-            if self._rows(f"{sql} limit 1"):
+            if source.rows(f"{sql} limit 1"):
                 raise InputError(complaint)
-
-    def rows_of(self, table: _Table) -> Iterator[Row]:
-        names, types = list(table.columns), tuple[*table.columns.values()]  # type: ignore[misc]
-        for values in self._connection.execute(f"select {', '.join(names)} from {table.name}"):
-            try:
-                checked = msgspec.convert(values, types, builtin_types=(bytes,))
-                table.check(row := dict(zip(names, checked, strict=True)))
-            except (InputError, ValueError, LookupError, RecursionError, msgspec.MsgspecError) as e:
-                reason = re.sub(r" - at `\$\[\d+\]`$", "", str(e))
-                raise InputError(f"a row of {table.name} is damaged: {reason}") from None
-            yield row
+    except (InputError, sqlite3.Error) as error:
+        copy.close()
+        if isinstance(error, sqlite3.Error):
+            raise database_error(f"cannot merge {path}", error) from None
+        raise InputError(f"cannot merge {path}: {error}") from None
+    finally:
+        original.close()
+    return source
 
 
-class Merger(Writer):
-    def merge(self, sources: Sequence[Source]) -> None:
-        """All of them or, if anything fails, none."""
-        with self._transaction():
-            for source in sources:
-                for table in TABLES:
-                    for row in source.rows_of(table):
-                        self._absorb(table, row)
-            self._rows("delete from histories where finding in (select finding from reruns)")
-            self._regroup(refresh_all=True)
+def merge(store: Writer, sources: Sequence[Reader]) -> None:
+    """Adds all of them to the store or, if anything fails, none."""
+    with store.database.transaction():
+        for source, name in product(sources, RULES):
+            table = store.database.table(name)
+            table.upsert_all(_changed_rows(store, source, name, table.pks), pk=table.pks)
+        store.rows("delete from histories where finding in (select finding from reruns)")
+        store.bucketing.regroup(refresh_all=True)
 
-    def _absorb(self, table: _Table, theirs: Row) -> None:
-        key = [theirs[column] for column in table.key]
-        where = " and ".join(f"{column} = ?" for column in table.key)
-        found = self._rows(f"select {', '.join(theirs)} from {table.name} where {where}", *key)
-        if not found:
-            self._put(table.name, **theirs)
-            return
-        ours = dict(zip(theirs, found[0], strict=True))
-        if ours != theirs and (joined := table.join(ours, theirs)) != ours:
-            changes = ", ".join(f"{column} = ?" for column in joined)
-            self._rows(f"update {table.name} set {changes} where {where}", *joined.values(), *key)
+
+def _changed_rows(store: Reader, source: Reader, table: str, key: list[str]) -> Iterator[Row]:
+    where = " and ".join(f"{column} = ?" for column in key)
+    sql = f"select {', '.join(_columns(table))} from {table} where {where}"
+    for theirs in _checked_rows(source, table):
+        found = store.rows(sql, *(theirs[column] for column in key))
+        ours = dict(zip(theirs, found[0], strict=True)) if found else None
+        if (
+            ours != theirs
+            and (joined := RULES[table].join(ours, theirs) if ours else theirs) != ours
+        ):
+            yield joined

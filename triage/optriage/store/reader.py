@@ -28,6 +28,7 @@ from optriage.store.lifecycle import Sighting, passing, version_key
 from optriage.store.records import (
     RESULTS,
     Bucket,
+    CheckCalls,
     Decision,
     Progress,
     Recheck,
@@ -47,8 +48,8 @@ _decode_bucket = msgspec.json.Decoder(Bucket).decode
 
 class Reader:
     def __init__(self, connection: sqlite3.Connection) -> None:
-        self._connection = connection
-        self._lock = threading.RLock()  # a campaign's jobs share one connection
+        self.connection = connection
+        self.lock = threading.RLock()  # a campaign's jobs share one connection
         self._environments: dict[str, Environment] = {}
 
     @classmethod
@@ -62,16 +63,16 @@ class Reader:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._connection.close()
+        self.connection.close()
 
-    def _rows(self, sql: str, *values: object) -> list[Any]:
-        with self._lock:
-            return self._connection.execute(sql, values).fetchall()
+    def rows(self, sql: str, *values: object) -> list[Any]:
+        with self.lock:
+            return self.connection.execute(sql, values).fetchall()
 
     def resolve(self, prefix: str) -> str:
         """The id of the one bucket whose id starts like this."""
         sql = "select distinct coalesce(joined_to, id) from buckets where substr(id, 1, ?) = ?"
-        matches = [id_ for (id_,) in self._rows(sql, len(prefix), prefix.lower())] if prefix else []
+        matches = [id_ for (id_,) in self.rows(sql, len(prefix), prefix.lower())] if prefix else []
         if not matches:
             raise InputError(f"no bucket {prefix!r}; `opfuzz list --all` shows their ids")
         if len(matches) > 1:
@@ -82,12 +83,22 @@ class Reader:
     def buckets(self) -> list[Bucket]:
         """Worst first."""
         sql = "select summary, hits, last_seen from buckets where joined_to is null"
-        return sorted((_bucket(*row) for row in self._rows(sql)), key=_worst_first)
+        return sorted((self._bucket(*row) for row in self.rows(sql)), key=_worst_first)
 
     def bucket(self, bucket: str) -> Bucket:
-        return _bucket(
-            *self._rows("select summary, hits, last_seen from buckets where id = ?", bucket)[0]
-        )
+        sql = "select summary, hits, last_seen from buckets where id = ?"
+        return self._bucket(*self.rows(sql, bucket)[0])
+
+    def _bucket(self, summary: str, hits: int, last_seen: float) -> Bucket:
+        try:
+            bucket = _decode_bucket(summary)
+        except msgspec.DecodeError as error:
+            raise InputError(f"the database holds a malformed bucket: {error}") from None
+        if not re.fullmatch("[0-9a-f]+", bucket.id):  # ids end up in file names
+            raise InputError(f"the database holds a malformed bucket id: {bucket.id!r}")
+        bucket.hits, bucket.last_seen = hits, last_seen
+        bucket.check = bucket.check or self.lead(bucket.id).finding.check  # none in format 1
+        return bucket
 
     def findings(self, bucket: str) -> list[StoredFinding]:
         return self._findings("bucket = ?", bucket)
@@ -96,7 +107,7 @@ class Reader:
         return self._findings("operator = ?", operator)
 
     def environments(self) -> list[Environment]:
-        return [self.environment(id_) for (id_,) in self._rows("select id from environments")]
+        return [self.environment(id_) for (id_,) in self.rows("select id from environments")]
 
     def finding(self, finding_id: str) -> StoredFinding:
         return self._findings("id = ?", finding_id)[0]
@@ -106,7 +117,7 @@ class Reader:
         return self._findings("id = (select lead from buckets where id = ?)", bucket)[0]
 
     def _findings(self, condition: str, value: str) -> list[StoredFinding]:
-        rows = self._rows(
+        rows = self.rows(
             f"""select id, bucket, step, origin, environment, found, body, coalesce(tries, 0),
                        coalesce(reproduced, 0), confirmed, root
                 from findings left join reruns on reruns.finding = id
@@ -123,14 +134,14 @@ class Reader:
     def signatures(self, bucket: str) -> list[str]:
         sql = """select signature from findings where bucket = ?1 and id = root union
                  select t.signature from twins t join findings on id = finding where bucket = ?1"""
-        return [signature for (signature,) in self._rows(sql, bucket)]
+        return [signature for (signature,) in self.rows(sql, bucket)]
 
     def twins(self, bucket: str) -> list[Finding]:
         sql = "select t.body from twins t join findings on id = finding where bucket = ?"
-        return [finding_from_json(body) for (body,) in self._rows(sql, bucket)]
+        return [finding_from_json(body) for (body,) in self.rows(sql, bucket)]
 
     def cause(self, finding_id: str) -> Cause | None:
-        for (body,) in self._rows("select body from causes where finding = ?", finding_id):
+        for (body,) in self.rows("select body from causes where finding = ?", finding_id):
             cause = from_json(body, Cause)
             check_cases(filter(None, [cause.mended]))
             return cause
@@ -141,22 +152,22 @@ class Reader:
         of_bucket = """where id in
             (select decision from decided join findings on id = finding where bucket = ?)"""
         sql = f"select body from decisions {of_bucket if bucket else ''} order by time, id"
-        return [from_json(body, Decision) for (body,) in self._rows(sql, *filter(None, [bucket]))]
+        return [from_json(body, Decision) for (body,) in self.rows(sql, *filter(None, [bucket]))]
 
     def rechecks(self, bucket: str) -> list[Recheck]:
         """Oldest first."""
         sql = """select distinct time, r.environment, result, detail
                  from rechecks r join findings on id = finding where bucket = ? order by time"""
-        worst_last = sorted(self._rows(sql, bucket), key=lambda row: (row[0], -_mildness(row[2])))
+        worst_last = sorted(self.rows(sql, bucket), key=lambda row: (row[0], -_mildness(row[2])))
         by_time = {
             time: Recheck(time, self.environment(environment).torch, *rest)
             for time, environment, *rest in worst_last
         }
         return list(by_time.values())
 
-    def _sightings(self, bucket: str) -> list[Sighting]:
+    def sightings(self, bucket: str) -> list[Sighting]:
         """When each finding's call was seen to fail, or to pass."""
-        rows = self._rows(
+        rows = self.rows(
             """with ours as (select id, environment, found from findings where bucket = ?)
                select environment, found, true, id from ours
                union all select environment, saved, true, id from reruns join ours on id = finding
@@ -173,9 +184,9 @@ class Reader:
     def mended(self, bucket: str) -> set[str]:
         """The findings whose calls pass now, in a bucket that has others which do not."""
         sql = "select 1 from rechecks join findings on id = finding where bucket = ? and result = ?"
-        if not self._rows(f"{sql} limit 1", bucket, "passes"):
+        if not self.rows(f"{sql} limit 1", bucket, "passes"):
             return set()
-        passed, findings = passing(self._sightings(bucket)), self.findings(bucket)
+        passed, findings = passing(self.sightings(bucket)), self.findings(bucket)
         mended = {stored.id for stored in findings if passed & {stored.id, stored.root}}
         return mended if any(s.confirmed and s.id not in mended for s in findings) else set()
 
@@ -191,7 +202,7 @@ class Reader:
                      where b.id = ?1
                  ), public desc, saved desc, id"""
         mended = self.mended(bucket)
-        for finding, form, script, verified, seconds, aligned in self._rows(sql, bucket, _GRAVITY):
+        for finding, form, script, verified, seconds, aligned in self.rows(sql, bucket, _GRAVITY):
             if finding not in mended:
                 shows = None if aligned is None else bool(aligned)
                 return StoredReproducer(finding, form, script, bool(verified), seconds, shows)
@@ -199,12 +210,12 @@ class Reader:
 
     def environment(self, environment_id: str) -> Environment:
         if environment_id not in self._environments:
-            ((body,),) = self._rows("select body from environments where id = ?", environment_id)
+            ((body,),) = self.rows("select body from environments where id = ?", environment_id)
             self._environments[environment_id] = from_json(body, Environment)
         return self._environments[environment_id]
 
     def operator(self, name: str) -> Operator:
-        ((body,),) = self._rows("select body from schemas where operator = ?", name)
+        ((body,),) = self.rows("select body from schemas where operator = ?", name)
         operator = from_json(body, Operator)
         if operator.name != name or not all(p.name.isidentifier() for p in operator.parameters):
             raise InputError(f"the database holds a malformed schema of {name}")  # for a script
@@ -214,19 +225,19 @@ class Reader:
         """Ids of the findings that were never rerun, oldest first."""
         sql = """select id from findings
                  where step != 'logged' and id not in (select finding from reruns) order by found"""
-        return [finding_id for (finding_id,) in self._rows(sql)]
+        return [finding_id for (finding_id,) in self.rows(sql)]
 
     def suspects(self) -> list[Finding]:
         """Timeouts and growth that no rerun has yet shown to be hangs or leaks."""
-        return [finding_from_json(body) for (body,) in self._rows("select body from suspects")]
+        return [finding_from_json(body) for (body,) in self.rows("select body from suspects")]
 
     def corpus(self, operators: Iterable[str] | None = None) -> Iterator[tuple[str, bool, str]]:
         """Operator, whether the call was accepted, and the case as JSON. The shortest first."""
         if operators is None:
-            operators = [name for (name,) in self._rows("select distinct operator from corpus")]
+            operators = [name for (name,) in self.rows("select distinct operator from corpus")]
         sql = "select operator, accepted, body from corpus where operator = ?"
         for operator in operators:
-            yield from self._rows(f"{sql} order by length(body), id", operator)
+            yield from self.rows(f"{sql} order by length(body), id", operator)
 
     def accepted_calls(self, operator: str) -> list[Case]:
         cases = []
@@ -237,13 +248,14 @@ class Reader:
 
     def calls_by_operator(self) -> dict[str, tuple[int, int]]:
         sql = "select operator, sum(calls), sum(accepted) from operator_calls group by operator"
-        return {operator: (calls, accepted) for operator, calls, accepted in self._rows(sql)}
+        return {operator: (calls, accepted) for operator, calls, accepted in self.rows(sql)}
 
     def calls_by_device(self) -> dict[tuple[str, str], tuple[int, int]]:
         """Calls and accepted calls, by operator and device type."""
         devices = {c["id"]: type_of_device(c["settings"]["devices"][0]) for c in self.campaigns()}
         totals: dict[tuple[str, str], tuple[int, int]] = {}
-        for campaign, operator, calls, accepted in self._rows("select * from operator_calls"):
+        sql = "select campaign, operator, calls, accepted from operator_calls"
+        for campaign, operator, calls, accepted in self.rows(sql):
             before = totals.get((operator, devices[campaign]), (0, 0))
             totals[operator, devices[campaign]] = before[0] + calls, before[1] + accepted
         return totals
@@ -251,25 +263,34 @@ class Reader:
     def progress(self) -> list[Progress]:
         sql = """select campaign, started, p.seconds, p.blocks
                  from progress p join campaigns on id = campaign order by started, p.seconds"""
-        return [*map(Progress._make, self._rows(sql))]
+        return [*map(Progress._make, self.rows(sql))]
 
     def support_gaps(self) -> dict[str, list[SupportGap]]:
         """By operator."""
         gaps = defaultdict(list)
-        for operator, *rest in self._rows("select operator, device, message from support_gaps"):
+        for operator, *rest in self.rows("select operator, device, message from support_gaps"):
             gaps[operator].append(SupportGap(*rest))
         return dict(gaps)
 
     def unjudged_calls(self, sort: UnjudgedSort) -> dict[str, list[UnjudgedCalls]]:
         """By operator, the commonest reason first."""
-        if self._rows("pragma user_version")[0][0] < 2:  # only a writer migrates
+        if not self._has_table(f"{sort}_calls"):
             return {}
         sql = f"""select operator, reason, sum(calls) from {sort}_calls
                   group by operator, reason order by 3 desc"""
         calls = defaultdict(list)
-        for operator, *rest in self._rows(sql):
+        for operator, *rest in self.rows(sql):
             calls[operator].append(UnjudgedCalls(*rest))
         return dict(calls)
+
+    def _has_table(self, name: str) -> bool:
+        """False in a file of an older format, since only a writer migrates."""
+        return bool(self.rows("select 1 from sqlite_master where name = ?", name))
+
+    def check_calls(self) -> dict[str, CheckCalls]:
+        sql = "select name, sum(ran), sum(skipped), sum(unjudged) from check_calls group by name"
+        rows = self.rows(sql) if self._has_table("check_calls") else []
+        return {name: CheckCalls(*counts) for name, *counts in rows}
 
     def _by_reason(self, sort: UnjudgedSort) -> Counter[str]:
         totals: Counter[str] = Counter()
@@ -284,8 +305,8 @@ class Reader:
         worker_seconds = sum(campaign["worker_seconds"] for campaign in campaigns)
         listed = [bucket for bucket in self.buckets() if bucket.listed_by_default]
         crashes = [b for b in listed if b.kind in CRASH_KINDS and b.is_confirmed]
-        seconds = [s for (s,) in self._rows("select minimize_seconds from reproducers")]
-        own_faults = self._rows("select summary, detail, hits from own_faults order by hits desc")
+        seconds = [s for (s,) in self.rows("select minimize_seconds from reproducers")]
+        own_faults = self.rows("select summary, detail, hits from own_faults order by hits desc")
         torch = campaigns[-1]["environment"]["torch"] if campaigns else None
         time_spent: Counter[str] = Counter()
         for campaign in campaigns:
@@ -305,7 +326,7 @@ class Reader:
             ),
             time_spent={name: round(seconds, 1) for name, seconds in time_spent.items()},
             restarts=sum(campaign["restarts"] for campaign in campaigns),
-            corpus=self._rows("select count(*) from corpus")[0][0],
+            corpus=self.rows("select count(*) from corpus")[0][0],
             buckets=dict(Counter(bucket.kind for bucket in listed)),
             crashing_operators=len({base_name(o) for b in crashes for o in b.confirmed_operators}),
             faulting_functions=sum(bool(bucket.frames) for bucket in crashes),
@@ -317,11 +338,12 @@ class Reader:
             median_minimize_seconds=round(statistics.median(seconds), 2) if seconds else None,
             own_faults=[StoredOwnFault(*row) for row in own_faults],
             campaigns=campaigns,
+            checks=self.check_calls(),
         )
 
     def campaigns(self) -> list[dict[str, Any]]:
         columns = ("started", "ending", "seconds", "worker_seconds", "blocks", "restarts")
-        rows = self._rows(
+        rows = self.rows(
             f"""select c.id, settings, body, time_spent, {", ".join(columns)} from campaigns c
                 join environments e on e.id = environment order by started, c.id"""
         )
@@ -341,17 +363,6 @@ def check_cases(cases: Iterable[Case]) -> None:
 
 def _mildness(result: str) -> int:
     return [*RESULTS, result].index(result)
-
-
-def _bucket(summary: str, hits: int, last_seen: float) -> Bucket:
-    try:
-        bucket = _decode_bucket(summary)
-    except msgspec.DecodeError as error:
-        raise InputError(f"the database holds a malformed bucket: {error}") from None
-    if not re.fullmatch("[0-9a-f]+", bucket.id):  # ids end up in file names
-        raise InputError(f"the database holds a malformed bucket id: {bucket.id!r}")
-    bucket.hits, bucket.last_seen = hits, last_seen
-    return bucket
 
 
 def _worst_first(bucket: Bucket) -> tuple[object, ...]:

@@ -127,7 +127,7 @@ class Bucket(msgspec.Struct):
 
     @property
     def searchable_text(self) -> str:
-        said = self.title, self.description, self.cause_text, self.public, self.url
+        said = self.title, self.description, self.cause_text, self.public, self.url, self.check
         return " ".join([*filter(None, said), *self.operators, *self.frames, *self.notes])
 
 
@@ -154,6 +154,17 @@ class UnjudgedCalls(msgspec.Struct):
 
     reason: str
     calls: int
+
+
+class CheckCalls(msgspec.Struct):
+    """How often a check came to a verdict, did not look at a call, and looked but could not tell."""
+
+    ran: int
+    skipped: int
+    unjudged: int
+
+    def __str__(self) -> str:
+        return f"{self.ran:,}/{self.skipped:,}/{self.unjudged:,}"
 
 
 class StoredOwnFault(msgspec.Struct):
@@ -187,3 +198,4 @@ class Stats(msgspec.Struct):
     median_minimize_seconds: float | None
     own_faults: list[StoredOwnFault]
     campaigns: list[dict[str, Any]]
+    checks: dict[str, CheckCalls]

@@ -8,7 +8,6 @@ from optriage.base.text import last_line
 from optriage.case.model import Case, Tensor
 from optriage.case.source import CallWriter
 from optriage.checks.base.check import RETURNED
-from optriage.environment.loads import load_statements
 from optriage.evidence.outcome import Detectors
 from optriage.finding.runner import Trial, Verdict
 
@@ -53,7 +52,7 @@ def _runs_a_script(job: Job) -> str | None:
     call = CallWriter(
         _VALID, job.operator(_VALID.operator), job.setup.traits.profile.torch_device
     ).statements()
-    lines = ["import torch", *load_statements(job.environment.loads), *call, f"print({RETURNED!r})"]
+    lines = ["import torch", *job.environment.loads.statements, *call, f"print({RETURNED!r})"]
     run = job.run_script("\n".join(lines), None, new_interpreter=False)
     return None if RETURNED in run.stdout else last_line(run.stderr)
 

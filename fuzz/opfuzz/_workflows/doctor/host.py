@@ -7,10 +7,12 @@ from opfuzz._catalog.build import describe_build, shipped_file
 from opfuzz._catalog.operators import Catalog
 from opfuzz._jobs.job import Job
 from opfuzz._jobs.local import lone_job
+from opfuzz._protocol.options import WorkerOptions
 from opfuzz._workflows.doctor.conformance import Diagnosis, conformance
 from opfuzz._workflows.doctor.device import planted_faults
 from optriage.base.text import count
 from optriage.case.model import Case, Result, Tensor
+from optriage.environment.loads import Loads
 from optriage.evidence.outcome import Detectors, Outcome
 from optriage.finding.model import Environment
 from optriage.finding.runner import Trial
@@ -27,12 +29,14 @@ def _stray_read(job: Job, stride: int, detectors: Detectors) -> Outcome:
 
 
 def examine(
-    loads: tuple[str, ...], device: str, say: Callable[[str], None]
+    loads: Loads, device: str, say: Callable[[str], None]
 ) -> tuple[Environment, list[Diagnosis]]:
     if device != "cpu":
-        loads += (shipped_file("faults.py"),)
+        loads |= Loads((shipped_file("faults.py"),))
     catalog, own_faults = Catalog(describe_build(loads, device, say=say)), []
-    started = lone_job(catalog, device, lambda e: own_faults.append(e.logged()), (), say)
+    started = lone_job(
+        catalog, device, lambda e: own_faults.append(e.logged()), WorkerOptions(), say
+    )
     with started as (job, missing):
         checks = [*_host_checks(job, catalog, missing, own_faults), *conformance(job)]
         return job.environment, checks + list(planted_faults(job))
@@ -43,7 +47,7 @@ def _host_checks(
 ) -> list[Diagnosis]:
     setup = job.setup
     order = Schedule(catalog.matching(["aten::clone.default"]), (), 0).next_slice(1, 100)
-    report = job.fuzz([order], 0)[0].report
+    reply = job.fuzz([order], 0)[0].reply
     past_end = _stray_read(job, 2, Detectors())
     before_start = _stray_read(job, 2**62 - 1, Detectors(guard="start"))  # wraps to -4 bytes
     wild = _stray_read(job, 2**44, Detectors())
@@ -61,14 +65,14 @@ def _host_checks(
     named = [
         frame.function for frame in wild.death.frames if frame.function.startswith("at::native")
     ]
-    fuzzed = f"{report.calls} calls of aten::clone, {report.accepted} accepted"
+    fuzzed = f"{reply.calls} calls of aten::clone, {reply.accepted} accepted"
     guards = past_end.access.overrun and before_start.access.overrun
     uncapped = any(note.startswith("the memory cap") for note in missing)
     return [
-        check("worker", report.accepted, fuzzed),
-        check("Atheris", report.calls and setup.engine == "atheris", "drove them", "Atheris"),
+        check("worker", reply.accepted, fuzzed),
+        check("Atheris", reply.calls and setup.engine == "atheris", "drove them", "Atheris"),
         check("coverage", blocks, f"they reached {count(blocks, 'block')}", "coverage", runtime),
         check("guard pages", guards, "caught a read past each end of a tensor", "guard", runtime),
         check("frames", named, f"named {len(named)} in a crash", "coverage and frame", runtime),
-        check("memory cap", not uncapped, f"{setup.memory_bytes >> 20} MiB", "the memory"),
+        check("memory cap", not uncapped, f"{setup.options.memory_bytes >> 20} MiB", "the memory"),
     ]

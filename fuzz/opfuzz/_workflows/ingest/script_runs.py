@@ -18,7 +18,7 @@ from optriage.base.errors import CannotFuzz
 from optriage.base.log import suppressed
 from optriage.base.text import last_line
 from optriage.environment.devices import profile_of
-from optriage.environment.loads import load_statements
+from optriage.environment.loads import Loads
 from optriage.evidence.device_reports import read_device_report
 from optriage.evidence.outcome import Death, DeviceState, Outcome
 from optriage.evidence.simulator_reports import INCOMPLETE
@@ -85,14 +85,12 @@ def _run_capped(
     return process.wait()
 
 
-def plain_death(
-    script: Path, seconds: float, loads: tuple[str, ...], device: str
-) -> Failure | None:
+def plain_death(script: Path, seconds: float, loads: Loads, device: str) -> Failure | None:
     """How it dies with nothing watching, if it does. Watching can take another path, or hide it."""
     command = [sys.executable, "-X", "faulthandler", str(script.absolute())]
     if loads:
         run = f"import runpy; runpy.run_path({command.pop()!r}, run_name='__main__')"
-        command += ["-c", "\n".join(["import torch", *load_statements(loads), run])]
+        command += ["-c", "\n".join(["import torch", *loads.statements, run])]
     with scratch_folder() as folder:
         status = _run_capped(
             command, child_environment(False, DeviceTraits(device)), folder, seconds
@@ -105,7 +103,7 @@ def plain_death(
     return Failure(died, (*lines, f"Died with {signal}"))
 
 
-def watch(script: Path, seconds: float, loads: tuple[str, ...], device: str) -> WatchedRun:
+def watch(script: Path, seconds: float, loads: Loads, device: str) -> WatchedRun:
     """In the present folder, as `python SCRIPT` would run it."""
     with scratch_folder() as folder:
         name = str(folder)
@@ -117,7 +115,7 @@ def watch(script: Path, seconds: float, loads: tuple[str, ...], device: str) -> 
             "opfuzz.worker.scripts.watch_parent",
             name,
             str(script),
-            *loads,
+            *loads.stored,
         ]
         environment = child_environment(True, DeviceTraits(device)) | settings
         _run_capped(watcher, environment, folder, seconds)

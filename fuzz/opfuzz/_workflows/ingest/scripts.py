@@ -15,6 +15,7 @@ from optriage.base.errors import CannotFuzz
 from optriage.base.text import shorten
 from optriage.case.model import Case
 from optriage.environment.devices import DeviceProfile, profile_of
+from optriage.environment.loads import NO_LOADS, Loads
 from optriage.evidence.error_messages import gist, mask
 from optriage.evidence.frames import is_outside_operators
 from optriage.evidence.outcome import Outcome
@@ -56,7 +57,7 @@ def ingest_script(script: Path, jobs: LazyJobs, device: str, seconds: float) -> 
     """A script chooses its own devices. A simulated `device` takes the real one's place."""
     profile = profile_of(device)
     if profile.simulated:
-        jobs.on_device(device)  # or says why there is none
+        jobs.on(device)  # or says why there is none
     run = watch(script, seconds, jobs.loads, device)
     reading = _reading_of(run, jobs, seconds, profile, device)
     if reading.recorded or run.outcome.ending in ("died", "timed-out"):
@@ -67,7 +68,7 @@ def ingest_script(script: Path, jobs: LazyJobs, device: str, seconds: float) -> 
         return found
     finding = finding_in(death, jobs.rules, profile)
     assert finding, "a signal of a fault is a crash"
-    store, environment = jobs.store, jobs.on_device("cpu").job.environment
+    store, environment = jobs.store, jobs.on("cpu").job.environment
     note = "It dies only in plain Python, and no single call repeats that, so it is kept as a log."
     return IngestResult((store.record(finding, environment, store.operator),), note)
 
@@ -78,7 +79,7 @@ def _failing_call(
     calls = *run.trace.dispatched[:1], *run.trace.written[:1], *run.trace.dispatched
     earlier = [call.device for call in calls if call.device != "cpu"]
     for used in dict.fromkeys([*earlier[:1], "cpu"]):
-        loads = () if profile_of(used).shipped_load else run.libraries
+        loads = NO_LOADS if profile_of(used).shipped_load else Loads(run.libraries)
         tested = device if profile.simulated and used == profile.torch_device else used
         candidates = _candidates(run.trace, used)
         if found := first_failing(
@@ -122,7 +123,7 @@ def _without_a_call(
         last_used = [call.device for call in (*run.trace.dispatched, *run.trace.written)][:1]
         if profile.simulated and last_used == [profile.torch_device]:
             finding = replace(finding, device=profile.name)
-        environment = jobs.on_device("cpu").job.environment
+        environment = jobs.on("cpu").job.environment
         return IngestResult((store.record(finding, environment, store.operator),), note)
     if (logged := ingest_log(run.output, store, jobs.rules, profile)).recorded:
         return logged._replace(note=note)

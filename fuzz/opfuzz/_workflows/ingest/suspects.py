@@ -7,6 +7,7 @@ from opfuzz._workflows.lazy_jobs import DeviceJob, LazyJobs, is_large
 from optriage.base.errors import CannotFuzz, InputError
 from optriage.case.model import Case
 from optriage.case.tree import scaled_down
+from optriage.environment.loads import NO_LOADS, Loads
 from optriage.evidence.error_messages import is_misuse
 from optriage.evidence.outcome import Detectors
 from optriage.finding.model import Finding
@@ -21,10 +22,10 @@ _DETECTORS = (
 )
 
 
-def findings_of(on_device: DeviceJob, cases: Sequence[Case]) -> Iterator[Finding]:
+def findings_of(device_job: DeviceJob, cases: Sequence[Case]) -> Iterator[Finding]:
     """Under each detector in turn."""
-    for detectors in _DETECTORS if all(map(on_device.job.can_run, cases)) else ():
-        outcome, findings = on_device.job.run(Trial(tuple(cases), detectors))
+    for detectors in _DETECTORS if all(map(device_job.job.can_run, cases)) else ():
+        outcome, findings = device_job.job.run(Trial(tuple(cases), detectors))
         yield from findings
         if outcome.ending == "timed-out":
             return
@@ -33,7 +34,7 @@ def findings_of(on_device: DeviceJob, cases: Sequence[Case]) -> Iterator[Finding
 def first_failing(
     jobs: LazyJobs,
     device: str,
-    loads: tuple[str, ...],
+    loads: Loads,
     candidates: Sequence[Sequence[Case]],
     is_wanted: Callable[[Finding], bool],
 ) -> IngestResult | None:
@@ -42,18 +43,18 @@ def first_failing(
     large = [cases for cases in candidates[:2] if any(map(is_large, cases))]
     for roomy, attempts in ((False, small), (True, large)):
         for cases in attempts:
-            on_device = jobs.on_device(device, roomy, loads)
-            if finding := next(filter(is_wanted, findings_of(on_device, cases)), None):
-                return IngestResult((on_device.triage_queue.record(finding),))
+            device_job = jobs.on(device, roomy, loads)
+            if finding := next(filter(is_wanted, findings_of(device_job, cases)), None):
+                return IngestResult((device_job.queue.record(finding),))
     return None
 
 
 def ingest_case(case: Case, jobs: LazyJobs, device: str) -> IngestResult:
-    if not jobs.on_device(device).job.can_run(case):
+    if not jobs.on(device).job.can_run(case):
         raise InputError(f"this torch cannot call {case.operator} (is a --load missing?)")
-    if found := first_failing(jobs, device, (), [[case]], bool):
+    if found := first_failing(jobs, device, NO_LOADS, [[case]], bool):
         return found
-    job = jobs.on_device(device, is_large(case)).job
+    job = jobs.on(device, is_large(case)).job
     outcome = job.run(Trial((case,), Detectors())).outcome
     if reason := why_undetectable(Needs(), job.capabilities, outcome):
         if outcome.phase == "build" or is_misuse(outcome.message):

@@ -46,8 +46,8 @@ class Replayed(NamedTuple):
 
 
 class KnownFailures:
-    def __init__(self, scope: Scope, job: Job, triage_queue: SmokeQueue) -> None:
-        self._catalog, self._job, self._triage_queue = scope.catalog, job, triage_queue
+    def __init__(self, scope: Scope, job: Job, queue: SmokeQueue) -> None:
+        self._catalog, self._job, self._queue = scope.catalog, job, queue
         self._picked = {operator.name for operator in scope.operators}
         self._device = scope.catalog.build.traits.type
         self.cases = 0
@@ -64,9 +64,9 @@ class KnownFailures:
         replayed = [*map(self._entry, entries)]
         for one in replayed:
             if one.state == "fails" or (one.found and one.state != "stale"):
-                self._triage_queue.known_to_fail |= one.signatures
+                self._queue.known_to_fail |= one.signatures
         for found in filter(None, (one.found for one in replayed)):
-            self._triage_queue.add_replayed(found)
+            self._queue.add_replayed(found)
         return replayed
 
     def _entry(self, entry: Entry) -> Replayed:
@@ -164,12 +164,12 @@ class KnownFailures:
         return (
             operator in self._picked
             and self._is_for_this_device(finding.device_type, operator)
-            and not self._triage_queue.is_accepted(finding)
+            and not self._queue.is_accepted(finding)
         )
 
     def _recheck(self, stored: StoredFinding) -> Answer:
         self.cases += 1
         answer = recheck_with(self._job, stored.finding)
         if answer.finding:
-            self._triage_queue.add_replayed(answer.finding)
+            self._queue.add_replayed(answer.finding)
         return answer

@@ -57,34 +57,38 @@ class Smoke:
             scratch_folder() as folder,
             Writer.open(Path(folder, "smoke.db"), create=True) as found,
         ):
-            triage_queue = SmokeQueue(found, self._store, scope.catalog, self._fail_on)
+            queue = SmokeQueue(found, self._store, scope.catalog, self._fail_on)
 
             def replay(job: Job) -> None:
                 for complaint in scope.useless_references(self._store, job):
                     raise CannotFuzz(complaint)
-                known = KnownFailures(scope, job, triage_queue)
+                known = KnownFailures(scope, job, queue)
                 self._replayed = known.entries(self._baseline.entries)
                 known.buckets(self._store)
                 result.replayed, result.unchecked = known.cases, known.unchecked
                 result.notes += known.notes
                 self._rejecting = known.rejecting
 
-            campaign = Campaign(self._store, scope, self._settings, pool, listener, triage_queue)
+            campaign = Campaign(self._store, scope, self._settings, pool, listener, queue)
             try:
                 status = campaign.run(replay)
             finally:
                 self._judge(found)
-            self._count(campaign, status, triage_queue)
-            if campaign.interrupted:
+            self._count(status, queue)
+            if status.interrupted:
                 raise KeyboardInterrupt
-            if not status.calls:
+            if not status.tally.calls:
                 raise CannotFuzz("no call could be made; `opfuzz stats` says why")
-            if status.voided == status.calls:
+            if status.tally.voided == status.tally.calls:
                 raise CannotFuzz("no call could be simulated; `opfuzz ops --gaps` says why")
+            if not (status.tally.checks.ran.total() or result.buckets):
+                raise CannotFuzz(
+                    "none of the chosen checks could judge a call, so nothing was tested"
+                )
             if waiting := len(result.with_standing("unconfirmed")) + len(found.suspects()):
                 were = f"{count(waiting, 'fault')} {'was' if waiting == 1 else 'were'}"
-                if status.unchecked:
-                    raise CannotFuzz(f"{were} not rerun, since {status.unchecked[0]}")
+                if status.triage.unchecked:
+                    raise CannotFuzz(f"{were} not rerun, since {status.triage.unchecked[0]}")
                 raise CannotFuzz(f"the time ended before {were} rerun; raise --triage-time")
 
     def complaint_of_untested(self, require_tested: bool) -> str | None:
@@ -142,37 +146,43 @@ class Smoke:
             )
         return CheckedEntry(entry.id, state, entry.operator, entry.title, detail, entry.line)
 
-    def _count(self, campaign: Campaign, status: Status, triage_queue: SmokeQueue) -> None:
+    def _count(self, status: Status, queue: SmokeQueue) -> None:
         result, settings = self._result, self._settings
-        result.calls = status.calls
-        result.replayed += campaign.replayed_calls
-        result.repeatable = settings.repeatable and status.calls >= (settings.calls or 0)
+        result.calls = status.tally.calls
+        result.replayed += status.tally.replayed
+        result.repeatable = settings.repeatable and status.tally.calls >= (settings.calls or 0)
         result.overloads = [
-            OverloadCalls(name, state.calls, state.accepted_calls, _why_rejected(state))
-            for name, state in campaign.operators.items()
+            OverloadCalls(
+                name,
+                state.calls,
+                state.accepted_calls,
+                _why_rejected(state),
+                state.checks.by_check(),
+            )
+            for name, state in status.operators.items()
         ]
-        result.notes += self._notes(status, triage_queue)
+        result.notes += self._notes(status, queue)
         result.notes += [
             f"The values of {count(calls, 'call')} of {name} were not compared: {reason}."
-            for name, state in campaign.operators.items()
+            for name, state in status.operators.items()
             if name in self._scope.catalog.users_names
             for reason, calls in state.uncompared.most_common()
         ]
 
-    def _notes(self, status: Status, triage_queue: SmokeQueue) -> Iterator[str]:
+    def _notes(self, status: Status, queue: SmokeQueue) -> Iterator[str]:
         overloads = self._result.overloads
         if self._settings.repeatable and not self._result.repeatable:
             yield "The time ended before the calls did, so a rerun may get further or less far."
         if uncalled := sum(not overload.calls for overload in overloads):
             yield f"The budget left {count(uncalled, 'overload')} uncalled; raise it, or use --ops."
-        if faults := len(triage_queue.passed_on):
+        if faults := len(queue.passed_on):
             yield f"Left out: {count(faults, 'fault')} of torch's own: opfuzz list --all"
-        if status.voided:
-            yield f"{count(status.voided, 'call')} could not be simulated: opfuzz ops --gaps"
-        if faults := len(triage_queue.faults_of_the_cpu):
+        if status.tally.voided:
+            yield f"{count(status.tally.voided, 'call')} could not be simulated: opfuzz ops --gaps"
+        if faults := len(queue.faults_of_the_cpu):
             yield f"Left out: {count(faults, 'fault')} in torch's own CPU code."
-        if status.own_faults:
-            yield f"opfuzz itself failed {count(status.own_faults, 'time')}; see `opfuzz stats`."
+        if status.tally.own_faults:
+            yield f"opfuzz itself failed {count(status.tally.own_faults, 'time')}; see `opfuzz stats`."
 
     def updated_baseline(self) -> Baseline:
         """Entries that still fail stay as they are, so that the file changes only for a reason."""

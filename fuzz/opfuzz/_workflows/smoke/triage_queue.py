@@ -20,7 +20,9 @@ class SmokeQueue(TriageQueue):
     def __init__(
         self, empty: Writer, users: Writer, catalog: Catalog, fail_on: Collection[Kind]
     ) -> None:
-        super().__init__(empty, catalog, lambda e: users.record_own_fault(e.summary, e.detail))
+        super().__init__(
+            empty, catalog, lambda e: users.campaign_log.record_own_fault(e.summary, e.detail)
+        )
         self._users, self._fail_on = users, set(fail_on)
         if self._fail_on & set(CRASH_KINDS):
             self._fail_on |= set(CRASH_KINDS)

@@ -18,9 +18,10 @@ from opfuzz._catalog.seeds import shipped_seeds, suits
 from opfuzz._catalog.target_schemas import with_examples
 from opfuzz._generation.breeder import Breeder, is_cheap
 from opfuzz._generation.rng import Rng
-from opfuzz._launch.plan import DEFAULT_MEMORY_BYTES, plan_launch
+from opfuzz._launch.plan import plan_launch
 from opfuzz._native import runtime
 from opfuzz._protocol.device_traits import DeviceTraits
+from opfuzz._protocol.options import DEFAULT_MEMORY_BYTES, WorkerOptions
 from opfuzz.worker.api.harness_file import describe
 from opfuzz.worker.backends import backend_for
 from opfuzz.worker.call.caller import Attempt
@@ -39,6 +40,7 @@ from optriage.base.errors import InputError
 from optriage.case.codec import case_from_crash_file, pack, to_crash_file, to_json
 from optriage.case.model import Case
 from optriage.case.workload import may_be_slow
+from optriage.environment.loads import NO_LOADS
 from optriage.evidence.outcome import Detectors
 from optriage.oracle.judging import excuse_for, judge, sentence
 
@@ -55,7 +57,7 @@ class FaultFound(Exception):
 class AtherisEntry:
     def __init__(self, harness: Declaration, device: str) -> None:
         forbid_core_dumps()
-        build = describe(with_device((), device), device, harness)
+        build = describe(with_device(NO_LOADS, device), device, harness)
         catalog = Catalog(with_examples(build, build.harness_seeds))
         self._operators = {
             operator.name: operator for operator in catalog.to_fuzz(harness.operators)
@@ -73,7 +75,7 @@ class AtherisEntry:
         warm_up()
         backend_for(device).prepare()
         scratch = Path(tempfile.mkdtemp(prefix="opfuzz-"))
-        setup, _, missing = plan_launch(build, device, scratch, (), _say)
+        setup, _, missing = plan_launch(build, device, scratch, WorkerOptions(), _say)
         missing += ([] if build.traits.sanitized else start_guards()) + start_coverage(
             setup.coverage
         )

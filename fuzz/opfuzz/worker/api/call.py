@@ -16,7 +16,7 @@ from optriage.base.errors import InputError
 from optriage.case.model import Case
 from optriage.case.schema import Operator
 from optriage.case.source import CallWriter
-from optriage.environment.loads import Function
+from optriage.environment.loads import NO_LOADS, Function
 
 
 def operator_name(operator: Any) -> str | None:
@@ -85,7 +85,7 @@ class Call:
 
 @functools.lru_cache(maxsize=1)
 def _catalog(operator_count: int) -> Catalog:
-    return Catalog(describe_loaded((), set(), set()))
+    return Catalog(describe_loaded(NO_LOADS, set(), set()))
 
 
 def live_catalog(operator: Any) -> tuple[Catalog, list[Operator]]:

@@ -7,7 +7,7 @@ import torch
 from msgspec.structs import replace
 
 from opfuzz._catalog.declaration import Declaration
-from opfuzz._catalog.loads import as_loads, resolve_loads
+from opfuzz._catalog.loads import resolve_loads
 from opfuzz._protocol.messages import Build
 from opfuzz.worker.api.call import Call
 from opfuzz.worker.api.function_names import name_of
@@ -16,6 +16,7 @@ from opfuzz.worker.operators.loading import load, run_file
 from opfuzz.worker.operators.targets import Target, references, targets, with_apply
 from optriage.base.errors import InputError
 from optriage.case.model import Case
+from optriage.environment.loads import Loads
 
 _EXAMPLES = 200
 
@@ -68,7 +69,7 @@ def _calls(harness: Declaration) -> list[Call]:
     return calls
 
 
-def declare(harness: Declaration) -> tuple[tuple[str, ...], tuple[Case, ...]]:
+def declare(harness: Declaration) -> tuple[Loads, tuple[Case, ...]]:
     """Sets this process up for it. Returns the loads that do so for others, and its seeds.
 
     Those are described, not run: a seed that crashes is a finding like any other.
@@ -85,15 +86,13 @@ def declare(harness: Declaration) -> tuple[tuple[str, ...], tuple[Case, ...]]:
         if function is not None:
             named = name_of(function, harness._script)
             references[pattern] = with_apply(named, function)
-            compared.append(f"{pattern}={named}")
-    loads += as_loads((), [*map(str, names.values())], compared)
+            compared.append((pattern, named))
+    loads |= Loads((), tuple(names.values()), tuple(compared))
     cases = (call._case(call._function and names[call._function]) for call in calls)
     return loads, tuple(filter(None, cases))
 
 
-def describe(
-    loads: tuple[str, ...], device: str, harness: Declaration | str | None = None
-) -> Build:
+def describe(loads: Loads, device: str, harness: Declaration | str | None = None) -> Build:
     """`harness` may be the path of one."""
     own_names, own_libraries = set(torch._C._dispatch_get_all_op_names()), mapped_libraries()
     load(loads)
@@ -104,8 +103,8 @@ def describe(
         before, path = len(torch._C._dispatch_get_all_op_names()), harness
         harness = read_harness(path)
         if len(torch._C._dispatch_get_all_op_names()) > before:  # then workers have to run it too
-            loads += (path,)
+            loads |= Loads((path,))
     more_loads, seeds = declare(harness)
-    loads = tuple(dict.fromkeys(loads + more_loads))
+    loads = loads | more_loads
     build = describe_loaded(loads, own_names, own_libraries, device)
     return replace(build, harness_patterns=harness.operators, harness_seeds=seeds)

@@ -35,9 +35,9 @@ def start_inspector(setup: Setup, journal: Journal, output: int | None) -> Inspe
     executor = Executor(journal, setup.traits)
     if not setup.traits.is_cpu:
         backend = backend_for(setup.device)
-        backend.start(setup.memory_bytes)
+        backend.start(setup.options.memory_bytes)
         # Or a backward pass runs on a thread of the device's, out of the detectors' sight.
         torch.autograd.set_multithreading_enabled(False)
         kind = SimulatedExecutor if setup.traits.profile.simulated else DeviceExecutor
         executor = kind(journal, backend, output, setup.traits)
-    return Inspector(executor, OBSERVERS, setup.checks_off)
+    return Inspector(executor, OBSERVERS, setup.options.checks_off)

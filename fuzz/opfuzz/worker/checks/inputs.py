@@ -6,7 +6,7 @@ from opfuzz.worker.call.caller import Attempt
 from opfuzz.worker.call.results import digest_of, is_dense, tensors_by_path
 from opfuzz.worker.execute.observer import Observer
 from opfuzz.worker.execute.run import Run
-from opfuzz.worker.operators.tags import tags_of
+from opfuzz.worker.operators.schemas import schema_of
 from optriage.case.model import Case
 from optriage.case.tree import Path, has_alias
 from optriage.evidence.outcome import Flaw, Sign
@@ -17,7 +17,7 @@ class Inputs(Observer):
         return self.traits.has_values
 
     def before(self, case: Case, arguments: dict[str, Any]) -> dict[Path, object]:
-        written = tags_of(case.operator).written
+        written = schema_of(case.operator).written
         return {
             path: (tensor.shape, digest_of(tensor))
             for path, tensor in tensors_by_path(arguments)

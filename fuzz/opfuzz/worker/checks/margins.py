@@ -12,7 +12,7 @@ from opfuzz.worker.compare.comparison import is_comparable
 from opfuzz.worker.execute.device import DeviceExecutor
 from opfuzz.worker.execute.observer import Observer
 from opfuzz.worker.execute.run import Run
-from opfuzz.worker.operators.tags import tags_of
+from opfuzz.worker.operators.schemas import schema_of
 from optriage.case.dtypes import DTYPES
 from optriage.case.model import Tensor
 from optriage.case.tree import is_whole_argument, map_dense, tensors, total_elements
@@ -36,7 +36,7 @@ class Margins(Observer):
         return self.traits.has_values and not is_exact
 
     def applies(self, run: Run) -> bool:
-        case, dense, tags = run.case, tensors(run.case), tags_of(run.case.operator)
+        case, dense, schema = run.case, tensors(run.case), schema_of(run.case.operator)
         return (
             run.returned
             and bool(dense)
@@ -45,8 +45,8 @@ class Margins(Observer):
             and total_elements(case) <= _MOST_ELEMENTS
             and all(is_whole_argument(at) and not (t.conj or t.neg or t.device) for at, t in dense)
             # An `out=` tensor may rightly grow into its margin, and so may one that is empty.
-            and not (tags.has_out or tags.random)
-            and all(tensor.numel for path, tensor in dense if path[0] in tags.written)
+            and not (schema.random or any(one.is_out for one in schema.parameters))
+            and all(tensor.numel for path, tensor in dense if path[0] in schema.written)
         )
 
     def observe(self, run: Run) -> Sign | None:

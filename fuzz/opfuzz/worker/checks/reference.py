@@ -10,7 +10,7 @@ from opfuzz.worker.compare.comparison import Comparison
 from opfuzz.worker.execute.cpu import Executor
 from opfuzz.worker.execute.observer import Observer
 from opfuzz.worker.execute.run import Run
-from opfuzz.worker.operators.tags import has_overlap, tags_of
+from opfuzz.worker.operators.schemas import has_overlap, schema_of
 from opfuzz.worker.operators.targets import call_in_order, reference_for, references
 from opfuzz.worker.process.journal import CHECK
 from optriage.case.model import Case
@@ -19,7 +19,7 @@ from optriage.evidence.outcome import Detectors, Reference, Sign, Unjudged
 
 def _function_for(operator: str) -> Any:
     reference = reference_for(operator)
-    return reference and partial(call_in_order, reference[1], tags_of(operator).order)
+    return reference and partial(call_in_order, reference[1], schema_of(operator).positional)
 
 
 class UsersReference(Observer):

@@ -12,7 +12,7 @@ from opfuzz.worker.call.results import first_outside_storage, is_dense, leaves, 
 from opfuzz.worker.compare import numerics
 from opfuzz.worker.compare.tolerance import Tolerance, tolerance_for
 from opfuzz.worker.execute.run import Run
-from opfuzz.worker.operators.tags import has_overlap, tags_of
+from opfuzz.worker.operators.schemas import has_overlap, schema_of
 from optriage.base.log import trace
 from optriage.case import guarantees
 from optriage.case.model import Case, Constant, Sparse, contiguous_strides, with_dtype
@@ -47,7 +47,7 @@ def _products(case: Case, attempt: Attempt) -> _Products:
         for number, leaf in enumerate(leaves(attempt.result))
     }
     # Otherwise they are among the results.
-    written = tags_of(case.operator).written if attempt.result is None else ()
+    written = schema_of(case.operator).written if attempt.result is None else ()
     for path, tensor in tensors_by_path(attempt.arguments):
         if path[0] in written:
             products[Product("argument", path)] = tensor

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from opfuzz.worker.operators.tags import tags_of
+from opfuzz.worker.operators.schemas import schema_of
 from optriage.case import guarantees
 from optriage.case.dtypes import DTYPES
 from optriage.case.model import Case, Complex, Constant, Tensor
@@ -73,7 +73,7 @@ def _is_left_open(case: Case, product: Product, dtype: str) -> bool:
     operator = case.operator
     is_index = dtype == "int64" and ("arg" in operator or product.path not in ((), (0,)))
     return (
-        tags_of(operator).random
+        schema_of(operator).random
         or (case.args.get("sorted") is False and is_torchs(operator))
         or dtype not in DTYPES
         or DTYPES[dtype].category == "bits"
@@ -114,7 +114,7 @@ def tolerance_for(case: Case, product: Product, dtype: str) -> Tolerance | str:
     ):
         return "converting such a value to an integer is undefined"
     rounding, tolerance = max((_PRECISIONS[name] for name in floating), default=_SINGLE)
-    elementwise = tags_of(operator).elementwise
+    elementwise = schema_of(operator).elementwise
     if not elementwise:  # rounding errors add up along a dimension
         longest = max((size for _, tensor in tensors(case) for size in tensor.shape), default=1)
         tolerance *= max(1, math.sqrt(longest) / 16)

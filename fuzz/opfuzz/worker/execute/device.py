@@ -17,8 +17,7 @@ from opfuzz.worker.call.results import first_outside_storage
 from opfuzz.worker.execute.cpu import Executor, Look
 from opfuzz.worker.execute.outcomes import outcome_of_run
 from opfuzz.worker.execute.run import Run
-from opfuzz.worker.operators.schemas import describe_operator
-from opfuzz.worker.operators.tags import has_overlap
+from opfuzz.worker.operators.schemas import describe_operator, has_overlap
 from opfuzz.worker.operators.targets import reference_for, targets
 from opfuzz.worker.process.journal import CHECK, CPU, CPU_REJECTED, SUBJECT, Journal
 from optriage.case.codec import pack

@@ -13,7 +13,7 @@ _INSPECTING = len(_PLACEMENTS)  # added to a placement
 class DetectorMix:
     def __init__(self, setup: Setup) -> None:
         self.choices = tuple(
-            replace(placement, inspect=inspect, checker=setup.checker)
+            replace(placement, inspect=inspect, checker=setup.options.checker)
             for inspect in (False, True)
             for placement in _PLACEMENTS
         )

@@ -40,7 +40,7 @@ class Planner:
         while self._untried and len(batch) < _BATCH:
             packed = self._untried.pop()
             batch.append((unpack_case(packed), packed, NO_MOVE, NO_MOVE, INSPECT))
-        if not batch and self._setup.large_elements and (large := self._large_case()):
+        if not batch and self._setup.options.large_elements and (large := self._large_case()):
             return [(large, pack(large), NO_MOVE, NO_MOVE, ASIDE)]
         # Without a valid call yet, each case builds on the error of the one before.
         while len(batch) < (_BATCH if breeder.accepted and not breeder.repairing else 1):
@@ -63,7 +63,9 @@ class Planner:
 
     def _large_case(self) -> Case | None:
         rng, valid, setup = self._rng, self.breeder.accepted, self._setup
-        most_bytes = int(setup.memory_bytes * _LARGE_CASE_SHARE_OF_MEMORY)
+        most_bytes = int(setup.options.memory_bytes * _LARGE_CASE_SHARE_OF_MEMORY)
         tries = range(_TRIES_TO_ENLARGE if valid else 0)
-        cases = (enlarge(rng, rng.pick(valid), setup.large_elements, most_bytes) for _ in tries)
+        cases = (
+            enlarge(rng, rng.pick(valid), setup.options.large_elements, most_bytes) for _ in tries
+        )
         return next(filter(None, cases), None)

@@ -69,7 +69,7 @@ class SliceRun:
         self._filter = IncidentFilter(inspector)
         self._inspector, self._last = inspector, Attempt()
         self._errors = set(order.known_faults)
-        self._on_cpu, self._large_elements = setup.traits.is_cpu, setup.large_elements
+        self._on_cpu, self._large_elements = setup.traits.is_cpu, setup.options.large_elements
         self._quotes_errors = order.quotes_errors
         self._is_users = order.operator.name in users_operators
         self._slow_seconds = (
@@ -79,7 +79,7 @@ class SliceRun:
         )
         if setup.traits.profile.simulated:
             self._slow_seconds = _SLOW_SIMULATED_CALL_SECONDS
-        if setup.repeatable:
+        if setup.options.repeatable:
             self._slow_seconds = math.inf
         # For each input that the engine has had, the case in it that reached something new.
         self._offers: dict[bytes, Case] = {}

@@ -21,7 +21,7 @@ from opfuzz.worker.operators.targets import targets
 from optriage.base.log import trace
 from optriage.case.codec import digest
 from optriage.case.dtypes import DTYPES
-from optriage.environment.loads import ASAN_OPTIONS, is_sanitizer, sanitizer_preload, source_of
+from optriage.environment.loads import ASAN_OPTIONS, Loads, is_sanitizer, sanitizer_preload
 from optriage.finding.model import Environment
 
 _TORCH_SYMBOL = re.compile(rb"\0(?:_ZNK?(?:2at|3c10|5torch)\d|aoti_torch_)")
@@ -59,13 +59,13 @@ def _under_sanitizer(traits: DeviceTraits, path: str) -> DeviceTraits:
 
 def _identity(environment: Environment, libraries: Sequence[str]) -> str:
     keys = sorted(library.key for library in filter(None, map(library_at, libraries)))
-    sources = [Path(s) for s in map(source_of, environment.loads) if s.endswith(".py")]
+    sources = [Path(s) for s in environment.loads.sources if s.endswith(".py")]
     texts = [source.read_bytes() for source in sources if source.is_file()]
     return digest(ascii((environment.torch, environment.torch_commit, keys, texts)))
 
 
 def describe_loaded(
-    loads: tuple[str, ...], own_names: set[str], own_libraries: set[str], device: str = "cpu"
+    loads: Loads, own_names: set[str], own_libraries: set[str], device: str = "cpu"
 ) -> Build:
     """This process's torch. `own_names` and `own_libraries` were there before the loads."""
     backend = backend_for(device)
@@ -82,7 +82,7 @@ def describe_loaded(
     if loads:
         libraries += sorted(filter(_works_with_tensors, mapped_libraries() - own_libraries))
     if sanitizer := next(filter(is_sanitizer, mapped_libraries()), None):
-        traits, loads = _under_sanitizer(traits, sanitizer), (sanitizer, *loads)
+        traits, loads = _under_sanitizer(traits, sanitizer), replace(loads, sanitizer=sanitizer)
     environment = Environment(
         torch=str(torch.__version__),
         torch_commit=torch.version.git_version,
@@ -90,7 +90,7 @@ def describe_loaded(
         platform=platform.platform(),
         cpu_capability=torch.backends.cpu.get_cpu_capability(),
         opfuzz=importlib.metadata.version("opfuzz"),
-        loads=loads,
+        load_texts=loads.stored,
         hardware=backend.hardware(),
     )
     own_names = own_names | torchs_late_operators

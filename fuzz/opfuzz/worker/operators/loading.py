@@ -16,7 +16,7 @@ from opfuzz.worker.operators.targets import Target, callable_at, references, tar
 from optriage.base.errors import InputError
 from optriage.base.log import log
 from optriage.base.text import printable
-from optriage.environment.loads import is_library, is_sanitizer, reference_in, source_of, target_in
+from optriage.environment.loads import Loads, is_library, is_sanitizer
 
 users_operators: set[str] = set()  # what the loads have added
 torchs_late_operators: set[str] = set()  # from modules of torch's that the loads have imported
@@ -44,18 +44,17 @@ def _watch_definitions() -> None:
     torch.library.Library.define = watched
 
 
-def load(loads: tuple[str, ...]) -> None:
+def load(loads: Loads) -> None:
     warnings.simplefilter("ignore")
     # With a thread pool running, a fork hangs.
     torch.set_num_threads(1)
     _watch_definitions()
     torchs_own = torch._C._dispatch_get_all_op_names() if loads else []
-    for name in loads:
-        namespace = _namespace_of(source_of(name))
-        if named := target_in(name):
-            targets[named.operator] = Target(*callable_at(named, namespace))
-        elif reference := reference_in(name):
-            references[reference[0]] = callable_at(reference[1], namespace)
+    namespaces = {source: _namespace_of(source) for source in loads.sources}
+    for named in loads.targets:
+        targets[named.operator] = Target(*callable_at(named, namespaces[named.source]))
+    for pattern, named in loads.references:
+        references[pattern] = callable_at(named, namespaces[named.source])
     if loads:
         present = {*torch._C._dispatch_get_all_op_names(), *targets}
         users_operators.update(present.difference(torchs_own, torchs_late_operators))

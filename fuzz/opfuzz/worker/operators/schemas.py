@@ -1,13 +1,16 @@
 """Reads an operator's schema from torch as plain data."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
+from opfuzz.worker.operators.targets import targets
 from optriage.base.log import trace
-from optriage.case.model import Value
+from optriage.case.model import Case, Tensor, Value
 from optriage.case.schema import Operator, Parameter, Type, TypeKind, base_name
+from optriage.case.tree import has_alias, tensors
 
 _KINDS: dict[str, TypeKind] = {
     "TensorType": "tensor",
@@ -101,4 +104,28 @@ def describe_operator(name: str, keys: Sequence[str] = ()) -> Operator | None:
         returns=tuple(_type(result.real_type) for result in schema.returns),
         kernels=_kernels(name, callable_, keys),
         random=torch.Tag.nondeterministic_seeded in callable_.tags,
+        elementwise=torch.Tag.pointwise in callable_.tags,
+    )
+
+
+@functools.cache
+def schema_of(operator: str) -> Operator:
+    """Describes an operator or a target that this process has."""
+    described = (
+        targets[operator].described() if operator in targets else describe_operator(operator)
+    )
+    assert described, "a case has been let through for an operator with no schema"
+    return described
+
+
+def _overlaps_itself(tensor: Tensor) -> bool:
+    steps = zip(tensor.shape, tensor.strides or (), strict=False)
+    return any(size > 1 and not step for size, step in steps)
+
+
+def has_overlap(case: Case) -> bool:
+    """Whether it may write to overlapping memory, for which torch leaves the result open."""
+    written = schema_of(case.operator).written
+    return has_alias(case) or any(
+        path[0] in written and _overlaps_itself(tensor) for path, tensor in tensors(case)
     )

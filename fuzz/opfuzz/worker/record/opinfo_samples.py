@@ -20,6 +20,7 @@ import torch
 
 from opfuzz.worker.call.results import tensors_in
 from opfuzz.worker.process.limits import forbid_core_dumps
+from opfuzz.worker.record.modes import DispatchedCalls
 from opfuzz.worker.record.recorder import Recorder
 from optriage.base.log import suppressed
 
@@ -59,7 +60,7 @@ def _module_calls(info: Any, differentiable: bool) -> Iterator[Callable[[], Any]
             yield partial(module, *made.args, **made.kwargs)
 
 
-def _record(calls: Calls, recorder: Recorder) -> None:
+def _record(calls: Calls, recorder: DispatchedCalls) -> None:
     for differentiable in (True, False):
         mode = contextlib.nullcontext() if differentiable else torch.inference_mode()
         torch.manual_seed(0)
@@ -82,13 +83,13 @@ def main(folder: Path, patterns: list[str]) -> None:
     entries: list[tuple[str, Calls]] = [(i.name, partial(_operator_calls, i)) for i in op_db]
     entries += [(info.name, partial(_module_calls, info)) for info in module_db]
     chosen = [calls for name, calls in entries if any(fnmatchcase(name, p) for p in patterns)]
-    with Recorder(folder):  # its first use imports a great deal, which every fork would repeat
+    with DispatchedCalls(Recorder(folder).call):  # its first use imports what each fork would
         torch.empty(0, device="meta")
     # In forks, so that a sample that crashes or hangs costs only the rest of its group.
     for start in range(0, len(chosen), _ENTRIES_PER_GROUP):
         if (pid := os.fork()) == 0:
             signal.alarm(_SECONDS_PER_GROUP)
-            recorder = Recorder(folder)
+            recorder = DispatchedCalls(Recorder(folder).call)
             for calls in chosen[start : start + _ENTRIES_PER_GROUP]:
                 _record(calls, recorder)
             os._exit(0)

@@ -10,15 +10,13 @@ from types import ModuleType
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from opfuzz._native import cudasim
 from opfuzz.worker.backends.cudasim import start_simulator
 from opfuzz.worker.operators.targets import Target
 from opfuzz.worker.record.capture import capture, capture_named, seed_forms
+from opfuzz.worker.record.modes import DispatchedCalls, WrittenCalls
 from opfuzz.worker.record.wrap_targets import wrap_targets
-from optriage.base.log import suppressed
 from optriage.case.codec import to_json
 from optriage.case.model import Case
 
@@ -40,7 +38,7 @@ def _captured(overload: Any, args: Any, kwargs: Any) -> Case | None:
     return capture(overload, args, kwargs)
 
 
-class _Log:
+class Recorder:
     """Each line of its file holds the forms of one call that returned, separated by tabs."""
 
     def __init__(self, folder: Path) -> None:
@@ -50,8 +48,7 @@ class _Log:
         self._lock = threading.Lock()
 
     def call(self, overload: Any, args: Any, kwargs: Any, run: Any) -> Any:
-        known = isinstance(overload, Target) or hasattr(overload, "_schema")
-        if not known or self._kinds[overload] >= _MOST_KINDS_PER_OVERLOAD:
+        if overload is None or self._kinds[overload] >= _MOST_KINDS_PER_OVERLOAD:
             return run(*args, **kwargs)
         kind = overload, *map(_kind, args), *((k, _kind(v)) for k, v in kwargs.items())
         if kind in self._seen:
@@ -71,40 +68,11 @@ class _Log:
         return result
 
 
-class Recorder(TorchDispatchMode):  # type: ignore[misc]
-    def __init__(self, folder: Path) -> None:
-        super().__init__()
-        self.log = _Log(folder)
-
-    def __torch_dispatch__(
-        self, overload: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        return self.log.call(overload, args, kwargs or {}, overload)
-
-
-class _DirectCalls(TorchFunctionMode):  # type: ignore[misc]
-    """A composite operator, as many custom ones are, is taken apart before the Recorder sees it."""
-
-    def __init__(self, log: _Log) -> None:
-        super().__init__()
-        self._log = log
-
-    def __torch_function__(
-        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        kwargs, overload = kwargs or {}, function
-        if isinstance(function, torch._ops.OpOverloadPacket):
-            with suppressed(RuntimeError):  # the call itself will say what is wrong
-                name = torch._C._jit_resolve_packet(function._qualified_op_name, *args, **kwargs)
-                overload = getattr(function, name)
-        return self._log.call(overload, args, kwargs, function)
-
-
-def record_from_now_on(folder: str, loads: list[str]) -> Callable[[ModuleType], None]:
+def record_from_now_on(folder: str, targets: list[str]) -> Callable[[ModuleType], None]:
     """Returns what has to be called with each module that has been imported."""
     if cudasim.loaded():
         start_simulator()
     recorder = Recorder(Path(folder))
-    recorder.__enter__()
-    _DirectCalls(recorder.log).__enter__()
-    return partial(wrap_targets, loads, recorder.log.call)
+    DispatchedCalls(recorder.call).__enter__()
+    WrittenCalls(recorder.call, public_too=False).__enter__()
+    return partial(wrap_targets, targets, recorder.call)

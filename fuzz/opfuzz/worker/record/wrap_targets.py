@@ -9,7 +9,7 @@ from typing import Any
 from opfuzz.worker.operators.targets import Target, callable_at
 from optriage.base.errors import InputError
 from optriage.base.log import suppressed
-from optriage.environment.loads import Function, target_in
+from optriage.environment.loads import Function
 
 
 def _is_source(module: ModuleType, source: str) -> bool:
@@ -30,9 +30,9 @@ def _wrap(module: ModuleType, named: Function, record: Callable[..., Any]) -> No
     setattr(owner, name, staticmethod(recorded) if isinstance(owner, type) else recorded)
 
 
-def wrap_targets(loads: Sequence[str], record: Callable[..., Any], module: ModuleType) -> None:
+def wrap_targets(targets: Sequence[str], record: Callable[..., Any], module: ModuleType) -> None:
     """Call as soon as a module has run, before anyone can import a function from it."""
-    for named in filter(None, map(target_in, loads)):
+    for named in map(Function.parse, targets):
         if _is_source(module, named.source):
             with suppressed(InputError):  # `record` says that no call was seen
                 _wrap(module, named, record)

@@ -14,6 +14,7 @@ from opfuzz.worker.process.crash_printer import print_crashes
 from opfuzz.worker.process.limits import forbid_core_dumps
 from opfuzz.worker.process.native_detectors import start_guards
 from optriage.base.errors import CannotFuzz
+from optriage.environment.loads import NO_LOADS
 from optriage.evidence.outcome import Detectors
 
 
@@ -32,7 +33,7 @@ def main(settings: str, script: str, device: str) -> None:
     native = runtime.loaded()
     assert native, "the command that starts this preloads the runtime"
     forbid_core_dumps()
-    load(())
+    load(NO_LOADS)
     if simulator := cudasim.loaded():
         try:
             backend_for(device).prepare()

@@ -1,21 +1,16 @@
 """Runs a user's script under guard pages, and journals each operator call before it is made."""
 
-import contextlib
-import functools
 import importlib
 import os
 import runpy
 import sys
 import traceback
-import types
 import warnings
-from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
 import torch
-from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from opfuzz._catalog.exclusions import has_side_effect_by_name
 from opfuzz._native import cudasim, runtime
@@ -25,14 +20,14 @@ from opfuzz.worker.operators.loading import load
 from opfuzz.worker.process.journal import BUILD, CALL, PHASE, SLOT_BYTES, Journal
 from opfuzz.worker.process.native_detectors import report_crashes, start_guards
 from opfuzz.worker.record.capture import capture_exactly
-from optriage.base.log import suppressed
+from opfuzz.worker.record.modes import DispatchedCalls, WrittenCalls
 from optriage.case.codec import pack
+from optriage.environment.loads import stored_loads
 from optriage.evidence.outcome import Detectors
 
 # At torch's own alignment: a script should fail only as it does for its author, but every time.
 _MODE = runtime.mode_bits(Detectors(aligned=True))
 _MOST_VALUES = (512, 16)  # the second for a call with many tensors
-_OVERRIDE_CHECKS = ("has_torch_function", "has_torch_function_unary", "has_torch_function_variadic")
 
 
 class _Notebook:
@@ -40,7 +35,7 @@ class _Notebook:
         self._journal, self._folder, self._libraries = journal, folder, 0
 
     def note(self, overload: Any, args: Any, kwargs: Any) -> None:
-        if has_side_effect_by_name(overload.name()):
+        if overload is None or has_side_effect_by_name(overload.name()):
             return
         if len(libraries := torch.ops.loaded_libraries) != self._libraries:
             self._libraries = len(libraries)
@@ -54,89 +49,31 @@ class _Notebook:
                     break
         self._journal.counters[PHASE] = CALL
 
-
-class _Dispatched(TorchDispatchMode):  # type: ignore[misc]
-    def __init__(self, notebook: _Notebook) -> None:
-        super().__init__()
-        self._notebook = notebook
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # or its first call imports the compiler, which takes seconds
-
-    def __torch_dispatch__(
-        self, overload: Any, kinds: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        if isinstance(overload, torch._ops.OpOverload):
-            self._notebook.note(overload, args, kwargs or {})
-        return overload(*args, **kwargs or {})
+    def call(self, overload: Any, args: Any, kwargs: Any, function: Any) -> Any:
+        self.note(overload, args, kwargs)
+        return function(*args, **kwargs)
 
 
-@functools.cache
-def _past_its_override_check(function: Any) -> Any:
-    """A copy that runs its body under a mode, so that the mode sees the calls inside."""
-    names = function.__globals__ | dict.fromkeys(_OVERRIDE_CHECKS, lambda *arguments: False)
-    copy = types.FunctionType(
-        function.__code__, names, None, function.__defaults__, function.__closure__
-    )
-    copy.__kwdefaults__ = function.__kwdefaults__
-    return copy
-
-
-@contextlib.contextmanager
-def _heap_guarded() -> Iterator[None]:
-    """Only during a call: imports and the script's own objects would use up the guarded slots."""
+def _guarded(notebook: _Notebook, overload: Any, args: Any, kwargs: Any, function: Any) -> Any:
+    """Guards the heap for one call: imports and the script's objects would use up the slots."""
+    if "backward" in getattr(function, "__name__", ""):  # which imports this on first use
+        importlib.import_module("torch.fx.experimental.symbolic_shapes")
+    notebook.note(overload, args, kwargs)
     if native := runtime.loaded():
         native.opfuzz_begin_call()
     try:
-        yield
+        return function(*args, **kwargs)
     finally:
         if native:
             native.opfuzz_end_call()
             native.opfuzz_begin_case(_MODE)
 
 
-class _Written(TorchFunctionMode):  # type: ignore[misc]
-    """Calls as the script makes them. A composite one is taken apart before it is dispatched."""
-
-    def __init__(self, notebook: _Notebook) -> None:
-        super().__init__()
-        self._notebook = notebook
-
-    def __torch_function__(
-        self, function: Any, kinds: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if getattr(function, "__module__", "") in (
-            "torch.nn.functional",
-            "torch.functional",
-        ) and isinstance(function, types.FunctionType):
-            with self:
-                return _past_its_override_check(function)(*args, **kwargs)
-        if "backward" in getattr(function, "__name__", ""):  # which imports this on first use
-            importlib.import_module("torch.fx.experimental.symbolic_shapes")
-        self._note(function, args, kwargs)
-        with _heap_guarded():
-            return function(*args, **kwargs)
-
-    def _note(self, function: Any, args: Any, kwargs: Any) -> None:
-        if isinstance(function, torch._ops.OpOverload):
-            self._notebook.note(function, args, kwargs)
-            return
-        with suppressed(RuntimeError, AttributeError):  # it is no operator
-            if not isinstance(packet := function, torch._ops.OpOverloadPacket):
-                packet = getattr(torch.ops.aten, function.__name__)
-            if not args and "input" in kwargs:
-                args, kwargs = (kwargs["input"],), {k: v for k, v in kwargs.items() if k != "input"}
-            name = torch._C._jit_resolve_packet(packet._qualified_op_name, *args, **kwargs)
-            self._notebook.note(getattr(packet, name), args, kwargs)
-
-
 def run_watched(
     folder: Path, script: str, loads: list[str], dispatched: Journal, written: Journal
 ) -> NoReturn:
     warnings.simplefilter("ignore")
-    load(tuple(loads))
+    load(stored_loads(tuple(loads)))
     if cudasim.loaded():
         Cudasim("cudasim").prepare()
     start_guards(allocation_limit=sys.maxsize)
@@ -146,8 +83,9 @@ def run_watched(
         native.opfuzz_begin_case(_MODE)
     sys.argv, status = [script], 0
     sys.path.insert(0, os.path.dirname(os.path.abspath(script)))
+    as_written = WrittenCalls(partial(_guarded, _Notebook(written, folder)), public_too=True)
     try:
-        with _Dispatched(_Notebook(dispatched, folder)), _Written(_Notebook(written, folder)):
+        with DispatchedCalls(_Notebook(dispatched, folder).call), as_written:
             runpy.run_path(script, run_name="__main__")
     except SystemExit as ending:
         status = ending.code if isinstance(ending.code, int) else ending.code is not None

@@ -94,7 +94,7 @@ class Child:
         flags = os.O_RDWR | os.O_CREAT | os.O_APPEND
         self._output, self._crash = (os.open(f"{name}.{k}", flags) for k in ("out", "crash"))
         watched = setup.traits.caps_host and runtime.loaded() is None
-        self._most_mapped = (mapped_bytes() or 0) + setup.memory_bytes if watched else None
+        self._most_mapped = (mapped_bytes() or 0) + setup.options.memory_bytes if watched else None
         self._pid = 0
         self._channel: Channel | None = None
 
@@ -302,11 +302,11 @@ class Child:
         on_cpu = self.journal.counters[SIDE] == CPU or self.setup.traits.is_cpu
         if not on_cpu or (self._checker and self._checker.guards_heap):
             extra = self.setup.traits.grace_seconds * (4 if self._checker else 1)
-        if case and self.setup.large_elements:
+        if case and self.setup.options.large_elements:
             extra += total_elements(case) / _ELEMENTS_PER_SECOND
         if isinstance(order, Rerun):
             return order.seconds + extra
-        if self.setup.repeatable:
+        if self.setup.options.repeatable:
             return _REPEATABLE_SECONDS + extra
         large = case and may_be_slow(case)
         return (_LARGE_CALL_SECONDS if large else _SMALL_CALL_SECONDS) + extra

@@ -38,7 +38,7 @@ class _Role:
         try:
             self._inspector = start_inspector(setup, journal, _OUTPUT)
             self._executor = self._inspector.executor
-            self._most_held = self._executor.held_bytes() + setup.memory_bytes // 2
+            self._most_held = self._executor.held_bytes() + setup.options.memory_bytes // 2
             orders.socket.sendall(STARTED)
         except BaseException:
             traceback.print_exc()

@@ -63,7 +63,7 @@ def _bring_up(setup: Setup, folder: Path) -> list[str]:
     os.chdir(folder)  # or what operators write would land wherever a load has moved to
     backend_for(setup.device).prepare()
     warm_up()
-    limit = setup.memory_bytes if setup.large_elements else ALLOCATION_LIMIT_BYTES
+    limit = setup.options.memory_bytes if setup.options.large_elements else ALLOCATION_LIMIT_BYTES
     return ([] if setup.traits.sanitized else start_guards(limit)) + start_coverage(setup.coverage)
 
 
@@ -71,7 +71,7 @@ def serve(supervisor: Channel, setup: Setup, folder: Path) -> None:
     """`folder` is this worker's own, and is removed if the supervisor goes away."""
     worker = _Worker(supervisor, setup, folder, _bring_up(setup, folder))
     if setup.engine == "atheris":
-        _drive_with_atheris(worker, setup.seed)
+        _drive_with_atheris(worker, setup.options.seed)
     else:
         worker.serve_until_forked().serve()
 
@@ -90,7 +90,7 @@ def serve_as_child(parent: Channel, request: Spawned, folder: Path) -> NoReturn:
 
 
 def _late_imports(setup: Setup, folder: Path) -> LateImports | None:
-    return None if all(map(is_library, setup.loads)) else LateImports(folder)
+    return None if all(map(is_library, setup.loads.sources)) else LateImports(folder)
 
 
 def _drive_with_atheris(worker: "_Worker", seed: int) -> None:
@@ -146,15 +146,15 @@ class _Worker:
                 for child in children:
                     if fuzzer := self._start(child, fuzzes=isinstance(order, Slice)):
                         return fuzzer
-                report = children[0].carry_out(order)
+                reply = children[0].carry_out(order)
                 if self._late_imports and self._late_imports.catch_up():
                     os.chdir(self._folder)
                     self._stop_children()
                     # The order is carried out again, but its blocks will no longer be new.
-                    kept += [note for note in report.notes if isinstance(note, Kept)]
+                    kept += [note for note in reply.notes if isinstance(note, Kept)]
                     continue
                 seconds = time.monotonic() - began
-                self._supervisor.send(replace(report, notes=kept + report.notes, seconds=seconds))
+                self._supervisor.send(replace(reply, notes=kept + reply.notes, seconds=seconds))
                 order, kept = self._supervisor.receive(), []
         except EOFError:
             shutil.rmtree(self._folder, ignore_errors=True)
@@ -167,11 +167,11 @@ class _Worker:
 
     def _children_for(self, order: Slice | Rerun) -> deque[Child]:
         setup = self._setup.on_cpu() if isinstance(order, Rerun) and order.on_cpu else self._setup
-        checker = setup.checker if isinstance(order, Slice) else order.detectors.checker
+        checker = setup.options.checker if isinstance(order, Slice) else order.detectors.checker
         key = isinstance(order, Slice), checker, setup.device
         if key not in self._children:
             # A checker that is only asked now and then is not worth the memory of a spare.
-            count = 1 + (setup.traits.keeps_spare and checker == setup.checker)
+            count = 1 + (setup.traits.keeps_spare and checker == setup.options.checker)
             names = (self._folder / f"child-{len(self._children)}-{n}" for n in range(count))
             self._children[key] = deque(
                 Child(n, self._supervisor, setup, checker, self._warm_up) for n in names
@@ -199,8 +199,8 @@ def _limit_memory(setup: Setup) -> int | None:
     native = runtime.loaded()
     # Only the runtime can tell a death after a failed allocation from a bug. Without it, the
     # parent ends a child that passes the cap, and the system's limit is a far backstop.
-    allowed = setup.memory_bytes + (0 if native else _BACKSTOP_BYTES)
+    allowed = setup.options.memory_bytes + (0 if native else _BACKSTOP_BYTES)
     capped = cap_resources(allowed if setup.traits.caps_host else None)
     if native:
         native.opfuzz_find_stack_end()
-    return (mapped_bytes() or 0) + setup.memory_bytes // 2 if capped else None
+    return (mapped_bytes() or 0) + setup.options.memory_bytes // 2 if capped else None

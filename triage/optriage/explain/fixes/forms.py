@@ -6,7 +6,6 @@ from itertools import permutations
 from msgspec.structs import replace
 
 from optriage.case.dtypes import DTYPES, QUANTIZED_DTYPES
-from optriage.case.exotic import as_dense
 from optriage.case.model import (
     Alias,
     Constant,
@@ -18,7 +17,7 @@ from optriage.case.model import (
     with_dtype,
 )
 from optriage.case.sparse import sparse_like
-from optriage.case.tree import Path, path_text, swap_dtype, tensors, with_value
+from optriage.case.tree import Path, dense_form, path_text, swap_dtype, tensors, with_value
 from optriage.explain.fixes.candidate import FailingCall, Fix, fix, joint_fix
 from optriage.explain.fixes.shapes import all_alike
 from optriage.explain.fixes.variations import with_another_dim
@@ -56,7 +55,11 @@ def strides(failing: FailingCall) -> Iterator[Fix]:
 
 def layouts(failing: FailingCall) -> Iterator[Fix]:
     case = together = failing.case
-    special = [(path, v, dense) for path, v in failing.values if (dense := as_dense(v))]
+    special = [
+        (path, v, dense)
+        for path, v in failing.values
+        if (dense := dense_form(v)) and dense is not v
+    ]
     for path, value, dense in special:
         clause = f"is dense and not {type(value).__name__.lower()}"
         # A layout that passes at another rank is supported, and has a fault of another class.

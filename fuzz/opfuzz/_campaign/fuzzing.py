@@ -1,0 +1,106 @@
+"""Hands jobs their slices, and learns from what comes back. Safe to use from every job's thread."""
+
+import threading
+import time
+from collections.abc import Sequence
+
+from opfuzz._campaign.budget import Budget
+from opfuzz._campaign.checkpoint import Checkpoint
+from opfuzz._campaign.pacing import Novelty, Pacing, RepeatablePacing
+from opfuzz._campaign.schedule import Schedule
+from opfuzz._campaign.settings import Settings
+from opfuzz._campaign.tally import Tally
+from opfuzz._campaign.triage_queue import TriageQueue
+from opfuzz._jobs.job import Job, SliceResult
+from opfuzz._protocol.messages import Slice
+from optriage.base.errors import CannotFuzz
+from optriage.base.log import log
+from optriage.case.codec import pack
+from optriage.finding.model import CRASH_KINDS, MILD_KINDS, Finding
+
+_MOST_EMPTY_SLICES, _MOST_FAILED_STARTS = 50, 5
+_FEW_SLICES = 6
+
+
+class Fuzzing:
+    def __init__(
+        self,
+        schedule: Schedule,
+        settings: Settings,
+        queue: TriageQueue,
+        checkpoint: Checkpoint,
+        tally: Tally,
+    ) -> None:
+        self._schedule, self._queue, self._checkpoint, self._tally = (
+            schedule,
+            queue,
+            checkpoint,
+            tally,
+        )
+        self.budget = Budget(settings.seconds, settings.calls)
+        self.pacing = RepeatablePacing() if settings.repeatable else Pacing()
+        self._lock = threading.Lock()
+        self._empty_slices = 0
+
+    def replay_corpus(self, job: Job) -> None:
+        for order in self._schedule.replays():
+            self.budget.promised += order.calls
+            self._run(job, [order])
+        self._tally.count_as_replayed()
+
+    def take_turn(self, job: Job, jobs: int) -> bool:
+        """Has the job fuzz its next slices. False if the budget has none for it."""
+        orders: list[Slice] = []
+        # Slices of one operator that go out together learn nothing from each other.
+        most = min(job.slices_at_once, max(_FEW_SLICES, len(self._schedule.states) // jobs))
+        with self._lock:
+            budget = self.budget
+            while len(orders) < most and budget.lasts() and budget.unpromised_calls > 0:
+                orders.append(
+                    self._schedule.next_slice(budget.seconds_left, budget.unpromised_calls)
+                )
+                budget.promised += orders[-1].calls
+        if orders:
+            self._run(job, orders)
+        return bool(orders)
+
+    def _run(self, job: Job, orders: Sequence[Slice]) -> None:
+        started, done = time.monotonic(), []
+        try:
+            for order, result in zip(
+                orders, job.fuzz(orders, self.budget.seconds_left), strict=False
+            ):
+                self._learn(order, result)
+                done.append(result)
+        finally:
+            with self._lock:
+                self._tally.add_slices(done, time.monotonic() - started if done else 0)
+                self.budget.spent += sum(result.reply.calls for result in done)
+                self.budget.promised -= sum(order.calls for order in orders)
+                for order in orders[len(done) :]:
+                    self._schedule.take_back(order)
+        if self._empty_slices > (_MOST_EMPTY_SLICES if self._tally.calls else _MOST_FAILED_STARTS):
+            raise CannotFuzz(f"workers make no calls: {self._tally.last_own_fault}")
+
+    def _learn(self, order: Slice, result: SliceResult) -> None:
+        news, reply, name = [*map(self._record, result.findings)], result.reply, order.operator.name
+        counts = reply.calls, reply.accepted, len(result.findings), result.seconds
+        log.debug("Fuzzed %s: %d calls, %d returned, %d faults, %.2f s", name, *counts)
+        new_buckets, new_cases = sum(n.bucket for n in news), sum(n.case for n in news)
+        with self._lock:
+            for packed in result.to_try:
+                self._schedule.add_untried(name, packed)
+            cost = self.pacing.cost(result)
+            self._schedule.learn(order, reply, cost, new_buckets, new_cases, result.fatal_moves)
+            self._checkpoint.note(self._schedule.states[name], reply)
+            self._empty_slices = 0 if reply.calls else self._empty_slices + 1
+
+    def _record(self, finding: Finding) -> Novelty:
+        """Records a finding, and returns what the schedule should hear of it."""
+        novelty = self.pacing.novelty(finding, self._queue.add(finding))
+        if novelty.case and finding.kind in CRASH_KINDS:
+            with self._lock:
+                self._schedule.add_failing(finding.case.operator, pack(finding.case))
+        # Time would otherwise go to whichever operators have the most messages, or to the CPU.
+        is_minor = finding.kind in MILD_KINDS or self._queue.is_aside(finding.device)
+        return Novelty() if is_minor else novelty
