@@ -110,7 +110,7 @@ def fuzz(
 
 
 def check(operator: Any, **options: Any) -> None:
-    """As `fuzz`, but raises AssertionError, with each bug's reproducer, if it finds any."""
+    """Does as `fuzz`, but raises AssertionError, with each bug's reproducer, if it finds any."""
     __tracebackhide__ = True
     if buckets := fuzz(operator, **options):
         found = f"opfuzz found {len(buckets)} bug{'s' * (len(buckets) > 1)}: {buckets[0].title}"

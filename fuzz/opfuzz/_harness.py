@@ -26,7 +26,7 @@ class Harness(Declaration):
     """
 
     def target(self, device: str | None = None) -> FuzzTarget:
-        """The two functions that atheris.Setup needs.
+        """Returns the two functions that atheris.Setup needs.
 
         `device` defaults to the script's `--device=NAME`, which libFuzzer ignores, or else the CPU.
 

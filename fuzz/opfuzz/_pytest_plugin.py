@@ -10,7 +10,7 @@ from opfuzz._api import check
 
 @pytest.fixture
 def opfuzz_check(pytestconfig: pytest.Config) -> Callable[..., None]:
-    """`opfuzz.check`, accepting what is in opfuzz-baseline.txt in pytest's root folder."""
+    """Gives `opfuzz.check`, accepting what is in opfuzz-baseline.txt in pytest's root folder."""
 
     def check_or_fail(operator: Any, **options: Any) -> None:
         __tracebackhide__ = True

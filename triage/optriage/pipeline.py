@@ -38,7 +38,7 @@ _MOST_OTHER_STARTS, _MOST_OPERATORS_SEARCHED = 5, 2
 
 
 def _promise(finding: Finding) -> tuple[bool, int]:
-    """Lower promises a better reproducer."""
+    """Ranks a finding by the reproducer that it promises, lower first."""
     return not is_scriptable(finding), KINDS.index(finding.kind)
 
 
@@ -70,7 +70,7 @@ class Triage:
         on_other: Callable[[Finding], None],
         valid_calls: Callable[[str], Sequence[Case]],
     ) -> None:
-        """`on_other` gets failures met on the way that belong to another bucket."""
+        """Prepares triage. `on_other` gets failures on the way that belong to another bucket."""
         self._store, self._runner, self._on_other = store, runner, on_other
         self._valid_calls = valid_calls
 
@@ -92,7 +92,7 @@ class Triage:
         return reruns.confirmed
 
     def candidates(self, bucket: str) -> list[StoredFinding]:
-        """The bucket's confirmed cases as they were found, the most promising first."""
+        """Lists the bucket's confirmed cases as they were found, the most promising first."""
         usable = [s for s in self._store.findings(bucket) if s.confirmed and s.step != "minimized"]
         mended = self._store.mended(bucket)
         usable = [s for s in usable if s.id not in mended]
@@ -100,7 +100,7 @@ class Triage:
         return sorted(usable, key=lambda s: (_promise(s.finding), _plainness(s.finding)))
 
     def next_to_minimize(self, bucket: str) -> StoredFinding | None:
-        """A case worth minimizing: any, or one that promises more than the present reproducer."""
+        """Picks a case to minimize, if any promises more than the present reproducer."""
         done = {s.origin for s in self._store.findings(bucket) if s.step == "minimized"}
         candidates, present = self.candidates(bucket), self._store.reproducer(bucket)
         if present is None:
@@ -125,7 +125,7 @@ class Triage:
         )
 
     def _ask_checker(self, stored: StoredFinding, smallest: Finding) -> None:
-        """A checker names the kernel and the access behind a fault that only showed its effect."""
+        """Has a checker name the kernel and access behind a fault that only showed its effect."""
         checker = self._runner.confirming_checker
         if not checker or smallest.detectors.checker or smallest.device == "cpu":
             return
@@ -243,7 +243,7 @@ class Triage:
     def _other_starts(
         self, stored: list[StoredFinding]
     ) -> Iterator[tuple[StoredFinding, Finding, Case | None]]:
-        """Failing calls that may be one change from passing, and can be minimized to stay so."""
+        """Yields failing calls that may be one change from passing, even once minimized."""
         by_operator = defaultdict(list)
         for one in stored:
             if len(one.finding.cases) == 1 and not one.finding.case.via:

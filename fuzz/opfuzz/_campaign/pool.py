@@ -38,10 +38,10 @@ class JobPool(contextlib.ExitStack, abc.ABC):
     def start(
         self, catalog: Catalog, settings: Settings, on_own_fault: Callable[[OwnFault], None]
     ) -> list[Job]:
-        """The first jobs, ready for work."""
+        """Returns the first jobs, ready for work."""
 
     def size(self) -> int | None:
-        """How many jobs there will be at first, unless that is the caller's choice."""
+        """Says how many jobs there will be at first, unless that is the caller's choice."""
         return None
 
     def newcomers(self) -> list[Job]:
@@ -49,11 +49,11 @@ class JobPool(contextlib.ExitStack, abc.ABC):
         return []
 
     def wait_for_jobs(self, loss: JobLost, seconds: float, fuzzing_seconds_left: float) -> None:
-        """No job has been left for so many `seconds`. Raises unless there is hope of another."""
+        """Raises unless another job may still come, after `seconds` without any."""
         raise loss
 
     def add_coverage(self, seen: bytes) -> None:
-        """Before any job fuzzes."""
+        """Marks blocks as already seen. Call it before any job fuzzes."""
         if self.seen is not None and len(seen) == len(self.seen):
             self.seen[:] = joined_coverage(self.seen[:], seen)
 

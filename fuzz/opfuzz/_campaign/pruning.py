@@ -19,7 +19,7 @@ _CHECK_SECONDS = 300
 
 
 def _spare(results: Sequence[Kept]) -> set[bytes]:
-    """A case may have run more than once."""
+    """Picks the cases that none of their runs has shown to be needed."""
     needed, errors, accepted = set(), set(), set()
     for result in results:
         if result.error is None:

@@ -102,7 +102,7 @@ class OperatorState:
 
     @property
     def all_calls(self) -> int:
-        """With those of earlier runs on this build."""
+        """The number of its calls, with those of earlier runs on this build."""
         return self.calls + self._earlier.calls
 
     @property
@@ -111,7 +111,7 @@ class OperatorState:
 
     @property
     def breadth(self) -> float:
-        """More arguments have more ways to disagree, until each has had a fair try."""
+        """A weight that grows with its arguments, until each has had a fair try."""
         tried = self.all_calls > _CALLS_PER_ARGUMENT * self._arguments
         return self.favour * (self._arguments ** (0.75 if tried else 1.5) or 0.1)
 
@@ -143,7 +143,7 @@ class Schedule:
         repeatable: bool = False,
         stored_cases: StoredCases = lambda operator: (),
     ) -> None:
-        """`others` get no slices, but may lend seeds. `repeatable` slices end by calls alone."""
+        """Schedules `operators`. `others` only lend seeds, and `repeatable` slices end by calls."""
         self._random = random.Random(seed)
         self._slice_seconds = _UNTIMED_SLICE_SECONDS if repeatable else _SLICE_SECONDS
         self.states = {operator.name: OperatorState(operator) for operator in operators}
@@ -208,7 +208,7 @@ class Schedule:
             self.states[operator].untried.append(packed)
 
     def add_failing(self, operator: str, packed: bytes) -> None:
-        """A missing check is often missing in the operator's relatives too."""
+        """Offers a failing case to the operator's relatives, which often lack the same check."""
         for name in self._relatives[operator]:
             if relative := self.states.get(name):
                 relative.failing_relatives.append(packed)
@@ -224,7 +224,7 @@ class Schedule:
         return [failing.pop() for _ in failing[:2]] + self._lent(lenders, _RELATIVES_PER_SLICE)
 
     def next_slice(self, most_seconds: float, most_calls: int) -> Slice:
-        """Each slice has to come back through `learn` or `take_back`."""
+        """Picks the next slice, which has to come back through `learn` or `take_back`."""
         if self._queue:
             state = self.states[heapq.heappop(self._queue)[2]]
             state.queued = False
@@ -278,7 +278,7 @@ class Schedule:
         new_cases: int,
         fatal_moves: tuple[int, ...] | None,
     ) -> None:
-        """`fatal_moves` made the case that ended the slice early, if one did."""
+        """Learns from a slice. `fatal_moves` made the case that ended it early, if one did."""
         state = self.states[order.operator.name]
         state.calls += reply.calls
         state.checks.add(reply)
@@ -314,7 +314,7 @@ class Schedule:
         self._requeue(state)
 
     def take_back(self, order: Slice) -> None:
-        """A slice that did not run."""
+        """Takes back a slice that did not run."""
         state = self.states[order.operator.name]
         state.untried.extendleft(reversed(order.untried))
         self._requeue(state)

@@ -31,6 +31,6 @@ class Status(NamedTuple):
 
 class Listener(Protocol):
     def note(self, text: str) -> None:
-        """From any thread."""
+        """Shows a message. Any thread may call it."""
 
     def update(self, status: Status) -> None: ...

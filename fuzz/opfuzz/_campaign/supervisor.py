@@ -36,7 +36,7 @@ class Campaign:
         listener: Listener,
         queue: TriageQueue | None = None,
     ) -> None:
-        """A `queue` may keep the findings elsewhere than in `store`."""
+        """Prepares a campaign. A `queue` may keep the findings elsewhere than in `store`."""
         self._store, self._scope, self._settings = store, scope, settings
         self._pool, self._listener, self._tally = pool, listener, Tally()
         self._queue = queue or TriageQueue(store, scope.catalog, self._record_own_fault)

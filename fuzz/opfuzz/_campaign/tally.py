@@ -78,12 +78,12 @@ class Tally:
 
     @property
     def calls_per_second(self) -> float:
-        """For each worker, over all its fuzzing."""
+        """The rate of one worker, over all its fuzzing."""
         return self.judged_calls / self.worker_seconds if self.worker_seconds else 0
 
     @property
     def judged_calls(self) -> int:
-        """Those that count in a rate."""
+        """The calls that count in a rate."""
         return self.calls - self.voided
 
     def recent_rate(self) -> float:

@@ -12,7 +12,7 @@ from opfuzz._launch.worker_process import stop_signals
 
 class JobThreads:
     def __init__(self, work: Callable[[Job], bool], note: Callable[[str], None]) -> None:
-        """Each calls `work` with its job for as long as that returns True."""
+        """Prepares threads that each call `work` with their job until it returns False."""
         self._work, self._note = work, note
         self._threads: dict[Job, threading.Thread] = {}
         self.stopping = self.interrupted = False  # no Event: a signal handler could deadlock on it

@@ -124,13 +124,13 @@ class TriageQueue:
             return queued + len(self._suspects) + len(self._interrupted) + self._running
 
     def ask_for_reproducer(self, bucket: str) -> None:
-        """For one whose reproducer is mended, while another of its cases still fails."""
+        """Queues a bucket whose reproducer is mended, while another of its cases still fails."""
         finding = self._store.lead(bucket).finding
         with self._lock:
             self._queue(finding.kind, finding.device).to_minimize[bucket] = finding.kind
 
     def add(self, finding: Finding) -> Recorded | None:
-        """One of a slow kind is only a suspect, and is not recorded until a rerun shows it."""
+        """Records a finding. One of a slow kind stays a suspect until a rerun shows it again."""
         if finding.kind not in SLOW_KINDS:
             return self.record(finding)
         operator = finding.case.operator
@@ -161,7 +161,7 @@ class TriageQueue:
         return recorded
 
     def take(self) -> Task | None:
-        """The most urgent task, which the caller has to run."""
+        """Returns the most urgent task, which the caller has to run."""
         with self._lock:
             task = self._interrupted.popleft() if self._interrupted else None
             task = task or self._take_from(self._queues[0]) or self._take_from(self._queues[1])
@@ -195,7 +195,7 @@ class TriageQueue:
                 self._in_hand.discard(bucket)
 
     def work_off(self, job: Job, seconds: float = math.inf) -> None:
-        """Outside a campaign. A task that has begun is finished."""
+        """Runs tasks outside a campaign. One that has begun is finished."""
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline and (task := self.take()):
             task(job)
@@ -234,7 +234,7 @@ class TriageQueue:
         return self._store.accepted_calls(operator)
 
     def _likely_valid_calls(self, name: str) -> list[Case]:
-        """Those of its other overloads too, with whatever arguments they lack made up."""
+        """Lists valid calls, its other overloads' too, with the arguments they lack made up."""
         catalog = self._catalog
         rng, operator = Rng(0, catalog.build.dtypes), catalog.operators[name]
         others = (o for o in catalog.operators if o != name and base_name(o) == base_name(name))

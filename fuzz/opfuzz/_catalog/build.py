@@ -27,12 +27,12 @@ _SLOW_LOAD_SECONDS = 10
 
 
 def shipped_file(name: str) -> str:
-    """A file of native/ops that is installed with the package."""
+    """Locates a file of native/ops that is installed with the package."""
     return str(importlib.resources.files("opfuzz") / "worker" / "_ops" / name)
 
 
 def with_device(loads: Loads, device: str) -> Loads:
-    """With what registers the device, where opfuzz ships that."""
+    """Adds the load that registers the device, where opfuzz ships that."""
     shipped = profile_of(device).shipped_load
     if not shipped or any(Path(source).name == shipped for source in loads.sources):
         return loads

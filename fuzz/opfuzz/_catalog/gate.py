@@ -22,7 +22,7 @@ _CONSTANT = re.compile(
 
 class Gate:
     def __init__(self, operators: Iterable[Operator], public_functions: Iterable[str] = ()) -> None:
-        """`operators` have to be described by the torch that will run them, and by no file."""
+        """Admits `operators`, which must come from the torch that runs them, not from a file."""
         names = (operator.name for operator in operators if not side_effect(operator))
         self._allowed = frozenset((*names, *public_functions))
 

@@ -32,7 +32,7 @@ class Catalog:
 
     @functools.cached_property
     def favoured_names(self) -> frozenset[str]:
-        """On a device, those with a kernel of its own: the rest is mostly the CPU's code."""
+        """The operators with a kernel of the device's own. The rest is mostly the CPU's code."""
         traits = self.build.traits
         own = set(() if traits.is_cpu else traits.own_keys)
         return frozenset(
@@ -51,7 +51,7 @@ class Catalog:
 
     @functools.cached_property
     def gate(self) -> Gate:
-        """Triage may also call an operator by way of a public function."""
+        """The gate for these operators, and for the public functions by which triage calls them."""
         return Gate(map(self.operators.__getitem__, self.callable_names), self.public.functions)
 
     @functools.cached_property
@@ -86,7 +86,7 @@ class Catalog:
         return f"; did you mean {', '.join(near)}?" if near else "; `opfuzz ops` lists them"
 
     def to_fuzz(self, patterns: Sequence[str]) -> list[Operator]:
-        """With no pattern: the operators that were loaded, or else torch's own."""
+        """Picks the operators that match. With no pattern, the loaded ones, or else torch's own."""
         if patterns:
             picked = self.matching(patterns)
         elif self.build.environment.loads and (

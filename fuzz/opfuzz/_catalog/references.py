@@ -20,7 +20,7 @@ _MOST_TRIES = 20
 
 
 def only_operator(operators: Iterable[str]) -> str:
-    """What a reference that names no operator is for."""
+    """Returns the operator that a reference is for, where it names none."""
     first, *others = sorted(set(map(base_name, operators)))
     if others:
         raise InputError(
@@ -50,7 +50,7 @@ def with_references_tied_from(store: Reader, loads: Loads) -> Loads:
 
 
 def useless_references(runner: Runner, valid: Mapping[str, Iterable[Case]]) -> list[str]:
-    """A complaint for each that raises for all the `valid` calls of its operators."""
+    """Complains of each reference that raises for all the `valid` calls of its operators."""
     complaints = []
     for pattern, function in runner.environment.loads.references:
         names = [name for name in valid if is_named_by(catalog_spelling(pattern), name)]

@@ -66,7 +66,7 @@ def find_scope(
 
 
 def _never_called(catalog: Catalog, patterns: Sequence[str]) -> list[str]:
-    """Of the user's own operators."""
+    """Says which of the user's own operators are never called, and why."""
     picked = catalog.matching(patterns) if patterns else catalog.operators.values()
     left_out = [
         f"{operator.name} is never called: it {reason}"

@@ -21,7 +21,7 @@ _MOST_REASONS = 3
 
 
 def _read_file(path: Path) -> list[Case]:
-    """With a case on each line, or with one case over several."""
+    """Reads a file with a case on each line, or with one case over several."""
     text, cases = read_text("seeds", path), []
     is_one_case = text.lstrip().partition("\n")[0].strip() == "{"
     for number, line in enumerate([text] if is_one_case else text.split("\n"), 1):
@@ -35,7 +35,7 @@ def _read_file(path: Path) -> list[Case]:
 def read_seeds(
     path: Path, complain: Callable[[str], None] = lambda text: log.warning("%s", text)
 ) -> list[Case]:
-    """From a file, or from every .jsonl and .json file of a folder."""
+    """Reads a file of seeds, or every .jsonl and .json file of a folder."""
     if not path.is_dir():
         return _read_file(path)
     cases = []
@@ -64,7 +64,7 @@ def write_seeds(path: Path, cases: Iterable[Case]) -> None:
 
 
 def why_unsuitable(case: Case, catalog: Catalog) -> str | None:
-    """Why a stored case cannot be fuzzed from. It may be from a torch with another schema."""
+    """Says why a stored case cannot be fuzzed from, as when its torch had another schema."""
     if (operator := catalog.operators.get(case.operator)) is None:
         return f"there is no overload {case.operator} (is a --load missing?)"
     if refusal := catalog.gate.refusal(case):
@@ -98,7 +98,7 @@ def unusable_seeds(seeds: Sequence[Case], catalog: Catalog) -> str | None:
 
 
 def suitable_case(stored: str, catalog: Catalog) -> Case | None:
-    """None where the text is damaged, or the case does not suit."""
+    """Decodes a stored case, unless the text is damaged or the case does not suit."""
     try:
         case = case_from_json(stored)
     except InputError as error:

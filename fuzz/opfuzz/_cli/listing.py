@@ -45,7 +45,7 @@ def _since(ctx: click.Context, param: click.Parameter, text: str | None) -> floa
 
 
 def _by_cause(buckets: list[Bucket]) -> dict[str, list[Bucket]]:
-    """The largest class first."""
+    """Groups buckets by their class of cause, the largest class first."""
     groups = defaultdict(list)
     for bucket in buckets:
         groups[bucket.cause or _NOT_LOOKED_FOR].append(bucket)

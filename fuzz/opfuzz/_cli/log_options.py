@@ -18,7 +18,7 @@ _SAMPLE_BYTES = 4096
 
 class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        """Further lines are indented, so that an operator's text cannot pass for a record."""
+        """Indents further lines, so that an operator's text cannot pass for a record."""
         return printable_lines(super().format(record)).replace("\n", "\n    ")
 
 

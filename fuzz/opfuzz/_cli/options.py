@@ -98,7 +98,7 @@ checker_option = click.option(
 
 
 def load_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """The command gets all three as `loads`."""
+    """Adds --load, --target and --reference, which the command gets together as `loads`."""
 
     @click.option(
         "--load",
@@ -150,6 +150,6 @@ triage_time_option = click.option(
 
 
 def db_flag(db: Path) -> str:
-    """For a hint that names another command."""
+    """Spells --db for a hint that names another command."""
     source = click.get_current_context().get_parameter_source("db")
     return f" --db {shlex.quote(str(db))}" if source is ParameterSource.COMMANDLINE else ""

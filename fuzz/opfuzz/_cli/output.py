@@ -35,7 +35,7 @@ def shares_text(seconds: Mapping[str, float]) -> str:
 
 
 def line_width() -> float:
-    """How much of a line of data is seen unwrapped. A pipe or a file takes any length."""
+    """Says how much of a line of data is seen unwrapped. A pipe or a file takes any length."""
     return shutil.get_terminal_size().columns if sys.stdout.isatty() else math.inf
 
 

@@ -19,7 +19,7 @@ from optriage.store.writer import Writer
 
 
 def _earlier_seeds(out: Path) -> list[Case]:
-    """Also makes sure that `out` can be written, and holds nothing but seeds."""
+    """Reads the seeds that `out` has, and makes sure that it is writable and has nothing else."""
     if out.is_dir() or not os.access(out.absolute().parent, os.W_OK):
         raise InputError(f"cannot write seeds to {out}")
     return read_seeds(out) if out.exists() else []

@@ -35,7 +35,7 @@ def _parsed(path: Path, only_if_named: bool) -> _Table:
 
 
 def _table_in(path: Path) -> Any:
-    """None where a pyproject.toml has none."""
+    """Returns the file's table of settings, or None where a pyproject.toml has none."""
     shared = path.name == "pyproject.toml"
     data = _parsed(path, only_if_named=shared)
     tools = data.get("tool")
@@ -45,7 +45,7 @@ def _table_in(path: Path) -> Any:
 
 
 def folders_to_checkout_top() -> list[Path]:
-    """This one, and those above it as far as the top of a git checkout."""
+    """Lists this folder and those above it, as far as the top of a git checkout."""
     upward = [Path.cwd(), *Path.cwd().parents]
     top = next((n for n, folder in enumerate(upward) if os.path.exists(folder / ".git")), 0)
     return upward[: top + 1]
@@ -76,7 +76,7 @@ def _check_keys(table: Any, known: Iterable[str], where: str) -> None:
 
 
 def _source_beside(folder: Path, source: str) -> str:
-    """An installed module keeps its name."""
+    """Resolves a load's path against `folder`. An installed module keeps its name."""
     top = source.partition(".")[0]
     is_file = os.sep in source or source.endswith((".py", ".so", ".dylib"))
     is_here = top.isidentifier() and ((folder / top).is_dir() or any(folder.glob(f"{top}.*")))

@@ -37,7 +37,7 @@ def _kinds(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) 
 
 
 def _check_outputs(outputs: list[Path], db: Path, baseline: Path, updates: bool) -> None:
-    """Before the budget is spent."""
+    """Refuses output paths that cannot be used, before the budget is spent."""
     files = [path.resolve() for path in (*outputs, db, baseline)]
     for path in (path for path in (*outputs, baseline) if files.count(path.resolve()) > 1):
         raise InputError(f"{path} is named for two different files")

@@ -35,6 +35,6 @@ def _reopened(fd: int, old: TextIO | None, harmless: type[OSError]) -> TextIO:
 
 
 def forgive_streams() -> None:
-    """A reader that has left is no error, nor is a character that the encoding lacks."""
+    """Keeps a reader that has left, or a character that the encoding lacks, from being an error."""
     sys.stdout = _reopened(1, sys.stdout, BrokenPipeError)
     sys.stderr = _reopened(2, sys.stderr, OSError)  # a campaign is worth more than its progress

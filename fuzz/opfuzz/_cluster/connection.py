@@ -68,7 +68,7 @@ class Connection:
         raise Aborted if self.aborted else JobLost(self.broken)
 
     def _fetch(self, task: Any) -> Future[bytes]:
-        """A timeout of Dask's own would cancel the transfer, and those batched with it."""
+        """Fetches a task's result with no timeout, since Dask's would cancel other transfers."""
         transfer = self._client.gather(task, asynchronous=True)
         return asyncio.run_coroutine_threadsafe(transfer, self._client.loop.asyncio_loop)
 

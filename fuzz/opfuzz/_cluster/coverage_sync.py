@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 
 def places_of(seen: bytes, known: bytes = b"") -> bytes:
-    """The blocks that `seen` has and `known` lacks, as uint32."""
+    """Returns the blocks that `seen` has and `known` lacks, as uint32."""
     news = int.from_bytes(seen, "little") & ~int.from_bytes(known, "little")
     marks, places = news.to_bytes(len(seen), "little"), array("I")
     place = marks.find(1)

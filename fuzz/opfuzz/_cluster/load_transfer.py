@@ -18,7 +18,7 @@ def own_operators() -> str:
 
 
 def _files_of(source: Path) -> Iterator[Path]:
-    """A file, or a module: a package's folder, or files such as mine.cpython-311.so."""
+    """Lists the files of a load: itself, a package's folder, or such as mine.cpython-311.so."""
     if source.is_file():
         yield source
         return
@@ -28,7 +28,7 @@ def _files_of(source: Path) -> Iterator[Path]:
 
 
 def files_to_send(loads: Loads) -> list[LoadFiles]:
-    """An installed module has none: the workers need it installed too."""
+    """Packs the loads for other machines, except installed modules, which they need installed."""
     files = []
     for source in map(Path, loads.sources):
         ours = str(source.parent) == own_operators() or is_sanitizer(str(source))

@@ -126,7 +126,7 @@ class Membership:
         return member.retry_time is not None and now > member.retry_time
 
     def _new_members(self) -> list[DaskWorker]:
-        """Under the lock."""
+        """Admits the workers that have joined. The caller holds the lock."""
         fresh = [address for address in self._present if address not in self._members]
         if self._ended.is_set():
             return []

@@ -33,7 +33,7 @@ _MOST_STARTS_AT_ONCE = 32
 
 
 def pick_device(wanted: Sequence[str], count: int, taken: Counter[str]) -> str:
-    """The least used of those `wanted`. A bare type stands for all `count` that a worker sees."""
+    """Picks the least used of `wanted`. A bare type stands for all `count` that a worker sees."""
     if len(wanted) == 1 and ":" not in wanted[0] and count > 1:
         wanted = [f"{wanted[0]}:{index}" for index in range(count)]
     return min(wanted, key=taken.__getitem__)
@@ -85,7 +85,7 @@ class DaskPool(JobPool):
         return self._build
 
     def _with_each(self, step: Callable[[DaskWorker], T]) -> dict[DaskWorker, T]:
-        """For the first members, all at once. Raises only if it fails for them all."""
+        """Runs a step for all the first members at once. Raises only if it fails for them all."""
         steps = {member: self._starts.submit(step, member) for member in self._first}
         results, failures = {}, {}
         for member, future in steps.items():

@@ -35,7 +35,7 @@ class SharedCoverage:
             self._log += news
 
     def since(self, position: int | None) -> tuple[bytes, int]:
-        """Everything, for a job with no `position` yet; and its new position."""
+        """Returns the blocks seen since `position`, or all without one, and the new position."""
         with self._lock:
             places = places_of(bytes(self.seen)) if position is None else self._log[position:]
             return bytes(places), len(self._log)

@@ -22,7 +22,7 @@ def _checksum(name: str, data: bytes) -> bytes:
 
 
 def cached(name: str, compute: Callable[[], bytes]) -> bytes:
-    """A file that is missing or damaged is computed again."""
+    """Reads a cache file, or computes and writes it if it is missing or damaged."""
     path = cache_folder() / f"{name}.crc"
     with suppressed(OSError), path.open("rb") as file:
         checksum, data = file.read(_CHECKSUM_BYTES), file.read()

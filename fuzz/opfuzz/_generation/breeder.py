@@ -29,7 +29,7 @@ _BACKWARD_SHARE = 0.015
 
 
 def is_cheap(case: Case) -> bool:
-    """A large parent makes all its offspring slow, and one move can make them large again."""
+    """Whether a case is small enough for a parent: a large one makes all its offspring slow."""
     return all(math.prod(filter(None, t.shape)) <= _MOST_PARENT_ELEMENTS for _, t in tensors(case))
 
 
@@ -45,7 +45,7 @@ def _cost(case: Case) -> int:
 
 
 def _elements(case: Case) -> float:
-    """Infinite for a call with an empty or 0-d tensor, which takes a shortcut past the kernel."""
+    """Counts elements. An empty or 0-d tensor, which skips the kernel, counts as infinite."""
     total = 0.0
     for value in case.args.values():
         for item in value if type(value) is tuple else (value,):
@@ -98,7 +98,7 @@ class Breeder:
         return _TINY_ELEMENTS < self._fewest_elements < math.inf
 
     def is_much_smaller(self, case: Case) -> bool:
-        """Than every parent. At small sizes more checks pass by themselves, and calls are quick."""
+        """Whether it is much smaller than every parent. Small calls pass more checks, sooner."""
         return self._has_no_tiny_parent and _elements(case) * 2 <= self._fewest_elements
 
     def adopt(self, case: Case) -> None:
@@ -117,7 +117,7 @@ class Breeder:
         return Case(case.operator, case.args, backward=True) if wanted else None
 
     def in_other_dtypes(self, case: Case) -> Iterator[Case]:
-        """A kernel is compiled once for each dtype, so a new path in one is new in the others."""
+        """Yields the case in other dtypes, since a kernel is compiled once for each."""
         old, count = scene_of(case).dtype, len(KERNEL_DTYPES)
         for index in self._rng.sample(count, count) if self._wants(RETYPING, 1) else ():
             new = KERNEL_DTYPES[index]
@@ -128,7 +128,7 @@ class Breeder:
         return self._rng.random() * (1 + self._avoid.get(move, 0) / 2) < chance
 
     def breed(self, offered: Case | None) -> Case:
-        """`offered` is a parent that the engine suggests."""
+        """Makes the next case. `offered` is a parent that the engine suggests."""
         rng, valid = self._rng, self.accepted
         rejection, self._rejection = self._rejection, None
         self.first_move = self.last_move = NO_MOVE
@@ -174,7 +174,7 @@ class Breeder:
         return scale_down(self._rng, min(self.accepted, key=_elements), self._operator)
 
     def _mutated(self, case: Case) -> Case:
-        """Most bugs are one broken argument away from a valid call, so mostly by one move."""
+        """Mutates a case, mostly by one move: most bugs are one argument away from a valid call."""
         for depth in range(3):
             if mutated := self._mutator.mutate(self._rng, case, self._avoid):
                 case, self.last_move = mutated

@@ -36,7 +36,7 @@ def misplace(rng: Rng, case: Case, operator: Operator) -> Case | None:
 
 
 def neighbour(rng: Rng, case: Case, operator: Operator) -> Case | None:
-    """The call with one other scalar, dtype or size: what a cache key may have left out."""
+    """Changes one scalar, dtype or size, which is what a cache key may have left out."""
     settings = [p for p in operator.parameters if p.type.innermost.kind in _SETTINGS]
     luck, scene = rng.random(), scene_of(case)
     if settings and luck < 0.7:
@@ -51,7 +51,7 @@ def neighbour(rng: Rng, case: Case, operator: Operator) -> Case | None:
 
 
 def regrow(rng: Rng, case: Case) -> Case | None:
-    """A valid call at a size where a kernel changes its path. Only a valid call is compared."""
+    """Grows a valid call to a size where a kernel changes its path, and keeps it valid."""
     sizes = pools.VECTOR_SIZES if rng.random() < 0.9 else pools.STRETCHED_SIZES
     grown = with_sizes(case, {nearby_size(rng, case): rng.pick(sizes)})
     return None if any(pools.is_too_large(tensor) for _, tensor in tensors(grown)) else grown

@@ -79,7 +79,7 @@ def generate_plainest(rng: Rng, operator: Operator) -> Case:
 
 
 def draw(rng: Rng, parameter: Parameter, scene: Scene, type_: Type | None = None) -> Value:
-    """A value for the parameter, or of `type_`, a part of the parameter's type."""
+    """Draws a value for the parameter, or of `type_`, a part of the parameter's type."""
     type_ = type_ or parameter.type
     if type_.item is None:
         return _draw_item(rng, parameter, scene, type_)
@@ -171,7 +171,7 @@ def dense(rng: Rng, dtype: str, shape: tuple[int, ...], flavour: str = "plain") 
 
 
 def related_shape(rng: Rng, shape: tuple[int, ...]) -> tuple[int, ...]:
-    """A shape that a second argument often has when the first has this one."""
+    """Draws a shape that a second argument often has when the first has this one."""
     if not shape:
         return rng.pick(((), (1,)))
     one = (rng.pick(shape),)

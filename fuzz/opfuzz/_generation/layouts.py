@@ -37,7 +37,7 @@ def _layout_of(key: str) -> Layout:
 
 
 def layouts_for(operator: Operator) -> tuple[Layout, ...]:
-    """The layouts that the operator has kernels for, weighted. A composite one takes any."""
+    """Lists the layouts that the operator has kernels for, weighted. A composite one takes any."""
     own = [layout for layout in map(_layout_of, operator.kernels) if layout != "dense"]
     dense = len(own) < len(operator.kernels)
     if dense and not own:
@@ -47,7 +47,7 @@ def layouts_for(operator: Operator) -> tuple[Layout, ...]:
 
 
 def as_layout(rng: Rng, tensor: Tensor, layout: Layout) -> Item:
-    """The dense tensor itself where it has no such form."""
+    """Converts a dense tensor to a layout, or returns it unchanged where it has no such form."""
     if layout == "dense" or DTYPES[tensor.dtype].category == "bits":
         return tensor
     plain = Tensor(tensor.dtype, tensor.shape, tensor.values)
@@ -106,7 +106,7 @@ def _nested(rng: Rng, tensor: Tensor) -> Nested:
 
 
 def in_layout_of(rng: Rng, tensor: Tensor, model: object) -> Item:
-    """The dense tensor, in the same layout as `model`."""
+    """Converts a dense tensor to the layout of `model`."""
     match model:
         case Quantized() if tensor.dtype == "float32":
             fits = model.axis is not None and model.axis < len(tensor.shape) and tensor.numel

@@ -38,7 +38,7 @@ class Mutator:
         self._moves.append(move)
 
     def mutate(self, rng: Rng, case: Case, avoid: dict[int, int]) -> tuple[Case, int] | None:
-        """A changed case and the move that made it. Moves in `avoid` are rarer, by its count."""
+        """Returns a changed case and its move. A move is rarer by its count in `avoid`."""
         for _ in range(_ATTEMPTS if self._mix else 0):
             number = rng.pick(self._mix)
             if number in avoid and rng.random() * 4 ** min(avoid[number], 4) > 1:
@@ -70,7 +70,7 @@ class Mutator:
 
 
 def without_dangling_aliases(case: Case, before: Case) -> Case:
-    """An alias of what is no longer a dense tensor becomes a copy of what that was."""
+    """Replaces an alias of what is no longer a dense tensor with a copy of what that was."""
     dangling = {
         name: before.args[value.of]
         for name, value in case.args.items()

@@ -62,7 +62,7 @@ _Pattern = tuple[Element, ...]
 
 
 def is_too_large(tensor: Tensor) -> bool:
-    """An empty tensor counts by its other sizes, which torch multiplies all the same."""
+    """Whether it has too many elements. Sizes of 0 are left out: torch multiplies the others."""
     spanned = math.prod(filter(None, tensor.shape))
     return spanned > MOST_ELEMENTS or (
         tensor.strides is not None and tensor.storage_elements > MOST_ELEMENTS
@@ -97,7 +97,7 @@ _PATTERNS: dict[str, list[_Pattern]] = {
 
 @functools.cache
 def patterns(flavour: str, dtype: str) -> list[_Pattern]:
-    """Tensor contents. Cached, so that a worker can tell by identity that it has packed one."""
+    """Lists tensor contents. They are cached, so a worker knows by identity what it has packed."""
     chosen = _PATTERNS[flavour]
     if dtype.startswith("complex"):
         chosen = (

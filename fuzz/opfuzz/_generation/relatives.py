@@ -37,7 +37,7 @@ _UNFIT = object()
 
 
 def relatives(operators: Iterable[Operator]) -> dict[str, list[str]]:
-    """For each operator: its overloads, and its in-place, foreach, backward and other variants."""
+    """Maps each operator to its overloads, and its in-place, foreach and other variants."""
     families = defaultdict(list)
     for operator in operators:
         families[family(operator.name)].append(operator.name)
@@ -49,7 +49,7 @@ def relatives(operators: Iterable[Operator]) -> dict[str, list[str]]:
 
 
 def object_types(operator: Operator) -> set[str]:
-    """The classes, such as packed weights, that the operator takes."""
+    """Lists the classes, such as packed weights, that the operator takes."""
     held = (parameter.type.innermost for parameter in operator.parameters)
     return {type_.name for type_ in held if type_.kind == "object"}
 
@@ -60,7 +60,7 @@ def made_type(operator: Operator) -> str | None:
 
 
 def _fitted(value: Any, type_: Type, length: int) -> Any:
-    """The value as one of this type, going between a list and its items where that helps."""
+    """Converts a value to this type, going between a list and its items where that helps."""
     if type_.item is not None and type_.kind == "optional":
         return None if value is None else _fitted(value, type_.item, length)
     if type_.item is not None:
@@ -75,7 +75,7 @@ def _fitted(value: Any, type_: Type, length: int) -> Any:
 
 
 def with_synonyms(names: Iterable[str]) -> set[str]:
-    """What related operators may call these arguments."""
+    """Adds what related operators may call these arguments."""
     wanted = {name.partition("[")[0].partition(".")[0] for name in names}
     return wanted.union(*(alike for alike in _SYNONYMS if alike & wanted))
 

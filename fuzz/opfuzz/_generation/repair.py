@@ -111,7 +111,7 @@ class _Repair:
         return Case(self._case.operator, args | {name: change(args[name]) for name in chosen})
 
     def _change_tensor(self, change: Callable[[Tensor, Any], Any]) -> Case | None:
-        """`change` gets the dense form and the argument itself."""
+        """Changes one tensor. `change` gets its dense form and the argument itself."""
 
         def one(value: Any) -> Any:
             if type(value) is tuple:
@@ -161,7 +161,7 @@ class _Repair:
         return self._change_shape(change)
 
     def size_everywhere(self) -> Case | None:
-        """For a size that has to be a multiple of something, or at least something."""
+        """Changes a size everywhere, for one that must be a multiple or at least something."""
         sizes = [s for v in self._case.args.values() if (t := dense_form(v)) for s in t.shape]
         if not sizes:
             return None

@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 class Rng:
     def __init__(self, seed: int, dtypes: Sequence[str]) -> None:
-        """`dtypes` are those that the torch under test has."""
+        """Seeds the generator. `dtypes` are those that the torch under test has."""
         self._source = random.Random(seed)
         self.random: Callable[[], float] = self._source.random
         self.dtypes = dtypes

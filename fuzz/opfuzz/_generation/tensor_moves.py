@@ -31,7 +31,7 @@ def other_tensor(rng: Rng, case: Case) -> Tensor | None:
 
 
 def nearby_size(rng: Rng, case: Case) -> int:
-    """A size that some argument has: where bounds are."""
+    """Draws a size that some argument has: where bounds are."""
     tensor = other_tensor(rng, case)
     if tensor is None or not tensor.shape:
         return rng.pick(pools.SMALL_SIZES)
@@ -109,7 +109,7 @@ def extreme_contents(rng: Rng, tensor: Tensor, case: Case) -> Tensor:
 
 
 def change_element(rng: Rng, tensor: Tensor, case: Case) -> Tensor:
-    """One element at a bound, the rest as they were: checks often look at the ends only."""
+    """Sets one element to a bound and leaves the rest, as checks often look at the ends only."""
     count = max(1, min(tensor.storage_elements, 16))
     values = list((tensor.values * count)[: max(count, len(tensor.values))])
     if DTYPES[tensor.dtype].category == "int":

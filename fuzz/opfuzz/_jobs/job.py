@@ -89,7 +89,7 @@ class Job(abc.ABC):
 
     @abc.abstractmethod
     def fuzz(self, orders: Sequence[Slice], seconds: float) -> list[SliceResult]:
-        """Of the first slice, and of as many more as start within `seconds`."""
+        """Fuzzes the first slice, and as many more as start within `seconds`."""
 
     @abc.abstractmethod
     def _run(self, trial: Trial) -> Verdict: ...
@@ -101,14 +101,14 @@ class Job(abc.ABC):
 
     @abc.abstractmethod
     def survey(self, cases: Sequence[bytes]) -> list[Kept]:
-        """What each case reaches that none since `end_survey` did. One that dies is left out."""
+        """Says what each case that lives reaches, and none since `end_survey` did."""
 
     @abc.abstractmethod
     def end_survey(self) -> None: ...
 
     @abc.abstractmethod
     def abort(self) -> None:
-        """From any thread."""
+        """Stops the job at once. Any thread may call it."""
 
     @abc.abstractmethod
     def close(self) -> None: ...

@@ -41,7 +41,7 @@ FOR_RERUNS = WorkerOptions(without=("coverage", "atheris"))
 
 
 def _cases_of(incident: Incident) -> tuple[Case, ...]:
-    """Without any that an operator's stray write damaged in the journal."""
+    """Unpacks its cases, less any that an operator's stray write has damaged in the journal."""
     cases = []
     for packed in incident.cases:
         with suppressed(msgspec.DecodeError):

@@ -98,7 +98,7 @@ class RestartingWorker:
         return reply
 
     def _fatal_on_device(self, order: Slice | Rerun, reply: Reply) -> bytes | None:
-        """The case that ended its process there."""
+        """Returns the case that ended its process on the device, if one did."""
         traits = self._launch.setup.traits
         if traits.is_cpu or traits.profile.simulated or (isinstance(order, Rerun) and order.on_cpu):
             return None

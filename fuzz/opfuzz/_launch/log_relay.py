@@ -30,7 +30,7 @@ class LogRelay:
 
 
 def log_to_relay() -> None:
-    """In a worker. Its output is read as an operator's, so no record may go there."""
+    """Sends a worker's log to the supervisor, since its output is read as an operator's."""
     log.propagate = False
     level, _, path = os.environ.get(_VARIABLE, "").partition(" ")
     if path:

@@ -44,7 +44,7 @@ class ScriptRunner:
         python: str = sys.executable,
         preload: bool = False,
     ) -> None:
-        """With `preload`, the runtime is there for a script to turn on."""
+        """Prepares to run scripts, with the device's preloads in place for them to turn on."""
         self._python, self._preload = python, preload
         self._scratch, self._traits = scratch, traits or DeviceTraits()
         self._large = large  # takes longer than a fork is given
@@ -110,7 +110,7 @@ class ScriptRunner:
                 wake_group(self._latest)
 
     def _run_in_fork(self, folder: Path) -> int | None:
-        """None if the host is gone."""
+        """Runs the script in a fork of the host. Returns its status, or None with no host."""
         if self._host is None:
             self._host = self._start(
                 ["-c", (_HERE.parent / "worker/scripts/fork_host.py").read_text()],
@@ -132,7 +132,7 @@ class ScriptRunner:
         return None
 
     def kill(self) -> None:
-        """From any thread."""
+        """Kills the running script. Any thread may call it."""
         self._killed = True
         for process in filter(None, (self._host, self._latest)):
             kill_group(process)

@@ -49,7 +49,7 @@ def child_environment(preload: bool, traits: DeviceTraits | None = None) -> dict
 
 
 def checked_environment(environment: dict[str, str], checker: Checker) -> dict[str, str]:
-    """A checker that wraps the process brings allocator hooks of its own."""
+    """Adapts the environment to a checker. One that wraps the process has its own allocator."""
     if checker.command:
         environment = runtime.not_preloading(environment)
     return environment | checker.environment
@@ -67,7 +67,7 @@ def kill_group(process: subprocess.Popen[Any]) -> None:
 
 
 def wake_group(process: subprocess.Popen[Any]) -> None:
-    """In case that someone has stopped it, which would otherwise hold a campaign up."""
+    """Sends SIGCONT to the process's group, in case someone has stopped it."""
     _signal_group(process, signal.SIGCONT)
 
 
@@ -118,14 +118,14 @@ class WorkerProcess:
         self._send(first_message)
 
     def _send(self, message: Message) -> None:
-        """One that fails shows when the answer is awaited."""
+        """Sends a message. A failure shows only when the answer is awaited."""
         wake_group(self._process)
         self._channel.socket.settimeout(_SOCKET_SECONDS)
         with suppressed(EOFError, TimeoutError):
             self._channel.send(message)
 
     def started(self, seconds: float = 300) -> Any:
-        """The answer to the first message."""
+        """Waits for the answer to the first message, and returns it."""
         try:
             answer = self._receive(seconds)
         except WorkerGone as gone:
@@ -169,7 +169,7 @@ class WorkerProcess:
         return printable(lines[-1]) if lines else "it ended without a word"
 
     def kill(self) -> None:
-        """From any thread. Whoever waits for an answer gets WorkerGone."""
+        """Kills the worker, from any thread. Whoever waits for an answer gets WorkerGone."""
         kill_group(self._process)
 
     def close(self) -> None:
@@ -181,6 +181,6 @@ class WorkerProcess:
 
 
 def stop_signals() -> list[signal.Signals]:
-    """The signals that end a command, less those that nohup or a shell has told it to ignore."""
+    """Lists the signals that end a command, less those that it was told to ignore."""
     usual = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     return [number for number in usual if signal.getsignal(number) != signal.SIG_IGN]

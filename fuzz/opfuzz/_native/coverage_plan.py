@@ -74,7 +74,7 @@ def _block_starts(library: Library, wanted: re.Pattern[bytes]) -> bytes:
 def plan_coverage(
     paths: Iterable[str], folder: Path, say: Callable[[str], None], kernel_bytes: int = 0
 ) -> tuple[CoveragePlan | None, list[str]]:
-    """The plan, and a note for each library that cannot be covered."""
+    """Plans the breakpoints, and gives a note for each library that cannot be covered."""
 
     def decode(path: str, library: Library) -> bytes:
         say(f"Finding the blocks of {Path(path).name} (once for each build)")

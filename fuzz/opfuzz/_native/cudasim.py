@@ -36,7 +36,7 @@ class Status(ctypes.Structure):
 
     @property
     def why_void(self) -> str:
-        """Empty unless the call is void. A fault that came before stands."""
+        """Says why the call could not be simulated, if so. A fault that came before stands."""
         is_void = self.events & (VOIDED | FAULT) == VOIDED
         return str(self.reason.decode(errors="replace")) if is_void else ""
 
@@ -57,13 +57,13 @@ _SIGNATURES: dict[str, tuple[type | None, list[type]]] = {
 
 
 def library_path() -> Path | None:
-    """None where the wheel was built without it: anywhere but Linux with glibc."""
+    """Locates the simulator. The wheel has none anywhere but on Linux with glibc."""
     file = importlib.resources.files("opfuzz._native") / _FILE_NAME
     return Path(str(file)) if file.is_file() else None
 
 
 def why_unavailable() -> str | None:
-    """Whatever torch there is."""
+    """Says why the simulator cannot run here, with any torch."""
     if library_path() is None:
         return "cudasim runs only on Linux with glibc; install opfuzz there, or in such a container"
     if platform.machine() == "x86_64":
@@ -79,7 +79,7 @@ def why_unavailable() -> str | None:
 
 @functools.cache
 def _drop_cut_kernels(folder: Path) -> None:
-    """torch trusts whatever it finds there, and compiles again what is missing."""
+    """Removes half-written kernels from torch's cache, which it would trust."""
     for file in folder.iterdir():
         is_being_written = "_tmp_" in file.name
         if not is_being_written and not file.read_bytes().rstrip(b"\0\n").endswith(b"\n}"):
@@ -88,7 +88,7 @@ def _drop_cut_kernels(folder: Path) -> None:
 
 
 def preloading(environment: Mapping[str, str]) -> dict[str, str]:
-    """The environment, changed so that CUDA in a new process is the simulated one."""
+    """Returns the environment, changed so that CUDA in a new process is the simulated one."""
     compiled = cache_folder() / "cudasim-kernels"  # PTX, which a real GPU's cache must not get
     with suppressed(OSError):  # torch then compiles each time
         os.makedirs(compiled, exist_ok=True)
@@ -108,7 +108,7 @@ def preloading(environment: Mapping[str, str]) -> dict[str, str]:
 
 @functools.cache
 def loaded() -> ctypes.PyDLL | None:
-    """The simulator, if this process started with it."""
+    """Returns the simulator, if this process started with it."""
     process = ctypes.PyDLL(None)
     return with_signatures(process) if hasattr(process, "cudasim_begin_call") else None
 

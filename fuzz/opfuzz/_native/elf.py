@@ -84,7 +84,7 @@ class Library:
         return columns[:count], columns[count : 2 * count], columns[2 * count :]
 
     def _read(self, start: int, length: int) -> bytes:
-        """A worker has no room under its memory cap to map a library a second time."""
+        """Reads bytes of the library, which a worker has no room to map a second time."""
         with open(self._path, "rb") as file:
             return os.pread(file.fileno(), length, start)
 
@@ -104,7 +104,7 @@ class Library:
         return self._read(self._names + offset, _MOST_NAME_BYTES).partition(b"\0")[0]
 
     def name_at(self, address: int) -> bytes | None:
-        """The mangled name of the function around an address in the library."""
+        """Returns the mangled name of the function around an address in the library."""
         addresses, sizes, names = self._index
         index = bisect.bisect_right(addresses, address) - 1
         inside = index >= 0 and address < addresses[index] + sizes[index]
@@ -119,7 +119,7 @@ class Library:
         return any(image.find(spelling, self._names) >= 0 for spelling in spellings)
 
     def functions(self, wanted: re.Pattern[bytes]) -> Iterator[tuple[int, bytes]]:
-        """The address and machine code of each function whose mangled name starts as wanted."""
+        """Yields the address and code of each function whose mangled name starts as wanted."""
         with open(self._path, "rb") as file:
             image = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         for address, size, name in zip(*self._index, strict=True):

@@ -32,13 +32,13 @@ _SIGNATURES: dict[str, tuple[type | None, list[type]]] = {
 
 
 def library_path() -> Path | None:
-    """None where the wheel was built without the runtime: anywhere but Linux with glibc."""
+    """Locates the runtime. The wheel has none anywhere but on Linux with glibc."""
     file = importlib.resources.files("opfuzz._native") / _FILE_NAME
     return Path(str(file)) if file.is_file() else None
 
 
 def preloading(environment: Mapping[str, str]) -> dict[str, str]:
-    """The environment, changed so that a new process starts with the runtime in place."""
+    """Returns the environment, changed so that a new process starts with the runtime in place."""
     return with_preload(environment, library_path())
 
 
@@ -62,7 +62,7 @@ def not_preloading(environment: Mapping[str, str]) -> dict[str, str]:
 
 @functools.cache
 def loaded() -> ctypes.PyDLL | None:
-    """The runtime, if this process started with it. A PyDLL keeps the GIL, which costs less."""
+    """Returns the runtime, if it is preloaded. A PyDLL keeps the GIL, which costs less."""
     process = ctypes.PyDLL(None)
     if not hasattr(process, "opfuzz_begin_case"):
         return None

@@ -62,14 +62,14 @@ class Setup(_Message):
     options: WorkerOptions
 
     def on_cpu(self) -> "Setup":
-        """For a process that reruns the CPU's side, and has no need to start the device."""
+        """Returns the setup of a process that reruns the CPU's side, and starts no device."""
         return replace(
             self, device="cpu", traits=replace(self.traits, type="cpu", keeps_spare=False)
         )
 
     @property
     def patience_seconds(self) -> float:
-        """For a worker's parent, which enforces the time limits of calls itself."""
+        """How long to wait for a worker's parent, which itself enforces the limits of calls."""
         quick = self.traits.is_cpu and self.traits.start == "fork" and not self.options.large
         return 300 if quick else 1200  # a call may warm up, a device start, or a case be large
 
@@ -172,7 +172,7 @@ class OwnFault(_Message):
     detail: str
 
     def logged(self) -> str:
-        """Its summary, for where there is no store to record it in."""
+        """Logs it and returns its summary, for where there is no store to record it in."""
         log.error("opfuzz itself failed: %s\n%s", self.summary, self.detail)
         return self.summary
 

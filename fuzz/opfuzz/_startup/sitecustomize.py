@@ -22,7 +22,7 @@ def _start_recording() -> None:
 
 
 def _watch_imports(loader: Any) -> None:
-    """From the start, as a target's module may be the one that imports torch."""
+    """Watches imports from the start, as a target's module may be the one that imports torch."""
     execute = loader.exec_module
 
     def execute_then_tell(self: object, module: object) -> None:

@@ -60,7 +60,7 @@ def _most_varied_first(calls: list[list[Case]]) -> Iterator[list[Case]]:
 
 
 def _is_bug(finding: Finding) -> bool:
-    """Updating running statistics is the one expected finding that a valid call can give."""
+    """Whether a finding rules a seed out. A valid call may update running statistics."""
     return not (finding.kind == "wrong-result" and excuse_for(finding))
 
 
@@ -76,7 +76,7 @@ def _is_valid(job: Job, case: Case) -> bool:
 def pick_seeds(
     folder: Path, build: Build, device: str, most_per_overload: int, say: Callable[[str], None]
 ) -> tuple[list[Case], set[str]]:
-    """Recorded calls that pass under every detector, and the operators that this torch lacks."""
+    """Picks recorded calls that pass every detector, and names the operators that torch lacks."""
     by_operator = defaultdict(list)
     for forms in _recorded_calls(folder):
         by_operator[forms[0].operator].append(forms)

@@ -61,7 +61,7 @@ runtime.opfuzz_begin_call()"""
 
 
 def find_interpreter(path: str) -> str:
-    """A link is not followed, since an environment's interpreter is one."""
+    """Locates an interpreter without following links, since an environment's is one."""
     found = shutil.which(os.path.join(path, "bin", "python") if os.path.isdir(path) else path)
     if found is None:
         raise InputError(f"no Python at {path}; give an interpreter or an environment's folder")
@@ -74,7 +74,7 @@ def _last_exception(run: ScriptRun) -> str:
 
 
 def _parameter(name: str, type_text: str) -> Parameter:
-    """As far as it tells whether the operator reaches outside the process."""
+    """Reads a parameter, as far as it tells whether the operator reaches outside the process."""
     is_text = re.search(r"\bstr\b", type_text)
     return Parameter(name, Type("str") if is_text else Type("other", name=type_text))
 
@@ -114,7 +114,7 @@ class OtherPython:
 
     @functools.cached_property
     def _gate(self) -> Gate:
-        """By that torch's own schemas: the stored ones are whatever the database's author likes."""
+        """Builds a gate from that torch's own schemas, since stored ones could say anything."""
         run = self._run("\n".join(["import torch", *self._loads.statements, _LIST_OPERATORS]))
         if run.exit_status != 0:
             raise CannotFuzz(_last_exception(run).partition("\n")[0])
@@ -132,13 +132,13 @@ class OtherPython:
             return str(error)
 
     def _capabilities(self, finding: Finding) -> Capabilities:
-        """A script can guard an argument, and poison new memory, by itself."""
+        """Says what a script can detect by itself: it can guard an argument and poison memory."""
         guards = runtime.library_path() is not None or finding.argument or finding.outcome.flaw
         sanitizer = bool(self._loads.sanitizer)
         return Capabilities(bool(guards), sanitizer, (), self._loads, self._rules)
 
     def lead_with_failing_case(self, bucket: str) -> None:
-        """It has no worker to minimize with, so the case leads as it was found."""
+        """Makes a failing case the lead, as it was found: there is no worker to minimize it."""
 
     def _script(self, finding: Finding, detectors: Detectors | None) -> str:
         device, case = finding.device_type, finding.case

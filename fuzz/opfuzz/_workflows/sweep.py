@@ -57,7 +57,7 @@ def break_of(store: Reader, bucket: str) -> Break:
 
 
 def related(device_job: DeviceJob, operators: Iterable[str]) -> list[Operator]:
-    """Other overloads, and in-place, foreach, backward and 1d to 3d variants, in one namespace."""
+    """Lists other overloads, and in-place, foreach, backward and 1d to 3d variants."""
     wanted = {(namespace_of(name), kin(name)) for name in operators}
     return [
         operator
@@ -72,13 +72,13 @@ def _main_dtype(case: Case) -> str | None:
 
 
 def _in_dtype(case: Case, dtype: str) -> Case | None:
-    """A call without tensors counts under float32."""
+    """Converts a call to a dtype. One without tensors counts under float32."""
     old = _main_dtype(case)
     return swap_dtype(case, old, dtype) if old else case if dtype == "float32" else None
 
 
 def _plainness(case: Case) -> tuple[object, ...]:
-    """A call with nothing but sizes of 1 has no size to shrink."""
+    """Ranks a call by how plain it is. One with nothing but sizes of 1 has no size to shrink."""
     measure = complexity((case,))
     ones = all(tensor.numel == 1 for _, tensor in tensors(case))
     return measure.empty_dimensions, measure.quirks > 8, ones, measure.elements
@@ -93,7 +93,7 @@ class Sweep:
         self._rng = Rng(0, device_job.catalog.build.dtypes)
 
     def _carried(self, case: Case, operator: Operator, seed: int) -> Case:
-        """The same seed draws the same values for the arguments that the case lacks."""
+        """Carries a case over to an operator. The seed draws the arguments that the case lacks."""
         if case.operator == operator.name and (seed == 0 or case.via is None):
             return case
         self._rng.reseed(seed)

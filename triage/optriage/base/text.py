@@ -5,14 +5,14 @@ from collections.abc import Iterable
 
 
 def printable(text: str) -> str:
-    """One line with control characters spelled out, safe for a terminal or a script comment."""
+    """Makes text one line with control characters spelled out, safe for a terminal or comment."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def printable_lines(text: str) -> str:
-    """As `printable`, but with its line breaks."""
+    """Does as `printable`, but keeps the line breaks."""
     return "\n".join(map(printable, text.split("\n")))
 
 
@@ -29,7 +29,7 @@ def is_web_address(text: str) -> bool:
 
 
 def type_of_device(device: str) -> str:
-    """`cuda` for `cuda:1`."""
+    """Gives `cuda` for `cuda:1`."""
     return device.partition(":")[0]
 
 

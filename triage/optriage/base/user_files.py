@@ -12,7 +12,7 @@ def unreadable(what: str, path: Path, reason: object) -> InputError:
 
 
 def read_text(what: str, path: Path, if_missing: str | None = None) -> str:
-    """Without the byte order mark that some editors add."""
+    """Reads a user's file, without the byte order mark that some editors add."""
     try:
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:

@@ -36,7 +36,7 @@ class Shaped(NamedTuple):
         return (*self.shape[:dim], size, *self.shape[dim + 1 :])
 
     def reshaped(self, case: Case, shape: tuple[int, ...]) -> Case:
-        """The case as it was, where this argument cannot have that shape."""
+        """Gives this argument another shape, or leaves the case as it was if it cannot."""
         value = self.value
         elements = math.prod(filter(None, shape))
         if elements > max(_MOST_ELEMENTS, math.prod(self.shape)) or shape == self.shape:
@@ -53,7 +53,7 @@ class Shaped(NamedTuple):
 
 
 def shaped_arguments(case: Case) -> list[Shaped]:
-    """The parts of a nested tensor count one by one."""
+    """Lists the arguments that have a shape. The parts of a nested tensor count one by one."""
     return [
         Shaped(path, value)
         for path, value in walk(case)
@@ -72,7 +72,7 @@ class Arguments:
         ]
 
     def parameter(self, path: Path) -> Parameter:
-        """A public function may take one that the operator does not."""
+        """Returns the parameter at a path. A public function may have more than its operator."""
         return self._parameters.get(str(path[0])) or Parameter(str(path[0]), Type("other"))
 
     def role(self, path: Path) -> Role:

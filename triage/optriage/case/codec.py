@@ -23,7 +23,7 @@ unpack_case = msgspec.msgpack.Decoder(Case).decode
 
 
 def _spell_floats(data: Any) -> Any:
-    """JSON has no NaN or infinity, and msgspec would write null."""
+    """Spells NaN and infinity as text, since JSON has neither and msgspec would write null."""
     if isinstance(data, float) and not math.isfinite(data):
         sign = "-" if math.copysign(1, data) < 0 else ""
         return {_FLOAT_KEY: f"{sign}{abs(data)}"}

@@ -46,5 +46,5 @@ MKLDNN_DTYPES = ("float32", "bfloat16", "float16", "uint8", "int8")
 
 
 def is_floating(dtype: str) -> bool:
-    """Complex ones too: all that can have a gradient."""
+    """Whether the dtype can have a gradient, which complex ones can too."""
     return DTYPES[dtype].category in ("float", "complex")

@@ -31,7 +31,7 @@ def _ordinary_dtype(dtype: str) -> str:
 
 
 def _ordinary(value: Any) -> Any:
-    """The very same object, if it is ordinary."""
+    """Returns an ordinary form of the value, which is the same object if it is ordinary."""
     match value:
         case Tensor(dtype=dtype) if value.neg or value.conj or dtype not in _ORDINARY_DTYPES:
             return replace(with_dtype(value, _ordinary_dtype(dtype)), neg=False, conj=False)

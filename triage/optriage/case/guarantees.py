@@ -34,17 +34,17 @@ _workspace_varies = _named(
 
 
 def is_workspace(operator: str, result_number: int) -> bool:
-    """A later result that is only for the backward pass, and is filled as far as that needs."""
+    """Whether a result is only for the backward pass, and is filled as far as that needs."""
     return result_number > 0 and _returns_workspace(operator)
 
 
 def is_device_workspace(operator: str, result_number: int) -> bool:
-    """Each backend lays such a result out as it likes."""
+    """Whether each backend lays this result out as it likes."""
     return result_number > 0 and (_returns_workspace(operator) or _workspace_varies(operator))
 
 
 def differs_by_design(operator: str, result_number: int) -> bool:
-    """Even the form of such a result is each backend's to choose."""
+    """Whether even the form of this result is each backend's to choose."""
     if is_device_workspace(operator, result_number) or _answers_for_its_backend(operator):
         return True
     return result_number > 0 and _fills_on_request(operator)
@@ -75,7 +75,7 @@ _moves_values = _of_family(
 
 
 def is_exact(operator: str) -> bool:
-    """A quantized `cat` or `relu` may well compute."""
+    """Whether the operator only moves values. A quantized `cat` or `relu` may well compute."""
     return operator.startswith("aten::") and _moves_values(operator)
 
 

@@ -127,7 +127,7 @@ class Via(_Node, frozen=True):
     first_result: bool = False
 
     def arranged(self, case: Case) -> tuple[list[str], dict[str, str]]:
-        """The names of the positional arguments, and those of the others by their keywords."""
+        """Returns the names of the positional arguments, and of the others by their keywords."""
         leading = (name for _, name in self.names[: self.positional])
         positional = list(itertools.takewhile(case.args.__contains__, leading))
         rest = self.names[len(positional) :]
@@ -154,7 +154,7 @@ def is_plainly_laid_out(tensor: Tensor) -> bool:
 
 
 def elements_as(values: tuple[Element, ...], dtype: str) -> tuple[Element, ...]:
-    """The nearest values that a tensor of `dtype` can be made from."""
+    """Returns the nearest values that a tensor of `dtype` can be made from."""
     category, _, lowest, highest = DTYPES[dtype]
 
     def clamp(number: float) -> float:

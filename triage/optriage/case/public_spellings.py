@@ -102,7 +102,7 @@ class PublicApi:
             self._by_kin[kin(function.operator)].append(function)
 
     def spellings(self, case: Case) -> Iterator[Case]:
-        """The likeliest first. Each keeps the name of the operator, whose fault it is to show."""
+        """Yields public ways to make the call, the likeliest first, under the operator's name."""
         if not case.operator.startswith("aten::"):
             return
         for function, settings in self._functions_for(case.operator):
@@ -170,7 +170,7 @@ def _bound(
 
 
 def _with_backward(case: Case) -> Iterator[Case]:
-    """Some arguments, such as running statistics, must not ask for a gradient."""
+    """Yields the call with a backward pass. Running statistics must not ask for a gradient."""
     assert case.via
     floating = dict.fromkeys(
         str(path[0])

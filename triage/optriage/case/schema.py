@@ -67,7 +67,7 @@ class Operator(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def base_name(operator: str) -> str:
-    """`aten::var.correction` without its overload."""
+    """Strips the overload from a name such as `aten::var.correction`."""
     return operator.partition(".")[0]
 
 
@@ -83,7 +83,7 @@ _TORCHS_NAMESPACES = frozenset((
 
 
 def is_torchs(operator: str) -> bool:
-    """Only of these does a name say what the operator promises."""
+    """Whether it is in a namespace of torch's. Only there does a name say what is promised."""
     return namespace_of(operator) in _TORCHS_NAMESPACES
 
 
@@ -96,7 +96,7 @@ _SPELLINGS = (
 
 
 def catalog_spelling(name: str) -> str:
-    """`F.linear` as `aten::linear`. It may be a glob."""
+    """Spells `F.linear` as `aten::linear`. The name may be a glob."""
     name = name.strip().removesuffix("()")
     for spelling, meaning in _SPELLINGS:
         if found := re.match(spelling, name):
@@ -105,7 +105,7 @@ def catalog_spelling(name: str) -> str:
 
 
 def is_named_by(pattern: str, operator: str) -> bool:
-    """`pattern` is in the catalog's spelling."""
+    """Whether a `pattern` in the catalog's spelling matches the operator."""
     if "::" not in pattern:
         operator = operator.partition("::")[2]
     full = operator if "." in operator else f"{operator}.default"
@@ -115,7 +115,7 @@ def is_named_by(pattern: str, operator: str) -> bool:
 
 
 def operator_of_call(source: str) -> str | None:
-    """A guess at the operator behind the first call of torch in a line of Python."""
+    """Guesses the operator behind the first call of torch in a line of Python."""
     called = re.search(r"\b(?:torch|F)(?:\.\w+)+(?=\()", source, re.ASCII)
     name = catalog_spelling(re.sub(r"_C\._\w+\.|\.default$", "", called[0])) if called else ""
     return name if re.fullmatch(r"[a-z]\w*::[a-z_]\w*(\.[A-Za-z_]\w*)?", name) else None
@@ -130,7 +130,7 @@ _VARIANT_SUFFIX = re.compile(
 
 @functools.cache
 def family(operator: str) -> str:
-    """The name that an operator shares with its in-place, foreach, backward and other variants."""
+    """Returns the name that it shares with its in-place, foreach, backward and other variants."""
     name = base_name(operator).partition("::")[2]
     prefix = _VARIANT_PREFIX.match(name)
     return _VARIANT_SUFFIX.sub("", name[prefix.end() if prefix else 0 :]) or name
@@ -138,5 +138,5 @@ def family(operator: str) -> str:
 
 @functools.cache
 def kin(operator: str) -> str:
-    """Its family, joined with those for one, two and three spatial dimensions."""
+    """Returns its family, joined with those for one, two and three spatial dimensions."""
     return re.sub(r"_?[123]d(?:_aa)?$", "", family(operator))

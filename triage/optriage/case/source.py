@@ -70,7 +70,7 @@ def _nested_list(items: list[str], shape: tuple[int, ...]) -> str:
 
 
 def _filled(tensor: Tensor, shape: tuple[int, ...]) -> str:
-    """A contiguous tensor of `shape` with the pattern of values of `tensor`."""
+    """Writes a contiguous tensor of `shape` with the pattern of values of `tensor`."""
     patterns = DTYPES[tensor.dtype].category == "bits"
     dtype = "uint8" if patterns else tensor.dtype
     view = f".view(torch.{tensor.dtype})" if patterns else ""
@@ -294,7 +294,7 @@ class CallWriter:
 
 
 def function_source(name: str) -> str:
-    """The name may come from anyone's database."""
+    """Writes a public function's name, after checking it: it may come from anyone's database."""
     if not is_dotted_name(name):
         raise InputError(f"{name!r} is not the name of a function")
     return name
@@ -307,7 +307,7 @@ def callee_source(operator: Operator) -> str:
 
 
 def operator_source(operator: str) -> str:
-    """Always names the overload, since torch might resolve the bare name to another."""
+    """Writes an operator with its overload, since torch might resolve the bare name to another."""
     namespace, _, rest = operator.partition("::")
     name, _, overload = rest.partition(".")
     source = "torch.ops"

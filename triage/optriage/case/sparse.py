@@ -17,7 +17,7 @@ def _index_tensor(shape: tuple[int, ...], values: Sequence[int], dtype: str = "i
 def coo(
     shape: tuple[int, ...], sparse_dims: int, positions: Sequence[int], values: Tensor
 ) -> Sparse:
-    """`positions` count through the first `sparse_dims` dimensions in row-major order."""
+    """Makes a COO tensor. `positions` count through the first `sparse_dims` in row-major order."""
     rows = [
         position // math.prod(shape[dim + 1 : sparse_dims]) % shape[dim]
         for dim in range(sparse_dims)
@@ -37,7 +37,7 @@ def compressed(
     values: Tensor,
     index_dtype: str = "int64",
 ) -> Sparse:
-    """Sorted `positions` count through the blocks, compressed dimension first, in every batch."""
+    """Makes a compressed tensor. Sorted `positions` count through the blocks of every batch."""
     batch, (lines, length) = shape[:-2], _grid(layout, shape, block)
     per_line = [0] * lines
     for position in positions:
@@ -55,7 +55,7 @@ def _grid(layout: str, shape: tuple[int, ...], block: Sequence[int]) -> tuple[in
 
 
 def sparse_like(layout: Any, shape: tuple[int, ...], dtype: str, stored: int) -> Sparse:
-    """The plainest sparse tensor of this shape: ones in its first `stored` places."""
+    """Makes the plainest sparse tensor of this shape, with ones in its first `stored` places."""
     values = Tensor(dtype, (), elements_as((1,), dtype))
     if layout == "sparse_coo" or len(shape) < 2:
         return coo(shape, len(shape), range(min(stored, math.prod(shape))), values)

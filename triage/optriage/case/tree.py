@@ -42,7 +42,7 @@ _LAYOUTS = {kind: kind.__name__.lower() for kind in (*_FIELDS_WITH_TENSORS, Resu
 
 
 def walk(case: Case) -> Iterator[tuple[Path, Value]]:
-    """Every value in the case, parents first, in the order that a worker builds them."""
+    """Yields every value in the case, parents first, in the order that a worker builds them."""
     for name, value in case.args.items():
         yield from _walk((name,), value)
 
@@ -108,7 +108,7 @@ def map_leaves(case: Case, change: Callable[[Any], Value]) -> Case:
 
 
 def _refitted(wrapper: Value) -> Value:
-    """A wrapper whose tensor has changed may no longer suit it."""
+    """Adapts a wrapper to its tensor, which has changed and may no longer suit it."""
     match wrapper:
         case Quantized(data=data, axis=int(axis)) if axis >= len(data.shape) or not data.numel:
             return replace(wrapper, axis=None)
@@ -208,6 +208,6 @@ def total_elements(case: Case) -> int:
 
 
 def path_text(path: Path) -> str:
-    """`("tensors", 1)` as `tensors[1]`. A wrapper and its one tensor share a name."""
+    """Writes `("tensors", 1)` as `tensors[1]`. A wrapper and its one tensor share a name."""
     steps = (f"[{key}]" if isinstance(key, int) else f".{key}" for key in path[1:] if key != "data")
     return f"{path[0]}{''.join(steps)}"

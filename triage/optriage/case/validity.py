@@ -42,7 +42,7 @@ def is_public_name(name: str) -> bool:
 
 
 def problem_with(case: Case, allowed: Container[str] | None = None) -> str | None:
-    """With `allowed`, neither the case nor a call inside it may name another operator."""
+    """Says why a case is invalid. With `allowed`, no call in it may name another operator."""
     if allowed is not None and case.operator not in allowed:
         return f"{case.operator!r} is not an operator that may be called here"
     if not _OPERATOR.fullmatch(case.operator):

@@ -41,7 +41,7 @@ def may_be_slow(case: Case) -> bool:
 
 
 def with_small_numbers(case: Case) -> Case:
-    """The call with everything large made small. If it still runs out of time, size was not why."""
+    """Makes everything large in a call small. If it still runs out of time, size was not why."""
 
     def shrunk(value: Any) -> Any:
         if isinstance(value, Tensor):

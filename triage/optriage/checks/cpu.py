@@ -41,7 +41,7 @@ _SHARED_ERRORS = {
 
 
 def _is_verdict_on_the_call(cpu_error: str, operator: str) -> bool:
-    """False for the CPU's own gaps, limits and accidents, which no device has to copy."""
+    """Whether the CPU rejects the call itself. No device has to copy its gaps and accidents."""
     return not (
         MARKER in cpu_error
         or "ZeroDivisionError" in cpu_error  # torch documents that a GPU may return any value

@@ -49,7 +49,7 @@ class CrashSummary(msgspec.Struct, frozen=True, omit_defaults=True):
     sanitizer: bool = False  # AddressSanitizer ended it
 
     def is_like(self, other: "CrashSummary") -> bool:
-        """Wherever it happened."""
+        """Whether two answers are alike, wherever their faults happened."""
         arguments = {self.argument, other.argument} - {""}
         same_access = self.access == other.access or not (self.frames and other.frames)
         return self.signal == other.signal and len(arguments) < 2 and same_access
@@ -74,7 +74,7 @@ def death_in(finding: Finding) -> CrashSummary | None:
 
 
 def is_same_fault(stored: Finding, found: Finding) -> bool:
-    """Of one case. In another build its frames may have moved, and its signature with them."""
+    """Whether two findings of one case are one fault. Another build may move its frames."""
     blamed_alike = replace(found, outcome=found.outcome.having(stored.outcome.blame))
     if signature(stored) == signature(blamed_alike):
         return True
@@ -103,7 +103,7 @@ def wrongly_rejected(outcome: Outcome) -> Answer:
 
 
 def answer_after(verdict: Verdict, needs: Needs, capabilities: Capabilities) -> Answer:
-    """Whatever fault there is counts as the same, for the caller to look into."""
+    """Turns a verdict into an answer. Any fault counts as the same, for the caller to look into."""
     outcome = verdict.outcome
     if verdict.findings:
         return Answer("same fault", "", verdict.finding)
@@ -137,7 +137,7 @@ def recheck_with(runner: Runner, finding: Finding) -> Answer:
 
 
 def cases_to_recheck(store: Reader, bucket: str) -> list[StoredFinding]:
-    """The lead, and each kept case in its smallest form: a kernel may lack several checks."""
+    """Lists the lead, and each kept case in its smallest form: a kernel may lack several checks."""
     lead = store.lead(bucket)
     smallest = {
         stored.root: stored
@@ -149,7 +149,7 @@ def cases_to_recheck(store: Reader, bucket: str) -> list[StoredFinding]:
 
 
 def by_simulation(cases: list[StoredFinding]) -> dict[bool, list[StoredFinding]]:
-    """The simulated cases, and the others. Neither kind answers for the other."""
+    """Parts the simulated cases from the others, since neither kind answers for the other."""
     groups: dict[bool, list[StoredFinding]] = {}
     for stored in cases:
         groups.setdefault(stored.finding.profile.simulated, []).append(stored)
@@ -157,7 +157,7 @@ def by_simulation(cases: list[StoredFinding]) -> dict[bool, list[StoredFinding]]
 
 
 def overall(answers: Iterable[Answer]) -> Answer:
-    """It is a pass only if all of them are."""
+    """Combines answers into one, which is a pass only if all of them are."""
     nothing = Answer("could not run", "it was read from a log, and has no call")
     return min(answers, key=lambda answer: RESULTS.index(answer.result), default=nothing)
 
@@ -176,7 +176,7 @@ class Rechecked(NamedTuple):
         return overall(answer for _, answer in self.answers)
 
     def told(self, operator: Callable[[str], Operator]) -> Answer:
-        """The answer, saying which cases are mended where not all are."""
+        """Returns the answer, saying which cases are mended where not all are."""
         answer = self.answer
         if not (answer.fails and self.mended):
             return answer
@@ -205,7 +205,7 @@ def _call_text(finding: Finding, operator: Callable[[str], Operator]) -> str:
 
 
 def recheck(cases: list[StoredFinding], attempt: Callable[[StoredFinding], Answer]) -> Rechecked:
-    """It ends at the first case that still has its fault."""
+    """Reruns the cases, up to the first that still has its fault."""
     answers = []
     for stored in cases:
         sure = stored.tries and stored.reproduced == stored.tries

@@ -79,7 +79,7 @@ class Rerunner:
 
 
 def isolate(finding: Finding, rerunner: Rerunner) -> Finding:
-    """The finding with as few earlier calls as it needs: usually none."""
+    """Returns the finding with as few earlier calls as it needs, which is usually none."""
     *history, last = finding.cases
     alone = replace(finding, cases=(last,))
     if not history or rerunner.fails((last,)):

@@ -64,7 +64,7 @@ def _standalone_forms(finding: Finding, rerunner: Rerunner) -> Iterator[Form]:
 
 
 def standalone_reproducer(finding: Finding, rerunner: Rerunner) -> Reproducer | None:
-    """A verified script that does without opfuzz."""
+    """Looks for a verified script that does without opfuzz."""
     tried = (_tried(finding, form, rerunner) for form in _standalone_forms(finding, rerunner))
     return next((reproducer for reproducer in tried if reproducer.verified), None)
 

@@ -70,11 +70,11 @@ SHIPPED_LOADS = frozenset(profile.shipped_load for profile in _PROFILES) - {""}
 
 @functools.cache
 def profile_of(device: str) -> DeviceProfile:
-    """`device` may have an index. A name that is not known is a PrivateUse1 device's."""
+    """Returns a device's profile, whatever its index. An unknown name is PrivateUse1's."""
     name = type_of_device(device)
     return next((profile for profile in _PROFILES if profile.name == name), _private_use(name))
 
 
 def torch_device_of(device: str) -> str:
-    """`cuda:1` for `cudasim:1`."""
+    """Gives `cuda:1` for `cudasim:1`."""
     return profile_of(device).torch_device + device.removeprefix(type_of_device(device))

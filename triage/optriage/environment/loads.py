@@ -35,7 +35,7 @@ def is_sanitizer(load: str) -> bool:
 
 
 def sanitizer_preload(path: str) -> str:
-    """ASan cannot intercept C++ exceptions unless libstdc++ is there from the start."""
+    """Lists what to preload for ASan, which needs libstdc++ early to intercept exceptions."""
     return f"{path}:libstdc++.so.6"
 
 
@@ -60,12 +60,12 @@ class Function(NamedTuple):
 
     @property
     def expression(self) -> str:
-        """Its name in a script."""
+        """The function's name in a script."""
         return f"{_module_variable(self.source)}.{self.path}"
 
     @property
     def operator(self) -> str:
-        """Its name as a target. The overload keeps it apart from an operator that it wraps."""
+        """The function's name as a target. The overload keeps it apart from any operator."""
         module = _module_variable(self.source).removesuffix("_py").replace(".", "_")
         return f"{module}::{self.path.removesuffix('.apply').replace('.', '_')}{TARGET_OVERLOAD}"
 
@@ -86,7 +86,7 @@ class Loads(msgspec.Struct, frozen=True):
 
     @property
     def sources(self) -> list[str]:
-        """All that has to be imported or opened, in order."""
+        """The files and modules that have to be imported or opened, in order."""
         functions = *self.targets, *(function for _, function in self.references)
         every = self.sanitizer, self.device, *self.code, *(one.source for one in functions)
         return list(dict.fromkeys(filter(None, every)))
@@ -112,7 +112,7 @@ class Loads(msgspec.Struct, frozen=True):
 
     @property
     def stored(self) -> tuple[str, ...]:
-        """As a database has them: a path or module, `target=...` or `reference=OPERATORS=...`."""
+        """Spells them for a database: a source, `target=...` or `reference=OPERATORS=...`."""
         spelled = (text if flag == "--load" else f"{flag[2:]}={text}" for flag, text in self.flags)
         return *filter(None, (self.sanitizer, self.device)), *spelled
 

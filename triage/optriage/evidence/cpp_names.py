@@ -11,7 +11,7 @@ _TOKEN = re.compile(r"[<>(){}, ]|[^<>(){}, ]+")
 
 
 def simplify(demangled: str) -> tuple[str, tuple[str, ...]]:
-    """The function's own name, and the functions whose lambdas appear anywhere in the symbol.
+    """Returns a symbol's own name, and the functions whose lambdas appear anywhere in it.
 
     A lambda goes by the name of the function that defines it.
     """
@@ -39,7 +39,7 @@ def _before_lambda(name: str) -> str:
 
 
 def leading_name(mangled: str) -> str:
-    """A mangled symbol's own name, which comes first and is simple to read."""
+    """Reads a mangled symbol's own name, which comes first and is simple to read."""
     position, parts = len(mangled) - len(mangled.lstrip("_ZNK")), []
     while length := re.compile(r"L?(\d+)").match(mangled, position):
         position = length.end() + int(length[1])

@@ -107,7 +107,7 @@ BUILT_IN = (
 
 @functools.lru_cache(maxsize=4096)
 def why_cryptic(message: str, rules: Rules = USUAL_RULES) -> str | None:
-    """`message` may start with the name of its exception."""
+    """Says why a message is cryptic, if it is. It may start with the name of its exception."""
     text = gist(message)
     if any(re.search(pattern, text) for pattern in rules.mute_messages):
         return None

@@ -96,7 +96,7 @@ _NAMED = re.compile(
 
 
 def _names_in(text: str) -> tuple[str, tuple[str, ...]]:
-    """A kernel's own, and those of the functions whose lambdas it runs."""
+    """Returns a kernel's own name, and those of the functions whose lambdas it runs."""
     text = re.sub(r"\+0x\w+.*| in \S+:\d+$", "", text.strip())
     if text.startswith("_Z"):
         return leading_name(text), ()
@@ -110,14 +110,14 @@ def kernel_name(text: str) -> str:
 
 
 def _kernel_site(text: str) -> str:
-    """A generic loop goes by the function whose lambda it runs, if that is no building block."""
+    """Names a kernel. A generic loop goes by the function whose lambda it runs, if that tells."""
     name, owners = _names_in(text)
     telling = (owner for owner in owners if not _KERNEL_PLUMBING.search(owner))
     return next(telling, name) if GENERIC_KERNEL.search(name) else name
 
 
 def read_sanitizer_report(text: str) -> DeviceReport | None:
-    """Of memory that AddressSanitizer watches: not a signal, or a failed allocation."""
+    """Reads AddressSanitizer's report of a bad access, but not of a signal or failed allocation."""
     found = re.search(r"ERROR: (?:HW)?AddressSanitizer: ([^\n]*)", text)
     if not found or _NO_ACCESS.match(found[1]):
         return None

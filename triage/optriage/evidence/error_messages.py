@@ -52,26 +52,26 @@ _MISUSE = re.compile(
 
 
 def place_of_check(message: str) -> str | None:
-    """The file and line, where a message starts with them."""
+    """Returns the file and line, where a message starts with them."""
     check = _STABLE_CHECK.match(message)
     return check and check[2]
 
 
 def own_words(message: str) -> str:
-    """Without what the stable ABI adds."""
+    """Strips what the stable ABI adds to a message."""
     check = _STABLE_CHECK.match(message)
     return message[check.end() if check else 0 :].partition(_STABLE_ORIGIN)[0]
 
 
 def gist(message: str) -> str:
-    """The first line, without the exception's name or a source location around it."""
+    """Returns the first line, without the exception's name or a source location around it."""
     text = _EXCEPTION_NAME.sub("", own_words(message.lstrip())[:_GIST_CHARACTERS], count=1)
     line = text.strip().partition("\n")[0].strip()
     return _LOCATION_AT_END.sub("", _LOCATION_AT_START.sub("", line))
 
 
 def error_site(message: str, operator: str) -> str:
-    """The same for every message of one check, whichever operator it was raised for."""
+    """Identifies the check that raised a message, whichever operator it was raised for."""
     text = _FOLDERS.sub("", gist(message))
     if not text and (check := _STABLE_CHECK.match(message)):
         return f"a check with no message in {check[1]}"
@@ -81,7 +81,7 @@ def error_site(message: str, operator: str) -> str:
 
 
 def refusal_text(message: str) -> str:
-    """Its first sentence: the dispatcher's goes on for a page."""
+    """Returns a refusal's first sentence. The dispatcher's goes on for a page."""
     return _NUMBERS_IN_SHAPES.sub("[...]", gist(message).partition(". ")[0])[:160]
 
 

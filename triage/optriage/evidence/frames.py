@@ -51,12 +51,12 @@ def _meaningful_name(frame: Frame) -> str | None:
 
 
 def meaningful_functions(frames: tuple[Frame, ...]) -> list[str]:
-    """Innermost first, each once."""
+    """Lists the functions that tell where a fault is, innermost first and each once."""
     return list(dict.fromkeys(filter(None, map(_meaningful_name, frames))))
 
 
 def named_functions(frames: tuple[Frame, ...]) -> list[str]:
-    """All but the system's and the standard library's, innermost first."""
+    """Lists the functions, innermost first, except the system's and the standard library's."""
     named = (f.function for f in frames if f.function and not _GENERIC_LIBRARY.match(f.library))
     return list(dict.fromkeys(name for name in named if not name.startswith(("std::", "c10::"))))
 
@@ -77,7 +77,7 @@ def faults_in_torch(frames: tuple[Frame, ...]) -> bool:
 
 
 def within_users_operator(frames: tuple[Frame, ...]) -> tuple[Frame, ...]:
-    """Without those by which torch got to it, which a stripped library would leave the blame to."""
+    """Drops the frames by which torch got to a user's operator, so that they are not blamed."""
     outermost = max(
         (n for n, frame in enumerate(frames) if _is_foreign(frame)), default=len(frames)
     )
@@ -85,7 +85,7 @@ def within_users_operator(frames: tuple[Frame, ...]) -> tuple[Frame, ...]:
 
 
 def unnamed_place(frames: tuple[Frame, ...]) -> tuple[str, int] | None:
-    """The library and offset of the innermost frame in a user's library, if that has no name."""
+    """Returns the library and offset of a user's innermost frame, if that has no name."""
     frame = next(filter(_is_foreign, frames), None)
     return (frame.library, frame.offset) if frame and frame.offset and not frame.function else None
 
@@ -98,7 +98,7 @@ def is_outside_operators(frames: tuple[Frame, ...]) -> bool:
 
 
 def recursing_functions(frames: tuple[Frame, ...]) -> list[str]:
-    """Sorted, since the stack can run out at any point of the cycle."""
+    """Lists the functions of a recursion, sorted, since the stack can run out in any of them."""
     repeats = Counter(filter(None, map(_meaningful_name, frames)))
     return sorted(name for name, count in repeats.items() if count >= _RECURSION_REPEATS)
 

@@ -19,7 +19,7 @@ class Assertion(NamedTuple):
 
     @property
     def check(self) -> str:
-        """`false` names no check, so then the explanation has to, up to where it quotes values."""
+        """The failed condition, or for `false` the explanation up to where it quotes values."""
         if self.condition not in ("false", "0", ""):
             return self.condition
         return self.explanation.lstrip(": ").partition(":")[0]

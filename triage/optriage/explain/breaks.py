@@ -146,7 +146,7 @@ BREAKABLE = tuple(_BREAKS)
 def breaks(
     case: Case, operator: Operator, cause: CauseClass, arguments: Collection[str] = ()
 ) -> list[Case]:
-    """Of the `arguments` that the case has, or else of any."""
+    """Lists ways to spoil a valid call, in the `arguments` that the case has or else in any."""
     broken = list(_BREAKS[cause](Arguments(case, operator))) if cause in _BREAKS else []
     chosen = [new for path, new in broken if path[0] in arguments] or [new for _, new in broken]
     distinct = {repr(new): new for new in chosen if new != case}

@@ -20,7 +20,7 @@ def _symptom(finding: Finding) -> tuple[object, ...]:
 
 
 def dtype_twins(minimized: Finding, runner: Runner) -> Iterator[Finding]:
-    """Only of a minimized case: a larger one may hold a second bug for another dtype to meet."""
+    """Yields a minimized finding in other dtypes. A larger case may hold a second bug."""
     if (
         minimized.kind not in CRASH_KINDS
         or len(minimized.cases) > 1

@@ -11,14 +11,14 @@ from optriage.store.writer import Writer
 
 
 def _families(bucket: Bucket) -> set[str]:
-    """None for one that is expected, or a check that unrelated operators share."""
+    """Returns its families, or none if it is expected or is a check that operators share."""
     families = set(map(family, bucket.operators))
     shared = bucket.kind == "internal-assert" and len(families) > 2
     return set() if shared or bucket.expected or bucket.cause is None else families
 
 
 def _unnamed_places(store: Writer, bucket: str) -> dict[object, StoredFinding]:
-    """Where its cases fault in a stripped library. Only in one build does that mean one place."""
+    """Maps the places where its cases fault in a stripped library. They hold for one build."""
     return {
         (stored.environment, stored.finding.device, place): stored
         for stored in store.findings(bucket)

@@ -23,7 +23,7 @@ _MOST_TRANSPLANTED, _MOST_BROKEN = 24, 4
 
 
 def _likeness(valid: Case, failing: Case) -> tuple[object, ...]:
-    """Lower is better. Layouts and switches pick the kernel, so they should agree."""
+    """Ranks a valid call, lower first. Layouts and switches pick the kernel, so they count most."""
     kinds = sum(type(valid.args.get(name)) is not type(v) for name, v in failing.args.items())
     switches = sum(
         valid.args.get(n, v) != v for n, v in failing.args.items() if type(v) in (bool, str)
@@ -48,7 +48,7 @@ def _transplants(valid: Case, failing: Sequence[Case]) -> Iterator[Case]:
 def near_valid(
     findings: Sequence[Finding], valid_calls: Sequence[Case], rerunner: Rerunner
 ) -> Iterator[tuple[Finding, Case]]:
-    """Each with the valid call that it came from. All the calls given are of one operator."""
+    """Yields failing calls near an operator's valid ones, each with the one that it came from."""
     first, runner = findings[0], rerunner.runner
     operator, failing = runner.operator(first.case.operator), [f.case for f in findings]
     usable = (replace(case, backward=first.case.backward) for case in valid_calls)

@@ -18,13 +18,13 @@ _MOST_SPELLINGS_BROKEN = 4
 
 
 def _has_own_site(finding: Finding) -> bool:
-    """Where only its operator names a fault, any other fault of the function would pass for it."""
+    """Whether more than its operator names the fault. If not, any other fault would pass for it."""
     nameless = replace(finding, cases=(replace(finding.case, operator=NO_OPERATOR),))
     return signature(nameless) == signature(finding)
 
 
 def public_findings(findings: Sequence[Finding], runner: Runner) -> Iterator[tuple[int, Finding]]:
-    """The number of each of `findings` that a public call repeats, and that call's finding."""
+    """Yields the number of each finding that a public call repeats, and that call's finding."""
     spent, tried, accepted = 0.0, set(), []
 
     def attempt(finding: Finding, case: Case) -> Finding | None:

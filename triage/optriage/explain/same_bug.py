@@ -18,7 +18,7 @@ _VARIANT_WORDS = re.compile(
 
 
 def _told(change: Change) -> object:
-    """A layout or dtype can be wrong in many ways, and a size or number in few."""
+    """Sums up a change. A layout or dtype can be wrong in many ways, a size or number in few."""
     arguments = {name.partition("[")[0] for name in change.arguments}
     return change.clause if change.cause in _FORMS else (change.cause, arguments)
 
@@ -38,12 +38,12 @@ def _in_one_kernel(first: Finding, second: Finding) -> bool:
 
 
 def _want_one_copy(first: Cause, second: Cause) -> bool:
-    """One contiguous copy, made where the operator starts, mends all of its kernels."""
+    """Whether one contiguous copy, made where the operator starts, would mend both."""
     return first.sentence == second.sentence and first.sentence.endswith(" is contiguous.")
 
 
 def _differ_only_in_floats(first: Finding, second: Finding) -> bool:
-    """A kernel is compiled once for each special value, such as the 1 and 2 of a norm."""
+    """Whether only floats differ. Special ones, such as a norm's 1 and 2, have their own kernel."""
     ours, theirs = (
         {name: value for name, value in finding.case.args.items() if type(value) is not float}
         for finding in (first, second)
@@ -52,12 +52,12 @@ def _differ_only_in_floats(first: Finding, second: Finding) -> bool:
 
 
 def _can_be_joined(finding: Finding) -> bool:
-    """A message is a bug of its own, whatever else its input leads to."""
+    """Whether its cause may join it to another. A message is a bug of its own."""
     return finding.kind not in MILD_KINDS or finding.outcome.difference is not None
 
 
 def are_one_bug(first: Finding, first_cause: Cause, second: Finding, second_cause: Cause) -> bool:
-    """Two kernels stay two bugs even with one cause, since each may have a check of its own."""
+    """Whether two findings are one bug. Two kernels stay two, as each may have its own check."""
     # Without frames, only the most telling changes are evidence enough.
     framed = bool(telling_functions(first) and telling_functions(second))
     return (

@@ -84,7 +84,7 @@ _MOST_VALID_CALLS, _LEAST_FAILING_CALLS = 8, 3
 
 
 def _fixes_for(finding: Finding) -> tuple[_Fixes, ...]:
-    """The reference has taken a call with a wrong result, so its sizes agree well enough."""
+    """Lists the fixes to try. A reference has taken a wrong result's call, so its sizes agree."""
     if not needs_of(finding).acceptance or finding.kind != "wrong-result":
         return _FIXES
     guesses = shapes.larger_sizes, from_valid_calls.like_a_valid_call, shapes.other_sizes
@@ -100,7 +100,7 @@ class _Search:
         self.failing = FailingCall(finding, rerunner.runner.operator(finding.case.operator), hint)
 
     def passes(self, case: Case) -> bool:
-        """Also with the other end guarded, or an overrun that moved there would pass."""
+        """Whether a call passes, also with the other end guarded, where an overrun may move."""
         finding = self._finding
         cases, detectors = (*finding.cases[:-1], case), finding.detectors
         other = replace(detectors, guard="end" if detectors.guard == "start" else "start")
@@ -186,7 +186,7 @@ def find_cause(
     quick: bool = False,
     valid_calls: Callable[[], Sequence[Case]] = tuple,
 ) -> Cause:
-    """A `quick` search ends at the first change that has a class."""
+    """Finds the change that makes the call pass. A `quick` search ends at the first class."""
     search = _Search(finding, rerunner, hint)
     deadline = time.monotonic() + (_MOST_QUICK_SECONDS if quick else _MOST_SECONDS)
     found: dict[object, tuple[Change, Case]] = {}

@@ -72,7 +72,7 @@ class BucketView:
 
     @property
     def provenance(self) -> list[str]:
-        """That it is simulated, if it is."""
+        """The note that it is simulated, if it is."""
         if not self.finding.profile.simulated:
             return []
         if self.bucket.simulated:
@@ -155,7 +155,7 @@ class BucketView:
 
     @cached_property
     def other_cases(self) -> list[OtherCase]:
-        """For each operator and overrun argument, the case that has come furthest."""
+        """The case that has come furthest, for each operator and overrun argument."""
         best: dict[tuple[str, str], StoredFinding] = {}
         runnable = [
             stored for stored in self.store.findings(self.bucket.id) if not stored.finding.log

@@ -33,7 +33,7 @@ def _chart(title: str, samples: Sequence[tuple[float, int]], end: float) -> Char
 
 
 def charts(progress: Sequence[Progress], buckets: Sequence[Bucket]) -> list[Chart]:
-    """The campaigns follow one another, without the time in between."""
+    """Draws progress over the campaigns, which follow one another without the time in between."""
     blocks, starts, spans, end, most = [], [], [], 0.0, 0
     for _, group in groupby(progress, key=lambda sample: sample.campaign):
         samples = list(group)

@@ -14,7 +14,7 @@ _MARKUP = re.compile(r"[\\`*|~$&<>]|(?<=\])[(:]|(?<![^\W_])_|_(?![^\W_])")
 
 
 def prose(text: str) -> str:
-    """For the middle of a line, or the start of one if it starts with a letter."""
+    """Escapes text for the middle of a Markdown line, or its start if that is a letter."""
 
     def escaped(part: str) -> str:
         return _MARKUP.sub(lambda found: _ENTITIES.get(found[0], f"\\{found[0]}"), part)

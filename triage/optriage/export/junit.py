@@ -7,7 +7,7 @@ from optriage.smoke.result import SEED_ADVICE, SmokeResult
 
 
 def _add(parent: Element, tag: str, text: str = "", **attributes: str) -> Element:
-    """XML has no way to hold most control characters, so they are spelled out."""
+    """Adds an element, with the control characters that XML cannot hold spelled out."""
     element = SubElement(parent, tag, {key: printable(v) for key, v in attributes.items()})
     element.text = printable_lines(text) or None
     return element

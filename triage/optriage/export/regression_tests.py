@@ -33,7 +33,7 @@ def _test_name(view: BucketView) -> str:
 
 
 def _unfixed(finding: Finding) -> str:
-    """A pattern for errors and reports that are no fix."""
+    """Gives a pattern for errors and reports that are no fix."""
     outcome, patterns = finding.outcome, [MARKER]
     if outcome.ending == "raised" and finding.kind not in ("internal-assert", "mismatch", "leak"):
         patterns.append(pattern_for(gist(outcome.message)) or r"\A\s*\Z")
@@ -44,7 +44,7 @@ def _unfixed(finding: Finding) -> str:
 
 
 def _checked_call(view: BucketView, unfixed: str) -> list[str]:
-    """The script's call, which may now return or be rejected. `unfixed` is an expression."""
+    """Writes the call so that it may return or be rejected. `unfixed` is an expression."""
     finding, parts = view.finding, view.script_parts
     if needs_of(finding).acceptance:
         return [*parts.setup, *parts.failing]
@@ -104,7 +104,7 @@ def pytest_text(view: BucketView) -> str:
 
 
 def _has_to_be_rejected(view: BucketView) -> bool:
-    """Only then may a test ask for an error. Most faults can also be fixed by making them work."""
+    """Whether a test may ask for an error. Most faults can also be fixed by making it work."""
     finding, reference = view.finding, view.finding.outcome.reference
     if needs_of(finding).acceptance or finding.kind == "leak":
         return False
@@ -119,7 +119,7 @@ def _has_to_be_rejected(view: BucketView) -> bool:
 
 
 def _expected_error(finding: Finding) -> tuple[str, list[str]]:
-    """A pattern, and any advice on it."""
+    """Gives a pattern for the error of a fixed operator, and any advice on it."""
     if pattern := check_of(finding).fixed_error(finding):
         return pattern, ["# As on the CPU."]
     advice = "# Any clear error passes. Put the words of the new check here."

@@ -50,7 +50,7 @@ def _support(store: Reader, buckets: Sequence[Bucket]) -> dict[str, dict[str, Su
 
 
 def _without_controls(value: object) -> object:
-    """Every value goes through this before it is escaped."""
+    """Spells out control characters. Every value goes through this before it is escaped."""
     if type(value) is str and not value.isprintable():
         return printable_lines(value)
     return value

@@ -28,7 +28,7 @@ _RULES = {
 
 
 def _plain(text: str) -> str:
-    """SARIF reads `[a](b)` as a link even in plain text."""
+    """Escapes brackets, since SARIF reads `[a](b)` as a link even in plain text."""
     return printable_lines(text).replace("](", "] (")
 
 
@@ -64,7 +64,7 @@ def _stale(entry: CheckedEntry, baseline: str, root: Path) -> dict[str, Any]:
 
 
 def _unchecked(bucket: UncheckedBucket, baseline: str, root: Path) -> dict[str, Any]:
-    """Or code scanning would show nothing for it, as if it were fixed."""
+    """Makes an alert for a bucket that could not be checked, which would otherwise look fixed."""
     return {
         "ruleId": _UNCHECKED,
         "level": "warning",

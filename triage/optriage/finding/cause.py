@@ -41,7 +41,7 @@ class Cause(msgspec.Struct, frozen=True):
 
 
 def cause_class(text: str) -> CauseClass:
-    """From its name, or any start of it that tells, with - or _ for a space."""
+    """Looks a class up by its name or a unique start of it, with - or _ for a space."""
     wanted = text.lower().replace("-", " ").replace("_", " ").strip()
     matches = [name for name in CAUSE_CLASSES if name.startswith(wanted)]
     if wanted == "s":  # it has always stood for this one

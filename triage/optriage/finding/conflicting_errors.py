@@ -23,7 +23,7 @@ class Conflict(NamedTuple):
 
 
 def _statements(message: str) -> dict[tuple[str, ...], int]:
-    """Each number by the words before it, where these occur once."""
+    """Maps the words before each number to that number, where these occur once."""
     tokens = _TOKEN.findall(gist(message).lower())
     found = [
         (tuple(tokens[max(0, index - _SHARED_WORDS) : index]), int(token))
@@ -35,7 +35,7 @@ def _statements(message: str) -> dict[tuple[str, ...], int]:
 
 
 def _numbers_in(case: Case) -> set[int]:
-    """Generously: all that a true message might count, quote or add up."""
+    """Lists, generously, all that a true message might count, quote or add up."""
     numbers = {0, 1}
     for _, value in walk(case):
         if isinstance(value, Tensor):
@@ -51,7 +51,7 @@ def _numbers_in(case: Case) -> set[int]:
 
 
 def _values_of_argument(word: str, case: Case) -> set[int]:
-    """What a message may state for the argument that `word` names: "dimension" names `dim`."""
+    """Lists what a message may state for an argument, which "dimension" names as `dim`."""
     ranks = {len(value.shape) for _, value in walk(case) if isinstance(value, Tensor)}
     values: set[int] = set()
     for name, value in case.args.items():

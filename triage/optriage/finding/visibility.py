@@ -46,7 +46,7 @@ def has_reference(expression: str, loads: Loads) -> bool:
 def why_undetectable(
     needs: Needs, capabilities: Capabilities, outcome: Outcome | None = None
 ) -> str | None:
-    """Why such a fault could not be seen here, or in the call that had this `outcome`."""
+    """Says why such a fault could not be seen here, or in the call that had this `outcome`."""
     for check in set(needs.checks).intersection(capabilities.checks_off):
         return f"the check {check} is switched off"
     if needs.checker and needs.checker not in capabilities.checkers:

@@ -47,6 +47,6 @@ def _cleaned(line: str) -> str:
 
 
 def log_lines(text: str) -> list[str]:
-    """Without blank ones, which copying tends to add."""
+    """Splits a log into lines, without the blank ones that copying tends to add."""
     lines = map(_cleaned, re.split(r"[\r\n]+", _COLOURS.sub("", text)))
     return [line for line in lines if line]

@@ -79,7 +79,7 @@ def _is_part_of(lines: Sequence[str], start: int, number: int) -> bool:
 
 
 def _with_traceback(failure: Failure, before: Sequence[str]) -> Failure:
-    """`before` are the lines that lead up to an exception."""
+    """Adds what the traceback tells. `before` are the lines that lead up to the exception."""
     last = max((n for n, line in enumerate(before) if re.match(r'\s*File "', line)), default=None)
     ours = _FROM_OPERATORS.match(failure.outcome.message) is not None
     if last is None or len(before) - last > 4:
@@ -93,7 +93,7 @@ def _with_traceback(failure: Failure, before: Sequence[str]) -> Failure:
 
 
 def _joined(first: Failure, row: Format, second: Failure) -> Failure | None:
-    """One failure, if the second is only what the first led to."""
+    """Joins two failures, if the second is only what the first led to."""
     before, after = first.outcome, second.outcome
     both = first._replace(lines=(*first.lines, *second.lines))
     if before.report and after.report:

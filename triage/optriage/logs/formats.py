@@ -100,7 +100,7 @@ def _exception(lines: Sequence[str]) -> Outcome:
 
 
 def _status(lines: Sequence[str]) -> Outcome:
-    """Metal prints it and carries on."""
+    """Reads a command buffer's status, which Metal prints before it carries on."""
     return Outcome("raised", message=f"RuntimeError: {lines[0].partition('Error: ')[2]}")
 
 

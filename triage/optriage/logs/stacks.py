@@ -69,7 +69,7 @@ def _frame(symbol: str, library: str, source: str) -> Frame:
 
 
 def _unwrapped(lines: Sequence[str]) -> Iterator[str]:
-    """gdb breaks a long frame over several lines."""
+    """Joins the lines over which gdb breaks a long frame."""
     whole = ""
     for line in map(str.strip, lines):
         if whole.startswith("#") and re.match(r"(?:at|from) \S+$|\w+[=@]", line):
@@ -81,7 +81,7 @@ def _unwrapped(lines: Sequence[str]) -> Iterator[str]:
 
 
 def native_frames(lines: Sequence[str]) -> tuple[Frame, ...]:
-    """Of the first stack. Later ones say where a block was allocated, or are other threads."""
+    """Reads the first stack. Later ones say where a block was allocated, or are other threads."""
     frames: list[Frame] = []
     last = -1
     for line in _unwrapped(lines):
@@ -99,7 +99,7 @@ def native_frames(lines: Sequence[str]) -> tuple[Frame, ...]:
 
 
 def python_frames(lines: Sequence[str]) -> tuple[Frame, ...]:
-    """What faulthandler shows of the failing thread, less torch's plumbing."""
+    """Reads what faulthandler shows of the failing thread, less torch's plumbing."""
     current = next((n for n, line in enumerate(lines) if "Current thread" in line), 0)
     for found in filter(None, map(_PYTHON_FRAME.search, lines[current:])):
         file = re.split(r"[/\\]", found["file"])[-1]
@@ -111,7 +111,7 @@ def python_frames(lines: Sequence[str]) -> tuple[Frame, ...]:
 
 
 def report_frames(text: str) -> tuple[Frame, ...]:
-    """Of the crashed thread in the JSON of a macOS .ips file, which may be cut short."""
+    """Reads the crashed thread from the JSON of a macOS .ips file, which may be cut short."""
     images = re.findall(r'"name" ?: ?"([^"]+)"', text.partition('"usedImages"')[2])
     threads = re.split(
         r'(?=\{[^{}]*"id" ?:)', text.partition('"threads"')[2].partition('"usedImages"')[0]

@@ -62,14 +62,14 @@ def replay_command(finding: Finding, loads: Loads) -> str:
 
 
 def readiness_statements(finding: Finding, operator: Operator) -> list[str]:
-    """They raise where the device or the function is missing, which must not pass for a fix."""
+    """Writes statements that raise if the device or function is missing, which is no fix."""
     via = finding.case.via
     function = via.function if via else callee_source(operator)
     return [f"torch.empty(1, device={finding.torch_device!r}), {function}  # both have to be there"]
 
 
 def device_statements(finding: Finding) -> list[str]:
-    """They make a real GPU take the path that the simulated one took."""
+    """Writes statements that make a real GPU take the path that the simulated one took."""
     may_differ = any(_MAY_USE_CUDNN.search(case.operator) for case in finding.cases)
     return ["torch.backends.cudnn.enabled = False"] * (finding.profile.simulated and may_differ)
 
@@ -101,7 +101,7 @@ class Script(NamedTuple):
 
 
 def _advice(finding: Finding, form: Form, loads: Loads) -> list[str]:
-    """How to run the script, where plain Python will not do."""
+    """Says how to run the script, where plain Python will not do."""
     command = replay_command(finding, loads)
     if not finding.profile.simulated:
         return [f"Plain Python may not notice. Run: {command}"] * (form == "opfuzz")

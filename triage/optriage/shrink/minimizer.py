@@ -42,7 +42,7 @@ def minimize(
     fresh: bool = False,
     keeps: Callable[[Finding], bool] = lambda found: True,
 ) -> Finding:
-    """`keeps` says whether a simpler finding still has what the caller wants of it."""
+    """Shrinks a finding. `keeps` says whether a simpler one still has what the caller wants."""
     minimizer = _Minimizer(finding, rerunner, fresh or len(finding.cases) > 1, keeps)
     minimizer.move_guard()
     minimizer.shrink()
@@ -64,7 +64,7 @@ class _Minimizer:
         self._deadline = time.monotonic() + _budget(finding)
 
     def move_guard(self) -> None:
-        """Under any other guard, only an access a page away or a large freed block faults."""
+        """Moves the guard to the fault. Others see only far accesses and large freed blocks."""
         self._adopt(self._rerunner.fails_at_nearest_guard(self.best))
 
     def shrink(self) -> None:
@@ -110,7 +110,7 @@ class _Minimizer:
         return False
 
     def _tells_as_much(self, found: Finding) -> bool:
-        """A smaller case is a poor trade for vaguer evidence, or for a script that needs opfuzz."""
+        """Whether a smaller case has evidence as clear, and a script that needs opfuzz no more."""
         if self.best.outcome.access.is_unused_load < found.outcome.access.is_unused_load:
             return False
         as_bad = KINDS.index(found.kind) <= KINDS.index(self.best.kind)

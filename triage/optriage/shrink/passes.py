@@ -54,7 +54,7 @@ def _each_tensor(change: Callable[[Tensor], Value], case: Case) -> Case:
 
 
 def _dense_tensors(case: Case) -> list[tuple[Path, Tensor]]:
-    """Not the insides of a sparse tensor, which have to change together."""
+    """Lists dense tensors, but not the insides of a sparse one, which have to change together."""
     return [(path, t) for path, t in tensors(case) if not {"indices", "values"} & set(path[1:])]
 
 
@@ -192,7 +192,7 @@ def _lower_sizes(size: int) -> list[int]:
 
 
 def lower_coupled_sizes(case: Case, operator: Operator) -> Candidates:
-    """A size that several arguments share has to change in all, for the call to get as far."""
+    """Lowers a size in all the arguments that share it, so that the call gets as far."""
 
     def cap(most: int, tensor: Tensor) -> Tensor:
         return with_shape(tensor, tuple(min(size, most) for size in tensor.shape))

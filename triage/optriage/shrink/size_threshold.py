@@ -15,7 +15,7 @@ _SMALLEST_LIMIT = 256
 
 
 def _likely_limits(size: int) -> Iterator[int]:
-    """A limit is nearly always where an integer type or a grid ends."""
+    """Yields sizes at which an integer type or a grid ends, which is where most limits are."""
     power = 1 << (size.bit_length() - 1)
     yield from (power + 1, power, power - 1)
 
@@ -25,7 +25,7 @@ def _fault(finding: Finding) -> tuple[str, ...]:
 
 
 def with_threshold(finding: Finding, rerunner: Rerunner, deadline: float) -> Finding:
-    """The finding at a size where it fails, and passes with one less, if there is time to tell."""
+    """Finds a size at which it fails, and passes with one less, if there is time to tell."""
     size = failing = max(sizes_in(finding.case), default=0)
     if size < _SMALLEST_LIMIT or len(finding.cases) > 1 or finding.kind in SLOW_KINDS:
         return finding

@@ -54,7 +54,7 @@ class Entry(NamedTuple):
 
     @property
     def needs(self) -> Needs:
-        """It does not say how its fault was seen, so any memory fault on the host needs guards."""
+        """What it takes to check it. A memory fault on the host is taken to need guard pages."""
         sanitizer = bool(self.death and self.death.sanitizer)
         on_host = self.device == "cpu" or self.death is not None
         checks = {check_in(one) for one in self.signatures}
@@ -73,7 +73,7 @@ class Entry(NamedTuple):
         )
 
     def needs_for(self, outcome: Outcome) -> Needs:
-        """With the message of a cryptic error, which it does not store, if a rerun gave that."""
+        """Adds to `needs` a cryptic error's message from a rerun. An entry does not store it."""
         if self.kind != "cryptic-error" or outcome.ending != "raised":
             return self.needs
         again = Finding(self.kind, self.cases, self.device, self.detectors, outcome, self.kind)
@@ -89,7 +89,7 @@ class Baseline(NamedTuple):
 
 
 def entry_for(store: Reader, bucket: Bucket) -> Entry:
-    """With the operator's own call: another torch may route a public function elsewhere."""
+    """Makes an entry with the operator's own call: another torch may reroute a public one."""
     finding = min(
         cases_to_recheck(store, bucket.id),
         key=lambda s: (
@@ -222,7 +222,7 @@ class _Reader:
 
 
 def read_baseline(path: Path) -> Baseline:
-    """A missing file accepts nothing."""
+    """Reads a baseline. A missing file accepts nothing."""
     text = read_text("the baseline", path, if_missing=baseline_text(Baseline()))
     return baseline_from_text(text, str(path))
 

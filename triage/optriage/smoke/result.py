@@ -54,7 +54,7 @@ class OverloadCalls(msgspec.Struct):
 
     @property
     def checks_text(self) -> str:
-        """For each check that had a call: how many it judged, skipped and could not judge."""
+        """Says how many calls each check has judged, skipped and could not judge."""
         busy = (f"{name} {one}" for name, one in self.checks.items() if one.ran or one.unjudged)
         return ", ".join(busy)
 
@@ -146,7 +146,7 @@ class SmokeResult(msgspec.Struct):
 
     @property
     def remarks(self) -> list[str]:
-        """All that is worth saying and fails nothing."""
+        """Lists all that is worth saying and fails nothing."""
         said = [entry.sentence for entry in self.in_state("stale", "unchecked")]
         said += [bucket.sentence for bucket in self.unchecked]
         refusing = [overload for overload in self.untested if overload.calls]

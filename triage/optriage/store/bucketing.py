@@ -38,14 +38,14 @@ class Bucketing:
             self.refresh(bucket)
 
     def join(self, buckets: Sequence[str]) -> str:
-        """The id of the oldest, which now has them all."""
+        """Joins buckets, and returns the id of the oldest, which now has them all."""
         with self._db.transaction():
             self._decide("join", (), [*map(self._reader.resolve, buckets)])
             self.regroup()
         return self._reader.resolve(buckets[0])
 
     def split(self, bucket: str, action: Action, *values: str) -> list[str]:
-        """The ids of its parts. It keeps its own id for the cases that stay."""
+        """Splits a bucket, and returns the ids of its parts. The cases that stay keep its id."""
         with self._db.transaction():
             bucket = self._reader.resolve(bucket)
             members, decision = self._members(bucket), self._decide(action, values, [bucket])
@@ -91,13 +91,13 @@ class Bucketing:
         return [*map(Member._make, self._db.rows(sql, *filter(None, [bucket])))]
 
     def bucket_of(self, finding_id: str) -> str:
-        """As of now: another job may have joined it to another."""
+        """Returns a finding's bucket as of now: another job may have joined it to another."""
         return str(self._db.rows("select bucket from findings where id = ?", finding_id)[0][0])
 
     def add_name(
         self, id_: str, created: float | None, anchor: str | None, joined_to: str | None = None
     ) -> bool:
-        """False if the id is taken."""
+        """Stores an id, and returns False if it is taken."""
         is_free = not self._db.rows("select 1 from buckets where id = ?", id_)
         if is_free:
             names = {"id": id_, "created": created, "anchor": anchor, "joined_to": joined_to}
@@ -109,9 +109,10 @@ class Bucketing:
         return next(id_ for id_ in ids if self.add_name(id_, now, None))
 
     def _name_for(self, first: Member) -> str:
-        """A split leaves two buckets with one signature, of which only one can have its id.
+        """Returns the id for a new bucket, from its signature where that id is free.
 
-        The other is named after its first finding, on which all merged copies agree.
+        A split leaves two buckets with one signature. The second is named after its first finding,
+        on which all merged copies agree.
         """
         ((found,),) = self._db.rows("select found from findings where id = ?", first.id)
         if self.add_name(plain := bucket_id(first.signature), found, first.id):

@@ -14,7 +14,7 @@ _SQLITE_MAGIC = b"SQLite format 3\0"
 
 
 def database_error(doing: str, error: sqlite3.Error) -> InputError | CannotFuzz:
-    """A full or failing disk is no mistake of the user's."""
+    """Makes the error to raise. A full or failing disk is no mistake of the user's."""
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
     is_the_disk = code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
     return (CannotFuzz if is_the_disk else InputError)(f"{doing}: {error}")
@@ -54,7 +54,7 @@ def _refuse_newer(path: Path, version: int) -> None:
 
 
 def _refuse_programs(path: Path, connection: sqlite3.Connection) -> None:
-    """A database may come from anyone. These would run when it is read or changed."""
+    """Refuses triggers, views and virtual tables, which would run a stranger's code."""
     connection.execute("pragma trusted_schema = off")
     sql = "select type, name from sqlite_master where coalesce(rootpage, 0) = 0"
     for kind, name in connection.execute(sql).fetchall():

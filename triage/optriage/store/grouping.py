@@ -53,7 +53,7 @@ class _Partition:
 def grouped(
     members: Sequence[Member], twins: Iterable[tuple[str, str]], decisions: Iterable[Decision]
 ) -> list[list[Member]]:
-    """`twins` pair a finding with another signature of its bug. `decisions` come oldest first."""
+    """Groups findings. `twins` give one a second signature, and `decisions` come oldest first."""
     partition = _Partition(members)
     alike = defaultdict(list)
     for finding, signature in twins:

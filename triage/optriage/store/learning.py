@@ -57,9 +57,10 @@ class Learning:
         self._db = database
 
     def add_to_corpus(self, cases: Iterable[tuple[Case, bool]], device_type: str = "") -> None:
-        """Each with whether its call was accepted.
+        """Stores cases, each with whether its call was accepted.
 
-        Only a campaign on `device_type` may prune it, and none if a user gave it or two learned it.
+        Only a campaign on `device_type` may prune one, and none if a user gave it or two learned
+        it.
         """
         bodies = [(case.operator, accepted, to_json(case)) for case, accepted in cases]
         with self._db.transaction():
@@ -79,12 +80,12 @@ class Learning:
         return bool(self._db.rows("select 1 from corpus where device != '' limit 1"))
 
     def learned_counts(self, device_type: str) -> list[tuple[str, int, int]]:
-        """For each operator its cases, and how many of them a pruning has found needed."""
+        """Counts each operator's cases, and how many of them a pruning has found needed."""
         sql = "select operator, count(*), sum(needed) from corpus where device = ? group by 1"
         return self._db.rows(sql, device_type)
 
     def learned_cases(self, device_type: str, operator: str) -> list[LearnedCase]:
-        """The shortest first."""
+        """Lists the cases that campaigns have learned, the shortest first."""
         sql = """select id, body from corpus where operator = ? and device = ?
                  order by length(body), id"""
         return [*map(LearnedCase._make, self._db.rows(sql, operator, device_type))]
@@ -96,7 +97,7 @@ class Learning:
             run("delete from corpus where id = ? and device != ''", ((id_,) for id_ in spare))
 
     def coverage(self, build: str) -> bytes:
-        """A byte for each block, or nothing."""
+        """Returns the build's coverage, a byte for each block, or nothing."""
         rows = self._db.rows("select blocks from coverage where build = ?", build)
         return unpacked_coverage(rows[0][0]) if rows else b""
 

@@ -15,7 +15,7 @@ class Sighting(NamedTuple):
 
 
 def version_key(torch: str) -> tuple[int, ...]:
-    """Local and pre-release parts are left out, so that a rebuilt checkout counts by its time."""
+    """Orders versions without local and pre-release parts, so a rebuild counts by its time."""
     release = re.match(r"\d+(?:\.\d+)*", torch)
     return tuple(map(int, release[0].split("."))) if release else ()
 
@@ -34,6 +34,6 @@ def fate(sightings: Iterable[Sighting]) -> Literal["fixed", "regressed"] | None:
 
 
 def passing(sightings: Iterable[Sighting]) -> set[str]:
-    """The findings whose last word is a pass."""
+    """Returns the findings whose last word is a pass."""
     last = {sighting.finding: sighting.fails for sighting in sorted(sightings)}
     return {finding for finding, fails in last.items() if not fails}

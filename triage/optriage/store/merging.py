@@ -52,7 +52,7 @@ class _Rule(NamedTuple):
 
 
 def _greater(*columns: str) -> Callable[[Row, Row], Row]:
-    """By these columns, and then by all, so that no tie is left to the order of merging."""
+    """Picks the greater row by these columns, then by all, so that order decides no tie."""
 
     def rank(row: Row) -> tuple[object, ...]:
         return *(row[column] for column in columns), repr(sorted(row.items()))
@@ -61,12 +61,12 @@ def _greater(*columns: str) -> Callable[[Row, Row], Row]:
 
 
 def _each(**picks: Callable[[Any, Any], Any]) -> Callable[[Row, Row], Row]:
-    """The other columns follow from the key."""
+    """Combines these columns one by one. The others follow from the key."""
     return lambda ours, theirs: ours | {c: pick(ours[c], theirs[c]) for c, pick in picks.items()}
 
 
 def _longer(first: str, second: str) -> str:
-    """A later schema has more parameters, and a cause that was found more to say."""
+    """Picks the longer text: a later schema has more parameters, and a found cause more to say."""
     return max(first, second, key=lambda text: (len(text), text))
 
 

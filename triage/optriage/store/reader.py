@@ -54,7 +54,7 @@ class Reader:
 
     @classmethod
     def open(cls, path: Path) -> Self:
-        """It sees one moment, whatever a running campaign changes meanwhile."""
+        """Opens a database at one moment, whatever a running campaign changes meanwhile."""
         connection = connect(path, create=False)
         connection.execute("begin")
         return cls(connection)
@@ -70,7 +70,7 @@ class Reader:
             return self.connection.execute(sql, values).fetchall()
 
     def resolve(self, prefix: str) -> str:
-        """The id of the one bucket whose id starts like this."""
+        """Returns the id of the one bucket whose id starts like this."""
         sql = "select distinct coalesce(joined_to, id) from buckets where substr(id, 1, ?) = ?"
         matches = [id_ for (id_,) in self.rows(sql, len(prefix), prefix.lower())] if prefix else []
         if not matches:
@@ -81,7 +81,7 @@ class Reader:
         return str(matches[0])
 
     def buckets(self) -> list[Bucket]:
-        """Worst first."""
+        """Lists the buckets, worst first."""
         sql = "select summary, hits, last_seen from buckets where joined_to is null"
         return sorted((self._bucket(*row) for row in self.rows(sql)), key=_worst_first)
 
@@ -113,7 +113,7 @@ class Reader:
         return self._findings("id = ?", finding_id)[0]
 
     def lead(self, bucket: str) -> StoredFinding:
-        """The finding that stands for the bucket."""
+        """Returns the finding that stands for the bucket."""
         return self._findings("id = (select lead from buckets where id = ?)", bucket)[0]
 
     def _findings(self, condition: str, value: str) -> list[StoredFinding]:
@@ -148,14 +148,14 @@ class Reader:
         return None
 
     def decisions(self, bucket: str | None = None) -> list[Decision]:
-        """Oldest first."""
+        """Lists the decisions on a bucket, oldest first."""
         of_bucket = """where id in
             (select decision from decided join findings on id = finding where bucket = ?)"""
         sql = f"select body from decisions {of_bucket if bucket else ''} order by time, id"
         return [from_json(body, Decision) for (body,) in self.rows(sql, *filter(None, [bucket]))]
 
     def rechecks(self, bucket: str) -> list[Recheck]:
-        """Oldest first."""
+        """Lists the rechecks of a bucket, oldest first."""
         sql = """select distinct time, r.environment, result, detail
                  from rechecks r join findings on id = finding where bucket = ? order by time"""
         worst_last = sorted(self.rows(sql, bucket), key=lambda row: (row[0], -_mildness(row[2])))
@@ -166,7 +166,7 @@ class Reader:
         return list(by_time.values())
 
     def sightings(self, bucket: str) -> list[Sighting]:
-        """When each finding's call was seen to fail, or to pass."""
+        """Lists when each finding's call was seen to fail, or to pass."""
         rows = self.rows(
             """with ours as (select id, environment, found from findings where bucket = ?)
                select environment, found, true, id from ours
@@ -182,7 +182,7 @@ class Reader:
         return [Sighting(version_key(self.environment(e).torch), *rest) for e, *rest in rows]
 
     def mended(self, bucket: str) -> set[str]:
-        """The findings whose calls pass now, in a bucket that has others which do not."""
+        """Returns the findings whose calls pass now, in a bucket that has others which do not."""
         sql = "select 1 from rechecks join findings on id = finding where bucket = ? and result = ?"
         if not self.rows(f"{sql} limit 1", bucket, "passes"):
             return set()
@@ -191,9 +191,10 @@ class Reader:
         return mended if any(s.confirmed and s.id not in mended for s in findings) else set()
 
     def reproducer(self, bucket: str) -> StoredReproducer | None:
-        """Triage saves one only if it is better. Only after a join do older ones compete.
+        """Returns the bucket's best reproducer.
 
-        One missing check faults in several of a device's kernels, and the first stays the title.
+        Triage saves one only if it is better, so older ones compete only after a join. One missing
+        check faults in several of a device's kernels, and the first stays the title.
         """
         sql = """select finding, form, script, verified, minimize_seconds, shows_when_aligned
                  from reproducers join findings on id = finding where bucket = ?1
@@ -232,7 +233,7 @@ class Reader:
         return [finding_from_json(body) for (body,) in self.rows("select body from suspects")]
 
     def corpus(self, operators: Iterable[str] | None = None) -> Iterator[tuple[str, bool, str]]:
-        """Operator, whether the call was accepted, and the case as JSON. The shortest first."""
+        """Yields each case's operator, whether it was accepted, and its JSON, shortest first."""
         if operators is None:
             operators = [name for (name,) in self.rows("select distinct operator from corpus")]
         sql = "select operator, accepted, body from corpus where operator = ?"
@@ -266,14 +267,14 @@ class Reader:
         return [*map(Progress._make, self.rows(sql))]
 
     def support_gaps(self) -> dict[str, list[SupportGap]]:
-        """By operator."""
+        """Lists the support gaps of each operator."""
         gaps = defaultdict(list)
         for operator, *rest in self.rows("select operator, device, message from support_gaps"):
             gaps[operator].append(SupportGap(*rest))
         return dict(gaps)
 
     def unjudged_calls(self, sort: UnjudgedSort) -> dict[str, list[UnjudgedCalls]]:
-        """By operator, the commonest reason first."""
+        """Lists each operator's calls that got no verdict, the commonest reason first."""
         if not self._has_table(f"{sort}_calls"):
             return {}
         sql = f"""select operator, reason, sum(calls) from {sort}_calls
@@ -284,7 +285,7 @@ class Reader:
         return dict(calls)
 
     def _has_table(self, name: str) -> bool:
-        """False in a file of an older format, since only a writer migrates."""
+        """Whether the file has this table. An older one may not, since only a writer migrates."""
         return bool(self.rows("select 1 from sqlite_master where name = ?", name))
 
     def check_calls(self) -> dict[str, CheckCalls]:
@@ -356,7 +357,7 @@ class Reader:
 
 
 def check_cases(cases: Iterable[Case]) -> None:
-    """A database may come from anyone, and the names in its cases end up in scripts."""
+    """Refuses invalid cases. A database may come from anyone, and its names end up in scripts."""
     for problem in filter(None, map(problem_with, cases)):
         raise InputError(f"the database holds a malformed case: {problem}")
 
@@ -366,7 +367,7 @@ def _mildness(result: str) -> int:
 
 
 def _worst_first(bucket: Bucket) -> tuple[object, ...]:
-    """By kind, then reach, then reliability. What needs no more work comes last."""
+    """Ranks a bucket by kind, reach and reliability. What needs no more work comes last."""
     settled = bucket.expected or bucket.status in ("fixed", "ignored")
     # One that was never rerun lies between those that are confirmed and those that are flaky.
     reliability = bucket.reproduced / bucket.tries if bucket.tries else 0.49

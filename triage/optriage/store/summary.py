@@ -45,7 +45,7 @@ def summary(
     decisions: Sequence[Decision],
     sightings: Sequence[Sighting],
 ) -> Bucket:
-    """`findings` and `decisions` come oldest first. Hits are for the reader to fill in."""
+    """Sums up a bucket, less its hits. `findings` and `decisions` come oldest first."""
     observed = _observed(findings, sightings)
     confirmed = [stored for stored in findings if stored.confirmed]
     worst = min(confirmed or findings, key=lambda s: (KINDS.index(s.finding.kind), s is not lead))
@@ -92,5 +92,5 @@ def summary(
 
 
 def _operators(findings: Sequence[StoredFinding]) -> list[str]:
-    """A log's operator is only a guess."""
+    """Lists the operators of findings that were run, since a log's is only a guess."""
     return list(dict.fromkeys(s.finding.case.operator for s in findings if s.step != "logged"))

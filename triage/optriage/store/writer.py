@@ -97,7 +97,7 @@ class Writer(Reader):
             return Recorded(self.bucketing.bucket_of(finding_id), nearest is None, finding_id)
 
     def _nearest(self, key: str, finding: Finding) -> tuple[str, str] | None:
-        """The stored finding that is most like this one, and its bucket."""
+        """Returns the stored finding that is most like this one, and its bucket."""
         rows = self.rows(
             """select id, bucket from findings
                where id in (select root from findings where signature = ?1
@@ -172,7 +172,7 @@ class Writer(Reader):
         return finding_id
 
     def with_history(self, stored: StoredFinding) -> Finding:
-        """The finding after the calls that came before it, which are kept until it is rerun."""
+        """Returns the finding with the calls before it, which are kept until it is rerun."""
         for (cases,) in self.rows("select cases from histories where finding = ?", stored.id):
             earlier = msgspec.msgpack.decode(cases, type=tuple[Case, ...])
             return replace(stored.finding, cases=(*earlier, *stored.finding.cases))
@@ -239,7 +239,7 @@ class Writer(Reader):
         detail: str,
         simulated: bool = False,
     ) -> None:
-        """It holds for the bucket's simulated findings alone, or else for all the others."""
+        """Stores a result for the bucket's simulated findings alone, or else for all the others."""
         with self.database.transaction():
             sql = "select id, device from findings where bucket = ? and id = root"
             rows = self.rows(sql, self.resolve(bucket))
@@ -253,7 +253,7 @@ class Writer(Reader):
         results: Mapping[str, RecheckResult],
         detail: str,
     ) -> None:
-        """`results` are by finding."""
+        """Stores a result for each finding in `results`."""
         with self.database.transaction():
             said = {"environment": self.database.environment_id(environment), "time": time.time()}
             for finding, result in results.items():

@@ -16,7 +16,7 @@ _START = r'(?=\{\s{0,99}"(?:version|operator|args|backward|via)"\s{0,9}:)'
 
 
 def cases_in(text: str, anywhere: bool) -> list[Case]:
-    """Unless `anywhere`, only those that start a line."""
+    """Finds the cases in a text. Unless `anywhere`, only those that start a line count."""
     if '"operator"' not in text or '"args"' not in text:
         return []
     cases, end, decoder = [], 0, json.JSONDecoder()

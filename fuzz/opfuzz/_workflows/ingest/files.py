@@ -27,7 +27,7 @@ def _contents(path: Path) -> bytes:
 
 
 def ingest_file(path: Path, jobs: LazyJobs, device: str, seconds: float) -> IngestResult:
-    """Only a file that is named .py is ever run as code. Raises InputError if it is unreadable."""
+    """Ingests a file, or raises InputError. Only one that is named .py is ever run as code."""
     data = _contents(path)
     if is_crash_file(data):
         return ingest_case(case_from_crash_file(data), jobs, device)

@@ -22,7 +22,7 @@ from optriage.store.writer import Writer
 def finding_in(
     failure: Failure, rules: Rules, ran_on: DeviceProfile | None = None
 ) -> Finding | None:
-    """`ran_on` is the device, where more is known of it than the failure says."""
+    """Judges a log's failure. `ran_on` is the device, where more is known than the log says."""
     if not failure.from_operator:
         return None
     # In a log these are more likely the program's own slips than an operator's.
@@ -43,7 +43,7 @@ def why_no_bug(message: str) -> str:
 
 
 def _environment(text: str) -> Environment:
-    """From the output of torch.utils.collect_env, which reports often hold."""
+    """Reads the environment from the output of torch.utils.collect_env, if the log has it."""
     torch, python = (
         re.search(rf"{name} version: (\d[\w.+]*)", text) for name in ("PyTorch", "Python")
     )

@@ -86,7 +86,7 @@ def _run_capped(
 
 
 def plain_death(script: Path, seconds: float, loads: Loads, device: str) -> Failure | None:
-    """How it dies with nothing watching, if it does. Watching can take another path, or hide it."""
+    """Runs a script unwatched and says how it dies, since watching can hide a fault."""
     command = [sys.executable, "-X", "faulthandler", str(script.absolute())]
     if loads:
         run = f"import runpy; runpy.run_path({command.pop()!r}, run_name='__main__')"
@@ -104,7 +104,7 @@ def plain_death(script: Path, seconds: float, loads: Loads, device: str) -> Fail
 
 
 def watch(script: Path, seconds: float, loads: Loads, device: str) -> WatchedRun:
-    """In the present folder, as `python SCRIPT` would run it."""
+    """Runs a script in the present folder, as `python SCRIPT` would, and traces its calls."""
     with scratch_folder() as folder:
         name = str(folder)
         settings = {"OPFUZZ_WATCH_SECONDS": str(math.ceil(seconds)), "CUDA_LAUNCH_BLOCKING": "1"}

@@ -27,7 +27,7 @@ _MOST_CANDIDATES = 24
 
 
 def _candidates(trace: Trace, device: str) -> list[list[Case]]:
-    """The latest first, then with a backward pass, then all in a row."""
+    """Lists the calls to suspect: the latest first, then with backward, then all in a row."""
     latest = chain.from_iterable(zip_longest(trace.dispatched, trace.written))
     calls = {repr(call.case): call.case for call in latest if call and call.device == device}
     alone = list(calls.values())[:_MOST_CANDIDATES]
@@ -54,7 +54,7 @@ def _explains(ending: Outcome, finding: Finding) -> bool:
 
 
 def ingest_script(script: Path, jobs: LazyJobs, device: str, seconds: float) -> IngestResult:
-    """A script chooses its own devices. A simulated `device` takes the real one's place."""
+    """Finds a script's failing call. A simulated `device` takes the real one's place."""
     profile = profile_of(device)
     if profile.simulated:
         jobs.on(device)  # or says why there is none

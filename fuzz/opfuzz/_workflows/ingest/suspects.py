@@ -23,7 +23,7 @@ _DETECTORS = (
 
 
 def findings_of(device_job: DeviceJob, cases: Sequence[Case]) -> Iterator[Finding]:
-    """Under each detector in turn."""
+    """Runs the cases under each detector in turn, and yields what is found."""
     for detectors in _DETECTORS if all(map(device_job.job.can_run, cases)) else ():
         outcome, findings = device_job.job.run(Trial(tuple(cases), detectors))
         yield from findings
@@ -38,7 +38,7 @@ def first_failing(
     candidates: Sequence[Sequence[Case]],
     is_wanted: Callable[[Finding], bool],
 ) -> IngestResult | None:
-    """Each suspect is a call after any that it needs. Large ones are tried small first."""
+    """Finds the first candidate that fails. Large ones are tried small first."""
     small = [[scaled_down(c) if is_large(c) else c for c in cases] for cases in candidates]
     large = [cases for cases in candidates[:2] if any(map(is_large, cases))]
     for roomy, attempts in ((False, small), (True, large)):

@@ -40,7 +40,7 @@ class Replayed(NamedTuple):
 
     @property
     def signatures(self) -> set[str]:
-        """Those that it accepts. In this build the same fault may have another."""
+        """The signatures that it accepts. In this build the same fault may have another."""
         moved = [signature(self.found)] if self.found and self.state != "stale" else []
         return {*self.entry.signatures, *moved}
 
@@ -56,7 +56,7 @@ class KnownFailures:
         self.notes: list[str] = []
 
     def _is_for_this_device(self, device: str, operator: str) -> bool:
-        """A device's results are compared with the CPU's, where a user's kernel may fail too."""
+        """Whether to replay it here. A user's CPU kernel counts, as the device's reference."""
         own = operator in self._catalog.build.loaded_operators
         return device == self._device or (device == "cpu" and own)
 
@@ -127,12 +127,12 @@ class KnownFailures:
         return before.is_like(now) and (before.is_near(now) or self._is_gone(before.frames[0]))
 
     def _is_gone(self, function: str) -> bool:
-        """Renamed or inlined. Were it still there, the call would have got past it."""
+        """Whether the function was renamed or inlined. Otherwise the call has got past it."""
         libraries = filter(None, map(library_at, self._catalog.build.libraries))
         return not any(library.mentions(function) for library in libraries)
 
     def buckets(self, store: Writer) -> None:
-        """Whatever was decided about them: only the baseline accepts a failure."""
+        """Replays the buckets, whatever was decided about them: only the baseline accepts any."""
         for bucket in store.buckets():
             if bucket.expected or self._picked.isdisjoint(bucket.operators):
                 continue
@@ -159,7 +159,7 @@ class KnownFailures:
                     rechecked.save(store, bucket.id, self._job.environment, simulated)
 
     def _is_due(self, finding: Finding) -> bool:
-        """Case by case, since someone may have joined an accepted bucket to one that is not."""
+        """Whether to replay this case. Its bucket may join accepted cases with others."""
         operator = finding.case.operator
         return (
             operator in self._picked

@@ -92,7 +92,7 @@ class Smoke:
                 raise CannotFuzz(f"the time ended before {were} rerun; raise --triage-time")
 
     def complaint_of_untested(self, require_tested: bool) -> str | None:
-        """A smoke that has seen no call return has tested nothing."""
+        """Says what went untested. A smoke that has seen no call return has tested nothing."""
         untested = sorted(self._result.untested, key=lambda overload: -overload.calls)
         if not untested or not (require_tested or len(untested) == len(self._result.overloads)):
             return None
@@ -121,7 +121,7 @@ class Smoke:
         self._result.entries = [*map(self._checked, self._replayed)]
 
     def _judge_rejecting(self) -> None:
-        """Refusing a valid call mends no wrong result, though it gives no new finding."""
+        """Keeps a wrong result failing where its valid call is now refused, which mends nothing."""
         store, listed = self._store, {bucket.id for bucket in self._result.buckets}
         for bucket in map(store.bucket, sorted({*map(store.resolve, self._rejecting)} - listed)):
             if bucket.kind in self._fail_on:

@@ -37,7 +37,7 @@ class SmokeQueue(TriageQueue):
             return super().add(finding) if self._is_wanted(finding) else None
 
     def add_replayed(self, finding: Finding) -> None:
-        """It has had the full time limit, so it is no mere suspect."""
+        """Records a replayed finding. It has had the full time limit, so it is no mere suspect."""
         with self._lock:
             if self._is_wanted(finding):
                 self.record(finding)

@@ -88,7 +88,7 @@ class AtherisEntry:
         self._case_file = -1
 
     def _decode(self, data: bytes) -> Case | None:
-        """libFuzzer passes any file, so nothing but a case of one of our operators may run."""
+        """Decodes an input, if it is a case of one of our operators. libFuzzer passes any file."""
         try:
             case = case_from_crash_file(data)
         except InputError:
@@ -101,7 +101,7 @@ class AtherisEntry:
         return Planner(operator, [*map(pack, seeds)], self._setup, self._rng, breeder)
 
     def mutate(self, data: bytes, max_size: int, seed: int) -> bytes:
-        """The `custom_mutator` of atheris.Setup. Cases are planned as a campaign's are."""
+        """Serves as the `custom_mutator` of atheris.Setup. It plans cases as a campaign does."""
         rng, parent = self._rng, self._decode(data)
         rng.reseed(seed)
         for _ in range(20):
@@ -116,7 +116,7 @@ class AtherisEntry:
         return data[:max_size]
 
     def test_one_input(self, data: bytes) -> None:
-        """For atheris.Setup. A crash ends the process, and any other finding raises."""
+        """Runs one input for atheris.Setup. A crash ends the process, and other findings raise."""
         if self._novelty is None:
             self._novelty = self._start()
         if not self._errors:  # libFuzzer gives up unless something in its first inputs is new
@@ -159,7 +159,7 @@ class AtherisEntry:
         return NoveltyCounters()
 
     def _is_affordable(self, case: Case) -> bool:
-        """False for honest work on a huge size, which libFuzzer would report as a timeout."""
+        """Whether the call is quick. libFuzzer would report work on a huge size as a timeout."""
         if not self._setup.traits.caps_host:  # a started GPU does not survive a fork
             return False
         pid = os.fork()

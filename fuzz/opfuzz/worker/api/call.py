@@ -20,7 +20,7 @@ from optriage.environment.loads import NO_LOADS, Function
 
 
 def operator_name(operator: Any) -> str | None:
-    """None for a callable that is no operator."""
+    """Returns the name of an operator, or None for any other callable."""
     operator = getattr(operator, "_opoverload", operator)  # what torch.library.custom_op returns
     if isinstance(operator, torch._ops.OpOverloadPacket):
         return str(operator._qualified_op_name)
@@ -66,7 +66,7 @@ class Call:
         return call
 
     def _case(self, target: Function | None = None) -> Case | None:
-        """`target` is the name of its function, if that is no operator."""
+        """Captures the call as a case. `target` names its function, if that is no operator."""
         if self._function:
             return target and capture_named(target.operator, self.arguments)
         return self._source_case or capture(self._overload, (), self.arguments)
@@ -75,7 +75,7 @@ class Call:
         return (self._target.call if self._function else self._overload._op)(**self.arguments)
 
     def __repr__(self) -> str:
-        """Python source for the call, as it was before it ran."""
+        """Gives python source for the call, as it was before it ran."""
         case = self._case()
         operator = describe_operator(self.operator) if case else None
         if case is None or operator is None:
@@ -89,7 +89,7 @@ def _catalog(operator_count: int) -> Catalog:
 
 
 def live_catalog(operator: Any) -> tuple[Catalog, list[Operator]]:
-    """The catalog of this process, and the operators in it that match."""
+    """Returns the catalog of this process, and the operators in it that match."""
     catalog = _catalog(len(torch._C._dispatch_get_all_op_names()))
     try:
         return catalog, catalog.to_fuzz([operator_name(operator) or repr(operator)])

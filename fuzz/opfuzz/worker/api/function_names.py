@@ -13,7 +13,7 @@ from optriage.environment.loads import Function, is_dotted_name
 
 
 def source_of_module(name: str) -> str | None:
-    """As --load takes it. None for a module that cannot be imported again."""
+    """Names a module as --load takes it, or returns None if it cannot be imported again."""
     module, top = sys.modules.get(name), sys.modules.get(name.partition(".")[0])
     file: str | None = getattr(top, "__file__", None)
     if module is None or not file or not os.path.isfile(file):
@@ -39,7 +39,7 @@ def _unwrapped(member: Any) -> Any:
 
 
 def name_of(function: Any, script: Mapping[str, Any]) -> Function:
-    """In its own module if possible, or else among the globals of the `script` that gave it."""
+    """Names a function in its own module, or else among the globals of the `script`."""
     wanted = autograd_class(function) or function
     home = getattr(wanted, "__module__", None) or ""
     places = []

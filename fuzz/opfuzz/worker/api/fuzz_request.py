@@ -15,7 +15,7 @@ from optriage.case.schema import base_name
 
 
 def _likely_loads(name: str) -> list[str]:
-    """What has defined an operator in this process."""
+    """Guesses what has defined an operator in this process."""
     namespace, separator, _ = name.partition("::")
     if not separator or namespace == "aten":
         return []
@@ -38,7 +38,7 @@ def _as_call(operator: Any, seed: Any) -> Call:
 def request_for(
     operator: Any, seeds: Any, reference: Any, loads: list[str], script: Mapping[str, Any]
 ) -> tuple[list[str], list[Case]]:
-    """`script` is the caller's globals, where a function may have its only name."""
+    """Turns the API's arguments into flags and seeds. `script` is the caller's globals."""
     name = operator_name(operator)
     target = name_of(operator, script) if name is None else None
     flags = [f"--load={load}" for load in loads or _likely_loads(name or "")]

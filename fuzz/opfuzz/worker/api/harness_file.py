@@ -54,7 +54,7 @@ def _examples(strategy: Any) -> list[Any]:
 
 
 def drawn_from(seeds: Any) -> list[Any]:
-    """`seeds` is a Hypothesis strategy or an iterable."""
+    """Lists the seeds of a Hypothesis strategy or an iterable."""
     try:
         return _examples(seeds) if hasattr(seeds, "example") else list(seeds or ())
     except Exception as error:
@@ -93,7 +93,7 @@ def declare(harness: Declaration) -> tuple[Loads, tuple[Case, ...]]:
 
 
 def describe(loads: Loads, device: str, harness: Declaration | str | None = None) -> Build:
-    """`harness` may be the path of one."""
+    """Loads everything and describes the build. `harness` may be the path of one."""
     own_names, own_libraries = set(torch._C._dispatch_get_all_op_names()), mapped_libraries()
     load(loads)
     if harness is None:

@@ -23,7 +23,7 @@ _BACKENDS: dict[str, type[Backend]] = {
 
 
 def backend_for(device: str) -> Backend:
-    """Call after the loads, one of which may register the device. It is not started yet."""
+    """Returns a backend, not yet started. Call it after the loads, which may register it."""
     kind = type_of_device(device)
     if kind in _BACKENDS:
         return _BACKENDS[kind](device)

@@ -24,10 +24,10 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     def traits(self) -> DeviceTraits:
-        """Must not start the device."""
+        """Describes the device, without starting it."""
 
     def prepare(self) -> None:  # noqa: B027
-        """Set-up that all children share. Must not start the device."""
+        """Sets up what all children share, without starting the device."""
 
     def start(self, memory_bytes: int) -> None:  # noqa: B027
         """Starts the device in a process that is to run cases, and caps its memory."""
@@ -36,18 +36,18 @@ class Backend(abc.ABC):
         """Waits for all queued work, and raises any error that it met."""
 
     def generator(self) -> Any:
-        """The started device's default one, if it has one of its own."""
+        """Returns the started device's default generator, if it has one of its own."""
         return None
 
     def hardware(self) -> str:
         return ""
 
     def count(self) -> int:
-        """How many devices of its type this process can see."""
+        """Counts the devices of its type that this process can see."""
         return 1
 
     def held_bytes(self) -> int:
-        """Device memory that tensors hold, without what is only cached."""
+        """Measures the device memory that tensors hold, without what is only cached."""
         return 0
 
     def has_grown(self) -> bool:
@@ -55,7 +55,7 @@ class Backend(abc.ABC):
         return False
 
     def is_lost(self) -> bool:
-        """Call after an error. A sticky one is raised again by any further work."""
+        """Whether an error has left the device unusable. Any further work raises a sticky one."""
         with suppressed(RuntimeError):  # the call may have left a late one that passes
             self.synchronize()
         try:

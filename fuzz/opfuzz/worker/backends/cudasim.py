@@ -58,7 +58,7 @@ class Cudasim(Cuda):
         )
 
     def prepare(self) -> None:
-        """Unlike a GPU, it can be started for all children."""
+        """Starts the device, which unlike a GPU can be done once for all children."""
         self._simulator = start_simulator()
         self._look_for_ptx()
         with self._unjudged():

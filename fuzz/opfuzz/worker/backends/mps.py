@@ -71,7 +71,7 @@ class Mps(Backend):
         return int(torch.mps.current_allocated_memory())
 
     def has_grown(self) -> bool:
-        """Its graph cache never evicts, and torch's own counters miss that."""
+        """Whether the process has grown too far. torch's counters miss the graph cache."""
         return _peak_resident_bytes() > self._most_resident_bytes
 
     def hardware(self) -> str:

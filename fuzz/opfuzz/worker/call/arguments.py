@@ -65,7 +65,7 @@ def _pattern_bytes(values: tuple[Element, ...], dtype: str) -> bytes:
 
 @functools.cache
 def _shortcut() -> Callable[[str, tuple[int, ...], tuple[Element, ...], int], Any]:
-    """native/tensors, which makes a contiguous CPU tensor or declines with None."""
+    """Returns native/tensors, which makes a contiguous CPU tensor or declines with None."""
     with suppressed(ImportError):
         module = importlib.import_module("opfuzz._native.tensors")
         if module.connect(os.fsencode(torch._C.__file__)):
@@ -75,7 +75,7 @@ def _shortcut() -> Callable[[str, tuple[int, ...], tuple[Element, ...], int], An
 
 class Builder:
     def __init__(self, device: str, finish: Callable[[Any], Any] | None = None) -> None:
-        """`finish` gets each dense argument, and returns what to pass in its place."""
+        """Builds on `device`. `finish` gets each dense argument, and returns what to pass."""
         self._device, self._finish = device, finish
         self._elsewhere = device != "cpu"
         native = runtime.loaded()

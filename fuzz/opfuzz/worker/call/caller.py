@@ -64,7 +64,7 @@ def _own_callable(operator: str) -> Any:
 
 class Caller:
     def __init__(self, journal: Journal, find: Callable[[str], Any] = _own_callable) -> None:
-        """`find` gives what to call for an operator."""
+        """Prepares to make calls. `find` gives what to call for an operator."""
         self._counters, self._find = journal.counters, find
         self._callables: dict[str, Any] = {}
         self.generators = [torch.default_generator]  # each is seeded before every call
@@ -135,7 +135,7 @@ class Caller:
 
 
 def _backward(result: Any) -> None:
-    """As torch.autograd.backward, which imports sympy: 45 MB more for every fork to copy."""
+    """Runs a backward pass. torch.autograd.backward would import sympy, 45 MB for each fork."""
     if outputs := tuple(tensor for tensor in tensors_in(result) if tensor.requires_grad):
         gradients = tuple(map(torch.ones_like, outputs))
         torch.autograd.Variable._execution_engine.run_backward(
@@ -144,6 +144,6 @@ def _backward(result: Any) -> None:
 
 
 def _message(error: BaseException) -> str:
-    """Text that any encoder takes: torch may quote bytes that are no text at all."""
+    """Gives an error's text in a form that any encoder takes: torch may quote raw bytes."""
     text = str(error)
     return text if text.isascii() else text.encode(errors="replace").decode()

@@ -14,7 +14,7 @@ _OUR_FOLDER = os.path.dirname(os.path.dirname(__file__))
 
 
 def _is_users_extension(value: object) -> bool:
-    """A compiled module that is neither torch's nor Python's, or a function of one."""
+    """Whether it is, or comes from, a compiled module that is neither torch's nor Python's."""
     module = sys.modules.get(value.__module__) if type(value) is BuiltinFunctionType else value
     if type(module) is not ModuleType or module.__name__ in sys.stdlib_module_names:
         return False
@@ -28,7 +28,7 @@ def _wraps_extension(frame: FrameType) -> bool:
 
 
 def innermost_code(error: BaseException) -> str:
-    """An Outcome's `raised_in`. Empty where no Python code stood between opfuzz and the error."""
+    """Says whose Python code raised the error. Empty if none stood between it and opfuzz."""
     last = error.__traceback__
     while last and last.tb_next:
         last = last.tb_next

@@ -63,7 +63,7 @@ def _is_outside_storage(tensor: Any) -> bool:
 
 
 def first_outside_storage(result: Any) -> int | None:
-    """The number of the first returned tensor whose sizes and strides reach outside its storage."""
+    """Returns the number of the first returned tensor that reaches outside its storage."""
     for number, tensor in enumerate(tensors_in(result)):
         try:
             if _is_outside_storage(tensor):
@@ -79,7 +79,7 @@ def _hashed(data: bytes) -> str:
 
 
 def digest_of(tensor: Any) -> str:
-    """Of the elements alone: the gaps of a strided result are nobody's business."""
+    """Hashes a tensor's elements, without the gaps between those of a strided one."""
     try:
         if not is_dense(tensor) or _is_outside_storage(tensor) or tensor.numel() > 1 << 20:
             return ""
@@ -91,7 +91,7 @@ def digest_of(tensor: Any) -> str:
 
 
 def digests(result: Any) -> tuple[str, ...]:
-    """One for each returned tensor, or one for a plain result."""
+    """Hashes each returned tensor, or a plain result."""
     if isinstance(result, bool | int | float | complex):
         return (_hashed(repr(result).encode()),)
     return tuple(map(digest_of, tensors_in(result)))

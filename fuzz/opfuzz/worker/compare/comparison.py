@@ -62,7 +62,7 @@ def _slice_starts(tensor: Any) -> list[int]:
 
 
 def _located(difference: Difference, whole: Any) -> Difference:
-    """With its index in the whole tensor, where that was one among the slices."""
+    """Gives a difference in one slice of a tensor its index in the whole."""
     if not isinstance(whole, torch.Tensor) or whole.numel() <= _MOST_ELEMENTS:
         return difference
     number, within = divmod(difference.index[0], _SLICE)
@@ -72,7 +72,7 @@ def _located(difference: Difference, whole: Any) -> Difference:
 
 
 def _densifier(value: Any) -> Any:
-    """The name of the method that gives its values as a dense tensor, if it is not one."""
+    """Names the method that gives its values as a dense tensor, if it is not one."""
     if not isinstance(value, torch.Tensor) or value.is_meta:
         return ""
     if value.is_nested or value.is_quantized:
@@ -81,7 +81,7 @@ def _densifier(value: Any) -> Any:
 
 
 def _checked_copy(sparse: Any) -> Any:
-    """torch reads wherever a sparse tensor's indices point, unless it is asked to check them."""
+    """Copies a sparse tensor with its indices checked. torch reads wherever they point."""
     if sparse.is_sparse:
         parts = sparse._indices().cpu(), sparse._values().cpu()
         return torch.sparse_coo_tensor(*parts, sparse.shape, check_invariants=True)
@@ -106,14 +106,14 @@ def _dense(tensor: Any) -> Any:
 
 
 def _is_within_a_step(quantized: Any, actual: Any, plain: Any) -> bool:
-    """Each backend rounds to the nearest step as it likes."""
+    """Whether quantized values are within one step, since each backend rounds as it likes."""
     per_tensor = quantized.qscheme() in (torch.per_tensor_affine, torch.per_tensor_symmetric)
     step = quantized.q_scale() if per_tensor else float(quantized.q_per_channel_scales().max())
     return bool(((actual - plain).abs() <= 1.01 * step).all())
 
 
 def _on_host(value: Any) -> Any:
-    """None for what has no values to compare. Raises RuntimeError for what cannot be read."""
+    """Copies values to the host, or gives None. Raises RuntimeError for what cannot be read."""
     if isinstance(value, bool | float | complex) or (type(value) is int and abs(value) < 2**63):
         wide = {float: torch.float64, complex: torch.complex128}.get(type(value))
         return torch.tensor(value, dtype=wide)
@@ -155,7 +155,7 @@ class Comparison:
     def __init__(
         self, run: Run, rerun: CallAgain, finish: Callable[[Any], Any] | None = None
     ) -> None:
-        """`finish` is what the other call did to each dense argument."""
+        """Prepares to compare. `finish` is what the other call did to each dense argument."""
         self._run, self._case, self._rerun, self._finish = run, run.case, rerun, finish
         self._doubt = ""  # why a product that differs could not be judged
 
@@ -245,7 +245,7 @@ class Comparison:
         return self._products_of(self._rerun(case, detectors, finish, wide, 0))
 
     def _repeats(self, product: Product, expected: Any, tolerance: float | None = None) -> bool:
-        """False where the other call itself depends on luck, or on memory that is not its own."""
+        """Whether the other call gives the same again, and depends on no luck or stray memory."""
         detectors = self._run.detectors.guarding("start").with_other_poison()
         copied = as_contiguous(self._case) if self._finish else None
         attempt = self._rerun(self._case, detectors, self._finish, copied, 1)

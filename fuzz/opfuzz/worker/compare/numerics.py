@@ -70,7 +70,9 @@ def exact_difference(product: Product, actual: Any, plain: Any) -> Difference | 
 def rough_difference(
     product: Product, rule: Tolerance, actual: Any, plain: Any, precise: Any, *moved: Any
 ) -> Difference | None:
-    """`plain` is the reference in the same dtype, and `precise` in double precision.
+    """Finds an element that differs by more than rounding explains.
+
+    `plain` is the reference in the same dtype, and `precise` in double precision.
 
     `moved` are as `precise`, from inputs that were off by a rounding error. They show ties, steps
     and ill-conditioned input.

@@ -85,7 +85,7 @@ def _is_left_open(case: Case, product: Product, dtype: str) -> bool:
 
 
 def tolerance_for(case: Case, product: Product, dtype: str) -> Tolerance | str:
-    """Or else why there is none. `dtype` is the product's."""
+    """Returns the tolerance for a product of this `dtype`, or else says why there is none."""
     if _is_left_open(case, product, dtype):
         return "the result is random, has no numbers, or is left open"
     operator, numbers = case.operator, list(_numbers(case))

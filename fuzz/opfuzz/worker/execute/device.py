@@ -33,7 +33,7 @@ LACKS_LAYOUT = "the device lacks one of its layouts"
 
 @cache
 def _has_cpu_side(operator: str) -> bool:
-    """False for a target, which may take GPU tensors only, and where a reference stands in."""
+    """Whether to call it on the CPU too. A target or a user's reference rules that out."""
     if operator in targets or reference_for(operator):
         return False
     traits = Cpu("cpu").traits()
@@ -45,7 +45,7 @@ class DeviceExecutor(Executor):
     def __init__(
         self, journal: Journal, backend: Backend, output: int | None, traits: DeviceTraits
     ) -> None:
-        """`output` is the file that this process, and any checker around it, prints to."""
+        """Runs on a backend. `output` is the file that this process and any checker print to."""
         super().__init__(journal, traits)
         self.backend, self.builder, self._output = backend, Builder(backend.device), output
         self._caller.generators += filter(None, [backend.generator()])
@@ -156,5 +156,5 @@ class DeviceExecutor(Executor):
 
 
 def is_usable(on_cpu: Attempt) -> bool:
-    """False where the CPU had no room for the call, or gave a broken result."""
+    """Whether the CPU had room for the call, and gave a result that can be read."""
     return not (on_cpu.starved or on_cpu.unbuilt) and first_outside_storage(on_cpu.result) is None

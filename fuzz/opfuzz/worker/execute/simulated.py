@@ -96,7 +96,7 @@ class SimulatedExecutor(DeviceExecutor):
         super().end(run)
 
     def _new_output(self) -> str:
-        """Its end, since other calls' warnings come first. The file is then emptied for a death."""
+        """Returns the end of the new output, and empties the file for a later death."""
         assert self._output is not None
         start = max(0, os.fstat(self._output).st_size - _REPORT_BYTES)
         text = os.pread(self._output, _REPORT_BYTES, start).decode(errors="replace")

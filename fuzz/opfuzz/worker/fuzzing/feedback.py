@@ -16,7 +16,7 @@ _keys: dict[bytes, int] = {}
 
 
 def error_key(message: str) -> int:
-    """The same for two messages of one check, in every process."""
+    """Hashes a message, so that all those of one check get the same key in every process."""
     if place := place_of_check(message):
         return zlib.crc32(place.encode())
     start = message[:_ERROR_CHARACTERS]
@@ -40,7 +40,7 @@ class NoveltyCounters:
     _LEVELS = (1, 2, 3, 4, 8, 16, 32, 128)
 
     def __init__(self) -> None:
-        """Call inside atheris.Fuzz(): loading its core any earlier turns the custom mutator off."""
+        """Makes the counters. Call it inside atheris.Fuzz(), or the custom mutator is off."""
         core = ctypes.CDLL(sys.modules["atheris.core_with_libfuzzer"].__file__)
         self._counters = (ctypes.c_uint8 * self._COUNT)()
         # libFuzzer wants an address and flags for each counter.

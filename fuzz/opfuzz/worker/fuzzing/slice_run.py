@@ -175,9 +175,10 @@ class SliceRun:
         self._keep(Kept(packed, None, purpose == NEW_PARENT))
 
     def _plan_follow_ups(self, accepted: Planned, new_blocks: bool, slow: bool) -> None:
-        """A second run, with the end of each block guarded, comes before a case may have offspring.
+        """Plans the further runs of a case that has shown something new.
 
-        Under another placement a call that overruns can look valid.
+        It has offspring only after a run with the end of each block guarded, since under another
+        placement a call that overruns can look valid.
         """
         case = accepted[0]
         if new_blocks:
@@ -193,7 +194,7 @@ class SliceRun:
             self._follow_ups.append((*accepted[:4], PARENT))
 
     def _try_other_dtypes(self, case: Case) -> None:
-        """They do not become parents, which would crowd out those that differ in more than that."""
+        """Queues the case in other dtypes, but not as parents, which would crowd others out."""
         misses = 0
         for retyped in self._breeder.in_other_dtypes(case):
             if misses == _MOST_FRUITLESS_DTYPES or self.finished:

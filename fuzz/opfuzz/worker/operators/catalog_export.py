@@ -67,7 +67,7 @@ def _identity(environment: Environment, libraries: Sequence[str]) -> str:
 def describe_loaded(
     loads: Loads, own_names: set[str], own_libraries: set[str], device: str = "cpu"
 ) -> Build:
-    """This process's torch. `own_names` and `own_libraries` were there before the loads."""
+    """Describes this process's torch. `own_names` and `own_libraries` predate the loads."""
     backend = backend_for(device)
     backend.check()
     traits = backend.traits()

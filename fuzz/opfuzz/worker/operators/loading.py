@@ -29,7 +29,7 @@ def is_torchs_file(path: str) -> bool:
 
 @functools.cache
 def _watch_definitions() -> None:
-    """An operator is defined by the module that is being imported at that moment."""
+    """Notes which module is being imported whenever an operator is defined."""
     define = torch.library.Library.define
 
     @functools.wraps(define)
@@ -82,6 +82,6 @@ def _namespace_of(source: str) -> Mapping[str, Any]:
 
 @functools.cache  # a torch.library.Library takes its operators with it when it is collected
 def run_file(path: str) -> dict[str, Any]:
-    """As Python would run it, with its neighbours importable, but not as __main__."""
+    """Runs a file as Python would, with its neighbours importable, but not as __main__."""
     sys.path.append(os.path.dirname(path))
     return runpy.run_path(path)

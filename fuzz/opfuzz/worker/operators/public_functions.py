@@ -30,7 +30,7 @@ def _parameters(function: Any) -> tuple[PublicParameter, ...] | None:
 
 
 def public_functions() -> Iterator[PublicFunction]:
-    """Documented means that it has a docstring, from which the manual is made."""
+    """Yields the functions that have a docstring, from which torch's manual is made."""
     for module in PUBLIC_MODULES:
         members = _resolved(module)
         for short in dir(members):
@@ -52,7 +52,7 @@ def _detached(value: Any) -> Any:
 
 
 def call_public(case: Case, /, **arguments: Any) -> Any:
-    """optriage/case/source.py writes the same steps as Python source."""
+    """Calls a public function. optriage/case/source.py writes the same steps as source."""
     via = case.via
     assert via
     if case.backward:

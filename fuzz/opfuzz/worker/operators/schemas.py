@@ -43,7 +43,7 @@ def _type(type_: Any) -> Type:
 
 
 def _default(argument: Any, type_: Type) -> Value:
-    """None too where torch gives an enum's number, which is of no use for mutating."""
+    """Returns an argument's default. An enum's number is of no use for mutating, and gives None."""
     value = argument.default_value
     if type_.innermost.kind not in ("int", "float", "bool", "scalar", "str"):
         return None
@@ -72,7 +72,7 @@ def overload(name: str) -> Any:
 
 
 def _kernels(name: str, callable_: Any, keys: Sequence[str]) -> tuple[str, ...]:
-    """A generated variant only calls the hand-written one, so it runs wherever that does."""
+    """Lists its dispatch keys. A generated variant has those of the one that it calls."""
     names = [name]
     if torch.Tag.generated in callable_.tags:
         base = base_name(name).removesuffix("_functional")
@@ -90,7 +90,7 @@ def _kernels(name: str, callable_: Any, keys: Sequence[str]) -> tuple[str, ...]:
 
 
 def describe_operator(name: str, keys: Sequence[str] = ()) -> Operator | None:
-    """`keys` are the dispatch keys to look for kernels under."""
+    """Describes an operator as plain data, with its kernels among the dispatch `keys`."""
     try:
         callable_ = overload(name)
     except (AttributeError, RuntimeError) as error:  # a kernel that was registered without a schema

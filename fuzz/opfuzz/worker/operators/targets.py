@@ -19,21 +19,21 @@ _Signature = inspect.Parameter
 
 
 def autograd_class(thing: Any) -> Any:
-    """The torch.autograd.Function that `thing` is, or is the `apply` of; or else None."""
+    """Returns the torch.autograd.Function that `thing` is, or is the `apply` of, or None."""
     owner = getattr(thing, "__self__", None) if getattr(thing, "__name__", "") == "apply" else thing
     is_one = isinstance(owner, type) and issubclass(owner, torch.autograd.Function)
     return owner if is_one else None
 
 
 def with_apply(named: Function, function: Any) -> tuple[Function, Any]:
-    """A torch.autograd.Function stands for its `apply`."""
+    """Replaces a torch.autograd.Function with its `apply`."""
     if owner := autograd_class(function):
         return named._replace(path=f"{named.path.removesuffix('.apply')}.apply"), owner.apply
     return named, function
 
 
 def _documented_names(function: Any) -> list[str]:
-    """pybind11 gives no signature, but starts the docstring with one."""
+    """Reads parameter names from the docstring, which is all that pybind11 gives."""
     listed = re.match(r"\w+\((.*)\) -> ", getattr(function, "__doc__", None) or "")
     text = listed[1] if listed else ""
     while (flatter := re.sub(r"[\[(<][^][()<>]*[])>]", "", text)) != text:
@@ -56,7 +56,7 @@ def _signature(function: Any) -> list[inspect.Parameter]:
 
 
 def call_in_order(function: Any, order: Sequence[str], /, **arguments: Any) -> Any:
-    """By position up to the first that is left out, as a reproducer does."""
+    """Passes arguments by position up to the first that is left out, as a reproducer does."""
     leading = []
     for name in order:
         if name not in arguments:
@@ -80,7 +80,7 @@ class Target:
         self.call = functools.partial(call_in_order, function, self.order)
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        """One that cannot be passed by name gets its default, so that none is ever skipped."""
+        """Names a call's arguments. One that cannot be passed by name gets its default."""
         defaults = {
             p.name: p.default
             for p in self._parameters
@@ -90,7 +90,7 @@ class Target:
         return given | {name: value for name, value in defaults.items() if name not in given}
 
     def described(self) -> Operator:
-        """With no types: those come from example calls."""
+        """Describes it as an operator with no types, which come from example calls."""
 
         def parameter(p: inspect.Parameter) -> Parameter:
             optional = p.default is not p.empty and p.kind is not p.POSITIONAL_ONLY
@@ -122,7 +122,7 @@ def callable_at(named: Function, namespace: Mapping[str, Any]) -> tuple[Function
 
 
 def reference_for(operator: str) -> tuple[Function, Callable[..., Any]] | None:
-    """The first that names the operator counts."""
+    """Returns the first reference that names the operator."""
     for pattern, reference in references.items():
         if is_named_by(catalog_spelling(pattern), operator):
             return reference

@@ -46,7 +46,7 @@ _decode_note = msgspec.msgpack.Decoder(Note).decode
 
 
 def _map_remotely(file: int, size: int) -> memoryview:
-    """Far from all else, if the system takes the hint, which Python's own mmap cannot give."""
+    """Maps a file far from all else, with a hint that Python's own mmap cannot give."""
     function = ctypes.CDLL(None, use_errno=True).mmap
     function.restype = ctypes.c_ssize_t
     function.argtypes = [ctypes.c_size_t] * 2 + [ctypes.c_int] * 3 + [ctypes.c_int64]
@@ -58,13 +58,13 @@ def _map_remotely(file: int, size: int) -> memoryview:
 
 
 def stand_in(packed_case: bytes) -> bytes:
-    """What is journalled for a case that does not fit. Whoever sent the case can put it back."""
+    """Returns what is journalled for a case that does not fit. Its sender can put it back."""
     return b"\xc1" + hashlib.sha256(packed_case).digest()  # no MessagePack starts so
 
 
 class Journal:
     def __init__(self, file: int = -1) -> None:
-        """Without a `file`, only forks share it."""
+        """Maps the journal. Without a `file`, only forks share it."""
         case_bytes = (HISTORY + 1) * SLOT_BYTES  # the last slot is for a variant
         size = _COUNTER_BYTES + case_bytes + _NOTE_BYTES
         if file >= 0:
@@ -123,7 +123,7 @@ class Journal:
         counters[CALLS] += 1
 
     def recent_cases(self, most: int = HISTORY) -> list[bytes]:
-        """Oldest first."""
+        """Returns the latest cases, oldest first."""
         calls = self.counters[CALLS]
         slots = (call % HISTORY for call in range(max(0, calls - most), calls))
         lengths = self.counters[_LENGTHS:]

@@ -24,7 +24,7 @@ def die_with_parent() -> None:
 
 
 def outlive_parent() -> None:
-    """Even if someone has stopped this process, it then gets to notice and to clean up."""
+    """Has this process woken when its parent dies, so that even a stopped one cleans up."""
     _on_parents_death(signal.SIGCONT)
 
 
@@ -55,7 +55,7 @@ def mapped_bytes(pid: int | str = "self") -> int | None:
 
 
 def cap_resources(extra_memory_bytes: int | None) -> bool:
-    """False where memory is not capped. The cap is relative: torch alone maps gigabytes."""
+    """Caps memory above the gigabytes that torch maps. Returns False where it cannot."""
     _lower(resource.RLIMIT_FSIZE, _MOST_FILE_BYTES)
     _lower(resource.RLIMIT_STACK, _MOST_STACK_BYTES)
     mapped = mapped_bytes()

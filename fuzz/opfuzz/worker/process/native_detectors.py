@@ -16,7 +16,7 @@ _kernel_coverage = [0, 0]  # the address and size of a simulated GPU's part of t
 
 
 def keep_forever(buffer: object) -> None:
-    """For what native code points into. It still does so after Python has shut down."""
+    """Keeps a buffer alive for native code, which points into it after Python has shut down."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(buffer))
 
 

@@ -14,7 +14,7 @@ class Stopwatch:
     """Counts the time in which a process ran or slept, but not its waiting for a core."""
 
     def __init__(self, pid: int, longest_lap: float) -> None:
-        """A longer lap means that the whole machine was stopped."""
+        """Starts the clock. A lap over `longest_lap` means that the whole machine was stopped."""
         self._pid, self._longest_lap = pid, longest_lap
         self._time, self._cpu_seconds = time.monotonic(), self._state()[1]
 
@@ -46,7 +46,7 @@ class WarmUp:
         self._timeouts: dict[str, int] = {}
 
     def allowance(self, operator: str, is_fair: bool) -> float:
-        """A call `is_fair` if nothing in it asks for much work, or a person has vouched for it."""
+        """Returns a call's time limit. It `is_fair` if its work is small, or is vouched for."""
         if operator not in self._operators:
             return 0.0
         timeouts, on_trust = self._timeouts.get(operator, 0), 0.0

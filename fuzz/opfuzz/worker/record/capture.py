@@ -51,7 +51,7 @@ def _rounded(number: Any) -> Any:
 
 
 def _extremes(flat: Any) -> list[Any]:
-    """Among values that are left out, these are the likeliest to matter."""
+    """Picks the extreme values, which are the likeliest of those left out to matter."""
     with suppressed(RuntimeError):  # not every dtype has an order
         return [flat.min().item(), flat.max().item()]
     return []
@@ -175,7 +175,7 @@ class _Describer:
 
 
 def capture(overload: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Case | None:
-    """None for a call with arguments that a case cannot describe."""
+    """Turns a call into a case, or returns None if a case cannot describe its arguments."""
     return _Describer(_MOST_VALUES, exact=False).case(overload, args, kwargs)
 
 
@@ -186,7 +186,7 @@ def capture_named(operator: str, arguments: Mapping[str, Any]) -> Case | None:
 def capture_exactly(
     overload: Any, args: Sequence[Any], kwargs: Mapping[str, Any], most_values: int
 ) -> tuple[Case | None, str]:
-    """With the type of the device that it runs on."""
+    """Captures a call with its values, and says which type of device it runs on."""
     describer = _Describer(most_values, exact=True)
     case = describer.case(overload, args, kwargs)
     device = next(iter(describer.devices - {"cpu"}), "cpu")

@@ -38,7 +38,7 @@ class WrittenCalls(TorchFunctionMode):  # type: ignore[misc]
     """Sees calls as the program makes them, before a composite operator is taken apart."""
 
     def __init__(self, around: Around, public_too: bool) -> None:
-        """Without `public_too`, only calls of `torch.ops` come with their overload."""
+        """Watches calls. Without `public_too`, only those of `torch.ops` have their overload."""
         super().__init__()
         self._around, self._public_too = around, public_too
 

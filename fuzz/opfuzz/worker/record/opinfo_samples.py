@@ -33,7 +33,7 @@ Calls = Callable[[bool], Iterator[Callable[[], Any]]]
 
 
 def _spread(samples: Any) -> list[Any]:
-    """Later samples of a generator use the optional arguments, so they are taken from all along."""
+    """Picks samples from all along a generator, since later ones use the optional arguments."""
     listed = list(itertools.islice(samples, 400))
     return listed[:: max(1, len(listed) // _MOST_SAMPLES)]
 

@@ -24,7 +24,7 @@ _MOST_KINDS_PER_OVERLOAD = 24
 
 
 def _kind(value: Any) -> object:
-    """What makes two arguments take different paths through an operator."""
+    """Sums up an argument by what makes it take another path through an operator."""
     if isinstance(value, torch.Tensor):
         return value.dim(), value.dtype, value.layout, value.numel() == 0
     if isinstance(value, list | tuple):

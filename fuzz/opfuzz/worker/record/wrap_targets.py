@@ -31,7 +31,7 @@ def _wrap(module: ModuleType, named: Function, record: Callable[..., Any]) -> No
 
 
 def wrap_targets(targets: Sequence[str], record: Callable[..., Any], module: ModuleType) -> None:
-    """Call as soon as a module has run, before anyone can import a function from it."""
+    """Wraps a module's targets. Call it as soon as the module has run, before they are imported."""
     for named in map(Function.parse, targets):
         if _is_source(module, named.source):
             with suppressed(InputError):  # `record` says that no call was seen

@@ -19,7 +19,7 @@ from optriage.evidence.outcome import Detectors
 
 
 def _verdict(status: cudasim.Status, has_failed: bool) -> None:
-    """The script may have caught the error, or never have waited for it."""
+    """Ends with a failure if the device has had one, which the script may have caught or missed."""
     if status.events & cudasim.FAULT:
         sys.exit("opfuzz: a kernel faulted on the simulated GPU")
     was_skipped = status.events & cudasim.SKIPPED_KERNEL and not has_failed

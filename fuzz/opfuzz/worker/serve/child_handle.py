@@ -105,7 +105,7 @@ class Child:
         return bool(self._pid)
 
     def start(self, fuzzes: bool) -> Channel | None:
-        """After a fork it returns in the child too, with the channel that its orders come from."""
+        """Starts the child. After a fork it returns there too, with the channel for its orders."""
         self.journal.clear()
         self.used = self._started = False
         os.ftruncate(self._output, 0)
@@ -146,7 +146,7 @@ class Child:
             self._reap()
 
     def _kill(self) -> None:
-        """Under a checker that wraps it, our own child is that wrapper."""
+        """Kills the child, and the checker that wraps it, if one does."""
         wrapped = self.journal.counters[PID] if self._checker and self._checker.command else 0
         # While its socket is open, the id is still its own.
         if wrapped and self._channel and not select.select([self._channel], [], [], 0)[0]:
@@ -230,7 +230,7 @@ class Child:
     def _wait(
         self, time_limit: Callable[[], float], on_long_call: Callable[[float], None] | None = None
     ) -> bytes | None:
-        """The child's answer; empty if it died, and None if a call ran out of time."""
+        """Waits for the child's answer: empty if it died, and None if a call ran out of time."""
         assert self._channel
         attempt, waited, stopwatch = -1, 0.0, None
         while True:

@@ -56,7 +56,7 @@ class _Role:
         self._orders.socket.sendall(RETIRING if self._should_retire() else DONE)
 
     def _end_with_own_fault(self) -> NoReturn:
-        """Call while handling an exception of opfuzz's own code."""
+        """Reports the exception that is being handled as opfuzz's own fault, and exits."""
         error = sys.exception()
         if not isinstance(error, EOFError | MemoryError):
             self._journal.note(OwnFault(f"{type(error).__name__}: {error}", traceback.format_exc()))
@@ -118,7 +118,7 @@ class FuzzLoop(_Role):
         record_coverage(True)
 
     def serve(self) -> NoReturn:
-        """The built-in engine."""
+        """Serves orders with the built-in engine."""
         last = b""
         while True:
             last = self.next_input(last)
@@ -141,7 +141,7 @@ class FuzzLoop(_Role):
             self._end_with_own_fault()
 
     def execute(self) -> bool:
-        """libFuzzer starts with inputs of its own, and needs one of them to look new."""
+        """Runs a batch. libFuzzer starts with inputs of its own, and needs one to look new."""
         if not self._has_input or self._run is None:
             return self._run is None
         self._has_input = False

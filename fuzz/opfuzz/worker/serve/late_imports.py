@@ -18,7 +18,7 @@ class LateImports:
         self._tried: set[str] = set()
 
     def watch(self) -> None:
-        """In a child."""
+        """Has a child note the modules that it imports."""
         sys.meta_path.insert(0, self)
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
@@ -27,7 +27,7 @@ class LateImports:
             os._exit(0)
 
     def catch_up(self) -> bool:
-        """True if a child has met a module that this process had not."""
+        """Imports what children have imported. Returns True if any of that was new here."""
         text = os.pread(self._file, os.fstat(self._file).st_size, 0).decode()
         names = [name for name in text.splitlines() if name not in self._tried]
         self._tried.update(names)

@@ -57,7 +57,7 @@ _BACKSTOP_BYTES = 64 << 30
 
 
 def _bring_up(setup: Setup, folder: Path) -> list[str]:
-    """Everything short of starting the device. Returns the detectors that do not work."""
+    """Does everything short of starting the device. Returns the detectors that do not work."""
     forbid_core_dumps()
     load(setup.loads)
     os.chdir(folder)  # or what operators write would land wherever a load has moved to
@@ -68,7 +68,7 @@ def _bring_up(setup: Setup, folder: Path) -> list[str]:
 
 
 def serve(supervisor: Channel, setup: Setup, folder: Path) -> None:
-    """`folder` is this worker's own, and is removed if the supervisor goes away."""
+    """Serves the supervisor's orders. The worker's own `folder` is removed if that goes away."""
     worker = _Worker(supervisor, setup, folder, _bring_up(setup, folder))
     if setup.engine == "atheris":
         _drive_with_atheris(worker, setup.options.seed)

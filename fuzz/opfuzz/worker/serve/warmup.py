@@ -20,7 +20,7 @@ _HUGE_PAGE = 2 << 20
 
 
 def use_huge_pages() -> None:
-    """A fork copies an entry for each page of the heap, and the child's end undoes each."""
+    """Moves the heap to huge pages, since a fork copies an entry for each page."""
     if sys.platform != "linux":
         return
     madvise = ctypes.CDLL(None).madvise

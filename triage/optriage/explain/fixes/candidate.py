@@ -33,7 +33,7 @@ def fix(cause: CauseClass, path: Path, clause: str, case: Case) -> Fix:
 
 
 def joint_fix(cause: CauseClass, paths: list[Path], clause: str, case: Case) -> Iterator[Fix]:
-    """Of several arguments that have to agree, so that none can change alone."""
+    """Makes a fix of several arguments that have to agree, so that none can change alone."""
     if len(paths) > 1:
         names = tuple(map(path_text, paths))
         *others, last = (f"`{name}`" for name in names)
@@ -48,7 +48,7 @@ def value_text(value: Value) -> str:
 
 class FailingCall(Arguments):
     def __init__(self, finding: Finding, operator: Operator, hint: Case | None) -> None:
-        """`hint` is a valid call like the failing one."""
+        """Wraps a failing call. `hint` is a valid call like it."""
         super().__init__(finding.case, operator)
         self.finding, self.hint = finding, hint
         self.tensors.sort(key=lambda t: t.name != finding.argument)  # the first suspect

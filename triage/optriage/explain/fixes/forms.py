@@ -92,7 +92,7 @@ def layouts(failing: FailingCall) -> Iterator[Fix]:
 
 
 def aliases(failing: FailingCall) -> Iterator[Fix]:
-    """Minimizing spells out any alias that the fault does not need."""
+    """Tries copies for aliases. Minimizing has spelled out any that the fault does not need."""
     case = failing.case
     for name, alias in case.args.items():
         if isinstance(alias, Alias) and isinstance(shared := case.args[alias.of], Tensor):
@@ -106,7 +106,7 @@ def aliases(failing: FailingCall) -> Iterator[Fix]:
 
 
 def agreeing_dtypes(failing: FailingCall) -> Iterator[Fix]:
-    """Only where the fault stays when all shapes agree: a kernel for mixed dtypes may lack that."""
+    """Tries one dtype for all, but only where the fault stays when all shapes agree."""
     dense = [(t.path, t.value) for t in failing.tensors if isinstance(t.value, Tensor)]
     plain = [(path, tensor) for path, tensor in dense if failing.role(path) != "index"]
     # What the call writes is the likelier to be wrong.
@@ -128,7 +128,7 @@ def agreeing_quantized_dtypes(failing: FailingCall) -> Iterator[Fix]:
 
 
 def _dtype_class(failing: FailingCall, path: Path, old: str) -> CauseClass:
-    """Nearly every operator takes float32, so another dtype only reaches another kernel."""
+    """Classes a change of dtype. From float32, which nearly all take, it only picks a kernel."""
     return "unknown" if old == "float32" and failing.role(path) != "index" else "dtype"
 
 
@@ -165,7 +165,7 @@ def joint_dtypes(failing: FailingCall) -> Iterator[Fix]:
 
 
 def presence(failing: FailingCall) -> Iterator[Fix]:
-    """These fit no class, but may still help whoever reads them."""
+    """Tries adding or leaving out an argument. That fits no class, but may help the reader."""
     case = failing.case
     for parameter in failing.operator.parameters:
         path, value = (parameter.name,), case.args.get(parameter.name)

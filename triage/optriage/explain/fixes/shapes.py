@@ -31,7 +31,7 @@ def _sizes(failing: FailingCall) -> list[int]:
 def _outgrown(
     failing: FailingCall, tensor: Shaped, filled: tuple[int, ...], case: Case
 ) -> Case | None:
-    """With its peers longer where it was empty. If that fails too, it was only too short."""
+    """Lengthens its peers where it was empty. If that fails too, it was only too short."""
     peers = [other for other in failing.others(tensor) if other.shape == filled]
     longer = tuple(new + (not old) for old, new in zip(tensor.shape, filled, strict=False))
     for peer in peers if len(filled) == len(tensor.shape) else ():
@@ -61,7 +61,7 @@ def empty_tensors(failing: FailingCall) -> Iterator[Fix]:
 def _likenesses(
     failing: FailingCall, tensor: Shaped, dim: int
 ) -> dict[int, list[tuple[str, Case]]]:
-    """For each size that another argument states: where, and the call with both one larger."""
+    """Maps each size that another argument states to where, and to the call with both larger."""
     found = defaultdict(list)
 
     def add(size: int, place: str, grown: Case) -> None:
@@ -81,7 +81,7 @@ def _likenesses(
 
 
 def all_alike(failing: FailingCall) -> Case:
-    """The call with all sizes equal. If this fails too, it is not that they disagree."""
+    """Makes all sizes equal. If that fails too, the cause is not that they disagree."""
     case = failing.case
     size = min(max((s for tensor in failing.tensors for s in tensor.shape), default=1), 4)
     for tensor in shaped_arguments(case):
@@ -151,7 +151,7 @@ def borrowed_shapes(failing: FailingCall) -> Iterator[Fix]:
 
 
 def larger_sizes(failing: FailingCall) -> Iterator[Fix]:
-    """A size that follows from the others by arithmetic, such as four gates or a pooled length."""
+    """Tries sizes that follow from the others, such as four gates or a pooled length."""
     alone = len(failing.tensors) + len(failing.integers) < 2
     sizes = _sizes(failing)
     derived = {new for old in sizes for new in (old + 1, 2 * old, 3 * old, 4 * old)}
@@ -172,7 +172,7 @@ def larger_sizes(failing: FailingCall) -> Iterator[Fix]:
 
 
 def other_sizes(failing: FailingCall) -> Iterator[Fix]:
-    """One size, wherever it occurs, so that whatever agreed still does: a vector loop's tail."""
+    """Tries changing one size wherever it occurs, which finds a vector loop's tail."""
     full = [tensor for tensor in failing.tensors if 0 not in tensor.shape]
 
     def resized(old: int, new: int, only_last: bool) -> Case:
@@ -211,7 +211,7 @@ def smaller_sizes(failing: FailingCall) -> Iterator[Fix]:
 
 
 def _other_ranks(shape: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
-    """With as many elements, so that nothing but the rank is why it passes."""
+    """Yields shapes with as many elements, so that nothing but the rank is why one passes."""
     for step in (1, 2, 3):
         yield from ((1,) * step + shape, shape + (1,) * step)
         for rest, dropped in ((shape[step:], shape[:step]), (shape[:-step], shape[-step:])):
@@ -236,7 +236,7 @@ def ranks(failing: FailingCall) -> Iterator[Fix]:
 
 
 def scalars(failing: FailingCall) -> Iterator[Fix]:
-    """A tensor with no dimension often takes a shortcut past the kernel, so this tells little."""
+    """Tries 0-d tensors. These often take a shortcut past the kernel, so that tells little."""
     for tensor in (tensor for tensor in failing.tensors if math.prod(tensor.shape) == 1):
         tried = _with_rank(failing, tensor, ())
         yield tried._replace(change=replace(tried.change, cause="unknown"))

@@ -65,7 +65,7 @@ def dims(failing: FailingCall) -> Iterator[Fix]:
 
 
 def _range_class(failing: FailingCall, path: Path, value: float) -> CauseClass:
-    """Of a number that is too far out, and for which a moderate one fails too."""
+    """Classes a number that is too far out, and for which a moderate one fails too."""
     role = failing.role(path)
     if role == "index":
         return "index value"
@@ -123,7 +123,7 @@ def zeros(failing: FailingCall) -> Iterator[Fix]:
 
 
 def zero_divisors(failing: FailingCall) -> Iterator[Fix]:
-    """Elsewhere a zero is only what minimizing leaves, and so it comes after the shapes."""
+    """Tries divisors other than zero. Any other zero is only what minimizing leaves."""
     if failing.finding.outcome.death.signal == "SIGFPE" or failing.finding.kind == "hang":
         yield from zeros(failing)
 
@@ -185,7 +185,7 @@ def zero_contents(failing: FailingCall) -> Iterator[Fix]:
 
 
 def other_values(failing: FailingCall) -> Iterator[Fix]:
-    """These fit no class, but may still help whoever reads them."""
+    """Tries other values. That fits no class, but may help the reader."""
     for path, value in _numbers(failing):
         lower = (value - 1, 0) if math.isfinite(value) and value > 0 else (1,)
         for other in (*lower, value + 1) if math.isfinite(value) else lower:

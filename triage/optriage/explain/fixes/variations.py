@@ -26,7 +26,7 @@ def with_varied_values(case: Case) -> Case:
 
 
 def grown(case: Case, factor: int) -> Case:
-    """With every size of every tensor multiplied, so that those that agreed still do."""
+    """Multiplies every size of every tensor, so that those that agreed still do."""
 
     def grow(value: Value) -> Value:
         if not isinstance(value, Tensor):
@@ -55,5 +55,5 @@ def plain_variations(case: Case) -> Iterator[Case]:
 
 
 def is_everyday(case: Case) -> bool:
-    """An empty or exotic tensor takes a path of its own."""
+    """Whether no tensor is empty or exotic, since those take paths of their own."""
     return not is_exotic(case) and all(tensor.numel for _, tensor in tensors(case))
