@@ -52,7 +52,10 @@ def run_opfuzz(db: Path, options: argparse.Namespace, seed: int, without: str | 
         stale.unlink()
     command = [sys.executable, "-m", "opfuzz", "run", f"--db={db}", f"--seed={seed}"]
     command += [f"--time={options.time}", f"--jobs={options.jobs}"]
-    command += [f"--triage-time={options.triage_time}", *[f"--without={without}"] * bool(without)]
+    command += [
+        f"--triage-time={options.triage_time}",
+        *([f"--without={without}"] if without else []),
+    ]
     log = subprocess.run(command, check=True, stderr=subprocess.PIPE, text=True).stderr
     progress = re.findall(r"^fuzzing (\d+):(\d+) .* ([\d,]+) blocks", log, re.MULTILINE)
     with Reader.open(db) as store:

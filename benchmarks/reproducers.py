@@ -77,7 +77,7 @@ def measure(db: Path, jobs: int) -> dict[str, object]:
         scripts = {b.id: script for b in crashes if (script := store.reproducer(b.id))}
         accepted: dict[str, list[str]] = {}
         for operator, was_accepted, text in store.corpus():
-            accepted.setdefault(operator, []).extend([text] * was_accepted)
+            accepted.setdefault(operator, []).extend([text] if was_accepted else [])
 
         def fails(bucket: Bucket) -> bool:
             if bucket.id not in scripts:

@@ -1,6 +1,7 @@
 import contextlib
 import os
 import resource
+import signal
 import subprocess
 import sys
 from functools import partial
@@ -25,6 +26,9 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+# A shell's background job ignores Ctrl-C, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process compiles its imports anew
 os.environ["OPFUZZ_CACHE"] = str(ROOT / "build" / "cache")
 os.environ["OPFUZZ_PLANTED_DEFECTS"] = "all"
 os.environ["OPFUZZ_LAB_DEFECTS"] = "all"

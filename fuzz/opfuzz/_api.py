@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from optriage.base.text import count
+
 _INSIDE = "OPFUZZ_INSIDE_FUZZ"
 _Path: TypeAlias = str | os.PathLike[str]
 
@@ -71,7 +73,7 @@ def fuzz(
     fail_on: str | Iterable[str] = (),
     baseline: _Path | None = None,
 ) -> list[Bucket]:
-    """The bugs that a smoke of `operator` finds and `baseline` does not accept, worst first.
+    """Returns the bugs that a smoke of `operator` finds and `baseline` lacks, worst first.
 
     `operator` is a pattern as for `--ops`, an operator of `torch.ops`, a custom op, or any function
     with a name at the top level of a module. `seeds` are its valid calls: tuples of arguments or
@@ -113,5 +115,5 @@ def check(operator: Any, **options: Any) -> None:
     """Does as `fuzz`, but raises AssertionError, with each bug's reproducer, if it finds any."""
     __tracebackhide__ = True
     if buckets := fuzz(operator, **options):
-        found = f"opfuzz found {len(buckets)} bug{'s' * (len(buckets) > 1)}: {buckets[0].title}"
+        found = f"opfuzz found {count(len(buckets), 'bug')}: {buckets[0].title}"
         raise AssertionError("\n\n".join([found, *(bucket.text for bucket in buckets)]))

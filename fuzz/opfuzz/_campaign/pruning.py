@@ -57,7 +57,7 @@ class Pruner:
             return is_due
 
     def prune(self, job: Job) -> None:
-        """Runs every case on a blank map, the shortest first. One that cannot run, or dies, stays."""
+        """Runs every case on a blank map, shortest first. One that cannot run, or dies, stays."""
         stayed = dropped = 0
         try:
             for operator in self._operators:

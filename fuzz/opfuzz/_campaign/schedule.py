@@ -188,7 +188,7 @@ class Schedule:
         self._line_up()
 
     def _loaded(self, state: OperatorState) -> OperatorState:
-        """Gives an operator its stored cases on first use, so that a large corpus delays no start."""
+        """Gives an operator its stored cases on first use, so a large corpus delays no start."""
         if not state.loaded and state.operator.name in self.states:
             state.loaded = True
             for packed, accepted in self._stored_cases(state.operator.name):
@@ -216,7 +216,7 @@ class Schedule:
 
     def _lent(self, lenders: list[OperatorState], count: int) -> list[bytes]:
         able = [lender.accepted for lender in map(self._loaded, lenders) if lender.accepted]
-        return [self._random.choice(self._random.choice(able)) for _ in range(count * bool(able))]
+        return [self._random.choice(self._random.choice(able)) for _ in range(count) if able]
 
     def _from_relatives(self, state: OperatorState) -> list[bytes]:
         failing = state.failing_relatives

@@ -73,9 +73,9 @@ def describe_build(
     request = Describe(loads, device, str(harness.resolve()) if harness else None)
 
     def ask() -> Build:
-        hint = "Still loading" + f" ({device} is compiled on first use)" * bool(
-            profile_of(device).shipped_load
-        )
+        hint = "Still loading"
+        if profile_of(device).shipped_load:
+            hint += f" ({device} is compiled on first use)"
         timer = threading.Timer(_SLOW_LOAD_SECONDS, say, [hint])
         with scratch_folder() as scratch:
             worker = WorkerProcess(scratch, request, preload=False)

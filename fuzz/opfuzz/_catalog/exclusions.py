@@ -39,9 +39,10 @@ def side_effect(operator: Operator) -> str | None:
         held = parameter.type.innermost
         if "c10d" in held.name:
             return _GROUPS
-        for pattern, reason in _BY_TEXT_PARAMETER if held.kind == "str" else ():
-            if re.fullmatch(pattern, parameter.name):
-                return f"{reason} (parameter `{parameter.name}`)"
+        if held.kind == "str":
+            for pattern, reason in _BY_TEXT_PARAMETER:
+                if re.fullmatch(pattern, parameter.name):
+                    return f"{reason} (parameter `{parameter.name}`)"
     return None
 
 

@@ -46,12 +46,13 @@ def find_scope(
     seed_paths: Sequence[Path],
     with_shipped: bool,
 ) -> Scope:
-    """Picks the operators and seeds. It writes nothing, so wrong input leaves no database behind."""
+    """Picks the operators and seeds. It writes nothing, so wrong input leaves no database."""
     seeds: list[Case] = []
     warnings: list[str] = []
     for path in seed_paths:
         seeds += (cases := read_seeds(path, warnings.append))
-        warnings += [f"{path} holds no seeds; they go in .jsonl or .json files"] * (not cases)
+        if not cases:
+            warnings.append(f"{path} holds no seeds; they go in .jsonl or .json files")
     seeds += build.harness_seeds
     with Reader.open(db) if check_file(db) else contextlib.nullcontext() as store:
         build = with_examples(build, seeds + (stored_examples(store, build) if store else []))

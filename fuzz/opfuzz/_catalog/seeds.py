@@ -91,7 +91,8 @@ def unusable_seeds(seeds: Sequence[Case], catalog: Catalog) -> str | None:
     if not reasons:
         return None
     commonest = [f"{why} ({n:,})" for why, n in reasons.most_common(_MOST_REASONS)]
-    commonest += ["and more"] * (len(reasons) > _MOST_REASONS)
+    if len(reasons) > _MOST_REASONS:
+        commonest.append("and more")
     return (
         f"{reasons.total():,} of {count(len(seeds), 'seed')} cannot be used: {'; '.join(commonest)}"
     )

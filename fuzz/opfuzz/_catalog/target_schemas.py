@@ -58,8 +58,10 @@ def _typed(target: Operator, examples: Sequence[Case]) -> Operator:
     for name, parameter in declared.items():
         values = [case.args[name] for case in examples if name in case.args]
         may_be_left_out = parameter.keyword_only and len(values) < len(examples)
-        values += [parameter.default] * (parameter.default is not None)
-        values += [None] * (parameter.type.kind == "optional")
+        if parameter.default is not None:
+            values.append(parameter.default)
+        if parameter.type.kind == "optional":
+            values.append(None)
         if values or parameter.has_default:
             has_default = parameter.has_default or may_be_left_out
             parameters.append(replace(parameter, type=_type_of(values), has_default=has_default))
@@ -81,8 +83,9 @@ def stored_examples(store: Reader, build: Build) -> list[Case]:
 
 def with_examples(build: Build, cases: Iterable[Case]) -> Build:
     examples: dict[str, list[Case]] = {name: [] for name in targets_of(build)}
-    for case in cases if examples else ():
-        examples.get(case.operator, []).append(case)
+    if examples:
+        for case in cases:
+            examples.get(case.operator, []).append(case)
     operators = (
         _typed(o, examples[o.name]) if examples.get(o.name) else o for o in build.operators
     )

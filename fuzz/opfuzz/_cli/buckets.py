@@ -1,4 +1,4 @@
-"""show and repro."""
+"""`show` and `repro`: print one bucket, or its reproducer."""
 
 from collections.abc import Callable
 from pathlib import Path

@@ -130,7 +130,7 @@ _OPTIONS = (
         multiple=True,
         callback=_check_names,
         metavar="NAMES",
-        help=f"Run only these checks, with commas between them: {', '.join(CHECKS)}. [default: all]",
+        help=f"Run only these checks, separated by commas: {', '.join(CHECKS)}. [default: all]",
     ),
     click.option(
         "--without-check",

@@ -1,4 +1,4 @@
-"""completion."""
+"""`completion`: prints the script for a shell."""
 
 import click
 from click.shell_completion import get_completion_class

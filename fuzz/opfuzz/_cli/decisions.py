@@ -49,7 +49,7 @@ def mark_command(
     """
     url, note = url or url_argument, note and note.strip()
     if status is not None and status not in _MARKS:
-        observed = "; `opfuzz recheck` finds out whether it is fixed" * (status == "fixed")
+        observed = "; `opfuzz recheck` finds out whether it is fixed" if status == "fixed" else ""
         raise InputError(
             f"a bucket can be marked reported, ignored or open, not {status!r}{observed}"
         )
@@ -122,7 +122,7 @@ def split_command(
                 )
             leaving += named
         for name in set(arguments).difference(overrun):
-            only = f", only {', '.join(overrun)}" * bool(overrun)
+            only = f", only {', '.join(overrun)}" if overrun else ""
             raise InputError(f"no case of {bucket} overruns {name!r}{only}")
         action: Action = (
             "split-operator" if patterns else "split-argument" if arguments else "split"

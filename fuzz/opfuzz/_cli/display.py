@@ -86,8 +86,8 @@ class Display:
             return f"triage {clock(status.seconds)}  {steps} left, {buckets}"
         blocks = "" if status.blocks is None else f"{status.blocks:,} blocks, "
         return (
-            f"fuzzing {clock(status.seconds)}  {status.tally.calls:,} calls ({_rate(status)}), {blocks}"
-            f"{buckets}, {count(status.tally.restarts, 'restart')}; "
+            f"fuzzing {clock(status.seconds)}  {status.tally.calls:,} calls ({_rate(status)}), "
+            f"{blocks}{buckets}, {count(status.tally.restarts, 'restart')}; "
             f"time: {shares_text(status.tally.time_spent)}"
         )
 
@@ -124,7 +124,7 @@ class Display:
             (
                 "buckets",
                 f"{len(status.triage.new_buckets)} new{_since_bucket(status)}"
-                + f": {kinds}" * bool(kinds),
+                + (f": {kinds}" if kinds else ""),
             ),
             ("time", shares_text(status.tally.time_spent)),
         ):

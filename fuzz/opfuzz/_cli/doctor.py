@@ -1,4 +1,4 @@
-"""doctor."""
+"""`doctor`: says which parts work on this machine."""
 
 import click
 
@@ -23,7 +23,7 @@ def doctor_command(device: str, loads: Loads, as_json: bool) -> None:
         return
     click.echo(
         f"opfuzz {environment.opfuzz}, torch {environment.torch}, Python {environment.python}"
-        + f", {environment.hardware}" * bool(environment.hardware)
+        + (f", {environment.hardware}" if environment.hardware else "")
     )
     rows = [("ok" if check.ok else "missing", check.name, check.detail) for check in checks]
     click.echo("\n".join(table(rows)))

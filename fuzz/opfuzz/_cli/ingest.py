@@ -1,4 +1,4 @@
-"""ingest."""
+"""`ingest`: makes findings from logs, cases and scripts."""
 
 from pathlib import Path
 
@@ -31,9 +31,10 @@ def _lines(store: Writer, path: Path, reading: IngestResult) -> list[str]:
     for recorded in reading.recorded:
         bucket = store.bucket(store.resolve(recorded.bucket))
         age = "new" if recorded.new_bucket and bucket.id == recorded.bucket else "known"
-        age += ", expected" * bucket.expected
+        if bucket.expected:
+            age += ", expected"
         lines.append(f"{path}: {bucket.id} ({age})  {bucket.kind_text}  {bucket.title}")
-    return lines + [f"    {reading.note}"] * bool(reading.note)
+    return lines + ([f"    {reading.note}"] if reading.note else [])
 
 
 @click.command("ingest")

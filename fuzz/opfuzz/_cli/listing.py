@@ -1,4 +1,4 @@
-"""list."""
+"""`list`: prints the buckets."""
 
 import datetime
 import time
@@ -161,6 +161,6 @@ def list_command(
         hidden, filtered = len(matching) - len(buckets), len(stored) - len(matching)
         say(
             f"{count(len(buckets), 'bucket')}."
-            + f" The filters leave out {filtered:,}." * bool(filtered)
-            + f" --all adds {hidden:,} expected, ignored or never reproduced." * bool(hidden)
+            + (f" The filters leave out {filtered:,}." if filtered else "")
+            + (f" --all adds {hidden:,} expected, ignored or never reproduced." if hidden else "")
         )

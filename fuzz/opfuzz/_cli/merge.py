@@ -1,4 +1,4 @@
-"""merge."""
+"""`merge`: adds other databases to one."""
 
 import contextlib
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""minimize."""
+"""`minimize`: shrinks a bucket's reproducer again."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""ops."""
+"""`ops`: lists the operators."""
 
 import contextlib
 from pathlib import Path
@@ -86,7 +86,9 @@ def ops_command(
         if row["excluded"]:
             click.echo(printable(f"{row['name']}  # never called: {row['excluded']}"))
         else:
-            tally = f"  # {row['calls']:,} calls, {row['accepted']:,} accepted" * bool(row["calls"])
+            tally = (
+                f"  # {row['calls']:,} calls, {row['accepted']:,} accepted" if row["calls"] else ""
+            )
             click.echo(printable(f"{row['schema']}{tally}"))
         for gap in row["support_gaps"]:
             click.echo(printable(f"    not supported on {gap.device}: {gap.message}"))

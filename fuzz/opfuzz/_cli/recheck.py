@@ -1,4 +1,4 @@
-"""recheck."""
+"""`recheck`: reruns buckets, to see whether they are fixed."""
 
 import contextlib
 from collections import Counter

@@ -1,4 +1,4 @@
-"""replay."""
+"""`replay`: runs a script under the detectors."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""report."""
+"""`report`: writes the HTML report."""
 
 from pathlib import Path
 

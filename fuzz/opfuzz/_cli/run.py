@@ -1,4 +1,4 @@
-"""run."""
+"""`run`: a campaign."""
 
 import os
 from collections import Counter
@@ -94,7 +94,8 @@ def _summarize(store: Writer, status: Status, db: Path) -> None:
     say(
         f"{'Interrupted, with everything saved' if interrupted else 'Done'}: "
         f"{count(tally.calls, 'call')} ({tally.calls_per_second:,.0f}/s per worker){blocks}; "
-        f"{status.overloads_accepted:,} of {count(len(status.operators), 'overload')} accepted a call."
+        f"{status.overloads_accepted:,} of {count(len(status.operators), 'overload')} "
+        "accepted a call."
     )
     if not buckets:
         say(f"No bugs found. Saved to {db}.")
@@ -103,7 +104,7 @@ def _summarize(store: Writer, status: Status, db: Path) -> None:
         operators = {base_name(name) for bucket in buckets for name in bucket.operators}
         verified = sum(bucket.verified for bucket in buckets)
         public = sum(bucket.public is not None for bucket in buckets)
-        reach = f", {public} reached by a public call" * bool(public)
+        reach = f", {public} reached by a public call" if public else ""
         say(
             f"{count(len(buckets), 'bucket')} ({len(new)} new) in "
             f"{count(len(operators), 'operator')}: {kinds}. "

@@ -1,4 +1,4 @@
-"""seeds and record."""
+"""`seeds` and `record`: collect valid calls."""
 
 import os
 from pathlib import Path

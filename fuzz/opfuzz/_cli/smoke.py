@@ -1,4 +1,4 @@
-"""smoke."""
+"""`smoke`: a short campaign that passes or fails."""
 
 import importlib.metadata
 import os
@@ -41,7 +41,7 @@ def _check_outputs(outputs: list[Path], db: Path, baseline: Path, updates: bool)
     files = [path.resolve() for path in (*outputs, db, baseline)]
     for path in (path for path in (*outputs, baseline) if files.count(path.resolve()) > 1):
         raise InputError(f"{path} is named for two different files")
-    for path in outputs + [baseline] * updates:
+    for path in outputs + ([baseline] if updates else []):
         nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
         if not os.access(nearest, os.W_OK) or (nearest != path and not nearest.is_dir()):
             raise InputError(f"cannot write to {path}")
@@ -63,9 +63,10 @@ def _print(result: SmokeResult, updates: bool) -> None:
             printable(f"Added {bucket.id}  {bucket.kind}  {bucket.operator}  {bucket.title}")
         )
     rows = [(one.name, one.sentence, one.checks_text) for one in result.overloads]
-    header = "OVERLOAD", "CALLS", "CHECKS (RAN/SKIPPED/COULD NOT JUDGE)"
-    for line in table([header, *rows] if rows else []):
+    for line in table(rows):
         click.echo(line)
+    if any(checks for _, _, checks in rows):
+        click.echo("For each check, the numbers are the calls: ran/skipped/could not judge.")
     for remark in result.remarks:
         click.echo(printable(remark))
     if new or not result.error:  # an error gets its own line

@@ -1,4 +1,4 @@
-"""stats."""
+"""`stats`: prints what the campaigns have done."""
 
 import time
 from collections import Counter

@@ -1,4 +1,4 @@
-"""sweep."""
+"""`sweep`: tries a fault on related operators, dtypes and devices."""
 
 from collections import Counter
 from pathlib import Path

@@ -60,10 +60,11 @@ class PathMap:
         self._here |= {name: str(scratch / f"load-{n}") for n, name in enumerate(sorted(moved))}
         for load_files in files:
             folder = os.path.dirname(load_files.source)
-            for name, data in load_files.files.items() if folder in moved else ():
-                file = Path(self._here[folder], name)
-                file.parent.mkdir(parents=True, exist_ok=True)
-                file.write_bytes(data)
+            if folder in moved:
+                for name, data in load_files.files.items():
+                    file = Path(self._here[folder], name)
+                    file.parent.mkdir(parents=True, exist_ok=True)
+                    file.write_bytes(data)
 
     def loads_here(self, loads: Loads) -> Loads:
         return loads.with_sources(partial(_moved, self._here))

@@ -139,7 +139,7 @@ def moves_for(type_: Type, whole_argument: bool = True) -> Weighted:
     if type_.item is not None:
         return [*_list_moves(type_.item), (_redraw(type_), 3)]
     if type_.kind == "tensor":
-        return [*_TENSOR_MOVES, (_redraw(type_), 2), *[(alias, 1)] * whole_argument]
+        return [*_TENSOR_MOVES, (_redraw(type_), 2), *([(alias, 1)] if whole_argument else [])]
     if type_.kind == "bool":
         return [(lambda rng, value, parameter, case: not value, 7)]
     by_kind = {"int": _INT_MOVES, "float": _FLOAT_MOVES, "scalar": _SCALAR_MOVES}

@@ -38,7 +38,7 @@ def _cost(case: Case) -> int:
     for value in case.args.values():
         for item in value if type(value) is tuple else (value,):
             if type(item) is Tensor:
-                cost += 20 + (item.numel or 60) + 40 * (item.strides is not None)
+                cost += 20 + (item.numel or 60) + (0 if item.strides is None else 40)
             elif dense_form(item):
                 cost += 300
     return cost
@@ -78,7 +78,7 @@ class Breeder:
         # the way of the next broken argument. The plainest third has most of the offspring.
         self._plain = sorted(accepted, key=_cost)[: 1 + len(accepted) // 3]
         self._fewest_elements = min(map(_elements, accepted), default=math.inf)
-        self._shrinks_left = _SHRINKS_PER_SLICE * self._has_no_tiny_parent
+        self._shrinks_left = _SHRINKS_PER_SLICE if self._has_no_tiny_parent else 0
         # Autograd refuses to write into a leaf.
         self._differentiable = any(
             r.innermost.kind == "tensor" for r in operator.returns
@@ -119,10 +119,11 @@ class Breeder:
     def in_other_dtypes(self, case: Case) -> Iterator[Case]:
         """Yields the case in other dtypes, since a kernel is compiled once for each."""
         old, count = scene_of(case).dtype, len(KERNEL_DTYPES)
-        for index in self._rng.sample(count, count) if self._wants(RETYPING, 1) else ():
-            new = KERNEL_DTYPES[index]
-            if new in self._rng.dtypes and (retyped := swap_dtype(case, old, new)) != case:
-                yield retyped
+        if self._wants(RETYPING, 1):
+            for index in self._rng.sample(count, count):
+                new = KERNEL_DTYPES[index]
+                if new in self._rng.dtypes and (retyped := swap_dtype(case, old, new)) != case:
+                    yield retyped
 
     def _wants(self, move: int, chance: float) -> bool:
         return self._rng.random() * (1 + self._avoid.get(move, 0) / 2) < chance

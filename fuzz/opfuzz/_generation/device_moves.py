@@ -63,8 +63,9 @@ def enlarge(rng: Rng, case: Case, elements: int, most_bytes: int) -> Case | None
     if not sizes or 0 in sizes or any(t.strides is not None for _, t in tensors(case)):
         return None
     grown = rng.pick(sorted(sizes))
-    for other in sizes - {grown} if grown > 1 and rng.random() < 0.5 else ():
-        case = with_sizes(case, {other: 1})  # so that one dimension is that long by itself
+    if grown > 1 and rng.random() < 0.5:
+        for other in sizes - {grown}:
+            case = with_sizes(case, {other: 1})  # so that one dimension is that long by itself
     if scene_of(case).dtype in ("float32", "float64"):
         case = swap_dtype(case, scene_of(case).dtype, rng.pick(_NARROW_DTYPES))
     rest = max((t.numel // grown for _, t in tensors(case) if grown in t.shape), default=1)

@@ -79,7 +79,7 @@ def read_hints(message: str) -> _Hints:
     ]
     dtypes = [name for name, pattern in _DTYPES.items() if pattern.search(message)]
     if "implemented for" in lower or "unsupported" in lower:  # it names the dtype that fails
-        dtypes = ["float32", "float32", "int64", "complex64", "bool", "bfloat16"] * bool(dtypes)
+        dtypes = ["float32", "float32", "int64", "complex64", "bool", "bfloat16"] if dtypes else []
     listed = re.search(r"(?:one of|either|must be|expected|supports?)\b:? (.*)", message)
     return _Hints(
         words=frozenset(re.findall(r"\w+", lower)),
@@ -212,16 +212,15 @@ class _Repair:
 def repair(rng: Rng, case: Case, operator: Operator, message: str) -> Case | None:
     hints = read_hints(own_words(message)[:_READ_CHARACTERS])
     repairs = _Repair(rng, case, operator, hints)
-    options = [
-        *[repairs.rank] * 6 * bool(hints.ranks),
-        *[repairs.shape] * 3 * bool(hints.shapes),
-        *[repairs.size] * 4 * bool(hints.numbers),
-        *[repairs.size_everywhere, repairs.integer, repairs.integer] * bool(hints.numbers),
-        *[repairs.dtype] * 6 * bool(hints.dtypes),
-        *[repairs.layout] * 4 * bool(hints.layouts),
-        *[repairs.word] * 3 * bool(hints.choices),
-        repairs.length,
-    ]
+    hinted = (
+        (hints.ranks, [repairs.rank] * 6),
+        (hints.shapes, [repairs.shape] * 3),
+        (hints.numbers, [*[repairs.size] * 4, repairs.size_everywhere, *[repairs.integer] * 2]),
+        (hints.dtypes, [repairs.dtype] * 6),
+        (hints.layouts, [repairs.layout] * 4),
+        (hints.choices, [repairs.word] * 3),
+    )
+    options = [option for hint, some in hinted if hint for option in some] + [repairs.length]
     for _ in range(3):
         if (repaired := rng.pick(options)()) and repaired != case:
             return without_dangling_aliases(repaired, case)

@@ -150,7 +150,7 @@ def expand(rng: Rng, tensor: Tensor, case: Case) -> Tensor | None:
         return None
     kept = rng.pick(((), range(len(shape) - 1), range(1, len(shape)), (rng.below(len(shape)),)))
     strides = contiguous_strides(tuple(s if dim in kept else 1 for dim, s in enumerate(shape)))
-    return replace(tensor, strides=tuple(s * (dim in kept) for dim, s in enumerate(strides)))
+    return replace(tensor, strides=tuple(s if d in kept else 0 for d, s in enumerate(strides)))
 
 
 def lazy_view(rng: Rng, tensor: Tensor, case: Case) -> Tensor | None:

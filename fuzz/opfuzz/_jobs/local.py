@@ -275,7 +275,7 @@ class LocalJob(Job):
     def _same_death_on_cpu(
         self, cases: tuple[Case, ...], detectors: Detectors, outcome: Outcome, trial: Trial | None
     ) -> Verdict | None:
-        """Returns the CPU's verdict where it dies alike: a simulated GPU goes first, and may hide that."""
+        """Returns the CPU's verdict if it dies alike, which a simulator hides by going first."""
         is_plain_death = outcome.ending == "died" and not (outcome.report or outcome.device.voided)
         on_device = outcome.access.overrun is not None and outcome.access.overrun.place == "device"
         goes_first = self.setup.traits.profile.simulated and outcome.side == "subject"

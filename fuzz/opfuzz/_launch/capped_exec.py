@@ -21,9 +21,10 @@ if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if sys.platform == "linux":
         caps = {resource.RLIMIT_FSIZE: _MOST_FILE_BYTES, resource.RLIMIT_DATA: _MOST_DATA_BYTES}
-        for limit, most in () if roomy else caps.items():
-            if resource.getrlimit(limit)[1] == resource.RLIM_INFINITY:
-                resource.setrlimit(limit, (most, most))
+        if not roomy:
+            for limit, most in caps.items():
+                if resource.getrlimit(limit)[1] == resource.RLIM_INFINITY:
+                    resource.setrlimit(limit, (most, most))
         ctypes.CDLL(None).prctl(1, signal.SIGKILL, 0, 0, 0)  # PR_SET_PDEATHSIG
     signal.alarm(int(os.environ.pop("OPFUZZ_MOST_SECONDS", _MOST_SECONDS)))
     os.execv(command[0], command)

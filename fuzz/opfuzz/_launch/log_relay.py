@@ -17,7 +17,7 @@ class LogRelay:
 
     @property
     def environment(self) -> dict[str, str]:
-        return {_VARIABLE: f"{log.getEffectiveLevel()} {self._path}" * self._is_wanted}
+        return {_VARIABLE: (f"{log.getEffectiveLevel()} {self._path}" if self._is_wanted else "")}
 
     def pass_on(self) -> None:
         if not self._is_wanted or not self._path.exists():

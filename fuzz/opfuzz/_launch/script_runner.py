@@ -26,7 +26,8 @@ _HERE = Path(__file__).parent
 
 def capped(roomy: bool) -> list[str]:
     """Goes before a command."""
-    return [sys.executable, "-I", "-S", str(_HERE / "capped_exec.py"), *["--roomy"] * roomy]
+    command = [sys.executable, "-I", "-S", str(_HERE / "capped_exec.py")]
+    return [*command, "--roomy"] if roomy else command
 
 
 def replay_arguments(script: Path, detectors: Detectors, device: str) -> list[str]:

@@ -35,10 +35,11 @@ def child_environment(preload: bool, traits: DeviceTraits | None = None) -> dict
     # The last is from Dask, and would have the heap handed back and faulted in again all the time.
     for unwanted in ("TORCH_SHOW_CPP_STACKTRACES", "PYTHONFAULTHANDLER", "MALLOC_TRIM_THRESHOLD_"):
         environment.pop(unwanted, None)
-    for name, value in traits.environment.items() if traits else ():
-        environment.pop(name, None)
-        if value is not None:
-            environment[name] = value
+    if traits:
+        for name, value in traits.environment.items():
+            environment.pop(name, None)
+            if value is not None:
+                environment[name] = value
     environment["OPFUZZ_CACHE"] = str(cache_folder())
     # Children run in a scratch folder, so relative entries would point elsewhere.
     if entries := environment.get("PYTHONPATH"):
@@ -72,7 +73,7 @@ def wake_group(process: subprocess.Popen[Any]) -> None:
 
 
 def has_answered(process: subprocess.Popen[Any], source: Any) -> bool:
-    """Waits for a moment."""
+    """Whether an answer comes within a moment. If not, wakes the process with SIGCONT."""
     with selectors.DefaultSelector() as selector:
         selector.register(source, selectors.EVENT_READ)
         if selector.select(WAKE_SECONDS):

@@ -130,7 +130,7 @@ class Kept(_Message):
 
 
 class Incident(_Message):
-    """An outcome for the checks to judge, with the last cases of its process. The last one caused it."""
+    """An outcome to be judged, with the latest cases of its process. The last one caused it."""
 
     cases: list[bytes]
     detectors: Detectors

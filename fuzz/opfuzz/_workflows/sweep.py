@@ -118,7 +118,8 @@ class Sweep:
         backward = bool(way.failing and way.failing.backward)
         for seed, case in enumerate(calls[:_MOST_CALLS_TRIED]):
             case = self._carried(case, operator, seed)
-            yield from [(replace(case, backward=True), None)] * backward
+            if backward:
+                yield replace(case, backward=True), None
             yield case, None
 
     def _run(self, case: Case) -> tuple[bool | None, Finding | None]:

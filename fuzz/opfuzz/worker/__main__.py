@@ -1,5 +1,6 @@
 """`python -m opfuzz.worker FD` serves the supervisor or worker at the other end of socket FD."""
 
+import gc
 import os
 import socket
 import sys
@@ -11,10 +12,14 @@ from opfuzz._protocol.messages import Describe, Refusal, Spawned
 from opfuzz.worker.process.limits import cap_loading, die_with_parent
 from optriage.base.errors import CannotFuzz, InputError
 
+# Cases hold no cycles, and frequent collections would add a fifth to the import of torch.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+
 
 def main() -> None:
     die_with_parent()  # loading may block, with nobody watching the socket
     cap_loading()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     log_to_relay()
     folder = Path.cwd()  # made for this worker. From here on, a user's code may move to another.
     channel = Channel(socket.socket(fileno=int(sys.argv[1])))

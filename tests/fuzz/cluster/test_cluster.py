@@ -103,7 +103,7 @@ def test_an_answer_arrives_over_a_link_that_is_slower_than_the_polling(cluster):
     try:
         (member,) = membership.first_members(90, print)
         with pytest.raises(JobLost, match="has restarted"):  # its answer, as it has no job
-            member.line.ask(messages.Survey(None), messages.Surveyed, seconds=30)
+            member.connection.ask(messages.Survey(None), messages.Surveyed, seconds=30)
     finally:
         membership.dismiss()
         membership.disconnect()
@@ -130,7 +130,7 @@ def test_a_smoke_on_a_cluster_goes_red_and_the_loss_of_the_scheduler_is_told(
     assert "past the end" in opfuzz("smoke", *shared, "--calls", 2000, status=1).stdout
     run = opfuzz.start("run", *shared, "--time", "5m")
     try:
-        read_until(run, "fuzzing 0:10")
+        wait_for(lambda: len(c := saved_stats(opfuzz).campaigns) == 2 and c[1]["seconds"])
         cluster.scheduler.kill()
         assert "Everything is saved" in read_until(run, "Error: ") and run.wait(60) == 3
     finally:
@@ -194,6 +194,6 @@ def test_a_package_travels_whole_and_keeps_its_name_for_the_user(tmp_path):
     shutil.rmtree(tmp_path / "src")
     paths = PathMap(files, own_operators(), tmp_path)
     here = paths.loads_here(loads)
-    assert here == (f"target={tmp_path}/load-0/mine.ops:f", "installed_module")
+    assert here == Loads(("installed_module",), (Function(f"{tmp_path}/load-0/mine.ops", "f"),))
     assert (tmp_path / "load-0" / "mine" / "ops.py").read_text() == "f = 1"
     assert paths.loads_there(here) == loads

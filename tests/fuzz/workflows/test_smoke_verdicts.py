@@ -170,7 +170,7 @@ def test_checks_that_a_namespace_of_torchs_switches_off_are_said(opfuzz):
 def test_a_smoke_whose_triage_is_cut_short_says_what_to_raise(opfuzz, planted):
     picked = "--load", planted, "--ops", "group_size", "--ops", "first_value", "--calls", 2000
     said = opfuzz("smoke", *picked, "--update-baseline", "--triage-time", 0, status=3).stderr
-    assert "faults were rerun; raise --triage-time" in said and "pass --update" not in said
+    assert " rerun; raise --triage-time" in said and "pass --update" not in said
 
 
 def test_operators_that_torch_imports_late_are_not_the_librarys(opfuzz):

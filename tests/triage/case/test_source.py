@@ -13,6 +13,7 @@ from optriage.case.model import Case, Sparse
 from optriage.case.source import CallWriter, number_source, operator_source
 from optriage.case.sparse import is_well_formed
 from optriage.case.tree import tensors
+from optriage.environment.loads import Loads
 from optriage.script.assemble import guard_helper, write_script
 
 
@@ -106,7 +107,7 @@ def test_numbers_are_written_exactly(value):
 def test_a_message_stays_a_comment():
     message = "coding: utf-16\rraise SystemExit\x1b[2J\x0c\u2028raise SystemExit"
     finding = crash(signal="SIGABRT", message=message)
-    script = write_script(finding, "plain", schema, ("/tmp/it's \n.so",))
+    script = write_script(finding, "plain", schema, Loads(("/tmp/it's \n.so",)))
     assert [line.split("(")[0] for line in script.splitlines() if line[0] != "#"] == [
         "import torch",
         "torch.ops.load_library",

@@ -29,7 +29,7 @@ ASAN = DeviceReport("AddressSanitizer", "bad-access", "", "stack-buffer-overflow
     [
         (crash(in_guard_pool=True), Capabilities(guards=False), "guard pages"),
         (crash(report=ASAN), Capabilities(guards=True), "AddressSanitizer"),
-        (crash(kind="leak"), Capabilities(guards=False, sanitizer=True), "heap"),
+        (crash(kind="leak", leaked=8), Capabilities(guards=False, sanitizer=True), "heap"),
         (replace(crash(), detectors=Detectors(checker="memcheck")), Capabilities(True), "memcheck"),
         (
             crash(kind="cryptic-error", ending="raised", message="unsupported"),

@@ -16,6 +16,7 @@ from optriage.case.codec import digest
 from optriage.case.model import Case
 from optriage.evidence.outcome import Flaw, Outcome
 from optriage.finding.model import Reruns
+from optriage.store import merging
 from optriage.store.learning import OperatorRecord
 from optriage.store.merging import RULES, checked_copy
 from optriage.store.reader import Reader
@@ -25,7 +26,7 @@ from optriage.store.writer import Writer
 def merge(target, *others):
     sources = [*map(checked_copy, others)]
     with Writer.open(target, create=True) as store:
-        merge(store, sources)
+        merging.merge(store, sources)
     return target
 
 

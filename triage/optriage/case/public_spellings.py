@@ -178,7 +178,8 @@ def _with_backward(case: Case) -> Iterator[Case]:
         if is_floating(tensor.dtype) and isinstance(case.args[str(path[0])], Tensor | tuple)
     )
     names = tuple(floating)
-    for wanted in dict.fromkeys((*((name,) for name in names[:2]), names)) if names else ():
-        for first in (False, True):
-            via = msgspec.structs.replace(case.via, gradients=wanted, first_result=first)
-            yield Case(case.operator, case.args, True, via)
+    if names:
+        for wanted in dict.fromkeys((*((name,) for name in names[:2]), names)):
+            for first in (False, True):
+                via = msgspec.structs.replace(case.via, gradients=wanted, first_result=first)
+                yield Case(case.operator, case.args, True, via)

@@ -52,7 +52,7 @@ def number_source(value: Element) -> str:
         for rest in (0, 1, -1):
             if (power := abs(value) - rest).bit_count() == 1:
                 step = rest if value > 0 else -rest
-                sign, tail = "-" * (value < 0), {0: "", 1: " + 1", -1: " - 1"}[step]
+                sign, tail = ("-" if value < 0 else ""), {0: "", 1: " + 1", -1: " - 1"}[step]
                 return f"{sign}2**{power.bit_length() - 1}{tail}"
     return repr(value)
 
@@ -133,14 +133,14 @@ class CallWriter:
             f"{variable} = {self._argument(name, named=False)}"
             for name, variable in self._variables.items()
         ]
-        return lines + ["torch.manual_seed(0)"] * self._operator.random
+        return lines + (["torch.manual_seed(0)"] if self._operator.random else [])
 
     def call(self, prefix: str = "") -> list[str]:
         if not self._case.backward:
             return self._wrapped_call(prefix)
         if via := self._case.via:
             *lines, last = self._wrapped_call(prefix)
-            summed = f"{last}{'[0]' * via.first_result}.sum()"
+            summed = f"{last}{'[0]' if via.first_result else ''}.sum()"
             return (
                 [*lines, summed, "result.backward()"]
                 if prefix
@@ -212,7 +212,9 @@ class CallWriter:
                 via = self._case.via
                 asks = self._case.backward and (via is None or path[0] in via.gradients)
                 wanted = asks and differentiable
-                return self._finish(self._dense(value, path), value) + ".requires_grad_()" * wanted
+                return self._finish(self._dense(value, path), value) + (
+                    ".requires_grad_()" if wanted else ""
+                )
             case Sparse():
                 return self._sparse(value, path)
             case Quantized():
@@ -271,7 +273,7 @@ class CallWriter:
             strides = contiguous_strides(tensor.shape) if tensor.strides is None else tensor.strides
             offset = f", {tensor.offset}" if tensor.offset else ""
             source += f".as_strided({_sizes(tensor.shape)}, {_sizes(strides)}{offset})"
-        return source + ".conj()" * tensor.conj + "._neg_view()" * tensor.neg
+        return source + (".conj()" if tensor.conj else "") + ("._neg_view()" if tensor.neg else "")
 
     def _sparse(self, sparse: Sparse, path: Path) -> str:
         parts = [self._dense(t, (*path, "indices", i)) for i, t in enumerate(sparse.indices)]

@@ -1,4 +1,4 @@
-"""Holds that a device agrees with the CPU: on whether a call is valid, why not, and what it gives."""
+"""Holds that a device agrees with the CPU on whether a call is valid, and on what it gives."""
 
 import re
 

@@ -182,7 +182,7 @@ class Rechecked(NamedTuple):
             return answer
         failing = next(stored for stored, one in self.answers if one is answer)
         mended, still = (_call_text(s.finding, operator) for s in (self.mended[0], failing))
-        more = f" and {len(self.mended) - 1} more" * (len(self.mended) > 1)
+        more = f" and {len(self.mended) - 1} more" if len(self.mended) > 1 else ""
         said = f"mended: {mended}{more}; still fails: {still}"
         return answer._replace(detail=f"{answer.detail}; {said}".removeprefix("; "))
 

@@ -1,4 +1,4 @@
-"""What running a case did: a small core, and typed observations. Also the detectors it ran under."""
+"""What running a case did, as a small core with typed observations, and under which detectors."""
 
 from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
 

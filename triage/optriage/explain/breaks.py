@@ -49,8 +49,9 @@ def _rank(call: Arguments) -> _Breaks:
 
 def _numbers(call: Arguments, wanted: Callable[[str], bool], values: Collection[int]) -> _Breaks:
     for path, _ in call.integers:
-        for value in values if wanted(call.role(path)) else ():
-            yield path, with_value(call.case, path, value)
+        if wanted(call.role(path)):
+            for value in values:
+                yield path, with_value(call.case, path, value)
 
 
 def _contents(call: Arguments, values: Collection[int]) -> _Breaks:
@@ -92,8 +93,9 @@ def _overflow(call: Arguments) -> _Breaks:
 
 def _each_dense(call: Arguments, changes: Callable[[Tensor], Iterator[object]]) -> _Breaks:
     for path, value in call.values:
-        for changed in changes(value) if isinstance(value, Tensor) else ():
-            yield path, with_value(call.case, path, changed)  # type: ignore[arg-type]
+        if isinstance(value, Tensor):
+            for changed in changes(value):
+                yield path, with_value(call.case, path, changed)  # type: ignore[arg-type]
 
 
 def _dtypes(tensor: Tensor) -> Iterator[object]:

@@ -30,10 +30,11 @@ def _unnamed_places(store: Writer, bucket: str) -> dict[object, StoredFinding]:
 
 def _join_at_one_place(store: Writer, bucket: str) -> None:
     ours = _unnamed_places(store, bucket)
-    for other in store.buckets() if ours else ():
-        theirs = _unnamed_places(store, other.id) if other.id != store.resolve(bucket) else {}
-        for place in ours.keys() & theirs.keys():
-            store.add_twin(ours[place], theirs[place].finding)
+    if ours:
+        for other in store.buckets():
+            theirs = _unnamed_places(store, other.id) if other.id != store.resolve(bucket) else {}
+            for place in ours.keys() & theirs.keys():
+                store.add_twin(ours[place], theirs[place].finding)
 
 
 def join_duplicates(store: Writer, bucket: str) -> None:
@@ -41,7 +42,9 @@ def join_duplicates(store: Writer, bucket: str) -> None:
     ours = store.bucket(store.resolve(bucket))
     lead, families = store.lead(ours.id), _families(ours)
     cause = store.cause(lead.id) or Cause()
-    for other in store.buckets() if families else ():
+    if not families:
+        return
+    for other in store.buckets():
         if other.id != ours.id and families & _families(other):
             theirs = store.lead(store.resolve(other.id))
             if are_one_bug(lead.finding, cause, theirs.finding, store.cause(theirs.id) or Cause()):

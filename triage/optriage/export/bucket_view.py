@@ -52,7 +52,8 @@ class BucketView:
         """The fault, its cause, and what a reader needs to judge them."""
         finding, reference = self.finding, self.finding.outcome.reference
         lines = [sentence(finding), *self._cause_lines()]
-        lines += [f"At {self.source}."] * bool(self.source)
+        if self.source:
+            lines.append(f"At {self.source}.")
         lines += self._kernel_lines()
         if earlier := len(finding.cases) - 1:
             lines.append(f"Needs {count(earlier, 'earlier call')} in the same process.")
@@ -121,7 +122,8 @@ class BucketView:
         if not self.reproducer.verified:
             return "minimized; did not fail when it was run"
         if self.reproducer.script != self.script:
-            return f"minimized; an earlier spelling of it was run, and `opfuzz minimize {self.bucket.id}` runs this"
+            command = f"opfuzz minimize {self.bucket.id}"
+            return f"minimized; an earlier spelling of it was run, and `{command}` runs this"
         simulated = self.finding.profile.simulated
         return f"minimized; {'fails on the simulated GPU' if simulated else _FORMS[self.form]}"
 
@@ -149,7 +151,7 @@ class BucketView:
         return [
             (frame.function or hex(frame.offset))
             + "".join(f" [{owner}]" for owner in frame.lambda_owners[:1])
-            + f"  ({frame.source or frame.library})" * bool(frame.source or frame.library)
+            + (f"  ({frame.source or frame.library})" if frame.source or frame.library else "")
             for frame in self.finding.outcome.death.frames[:_SHOWN_FRAMES]
         ]
 
@@ -178,7 +180,7 @@ class BucketView:
         """The latest for each version of torch."""
         latest = {recheck.torch: recheck for recheck in self.store.rechecks(self.bucket.id)}
         return [
-            f"torch {torch}: {recheck.result}" + f" ({recheck.detail})" * bool(recheck.detail)
+            f"torch {torch}: {recheck.result}" + (f" ({recheck.detail})" if recheck.detail else "")
             for torch, recheck in latest.items()
         ]
 

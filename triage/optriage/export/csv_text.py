@@ -15,10 +15,10 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 def _cell(name: str, value: object) -> str:
     if isinstance(value, float) and name.endswith("_seen"):
         return datetime.datetime.fromtimestamp(value, datetime.UTC).isoformat(timespec="seconds")
-    if isinstance(value, bool):
-        return str(value).lower()
+    if value is None or isinstance(value, bool):
+        return {None: "", True: "true", False: "false"}[value]
     text = printable("; ".join(value) if isinstance(value, list) else str(value))
-    return "" if value is None else "'" * text.lstrip().startswith(_FORMULA_STARTS) + text
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
 
 
 def csv_text(buckets: Iterable[Bucket]) -> str:

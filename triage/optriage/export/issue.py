@@ -24,7 +24,7 @@ def prose(text: str) -> str:
     return "".join(
         f"`{part.strip('`')}`"
         if number % 2
-        else escaped(part) or " " * (0 < number < len(parts) - 1)
+        else escaped(part) or (" " if 0 < number < len(parts) - 1 else "")
         for number, part in enumerate(parts)
     )
 
@@ -58,7 +58,7 @@ def _reproduction(view: BucketView) -> list[str]:
 
 def issue_text(view: BucketView) -> str:
     bucket, finding = view.bucket, view.finding
-    simulated = " (simulated)" * bucket.simulated
+    simulated = " (simulated)" if bucket.simulated else ""
     subject = bucket.public or base_name(view.operator)
     blocks = [
         f"# {prose(f'{subject} on {finding.torch_device}{simulated}: {bucket.title}')}",

@@ -15,13 +15,14 @@ def bucket_markdown(bucket: SmokeBucket) -> str:
 
 
 def _more(left_out: int, noun: str) -> list[str]:
-    return [f"The log has {count(left_out, f'more {noun}')}."] * (left_out > 0)
+    return [f"The log has {count(left_out, f'more {noun}')}."] if left_out > 0 else []
 
 
 def job_summary_text(result: SmokeResult) -> str:
     shown, remarks = result.with_standing("new") + result.with_standing("added"), result.remarks
     blocks = [f"## opfuzz smoke. {prose(result.headline)}"]
-    blocks += [prose(f"Made {result.totals}")] * bool(result.overloads)
+    if result.overloads:
+        blocks.append(prose(f"Made {result.totals}"))
     blocks += [*map(bucket_markdown, shown[:_MOST_BUCKETS])]
     blocks += _more(len(shown) - _MOST_BUCKETS, "bucket")
     if calls := [f"- {prose(f'{one.name}: {one.summary}')}" for one in result.overloads]:

@@ -31,7 +31,7 @@ def junit_text(result: SmokeResult) -> str:
             _add(
                 passed,
                 "skipped",
-                SEED_ADVICE * bool(overload.calls),
+                (SEED_ADVICE if overload.calls else ""),
                 message=f"Untested: {reason}.",
             )
         _add(passed, "system-out", overload.summary)

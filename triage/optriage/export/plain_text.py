@@ -17,13 +17,14 @@ def _status(view: BucketView) -> list[str]:
     if not bucket.decided and bucket.observed not in ("fixed", "regressed"):
         return []
     words = ", ".join(filter(None, (bucket.observed, bucket.decided)))
-    return [f"Status: {words}" + f" ({bucket.url})" * bool(bucket.url)]
+    return [f"Status: {words}" + (f" ({bucket.url})" if bucket.url else "")]
 
 
 def plain_text(view: BucketView) -> str:
     bucket, finding, versions = view.bucket, view.finding, view.versions
     heading = [bucket.id, bucket.kind_text, view.operator, finding.device, view.reruns]
-    heading += [f"public: {bucket.public}"] * bool(bucket.public)
+    if bucket.public:
+        heading.append(f"public: {bucket.public}")
     lines = ["  ".join(heading), *view.facts, *_status(view)]
     lines += _section("Notes", [line for note in bucket.notes for line in note.split("\n")])
     if finding.log:

@@ -48,7 +48,7 @@ def _checked_call(view: BucketView, unfixed: str) -> list[str]:
     finding, parts = view.finding, view.script_parts
     if needs_of(finding).acceptance:
         return [*parts.setup, *parts.failing]
-    no_fix = ["NameError", "ImportError", *["AssertionError"] * is_asserted(finding)]
+    no_fix = ["NameError", "ImportError", *(["AssertionError"] if is_asserted(finding) else [])]
     return [
         *parts.setup,
         "try:",
@@ -85,7 +85,7 @@ def _running(view: BucketView, file: str, unfixed: str) -> list[str]:
         "run = subprocess.run(command, capture_output=True, errors='replace', timeout=600)",
         "output = run.stdout + run.stderr",
         f"assert {passed} and 'survived' in run.stdout, output",
-        *[f"assert not re.search({unfixed}, output), output"] * bool(finding.outcome.report),
+        *([f"assert not re.search({unfixed}, output), output"] if finding.outcome.report else []),
     ]
 
 
@@ -163,14 +163,15 @@ def _statements(view: BucketView) -> list[str]:
         return [*imports, *parts.loads, *_rejection(view)]
     if _needs_replay(view):
         return _under_replay(view)
-    imports += ["import re"] * (not needs_of(finding).acceptance)
+    if not needs_of(finding).acceptance:
+        imports.append("import re")
     cleanup = [f"self.addCleanup({parts.cleanup})"] if parts.cleanup else []
     return [*imports, *parts.loads, *cleanup, *_checked_call(view, repr(_unfixed(finding)))]
 
 
 def unittest_text(view: BucketView) -> str:
     finding, cause = view.finding, view.cause
-    where = ", on a simulated GPU" * finding.profile.simulated
+    where = ", on a simulated GPU" if finding.profile.simulated else ""
     said = f"Before the fix{where}: {sentence(finding)}"
     said += f" {cause.sentence}" if cause and cause.name != "unknown" else ""
     body = [*comment(said, _COMMENT_WIDTH), *_statements(view)]

@@ -13,7 +13,7 @@ _LISTED_FRAMES = 5
 
 
 def telling_functions(finding: Finding) -> list[str]:
-    """Returns them innermost first. A log names no operator, so there any outside the plumbing do."""
+    """Lists the functions to blame, innermost first. In a log, any outside the plumbing do."""
     frames = finding.outcome.death.frames
     if not (finding.log or is_torchs(finding.case.operator)):
         frames = within_users_operator(frames)

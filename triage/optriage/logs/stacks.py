@@ -73,7 +73,7 @@ def _unwrapped(lines: Sequence[str]) -> Iterator[str]:
     whole = ""
     for line in map(str.strip, lines):
         if whole.startswith("#") and re.match(r"(?:at|from) \S+$|\w+[=@]", line):
-            whole += " " * (not whole.endswith("(")) + line
+            whole += (" " if not whole.endswith("(") else "") + line
         else:
             yield whole
             whole = line

@@ -50,11 +50,12 @@ def replay_flags(finding: Finding, loads: Loads) -> list[str]:
         # A device of the user's own is known only once it is loaded.
         needed = [] if finding.profile.built_in else loads.flags
         return ["--device", device, *chain(*needed), "--checker", detectors.checker]
-    flags = ["--device", device] * finding.profile.simulated
+    flags = ["--device", device] if finding.profile.simulated else []
     if flags and finding.outcome.ending not in ("died", "timed-out"):  # no guard page was met
         return flags
-    flags += ["--guard", detectors.guard] * (detectors.guard != "end")
-    return flags + ["--aligned"] * detectors.aligned
+    if detectors.guard != "end":
+        flags += ["--guard", detectors.guard]
+    return flags + (["--aligned"] if detectors.aligned else [])
 
 
 def replay_command(finding: Finding, loads: Loads) -> str:
@@ -71,7 +72,8 @@ def readiness_statements(finding: Finding, operator: Operator) -> list[str]:
 def device_statements(finding: Finding) -> list[str]:
     """Writes statements that make a real GPU take the path that the simulated one took."""
     may_differ = any(_MAY_USE_CUDNN.search(case.operator) for case in finding.cases)
-    return ["torch.backends.cudnn.enabled = False"] * (finding.profile.simulated and may_differ)
+    needed = finding.profile.simulated and may_differ
+    return ["torch.backends.cudnn.enabled = False"] if needed else []
 
 
 def earlier_statements(finding: Finding, operator: Callable[[str], Operator]) -> list[str]:
@@ -104,11 +106,11 @@ def _advice(finding: Finding, form: Form, loads: Loads) -> list[str]:
     """Says how to run the script, where plain Python will not do."""
     command = replay_command(finding, loads)
     if not finding.profile.simulated:
-        return [f"Plain Python may not notice. Run: {command}"] * (form == "opfuzz")
-    on_gpu = [f"A GPU may not notice without: {_SANITIZER_COMMAND}"]
-    return [f"Found on a simulated GPU. With no GPU, run: {command}"] + on_gpu * bool(
-        finding.outcome.access.kernel
-    )
+        return [f"Plain Python may not notice. Run: {command}"] if form == "opfuzz" else []
+    advice = [f"Found on a simulated GPU. With no GPU, run: {command}"]
+    if finding.outcome.access.kernel:
+        advice.append(f"A GPU may not notice without: {_SANITIZER_COMMAND}")
+    return advice
 
 
 def script_parts(
@@ -136,7 +138,8 @@ def write_script(
     finding: Finding, form: Form, operator: Callable[[str], Operator], loads: Loads
 ) -> str:
     text = script_parts(finding, form, operator, loads).text
-    return text + f"print({RETURNED!r})\n" * (finding.outcome.death.exit_status is not None)
+    exits = finding.outcome.death.exit_status is not None
+    return f"{text}print({RETURNED!r})\n" if exits else text
 
 
 def comment(text: str, width: int = LINE_WIDTH) -> list[str]:

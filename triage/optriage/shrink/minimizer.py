@@ -73,7 +73,8 @@ class _Minimizer:
             improved = False
             count = len(self.best.cases)
             # Calls that share a cache key can only shrink together.
-            for chosen in [range(count)] * (count > 1) + [[n] for n in reversed(range(count))]:
+            together = [range(count)] if count > 1 else []
+            for chosen in [*together, *([n] for n in reversed(range(count)))]:
                 for shrink_pass in PASSES:
                     while self._adopt_first(self._candidates(shrink_pass, chosen)):
                         improved = True

@@ -121,9 +121,12 @@ def _ascii(json_text: str) -> str:
 
 def _entry_lines(entry: Entry) -> list[str]:
     fields = [("title", entry.title), *(("signature", _compact(s)) for s in entry.signatures)]
-    fields += [("death", _compact(entry.death))] * bool(entry.death)
-    fields += [("reference", _compact(entry.reference))] * bool(entry.reference)
-    fields += [("detectors", _compact(entry.detectors))] * (entry.detectors != Detectors())
+    if entry.death:
+        fields.append(("death", _compact(entry.death)))
+    if entry.reference:
+        fields.append(("reference", _compact(entry.reference)))
+    if entry.detectors != Detectors():
+        fields.append(("detectors", _compact(entry.detectors)))
     fields += [("case", _ascii(to_json(case))) for case in entry.cases]
     heading = f"bucket {entry.id} {entry.kind} {entry.device} {entry.operator}"
     return [*entry.comments, heading, *(f"  {name} {value}" for name, value in fields)]

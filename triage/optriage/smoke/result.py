@@ -73,7 +73,9 @@ class OverloadCalls(msgspec.Struct):
             return None
         if not self.calls:
             return "the budget ended before it was called"
-        error = f'; the commonest error was "{self.commonest_error}"' * bool(self.commonest_error)
+        error = (
+            f'; the commonest error was "{self.commonest_error}"' if self.commonest_error else ""
+        )
         return f"no call returned{error}"
 
 
@@ -129,8 +131,8 @@ class SmokeResult(msgspec.Struct):
             added, gone = len(self.with_standing("added")), len(self.in_state("stale"))
             return f"Updated {self.baseline}: {added} added, {gone} removed"
         untested = len(self.untested)
-        return "Passed: no new bucket" + f", but {count(untested, 'overload')} untested" * bool(
-            untested
+        return "Passed: no new bucket" + (
+            f", but {count(untested, 'overload')} untested" if untested else ""
         )
 
     @property
@@ -140,7 +142,7 @@ class SmokeResult(msgspec.Struct):
         return (
             f"{count(self.calls, 'call')} and {self.replayed:,} replayed, in {called:,} of "
             f"{count(len(self.overloads), 'overload')}, with seed {self.seed}"
-            + f"; {count(known, 'known failure')} in the baseline" * bool(known)
+            + (f"; {count(known, 'known failure')} in the baseline" if known else "")
             + "."
         )
 
@@ -151,7 +153,8 @@ class SmokeResult(msgspec.Struct):
         said += [bucket.sentence for bucket in self.unchecked]
         refusing = [overload for overload in self.untested if overload.calls]
         said += [f"{one.name} is untested: {one.why_untested}." for one in refusing]
-        said += [SEED_ADVICE] * bool(refusing)
+        if refusing:
+            said.append(SEED_ADVICE)
         if self.in_state("stale") and not self.updated:
             said.append("Pass --update-baseline to remove entries that no longer fail.")
         reasons: dict[Standing, str] = {

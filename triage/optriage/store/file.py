@@ -71,7 +71,7 @@ def connect(path: Path, *, create: bool) -> sqlite3.Connection:
     frozen = not create and not os.access(location.parent, os.W_OK) and not _has_log(location)
     try:
         connection = sqlite3.connect(
-            location.as_uri() + "?immutable=1" * frozen,
+            location.as_uri() + ("?immutable=1" if frozen else ""),
             uri=True,
             timeout=BUSY_SECONDS,
             isolation_level=None,

@@ -47,7 +47,8 @@ def create_format_1(db: Database) -> None:
            lead=str, hits=int, last_seen=float, summary=str)
     findings = create("findings", "id",
                       id=str, bucket=str, step=str, origin=str, root=str, signature=str, kind=str,
-                      operator=str, argument=str, device=str, environment=str, found=float, body=str)
+                      operator=str, argument=str, device=str, environment=str, found=float,
+                      body=str)
     for column in ("bucket", "root", "signature"):
         findings.create_index([column])
     create("histories", "finding", finding=str, cases=bytes)

@@ -1,4 +1,4 @@
-"""Queries."""
+"""Reads a database: its buckets, findings, corpus and figures."""
 
 import json
 import re

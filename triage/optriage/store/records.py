@@ -110,16 +110,17 @@ class Bucket(msgspec.Struct):
 
     @property
     def statuses(self) -> list[str]:
-        return [*filter(None, (self.observed, self.decided)), *["expected"] * self.expected]
+        return [*filter(None, (self.observed, self.decided, "expected" if self.expected else ""))]
 
     @property
     def status_text(self) -> str:
-        return ("expected" if self.expected else self.status) + ", simulated" * self.simulated
+        status = "expected" if self.expected else self.status
+        return f"{status}, simulated" if self.simulated else status
 
     @property
     def operators_text(self) -> str:
         first, *others = dict.fromkeys(map(base_name, self.operators)) or ["(from a log)"]
-        return shorten(first, 48) + f" +{len(others)}" * bool(others)
+        return shorten(first, 48) + (f" +{len(others)}" if others else "")
 
     @property
     def public_text(self) -> str:
@@ -157,7 +158,7 @@ class UnjudgedCalls(msgspec.Struct):
 
 
 class CheckCalls(msgspec.Struct):
-    """How often a check came to a verdict, did not look at a call, and looked but could not tell."""
+    """How often a check came to a verdict, skipped a call, and looked but could not tell."""
 
     ran: int
     skipped: int

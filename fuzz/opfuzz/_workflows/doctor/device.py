@@ -62,7 +62,8 @@ def planted_faults(job: Job) -> Iterator[Diagnosis]:
         yield Diagnosis(
             "kernels", not traits.without_kernels, traits.without_kernels or "torch has their PTX"
         )
-    for probe in _PROBES if traits.has_values and not traits.is_cpu else ():
-        needless = traits.profile.simulated and probe.detector.startswith("margins")
-        if traits.type in (probe.devices or (traits.type,)) and not needless:
-            yield _tried(job, probe)
+    if traits.has_values and not traits.is_cpu:
+        for probe in _PROBES:
+            needless = traits.profile.simulated and probe.detector.startswith("margins")
+            if traits.type in (probe.devices or (traits.type,)) and not needless:
+                yield _tried(job, probe)

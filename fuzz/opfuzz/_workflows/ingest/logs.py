@@ -27,7 +27,8 @@ def finding_in(
         return None
     # In a log these are more likely the program's own slips than an operator's.
     muted = ["python-internals"]
-    muted += ["says-nothing"] * (not failure.outcome.message.startswith(("Runtime", "NotImpl")))
+    if not failure.outcome.message.startswith(("Runtime", "NotImpl")):
+        muted.append("says-nothing")
     rules = replace(rules, mute_rules=(*rules.mute_rules, *muted))
     device = ran_on.name if ran_on and ran_on.torch_device == failure.device else failure.device
     finding = judge(

@@ -34,7 +34,7 @@ def _candidates(trace: Trace, device: str) -> list[list[Case]]:
     written = [call.case for call in trace.written if call.device == device]
     in_order = [call.case for call in reversed(trace.dispatched) if call.device == device]
     differentiated = [replace(case, backward=True) for case in written[:_MOST_CANDIDATES]]
-    return [[case] for case in alone + differentiated] + [in_order] * bool(in_order)
+    return [[case] for case in alone + differentiated] + ([in_order] if in_order else [])
 
 
 def _explains(ending: Outcome, finding: Finding) -> bool:

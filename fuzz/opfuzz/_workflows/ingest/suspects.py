@@ -24,11 +24,12 @@ _DETECTORS = (
 
 def findings_of(device_job: DeviceJob, cases: Sequence[Case]) -> Iterator[Finding]:
     """Runs the cases under each detector in turn, and yields what is found."""
-    for detectors in _DETECTORS if all(map(device_job.job.can_run, cases)) else ():
-        outcome, findings = device_job.job.run(Trial(tuple(cases), detectors))
-        yield from findings
-        if outcome.ending == "timed-out":
-            return
+    if all(map(device_job.job.can_run, cases)):
+        for detectors in _DETECTORS:
+            outcome, findings = device_job.job.run(Trial(tuple(cases), detectors))
+            yield from findings
+            if outcome.ending == "timed-out":
+                return
 
 
 def first_failing(
@@ -60,5 +61,5 @@ def ingest_case(case: Case, jobs: LazyJobs, device: str) -> IngestResult:
         if outcome.phase == "build" or is_misuse(outcome.message):
             raise InputError(reason)
         raise CannotFuzz(f"{device} could not check it: {reason}")
-    hint = " (a harness's --device has to be given again)" * (device == "cpu")
+    hint = " (a harness's --device has to be given again)" if device == "cpu" else ""
     return IngestResult(note=f"its call of {case.operator} does not fail on {device}{hint}")

@@ -97,7 +97,7 @@ class Smoke:
         if not untested or not (require_tested or len(untested) == len(self._result.overloads)):
             return None
         first, *others = untested
-        more = f", as {'is' if len(others) == 1 else 'are'} {len(others):,} more" * bool(others)
+        more = f", as {'is' if len(others) == 1 else 'are'} {len(others):,} more" if others else ""
         return f"{first.name} is untested{more}: {first.why_untested}"
 
     def _judge(self, found: Writer) -> None:
@@ -182,7 +182,8 @@ class Smoke:
         if faults := len(queue.faults_of_the_cpu):
             yield f"Left out: {count(faults, 'fault')} in torch's own CPU code."
         if status.tally.own_faults:
-            yield f"opfuzz itself failed {count(status.tally.own_faults, 'time')}; see `opfuzz stats`."
+            times = count(status.tally.own_faults, "time")
+            yield f"opfuzz itself failed {times}; see `opfuzz stats`."
 
     def updated_baseline(self) -> Baseline:
         """Entries that still fail stay as they are, so that the file changes only for a reason."""

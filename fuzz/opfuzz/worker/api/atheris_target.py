@@ -139,7 +139,7 @@ class AtherisEntry:
                     breeder.adopt(case)
 
     def _run(self, case: Case, detectors: Detectors) -> Attempt:
-        """Raises for a finding, but not for the CPU's cryptic errors: no run would get past them."""
+        """Raises for a finding, but not for the CPU's cryptic errors, which end every run."""
         run = self._inspector.run(Run(case, pack(case), detectors))
         if run.attempt.error or run.suspicious:
             off = ["cryptic-error"] if self._setup.traits.is_cpu else []

@@ -27,7 +27,7 @@ class PrivateUse(Backend):
         return DeviceTraits(
             type=self._type,
             own_keys=("PrivateUse1",),
-            borrowed_keys=(*COMPOSITE_KEYS, *["CPU"] * falls_back),
+            borrowed_keys=(*COMPOSITE_KEYS, *(["CPU"] if falls_back else [])),
             owns_composites=False,
             keeps_spare=True,
             checkers=checkers,

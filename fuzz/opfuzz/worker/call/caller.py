@@ -84,7 +84,7 @@ class Caller:
         wait: Callable[[], None] | None = None,
         seed: int = 0,
     ) -> Attempt:
-        """Builds the arguments and makes the call. With no `mode`, allocations are not even limited.
+        """Builds the arguments and makes the call. With no `mode`, no allocation is limited.
 
         The journal stays in the call's phase, as damage can surface when its tensors are released.
         """

@@ -43,7 +43,7 @@ def is_comparable(case: Case) -> bool:
 def _products(case: Case, attempt: Attempt) -> _Products:
     several = isinstance(attempt.result, tuple | list)
     products = {
-        Product("result", (number,) * several): leaf
+        Product("result", (number,) if several else ()): leaf
         for number, leaf in enumerate(leaves(attempt.result))
     }
     # Otherwise they are among the results.
@@ -102,7 +102,7 @@ def _dense(tensor: Any) -> Any:
         raise RuntimeError("it is too large to be made dense")
     if method == "to_dense" and not tensor.is_mkldnn:
         return _checked_copy(tensor).to_dense()
-    return getattr(tensor.cpu(), method)(*[0.0] * tensor.is_nested)
+    return getattr(tensor.cpu(), method)(*([0.0] if tensor.is_nested else []))
 
 
 def _is_within_a_step(quantized: Any, actual: Any, plain: Any) -> bool:
@@ -177,7 +177,9 @@ class Comparison:
         for product in promised:
             if difference := _form_difference(product, ours[product], theirs[product]):
                 return difference if self._repeats(product, theirs[product]) else None
-        for product in promised if self._run.has_values else ():
+        if not self._run.has_values:
+            return None
+        for product in promised:
             try:
                 if difference := self._value_difference(product, ours[product], theirs[product]):
                     return difference

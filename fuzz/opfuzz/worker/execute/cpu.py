@@ -79,7 +79,7 @@ class Executor:
         return attempt
 
     def repeat(self, run: Run, only_build: bool = False) -> bool:
-        """Makes the call under test again and keeps nothing of it. False if it could not be made."""
+        """Makes the call under test again and keeps nothing of it. False if that failed."""
         self.journal.begin(run.packed)
         self._counters[REPEATS] += 1
         if only_build:

@@ -99,7 +99,7 @@ class DeviceExecutor(Executor):
         return caller.call(case, builder, mode, wait=self.backend.synchronize, **options)
 
     def variant_on_device(self, run: Run, builder: Builder, journalled: Case) -> Attempt:
-        """Makes the call with other arguments, as the case `journalled`, which any fault is put down to."""
+        """Makes the call with other arguments. Any fault is put down to the case `journalled`."""
         plain = replace(run.detectors, inspect=False, repeated=False, check="")
         with self.journal.running_variant(journalled, plain) as fits:
             attempt = self._on_device(run.case, builder, plain, side=SUBJECT if fits else CHECK)

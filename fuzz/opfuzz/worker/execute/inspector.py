@@ -51,9 +51,10 @@ class Inspector:
         )
         judged = self._observe(run, watchers) if watchers else ()
         self.executor.end(run)
-        for number in () if run.voided else judged:
-            counters[UNJUDGED + number] -= 1
-            counters[RAN + number] += 1
+        if not run.voided:
+            for number in judged:
+                counters[UNJUDGED + number] -= 1
+                counters[RAN + number] += 1
         if detectors.repeated:
             counters[REPEATS] += 1
         elif run.attempt.error is None:

@@ -22,7 +22,7 @@ class DetectorMix:
         self.thorough = usual + _INSPECTING
         # Most strays go past the end. Protecting freed blocks costs two system calls for each, and
         # inspecting costs more calls, though on a real device nothing else sees a stray access.
-        rare = [*[_START] * 16, FREED] * setup.guards
+        rare = [*[_START] * 16, FREED] if setup.guards else []
         is_exact = setup.traits.is_cpu or setup.traits.profile.simulated
         rare += [self.thorough] * (3 if is_exact else 24)
         self.turns = (*rare, *[usual] * (128 - len(rare)))

@@ -50,7 +50,7 @@ def _map_remotely(file: int, size: int) -> memoryview:
     function = ctypes.CDLL(None, use_errno=True).mmap
     function.restype = ctypes.c_ssize_t
     function.argtypes = [ctypes.c_size_t] * 2 + [ctypes.c_int] * 3 + [ctypes.c_int64]
-    flags = mmap.MAP_SHARED | mmap.MAP_ANONYMOUS * (file < 0)
+    flags = mmap.MAP_SHARED | (mmap.MAP_ANONYMOUS if file < 0 else 0)
     access = mmap.PROT_READ | mmap.PROT_WRITE
     if (address := function(next(_remote_addresses), size, access, flags, file, 0)) == -1:
         raise OSError(ctypes.get_errno(), "cannot map a journal")
@@ -87,7 +87,7 @@ class Journal:
 
     @contextlib.contextmanager
     def running_variant(self, case: Case, detectors: Detectors) -> Iterator[bool]:
-        """Notes the case that a check is running in the last one's place. False if it is too long."""
+        """Notes the case that a check runs in the last one's place. False if it is too long."""
         packed, start = pack((case, detectors)), HISTORY * SLOT_BYTES
         if fits := len(packed) <= SLOT_BYTES:
             self._cases[start : start + len(packed)] = packed

@@ -207,10 +207,10 @@ def _with_small_indices(value: Any) -> Any:
 
 
 def seed_forms(case: Case) -> list[Case]:
-    """Forms of a captured call, plainest first. The first that is still valid becomes the seed."""
+    """Lists forms of a captured call, plainest first. The first valid one becomes the seed."""
     largest = max((tensor.numel for _, tensor in tensors(case)), default=0)
-    sized = [map_leaves(scaled_down(case), _with_small_indices)] * (
-        largest > _MOST_SEED_ELEMENTS
-    ) + [case]
+    sized = [case]
+    if largest > _MOST_SEED_ELEMENTS:
+        sized.insert(0, map_leaves(scaled_down(case), _with_small_indices))
     forms = [form for one in sized for form in (map_leaves(one, _with_plain_floats), one)]
     return [form for index, form in enumerate(forms) if form not in forms[:index]]

@@ -7,6 +7,7 @@ with torch will do.
 
 import ctypes
 import faulthandler
+import gc
 import os
 import runpy
 import signal
@@ -35,7 +36,11 @@ def _run(folder: str) -> int:
 
 
 if __name__ == "__main__":
+    gc.disable()  # which takes a fifth off the import
     import torch
+
+    gc.freeze()
+    gc.enable()
 
     if hasattr(ctypes.CDLL(None), "cudasim_status"):  # as `opfuzz replay` sets it up
         torch._C._set_cudnn_enabled(False)

@@ -205,7 +205,7 @@ class Child:
                 *filter(None, [death, Voided(reason) if reason else None]),
             ],
             call_seconds=last_call - began,
-            timeout_seconds=(ended - last_call) * (answer is None),
+            timeout_seconds=ended - last_call if answer is None else 0,
             large_calls=counters[LARGE_CALLS],
             unbuilt=counters[UNBUILT],
             checks_ran=self._by_check(RAN),
@@ -224,7 +224,9 @@ class Child:
         errors = [n.summary for n in self.journal.take_notes() if isinstance(n, OwnFault)]
         said = errors[-1] if errors else last_line(self._tail(self._output))
         return Reply(
-            0, 0, [DeviceUnresponsive(f"{self.setup.device} {what}" + f": {said}" * bool(said))]
+            0,
+            0,
+            [DeviceUnresponsive(f"{self.setup.device} {what}" + (f": {said}" if said else ""))],
         )
 
     def _wait(
@@ -275,9 +277,9 @@ class Child:
             if counters[ACCEPTED] > accepted:
                 warm_up.has_returned(case.operator)
             is_fair = self._is_fair(order, case)
-            fair_operator = case.operator * is_fair
+            fair_operator = case.operator if is_fair else ""
             allowed = is_fair or isinstance(order, Rerun)
-            allowance = warm_up.allowance(case.operator, is_fair) * allowed
+            allowance = warm_up.allowance(case.operator, is_fair) if allowed else 0
             return max(self._usual_limit(order, case), allowance)
 
         def on_long_call(seconds: float) -> None:

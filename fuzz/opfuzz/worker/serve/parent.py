@@ -51,8 +51,6 @@ _LIBFUZZER_FLAGS = (
     "-use_cmp=0", "-report_slow_units=1000000", "-purge_allocator_interval=-1",
     *(f"-handle_{name}=0" for name in ("segv", "bus", "abrt", "ill", "fpe", "int", "term", "xfsz")),
 )  # fmt: skip
-# Cases hold no cycles, so frequent collections find nothing.
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _BACKSTOP_BYTES = 64 << 30
 
 
@@ -195,7 +193,6 @@ class _Worker:
 
 def _limit_memory(setup: Setup) -> int | None:
     """Returns the size at which a child should retire, or None where memory is not capped."""
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     native = runtime.loaded()
     # Only the runtime can tell a death after a failed allocation from a bug. Without it, the
     # parent ends a child that passes the cap, and the system's limit is a far backstop.

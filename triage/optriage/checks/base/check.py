@@ -88,7 +88,7 @@ class Failing(NamedTuple):
 
 
 class Check(abc.ABC):
-    """One way to look at a call. It judges an outcome, and identifies, words and scripts a finding."""
+    """One way to look at a call. It judges, and then identifies, words and scripts a finding."""
 
     # "signs" are what its observer in the worker answers with. The others need no observer.
     looks_at: ClassVar[Literal["signs", "calls", "errors", "device calls"]] = "signs"
@@ -143,7 +143,7 @@ class Check(abc.ABC):
         return None
 
     def script(self, finding: Finding, operator: Operator, call: list[str]) -> Failing:
-        """Writes statements that fail for as long as the fault is there. `call` is the plain one."""
+        """Writes statements that fail while the fault is there. `call` is the plain call."""
         return Failing(call)
 
     def complaint(self, finding: Finding) -> str | None:
@@ -190,7 +190,7 @@ def quoted(message: str | None) -> str:
 
 
 def titled(fault: str, finding: Finding) -> str:
-    """Makes a title from the name of a fault, and the kernel, function or operator that it is in."""
+    """Makes a title from the name of a fault, and its kernel, function or operator."""
     outcome = finding.outcome
     place = (outcome.report and outcome.report.site) or faulting_function(finding)
     if not place and finding.case.operator == NO_OPERATOR:
@@ -204,7 +204,7 @@ def short_name(function: str) -> str:
 
 
 def code_site(finding: Finding) -> Site:
-    """Identifies a fault by its function, or with no usable frame by its operator and last words."""
+    """Identifies a fault by its function, or with no frame by its operator and last words."""
     if function := faulting_function(finding):
         return Site(without_wrapper_suffixes(function))
     outcome, operator = finding.outcome, base_name(finding.case.operator).removesuffix("_")

@@ -61,7 +61,7 @@ class FailingCall(Arguments):
 
     def reshaping(self, cause: CauseClass, tensor: Shaped, shape: tuple[int, ...]) -> Fix:
         if len(shape) == len(tensor.shape) == 1:
-            clause = f"has {shape[0]} element{'s' * (shape[0] != 1)}"
+            clause = f"has {shape[0]} {'element' if shape[0] == 1 else 'elements'}"
         else:
             clause = f"has shape {list(shape)}"
         return fix(cause, tensor.path, clause, tensor.reshaped(self.case, shape))

@@ -34,9 +34,11 @@ def _outgrown(
     """Lengthens its peers where it was empty. If that fails too, it was only too short."""
     peers = [other for other in failing.others(tensor) if other.shape == filled]
     longer = tuple(new + (not old) for old, new in zip(tensor.shape, filled, strict=False))
-    for peer in peers if len(filled) == len(tensor.shape) else ():
+    if not peers or len(filled) != len(tensor.shape):
+        return None
+    for peer in peers:
         case = peer.reshaped(case, longer)
-    return case if peers and len(filled) == len(tensor.shape) else None
+    return case
 
 
 def empty_tensors(failing: FailingCall) -> Iterator[Fix]:
@@ -71,7 +73,7 @@ def _likenesses(
 
     for other in failing.others(tensor):
         for at, size in enumerate(other.shape):
-            place = f"dimension {at} of " * (len(other.shape) > 1 or len(tensor.shape) > 1)
+            place = f"dimension {at} of " if len(other.shape) > 1 or len(tensor.shape) > 1 else ""
             grown = other.reshaped(failing.case, other.with_size(at, size + 1))
             add(size, f"{place}`{other.name}`", grown)
     for path, value in failing.integers:
@@ -141,7 +143,7 @@ def agreeing_sizes(failing: FailingCall) -> Iterator[Fix]:
                 tried = failing.setting("shapes disagree", path, size)
                 alone = len(places[size]) == 1
                 yield tried._replace(
-                    likenesses=((f", like {places[size][0]}", tried.case),) * alone,
+                    likenesses=(((f", like {places[size][0]}", tried.case),) if alone else ()),
                     rival=_with_plain_reals(failing),  # equal sizes may only take a shortcut
                 )
 
@@ -205,9 +207,10 @@ def other_sizes(failing: FailingCall) -> Iterator[Fix]:
 def smaller_sizes(failing: FailingCall) -> Iterator[Fix]:
     for tensor in failing.tensors:
         for dim, old in enumerate(tensor.shape):
-            for size in (old - 1, 1) if old > 1 else ():
-                cause = "overflow" if old >= 2**31 - 1 else "unknown"
-                yield failing.reshaping(cause, tensor, tensor.with_size(dim, size))  # type: ignore[arg-type]
+            if old > 1:
+                for size in (old - 1, 1):
+                    cause = "overflow" if old >= 2**31 - 1 else "unknown"
+                    yield failing.reshaping(cause, tensor, tensor.with_size(dim, size))  # type: ignore[arg-type]
 
 
 def _other_ranks(shape: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
@@ -285,8 +288,9 @@ def longer_lists(failing: FailingCall) -> Iterator[Fix]:
 
 def shorter_lists(failing: FailingCall) -> Iterator[Fix]:
     for name, items in failing.case.args.items():
-        for length in reversed(range(1, len(items))) if isinstance(items, tuple) else ():
-            assert isinstance(items, tuple)
+        if not isinstance(items, tuple):
+            continue
+        for length in reversed(range(1, len(items))):
             # If the other end does not pass too, one item is at fault and not their number.
             other_end = with_items(failing, name, items, items[-length:]).case
             tried = with_items(failing, name, items, items[:length])._replace(control=other_end)
