@@ -19,6 +19,7 @@ from opfuzz._native import cudasim, runtime
 from opfuzz._protocol.options import WorkerOptions
 from optriage.environment.loads import Loads
 from optriage.store.writer import Writer
+from scripted import stored_catalog
 from simulated_gpu import Gpu
 
 settings.register_profile(
@@ -55,6 +56,12 @@ def planted():
 @pytest.fixture(scope="session")
 def catalog(planted):
     return Catalog(describe_build(Loads((planted,))))
+
+
+@pytest.fixture(scope="session")
+def stored():
+    """A small catalog that needs neither torch nor a worker."""
+    return stored_catalog()
 
 
 @pytest.fixture(scope="session")

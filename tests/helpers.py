@@ -11,8 +11,10 @@ from importlib.metadata import version
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 from opfuzz._campaign.triage_queue import TriageQueue
+from opfuzz._cli import run_command
 from opfuzz._generation.generator import generate
 from opfuzz._generation.mutator import Mutator
 from opfuzz._generation.rng import Rng
@@ -30,6 +32,7 @@ ROOT = Path(__file__).resolve().parents[1]
 _REQUIREMENT = f"torch=={version('torch').partition('+')[0]}"
 ON_PINNED_TORCH = _REQUIREMENT in (ROOT / "constraints.txt").read_text().split()
 ENVIRONMENT = Environment("2.0", "abc", "3.11", "Linux", "AVX2", "0.1")
+_WITHOUT_WORKERS = "list show repro report stats mark join split rebucket merge".split()  # noqa: SIM905
 
 
 class Opfuzz:
@@ -50,6 +53,9 @@ class Opfuzz:
         )
 
     def __call__(self, *arguments, status=0, env=None):
+        words = [*map(str, arguments)]
+        if words[0] in _WITHOUT_WORKERS and not env and not {"--verbose", "--log"} & {*words}:
+            return self._in_this_process(words, status)
         process = self.start(*arguments, env=env)
         try:
             stdout, stderr = process.communicate(timeout=400)
@@ -57,6 +63,17 @@ class Opfuzz:
             process.kill()
         assert process.returncode == status, stderr
         return subprocess.CompletedProcess(process.args, status, stdout, stderr)
+
+    def _in_this_process(self, words, status):
+        """Saves starting an interpreter, which is most of the time that such a command takes."""
+        with contextlib.chdir(self.folder), CliRunner().isolation() as (stdout, stderr, _):
+            ended = run_command(words)
+            sys.stderr.flush()
+            result = subprocess.CompletedProcess(
+                words, ended, stdout.getvalue().decode(), stderr.getvalue().decode()
+            )
+        assert ended == status, result.stderr
+        return result
 
     def json(self, *arguments):
         return json.loads(self(*arguments, "--json").stdout)
@@ -146,6 +163,13 @@ def planted_case(name, **args):
 
 def found_by(job, *cases, **detectors):
     return job.run(Trial(cases, Detectors(**detectors))).finding
+
+
+def ends_quietly(job, *cases, **detectors):
+    """Says how the last call ended, having made sure that it was made and gave no finding."""
+    outcome, findings = job.run(Trial(cases, Detectors(**detectors)))
+    assert findings == ()
+    return outcome.ending
 
 
 def aten(name, backward=False, **args):

@@ -101,9 +101,10 @@ def _own_fault(error: BaseException) -> int:
     return _fail(f"opfuzz itself failed ({said}); --verbose shows where", CannotFuzz.exit_status)
 
 
-def _run() -> int:
+def run_command(arguments: list[str]) -> int:
+    """Runs a command line, and returns its exit status."""
     try:
-        status = cli.main(prog_name="opfuzz", standalone_mode=False)
+        status = cli.main(arguments, prog_name="opfuzz", standalone_mode=False)
         sys.stdout.flush()
         return status if isinstance(status, int) else 0
     except click.exceptions.NoArgsIsHelpError as error:
@@ -135,4 +136,4 @@ def main() -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):  # like Ctrl-C, so that scratch files go too
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
-    sys.exit(_run())
+    sys.exit(run_command(sys.argv[1:]))

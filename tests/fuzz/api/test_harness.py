@@ -9,6 +9,7 @@ import torch
 from hypothesis import given, settings
 
 from helpers import ROOT
+from optriage.case.codec import case_from_crash_file
 
 ATEN = ROOT / "harnesses" / "aten.py"
 
@@ -46,7 +47,12 @@ def test_alone_a_crash_is_described_and_saved(opfuzz, planted):
 
 
 def test_the_aten_harness_runs_alone(opfuzz):
-    assert re.search(r"#\d+\s+NEW", alone(opfuzz, ATEN, "-runs=20").stderr)
+    (corpus := opfuzz.folder / "corpus").mkdir()
+    result = alone(opfuzz, ATEN, "-runs=20", corpus)
+    assert result.returncode == 0 and "Done 20 runs" in result.stderr, result.stderr
+    kept = [file.read_bytes() for file in corpus.iterdir()]
+    cases = [case_from_crash_file(data) for data in kept if data.startswith(b"opfuzz case")]
+    assert cases and all(case.operator.startswith("aten::") for case in cases)
 
 
 def test_the_aten_harness_runs_under_the_supervisor_and_finds_real_bugs(opfuzz):

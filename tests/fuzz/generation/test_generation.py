@@ -26,15 +26,15 @@ def test_every_operator_gets_cases_that_can_be_built(catalog):
             assert not any(devices) and not case.args.get("pin_memory")
 
 
-def test_a_seed_decides_the_cases(catalog):
+def test_a_seed_decides_the_cases(stored):
     def packed(seed):
-        return [pack(case) for case in mutants(catalog, "aten::cat", 50, seed)]
+        return [pack(case) for case in mutants(stored, "aten::cat", 50, seed)]
 
     assert packed(1) == packed(1) != packed(2)
 
 
-def test_a_move_to_avoid_becomes_rare(catalog):
-    operator, rng = catalog.operators["aten::neg"], Rng(0, catalog.build.dtypes)
+def test_a_move_to_avoid_becomes_rare(stored):
+    operator, rng = stored.operators["aten::neg"], Rng(0, stored.build.dtypes)
     mutator, case = Mutator(operator), generate(rng, operator)
 
     def uses(avoid):
@@ -83,8 +83,8 @@ TENSOR_CLASSES = {
 
 
 @pytest.fixture(scope="module")
-def drawn(catalog):
-    return list(mutants(catalog, "aten::index_select", 60000))
+def drawn(stored):
+    return list(mutants(stored, "aten::index_select", 60000))
 
 
 @pytest.mark.parametrize("name", TENSOR_CLASSES)
@@ -92,8 +92,8 @@ def test_each_class_of_tensor_is_reachable(drawn, name):
     assert any(TENSOR_CLASSES[name](value) for case in drawn for value in case.args.values())
 
 
-def test_every_dtype_is_reachable(drawn, catalog):
-    assert {t.dtype for case in drawn for _, t in tensors(case)} == set(catalog.build.dtypes)
+def test_every_dtype_is_reachable(drawn, stored):
+    assert {t.dtype for case in drawn for _, t in tensors(case)} == set(stored.build.dtypes)
 
 
 def index_at_bound(source, index):
@@ -126,20 +126,20 @@ def rank(args):
         ("aten::dot", lambda a: all(getattr(t, "shape", 0) == (1025,) for t in a.values())),
     ],
 )
-def test_each_class_of_argument_is_reachable(catalog, operator, test):
-    assert any(test(case.args) for case in mutants(catalog, operator, 30000))
+def test_each_class_of_argument_is_reachable(stored, operator, test):
+    assert any(test(case.args) for case in mutants(stored, operator, 30000))
 
 
-def test_a_large_valid_call_is_offered_at_tiny_sizes(catalog):
+def test_a_large_valid_call_is_offered_at_tiny_sizes(stored):
     case = aten("mm", self=floats(30, 20), mat2=floats(20, 10))
-    rng, operator = Rng(0, catalog.build.dtypes), catalog.operators["aten::mm"]
+    rng, operator = Rng(0, stored.build.dtypes), stored.operators["aten::mm"]
     small = [c.args for _ in range(20) if (c := scale_down(rng, case, operator))]
     assert small and all(args["self"].shape[1] == args["mat2"].shape[0] for args in small)
     assert min(args["self"].numel for args in small) <= 9
 
 
-def test_the_plainest_call_has_sizes_that_agree_and_windows_that_fit(catalog):
-    rng, operator = Rng(0, catalog.build.dtypes), catalog.operators["aten::native_group_norm"]
+def test_the_plainest_call_has_sizes_that_agree_and_windows_that_fit(stored):
+    rng, operator = Rng(0, stored.build.dtypes), stored.operators["aten::native_group_norm"]
     for case in (generate_plainest(rng, operator) for _ in range(20)):
         assert {case.args[name] for name in ("N", "C", "HxW", "group")} == {1}
         assert set(case.args["input"].shape) == {1}

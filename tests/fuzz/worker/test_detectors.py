@@ -2,7 +2,7 @@
 
 import pytest
 
-from helpers import floats, found_by, planted_case
+from helpers import ends_quietly, floats, found_by, planted_case
 from optriage.case.model import Alias, Case, Tensor
 from optriage.confirm.rerun import Rerunner
 from optriage.evidence.frames import meaningful_functions
@@ -75,7 +75,10 @@ def test_a_fault_is_caught_named_and_described(job, case, guard, kind, function,
 
 
 def test_an_overrun_is_silent_without_guards(job):
-    assert found_by(job, planted_case("window_low", self=floats(2), width=3), guard="off") is None
+    assert (
+        ends_quietly(job, planted_case("window_low", self=floats(2), width=3), guard="off")
+        == "returned"
+    )
 
 
 @pytest.mark.parametrize("guard", ["end", "start", "freed"])
@@ -106,7 +109,10 @@ def test_only_the_empty_family_may_return_uninitialized_memory(job):
     assert verdict.outcome.flaw.rule == "uninitialized" and verdict.finding is None
     padded = found_by(job, planted_case("pad_right", self=floats(2), extra=1), inspect=True)
     assert sentence(padded) == "The result depends on uninitialized memory."
-    assert found_by(job, planted_case("pad_right", self=floats(2), extra=0), inspect=True) is None
+    assert (
+        ends_quietly(job, planted_case("pad_right", self=floats(2), extra=0), inspect=True)
+        == "returned"
+    )
 
 
 @pytest.mark.needs_runtime

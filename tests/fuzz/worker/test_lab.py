@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from helpers import ROOT, Opfuzz, aten, floats, found_by
+from helpers import ROOT, Opfuzz, aten, ends_quietly, floats, found_by
 from opfuzz._catalog.build import describe_build
 from opfuzz._catalog.operators import Catalog
 from opfuzz._jobs.local import lone_job
@@ -82,7 +82,7 @@ def test_each_defect_is_of_its_kind_and_has_a_script_that_fails(lab, case, kind,
 
 
 def test_a_late_error_lands_on_its_own_case(lab):
-    assert found_by(lab, aten("neg", self=floats(0)), aten("neg", self=floats(1))) is None
+    assert ends_quietly(lab, aten("neg", self=floats(0)), aten("neg", self=floats(1))) == "returned"
 
 
 def test_a_late_error_behind_another_is_no_lost_device(lab):
@@ -109,7 +109,7 @@ def test_a_fault_that_the_cpu_shares_is_not_the_devices(lab):
     assert (finding.kind, finding.device) == ("memory", "cpu")
     overflowing = aten("fill_.Scalar", self=integers(1), value=1e30)
     assert lab.run(Trial((overflowing,), Detectors(), on_cpu=True)).finding.kind == "cryptic-error"
-    assert found_by(lab, overflowing) is None
+    assert ends_quietly(lab, overflowing) == "raised"
 
 
 def test_a_composites_result_is_not_the_backends_to_answer_for(lab):

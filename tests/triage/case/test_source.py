@@ -33,11 +33,13 @@ def facts(value):
     if value.is_quantized:
         return value.dtype, value.qscheme(), facts(value.int_repr())
     if value.layout != torch.strided:
-        return (
-            value.layout,
-            value.shape,
-            facts(value.to_sparse().coalesce().indices().flatten().tolist()),
-        )
+        if value.layout == torch.sparse_coo:
+            parts = [value._indices(), value._values(), value.is_coalesced()]
+        elif value.layout in (torch.sparse_csr, torch.sparse_bsr):
+            parts = [value.crow_indices(), value.col_indices(), value.values()]
+        else:
+            parts = [value.ccol_indices(), value.row_indices(), value.values()]
+        return value.layout, value.shape, facts(parts)
     storage = value.untyped_storage()
     data = ctypes.string_at(storage.data_ptr(), storage.nbytes()) if storage.nbytes() else b""
     flags = value.is_conj(), value.is_neg(), value.requires_grad

@@ -1,4 +1,4 @@
-from helpers import floats, found_by, planted_case
+from helpers import ends_quietly, floats, found_by, planted_case
 from optriage.script.assemble import write_script
 
 
@@ -7,12 +7,12 @@ def test_a_call_that_keeps_memory_on_every_repeat_is_a_leak(job):
     for guard in ("end", "off"):
         finding = found_by(job, leaking, repeated=True, guard=guard)
         assert finding.kind == "leak" and 1024 <= finding.outcome.growth.leaked < 1100
-        assert found_by(job, tidy, repeated=True, guard=guard) is None
-    assert found_by(job, leaking) is None
+        assert ends_quietly(job, tidy, repeated=True, guard=guard) == "returned"
+    assert ends_quietly(job, leaking) == "returned"
 
 
 def test_a_cache_that_fills_up_is_no_leak(job):
-    assert found_by(job, planted_case("remember", value=1), repeated=True) is None
+    assert ends_quietly(job, planted_case("remember", value=1), repeated=True) == "returned"
 
 
 def test_the_script_of_a_leak_passes_once_the_call_is_tidy(job):

@@ -1,5 +1,6 @@
 """The report, in a real browser."""
 
+import os
 import shutil
 
 import pytest
@@ -17,6 +18,7 @@ BROWSER = next(
 @pytest.fixture(scope="module")
 def browser():
     if BROWSER is None:
+        assert not os.environ.get("CI"), "CI has to test the report, and has no browser"
         pytest.skip("needs chromium on PATH")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=BROWSER)

@@ -2,7 +2,9 @@
 
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
+from helpers import crash
 from opfuzz._generation.generator import generate
 from opfuzz._generation.mutator import Mutator
 from opfuzz._generation.rng import Rng
@@ -15,7 +17,7 @@ from optriage.case.codec import (
     unpack_case,
 )
 from optriage.case.complexity import complexity
-from optriage.case.tree import tensors, walk
+from optriage.case.tree import is_whole_argument, tensors, walk
 from optriage.case.validity import problem_with
 from optriage.confirm.rerun import Rerunner
 from optriage.evidence.outcome import Death, Detectors, Outcome
@@ -93,3 +95,14 @@ def test_shrinking_keeps_the_fault_only_simplifies_and_reaches_an_end(catalog, s
     smallest = minimize(start, rerunner)
     assert fails(smallest.case) and complexity(smallest.cases) <= complexity(start.cases)
     assert pack(minimize(smallest, rerunner).case) == pack(smallest.case)
+
+
+@settings(max_examples=60)
+@given(seeds)
+def test_where_every_call_fails_no_dense_argument_keeps_a_second_element(catalog, seed):
+    case = lineage(catalog, seed, 4)[-1]
+    assume(any(tensor.numel > 1 for _, tensor in tensors(case)))
+    start = replace(crash(), cases=(case,))
+    smallest = minimize(start, Rerunner(Target(catalog, FAULTS["any call"]), start, print))
+    assert complexity(smallest.cases) < complexity(start.cases)
+    assert all(t.numel <= 1 for path, t in tensors(smallest.case) if is_whole_argument(path))

@@ -24,16 +24,14 @@ def junit_text(result: SmokeResult) -> str:
     for bucket in failing:
         failed = case(f"{bucket.operator} [{bucket.id}]")
         _add(failed, "failure", bucket.text, message=bucket.title, type=bucket.kind)
+        own = (o.summary for o in result.overloads if o.name in bucket.operators)
+        _add(failed, "system-out", "\n".join(own))
     blamed = {name for bucket in failing for name in bucket.operators}
     for overload in (o for o in result.overloads if o.name not in blamed):
         passed = case(overload.name)
         if reason := overload.why_untested:
-            _add(
-                passed,
-                "skipped",
-                (SEED_ADVICE if overload.calls else ""),
-                message=f"Untested: {reason}.",
-            )
+            advice = SEED_ADVICE if overload.calls else ""
+            _add(passed, "skipped", advice, message=f"Untested: {reason}.")
         _add(passed, "system-out", overload.summary)
     for known in result.unchecked:
         _add(case(f"{known.operator} [{known.id}]", "database"), "skipped", message=known.sentence)

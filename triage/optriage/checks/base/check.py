@@ -1,6 +1,7 @@
 """The interface of a check, with the defaults that suit most."""
 
 import abc
+import re
 from typing import ClassVar, Literal, NamedTuple
 
 from optriage.base.text import shorten
@@ -27,6 +28,7 @@ RETURNED = "the call returned"  # a script prints it, where nothing else would t
 QUOTED_WIDTH = 160
 # Enough of a message to tell its origin; its tail tends to quote the arguments.
 SITE_CHARACTERS = 60
+_QUOTED_SOURCE = re.compile(r"(?m)^  File .*\n    .*")
 
 
 class Evidence(NamedTuple):
@@ -172,7 +174,8 @@ class Check(abc.ABC):
             return run.exit_status == 1 and error in run.stderr
         if outcome.ending == "raised":
             said = mask(gist(outcome.message))[:SITE_CHARACTERS]
-            return run.exit_status == 1 and said in mask(run.stderr)
+            # A traceback quotes the line that raises, which may hold words that it did not raise.
+            return run.exit_status == 1 and said in mask(_QUOTED_SOURCE.sub("", run.stderr))
         if death.signal is None:
             return run.exit_status == death.exit_status and RETURNED not in run.stdout
         # Inside the call: neither in the guard helper nor later, when the interpreter shuts down.
