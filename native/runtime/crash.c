@@ -1,6 +1,6 @@
 /* Writes what is known about a fatal signal or exit() as lines of text, then lets the process die.
  *
- * Frames are written as library and offset; opfuzz/_native/report.py names them from the symbol
+ * Frames are written as library and offset; opfuzz/_native/crash_report.py names them from symbol
  * tables, outside the damaged process. Nothing here allocates. */
 #define _GNU_SOURCE
 #include <pthread.h>

@@ -1,1 +1,1 @@
-"""One observed fault: its model, its signature and its wording."""
+"""One observed fault: its model, how it is stored, and what it takes to see it."""
