@@ -42,6 +42,14 @@ def test_the_registries_and_the_defects_agree():
     assert OBSERVERS.keys() == {name for name, c in CHECKS.items() if c.looks_at == "signs"}
 
 
+def test_on_the_cpu_each_defect_is_blamed_by_its_own_check_alone(fuzzed):
+    buckets = [b for b in fuzzed.json("list", "--all") if not b["expected"]]
+    blamed = {
+        (b["check"], name) for b in buckets for name in b["operators"] if "aten::" not in name
+    }
+    assert blamed <= {(check, defect.operator) for check, defect in DEFECTS.items()}
+
+
 @pytest.mark.parametrize("name", CHECKS)
 def test_its_defect_is_found_and_its_script_fails_until_that_is_off(name, fuzzed, scripts):
     operator, switch, device = DEFECTS[name]

@@ -2,7 +2,6 @@
 
 from opfuzz._protocol.messages import Incident
 from opfuzz.worker.call.caller import Attempt
-from opfuzz.worker.call.results import first_outside_storage
 from optriage.case.model import Case
 from optriage.evidence.outcome import Detectors, Observation
 
@@ -28,8 +27,3 @@ class Run:
     @property
     def returned(self) -> bool:
         return self.attempt.error is None
-
-    @property
-    def is_readable(self) -> bool:
-        """Whether the call has returned, with results that stay inside their storage."""
-        return self.returned and first_outside_storage(self.attempt.result) is None
