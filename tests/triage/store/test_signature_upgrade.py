@@ -94,4 +94,6 @@ def test_an_old_baseline_accepts_both_namespaces_as_it_did_and_no_other_bug(old)
         return sorted(b["operator"] for b in result["buckets"] if b["standing"] == "new")
 
     assert new_buckets() == ["mine::sub"]
-    assert len(new_buckets("--baseline", "none.txt")) == 5
+    # Neither a signature nor a cause joins namesakes in two namespaces.
+    each = ["mine::add", "mine::refuse", "mine::sub", "yours::add", "yours::refuse"]
+    assert new_buckets("--baseline", "none.txt") == each

@@ -2,7 +2,7 @@
 
 import re
 
-from optriage.case.schema import family
+from optriage.case.schema import family, namespace_of
 from optriage.finding.cause import Cause, Change
 from optriage.finding.model import MILD_KINDS, Finding
 from optriage.finding.stack import telling_functions
@@ -64,6 +64,7 @@ def are_one_bug(first: Finding, first_cause: Cause, second: Finding, second_caus
         _can_be_joined(first)
         and _can_be_joined(second)
         and first.torch_device == second.torch_device
+        and namespace_of(first.case.operator) == namespace_of(second.case.operator)
         and family(first.case.operator) == family(second.case.operator)
         and ("backward" in first.case.operator) == ("backward" in second.case.operator)
         and (
