@@ -121,7 +121,7 @@ def test_host_code_that_reads_device_memory_is_named_as_such(request, worker):
 
 def test_a_closed_library_leaves_no_verdict(job):
     case = aten("_fft_r2c", self=floats(4), dim=[0], normalization=0, onesided=True)
-    assert "cuFFT" in outcome_of(job, case).voided
+    assert "cuFFT" in outcome_of(job, case).device.voided
 
 
 @pytest.mark.parametrize(

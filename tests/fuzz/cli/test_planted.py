@@ -136,24 +136,37 @@ def unittest_program(view):
     return f"import unittest, torch\nclass Suite(unittest.TestCase):\n{method}\n{run}\n{verdict}"
 
 
+def all_but(operator):
+    return ",".join(switch for name, switch in SWITCHES.items() if name != operator)
+
+
 @pytest.mark.parametrize("operator", DEFECTS)
-def test_every_format_fails_with_its_defect_alone_and_passes_with_all_others(
-    campaign, scripts, operator, tmp_path, monkeypatch
+def test_script_and_unittest_fail_with_their_defect_alone_and_pass_with_all_others(
+    campaign, scripts, operator
 ):
     with Reader.open(campaign.folder / "opfuzz.db") as store:
         view = BucketView(store, store.bucket(campaign.bucket_of(operator)["id"]))
         script, method, finding = view.script, unittest_program(view), view.finding
-        (tmp_path / "test_it.py").write_text(pytest_text(view))
         assert script.strip() in issue_text(view)
     under = finding.detectors if view.form == "opfuzz" else None
-    test_file = runpy.run_path(tmp_path / "test_it.py")
-    (test,) = [function for name, function in test_file.items() if name.startswith("test_")]
-    others = ",".join(switch for name, switch in SWITCHES.items() if name != operator)
-    for defects, is_broken in ((SWITCHES[operator], True), (others, False)):
+    for defects, is_broken in ((SWITCHES[operator], True), (all_but(operator), False)):
         run = scripts.run(switched(defects, script), under, False)
         assert fails_as_stated(finding, run) == is_broken, run
         run = scripts.run(switched(defects, method), None, False)
         assert ("it passes" not in run.stdout) == is_broken, (method, run)
+
+
+# Such a test starts an interpreter, so one defect stands for each kind, detail and form of script.
+@pytest.mark.parametrize("operator", {row[:3]: name for name, row in DEFECTS.items()}.values())
+def test_a_pytest_file_fails_with_its_defect_alone_and_passes_with_all_others(
+    campaign, operator, tmp_path, monkeypatch
+):
+    with Reader.open(campaign.folder / "opfuzz.db") as store:
+        view = BucketView(store, store.bucket(campaign.bucket_of(operator)["id"]))
+        (tmp_path / "test_it.py").write_text(pytest_text(view))
+    test_file = runpy.run_path(tmp_path / "test_it.py")
+    (test,) = [function for name, function in test_file.items() if name.startswith("test_")]
+    for defects, is_broken in ((SWITCHES[operator], True), (all_but(operator), False)):
         monkeypatch.setenv("OPFUZZ_PLANTED_DEFECTS", defects)
         with pytest.raises(AssertionError) if is_broken else contextlib.nullcontext():
             test()
