@@ -62,6 +62,11 @@ def judge(
     return Verdict(outcome, tuple(findings))
 
 
+def is_objectionable(error: Evidence) -> bool:
+    """Whether any check objects to a call's error. Nearly all errors are sound rejections."""
+    return any(check.judge(error) for check in CHECKS.values() if check.looks_at != "signs")
+
+
 def excuse_for(finding: Finding) -> Excuse | None:
     """Says why a finding is stored as expected, and not as a bug."""
     return PASSED_ON.get(finding.outcome.blame.passed_on) or check_of(finding).excuse(finding)

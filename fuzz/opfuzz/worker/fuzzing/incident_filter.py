@@ -11,9 +11,12 @@ from opfuzz.worker.process.journal import HISTORY
 from optriage.case.exotic import is_exotic
 from optriage.case.model import Case
 from optriage.case.tree import has_alias
+from optriage.checks.base.check import Evidence
+from optriage.evidence.cryptic_rules import Rules
 from optriage.evidence.error_messages import error_site, is_support_gap, refusal_text
 from optriage.evidence.outcome import Difference, Flaw, Outcome
 from optriage.finding.conflicting_errors import conflict
+from optriage.oracle.judging import is_objectionable
 
 
 def _sort_of(case: Case, outcome: Outcome) -> Hashable:
@@ -34,7 +37,8 @@ def _sort_of(case: Case, outcome: Outcome) -> Hashable:
 
 
 class IncidentFilter:
-    def __init__(self, inspector: Inspector) -> None:
+    def __init__(self, inspector: Inspector, rules: Rules) -> None:
+        self._rules = rules
         self._inspector, self._journal = inspector, inspector.executor.journal
         # A device keeps state between calls, such as a cache of compiled graphs.
         traits = inspector.executor.traits
@@ -46,8 +50,11 @@ class IncidentFilter:
         self._seen.add(key)
         return not known
 
-    def look_once_at(self, run: Run, key: Hashable) -> None:
-        if self._is_new(key):
+    def look_at_error(self, run: Run, key: Hashable) -> None:
+        """Looks at the first error with this key, unless it is sound: sending those is costly."""
+        if self._is_new(key) and is_objectionable(
+            Evidence(run.case, self._inspector.outcome(run), self._rules)
+        ):
             self.look_at(run)
 
     def look_at(self, run: Run) -> None:

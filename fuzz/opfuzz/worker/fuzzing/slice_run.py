@@ -66,7 +66,7 @@ class SliceRun:
         )
         self._breeder = Breeder(rng, order.operator, accepted, rejected, relatives, order.avoid)
         self._planner = Planner(order.operator, order.untried, setup, rng, self._breeder)
-        self._filter = IncidentFilter(inspector)
+        self._filter = IncidentFilter(inspector, setup.options.rules)
         self._inspector, self._last = inspector, Attempt()
         self._errors = set(order.known_faults)
         self._on_cpu, self._large_elements = setup.traits.is_cpu, setup.options.large_elements
@@ -211,9 +211,9 @@ class SliceRun:
         if self._quotes_errors:
             self._journal.note(Rejection(key, run.attempt.message[:_QUOTED_CHARACTERS]))
         if self._on_cpu and self._is_users:  # whose fault it is depends on the tensors
-            self._filter.look_once_at(run, (key, is_exotic(case)))
+            self._filter.look_at_error(run, (key, is_exotic(case)))
         elif self._on_cpu and (key not in self._errors or MARKER in message):
-            self._filter.look_once_at(run, key)
+            self._filter.look_at_error(run, key)
         if case.backward or purpose == ASIDE:
             return False
         self._breeder.was_rejected(case, message)
