@@ -15,6 +15,8 @@ OUTPUT = SOURCES.parents[1] / "build" / f"torch-{torch.__version__}"
 LIBRARIES = {
     "libplanted.so": ("planted.cpp", "-O1"),
     "libcorrect.so": ("correct.cpp", "-O1"),
+    # Without OpenMP, at::parallel_for runs on one thread.
+    "libmistakes.so": ("mistakes.cpp", "-O1", "-fopenmp"),
     "pybound.so": ("pybound.cpp", "-g1", f"-I{sysconfig.get_path('include')}", "-ltorch_python"),
     "libsanitized.so": ("sanitized.cpp", "-g1", "-fsanitize=address"),
 }
