@@ -90,7 +90,7 @@ class Fuzzing:
         with self._lock:
             for packed in result.to_try:
                 self._schedule.add_untried(name, packed)
-            cost = self.pacing.cost(result)
+            cost = self.pacing.cost(order, result)
             self._schedule.learn(order, reply, cost, new_buckets, new_cases, result.fatal_moves)
             self._checkpoint.note(self._schedule.states[name], reply)
             self._empty_slices = 0 if reply.calls else self._empty_slices + 1

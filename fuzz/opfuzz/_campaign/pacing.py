@@ -3,13 +3,13 @@
 from typing import NamedTuple
 
 from opfuzz._jobs.job import SliceResult
-from opfuzz._protocol.messages import SlowMoves
+from opfuzz._protocol.messages import Slice, SlowMoves
 from optriage.finding.model import SLOW_KINDS, Finding
 from optriage.oracle.signature import signature
 from optriage.store.writer import Recorded
 
 # Typical seconds, to stand in for the clock.
-_CALL, _DEATH, _TIMEOUT = 0.00015, 0.02, 1.0
+_CALL, _AUDITED_CALL, _DEATH, _TIMEOUT = 0.00015, 0.001, 0.02, 1.0
 
 
 class Novelty(NamedTuple):
@@ -22,7 +22,7 @@ class Pacing:
 
     triage_share = 0.05  # of the jobs' time while fuzzing; the rest waits until the end
 
-    def cost(self, result: SliceResult) -> float:
+    def cost(self, order: Slice, result: SliceResult) -> float:
         return result.seconds
 
     def novelty(self, finding: Finding, recorded: Recorded | None) -> Novelty:
@@ -37,10 +37,11 @@ class RepeatablePacing(Pacing):
     def __init__(self) -> None:
         self._met: set[object] = set()
 
-    def cost(self, result: SliceResult) -> float:
+    def cost(self, order: Slice, result: SliceResult) -> float:
         died = result.fatal_moves is not None
         slow = result.timed_out or any(isinstance(n, SlowMoves) for n in result.reply.notes)
-        return result.reply.calls * _CALL + died * _DEATH + slow * _TIMEOUT
+        each = _AUDITED_CALL if order.audits else _CALL
+        return result.reply.calls * each + died * _DEATH + slow * _TIMEOUT
 
     def novelty(self, finding: Finding, recorded: Recorded | None) -> Novelty:
         if finding.kind in SLOW_KINDS:  # as yet a suspect

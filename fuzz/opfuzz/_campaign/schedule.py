@@ -7,6 +7,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from typing import Self, TypeAlias
 
+from opfuzz._campaign.audit_share import AuditShare
 from opfuzz._campaign.settings import Settings
 from opfuzz._campaign.tally import CheckTally
 from opfuzz._catalog.scope import Scope
@@ -23,7 +24,8 @@ from opfuzz._protocol.messages import (
     Voided,
 )
 from optriage.case.codec import pack
-from optriage.case.schema import Operator
+from optriage.case.schema import Operator, is_torchs
+from optriage.checks import AUDITS, CHECKS
 from optriage.store.learning import OperatorRecord
 
 # Long enough to outweigh the round trip. An operator's first are short, so that a short run visits
@@ -38,6 +40,8 @@ _UNTRIED_PER_SLICE = 100
 _RELATIVES_PER_SLICE = 4
 _MOST_PARENTS = 400
 _CALLS_PER_ARGUMENT = 250
+# An audited call costs as much as some dozens of others.
+_FIRST_AUDIT_CALLS, _AUDIT_CALLS, _ECHO_WEIGHT = 16, 100, 0.3
 
 # What a slice earns. Its operator's share of time follows the recent earnings.
 _REWARD_NEW_BUCKET, _REWARD_NEW_CASE, _REWARD_FAILING_RELATIVE = 12.0, 4.0, 1.0
@@ -73,6 +77,9 @@ class OperatorState:
         self.queued = True
         self.refused = False
         self.favour = 1.0
+        self.is_audited = False  # it has a place in the audits' queue
+        self.audited_calls, self.audit_time, self.audit_reward = 0, 0.0, 0.0
+        self.lacks: set[str] = set()  # such as a backward
         self._arguments = min(len(operator.parameters), 10)
 
     def restore(self, record: OperatorRecord) -> None:
@@ -121,6 +128,17 @@ class OperatorState:
         breadth = self.breadth * (_DISFAVOUR if unsupported else 1)
         return breadth * (1 + self.reward) * (1.05 - self.wasted)
 
+    @property
+    def audit_weight(self) -> float:
+        """Forms that write, and composites, mostly run what another overload is audited for."""
+        operator = self.operator
+        is_echo = is_torchs(operator.name) and (
+            operator.written or operator.kernels == ("CompositeImplicitAutograd",)
+        )
+        has_tensors = any(one.type.innermost.kind == "tensor" for one in operator.parameters)
+        share = _ECHO_WEIGHT if is_echo or not has_tensors else 1
+        return self.favour * share * (1 + self.audit_reward) * max(1, self._arguments) ** 0.5
+
     def add_parent(self, packed: bytes, accepted: bool, source: random.Random) -> None:
         parents = self.accepted if accepted else self.rejected
         if len(parents) >= _MOST_PARENTS:
@@ -157,6 +175,9 @@ class Schedule:
         self._stored_cases = stored_cases
         self._quotes_errors = False  # of operators that have accepted no call
         self._line_up()
+        self._audits = AuditShare(len(self.states), has_audits=False, has_others=True)
+        self._audit_queue: list[tuple[float, float, str]] = []
+        self._audit_time = 0.0  # of the latest to be taken, which newcomers start from
 
     @classmethod
     def of(cls, scope: Scope, settings: Settings, stored_cases: StoredCases) -> Self:
@@ -165,6 +186,9 @@ class Schedule:
         known = catalog.operators.values(), settings.seed, catalog.favoured_names
         schedule = cls(scope.operators, *known, settings.repeatable, stored_cases)
         schedule._quotes_errors = settings.is_smoke
+        on = {name for name in CHECKS if name not in settings.checks_off}
+        has_audits = catalog.build.traits.has_values and not settings.large and bool(on & {*AUDITS})
+        schedule._audits = AuditShare(len(schedule.states), has_audits, bool(on - {*AUDITS}))
         for seed in (seed for seed in scope.seeds if suits(seed, catalog)):
             schedule.add_seed(seed.operator, pack(seed))
         return schedule
@@ -225,6 +249,8 @@ class Schedule:
 
     def next_slice(self, most_seconds: float, most_calls: int) -> Slice:
         """Picks the next slice, which has to come back through `learn` or `take_back`."""
+        if self._audits.is_due and self._audit_queue:
+            return self._audit_slice(most_seconds, most_calls)
         if self._queue:
             state = self.states[heapq.heappop(self._queue)[2]]
             state.queued = False
@@ -232,6 +258,31 @@ class Schedule:
             state = self._random.choice(list(self.states.values()))
         calls = min(_FIRST_SLICE_CALLS + 3 * state.all_calls, _SLICE_CALLS, most_calls)
         return self._slice(self._loaded(state), min(self._slice_seconds, most_seconds), calls)
+
+    def _audit_slice(self, most_seconds: float, most_calls: int) -> Slice:
+        self._audit_time, _, name = heapq.heappop(self._audit_queue)
+        state = self.states[name]
+        state.audit_time = self._audit_time
+        seconds = min(self._slice_seconds, most_seconds)
+        calls = min(_FIRST_AUDIT_CALLS + state.audited_calls, _AUDIT_CALLS, most_calls)
+        parents, seed = self._some(state.accepted), self._random.getrandbits(63)
+        return Slice(
+            state.operator, parents, [], [], [], {}, [], {}, seed, seconds, calls, audits=True
+        )
+
+    def _queue_audit(self, state: OperatorState) -> None:
+        state.is_audited = True
+        entry = state.audit_time, self._random.random() / state.audit_weight, state.operator.name
+        heapq.heappush(self._audit_queue, entry)
+
+    def _learn_from_audit(
+        self, state: OperatorState, reply: Reply, seconds: float, news: int
+    ) -> None:
+        state.audited_calls += reply.calls
+        state.audit_reward += (1 - _REWARD_MEMORY) * (news * _REWARD_NEW_CASE - state.audit_reward)
+        state.audit_time += seconds / state.audit_weight
+        self._audits.after_audit(seconds)
+        self._queue_audit(state)
 
     def replays(self) -> Iterator[Slice]:
         """Slices that run every untried case and no other. Each has to come back in turn."""
@@ -283,6 +334,11 @@ class Schedule:
         state.calls += reply.calls
         state.checks.add(reply)
         state.accepted_calls += reply.accepted
+        if order.audits:
+            state.lacks.update(note.message for note in reply.notes if isinstance(note, Gap))
+            self._learn_from_audit(state, reply, seconds, new_cases)
+            return
+        self._audits.after_fuzzing(seconds, new_buckets)
         state.untried.extendleft(reversed(order.untried[reply.calls :]))
         state.measured |= not state.untried
         discoveries = 0.0
@@ -311,11 +367,17 @@ class Schedule:
         state.wasted += 0.1 * (wasted - state.wasted)
         state.stride = seconds / state.weight
         state.virtual_time += state.stride
+        if state.accepted and state.all_accepted_calls and not state.is_audited:
+            state.audit_time = self._audit_time
+            self._queue_audit(state)
         self._requeue(state)
 
     def take_back(self, order: Slice) -> None:
         """Takes back a slice that did not run."""
         state = self.states[order.operator.name]
+        if order.audits:
+            self._queue_audit(state)
+            return
         state.untried.extendleft(reversed(order.untried))
         self._requeue(state)
 

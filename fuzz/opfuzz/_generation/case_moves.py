@@ -26,7 +26,7 @@ def _reshaped(case: Case, change: Callable[[tuple[int, ...]], tuple[int, ...]]) 
     return unless_too_large(map_leaves(case, visit))
 
 
-def _coupled_resize(sizes: tuple[int, ...]) -> CaseMove:
+def coupled_resize(sizes: tuple[int, ...]) -> CaseMove:
     def move(rng: Rng, case: Case, operator: Operator) -> Case | None:
         new, model = rng.pick(sizes), other_tensor(rng, case)
         if model and model.shape and rng.random() < 0.5:
@@ -93,10 +93,10 @@ def change_layouts(rng: Rng, case: Case, operator: Operator) -> Case | None:
 
 
 CASE_MOVES: tuple[tuple[CaseMove, int], ...] = (
-    (_coupled_resize((0,)), 10),
-    (_coupled_resize(pools.SMALL_SIZES), 8),
-    (_coupled_resize(pools.VECTOR_SIZES), 6),
-    (_coupled_resize(pools.STRETCHED_SIZES), 1),
+    (coupled_resize((0,)), 10),
+    (coupled_resize(pools.SMALL_SIZES), 8),
+    (coupled_resize(pools.VECTOR_SIZES), 6),
+    (coupled_resize(pools.STRETCHED_SIZES), 1),
     (scale_down, 4),
     (change_ranks, 4),
     (change_dtypes, 12),

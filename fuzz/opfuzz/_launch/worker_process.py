@@ -32,6 +32,7 @@ _LAST_WORDS_BYTES = 2000
 
 def child_environment(preload: bool, traits: DeviceTraits | None = None) -> dict[str, str]:
     environment = {**os.environ, **_ONE_THREAD, "PYTHONHASHSEED": "0"}
+    environment["OMP_WAIT_POLICY"] = "PASSIVE"  # or threads that an audit has started spin on
     # The last is from Dask, and would have the heap handed back and faulted in again all the time.
     for unwanted in ("TORCH_SHOW_CPP_STACKTRACES", "PYTHONFAULTHANDLER", "MALLOC_TRIM_THRESHOLD_"):
         environment.pop(unwanted, None)

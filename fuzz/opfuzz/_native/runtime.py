@@ -79,3 +79,8 @@ def mode_bits(detectors: Detectors) -> int:
     side = {"end": 0, "start": _GUARD_START, "freed": _GUARD_FREED}[detectors.guard]
     aligned = _GUARD_ALIGNED if detectors.aligned else 0
     return _GUARD_TENSORS | _GUARD_HEAP | side | aligned | detectors.poison << _POISON_SHIFT
+
+
+def tensor_guard_bits(detectors: Detectors) -> int:
+    """Gives a cheaper mode, for code that may only not do harm: no heap block is guarded."""
+    return mode_bits(detectors) and mode_bits(detectors) & ~_GUARD_HEAP | _GUARD_ALIGNED

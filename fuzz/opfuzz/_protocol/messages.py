@@ -79,6 +79,7 @@ class Spawned(_Message):
 
     setup: Setup
     fuzzes: bool  # or else it reruns
+    audits: bool
     journal: int  # inherited files
     crash_report: int
 
@@ -107,6 +108,7 @@ class Slice(_Message):
     seconds: float
     calls: int
     quotes_errors: bool = False  # each call that is rejected comes back as a Rejection
+    audits: bool = False  # it varies the `accepted` cases for the audits, and keeps none
 
 
 class Rerun(_Message):
@@ -119,6 +121,10 @@ class Rerun(_Message):
     on_cpu: bool
     surveys: bool = False  # it records coverage, and each case that runs comes back as Kept
     asks_reference: bool = False
+
+    @property
+    def audits(self) -> bool:
+        return self.detectors.audit
 
 
 class Kept(_Message):
@@ -143,7 +149,7 @@ class SlowMoves(_Message):
 
 
 class Gap(_Message):
-    """The device refused a call that the CPU accepts, and named what it does not support."""
+    """What an operator lacks: support on the device, a derivative or a fake kernel."""
 
     message: str
 

@@ -14,5 +14,5 @@ def classes_in(package: str, base: Callable[..., _T], *files: str) -> dict[str, 
         module = importlib.import_module(f"{package}.{file}")
         members = (one for one in vars(module).values() if isinstance(one, type))
         own = (one for one in members if one.__module__ == module.__name__ and base in one.__mro__)
-        (found[file.replace("_", "-")],) = own
+        (found[file.rpartition(".")[2].replace("_", "-")],) = own
     return found

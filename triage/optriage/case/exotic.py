@@ -17,7 +17,7 @@ from optriage.case.model import (
 )
 from optriage.case.tree import dense_form
 
-_ORDINARY_DTYPES = frozenset((
+ORDINARY_DTYPES = frozenset((
     "bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64",
     "complex64", "complex128",
 ))  # fmt: skip
@@ -25,7 +25,7 @@ _STAND_INS = {"int": "int64", "complex": "complex64"}  # by category; float32 fo
 
 
 def _ordinary_dtype(dtype: str) -> str:
-    if dtype in _ORDINARY_DTYPES:
+    if dtype in ORDINARY_DTYPES:
         return dtype
     return _STAND_INS.get(DTYPES[dtype].category, "float32") if dtype in DTYPES else "float32"
 
@@ -33,15 +33,13 @@ def _ordinary_dtype(dtype: str) -> str:
 def _ordinary(value: Any) -> Any:
     """Returns an ordinary form of the value, which is the same object if it is ordinary."""
     match value:
-        case Tensor(dtype=dtype) if value.neg or value.conj or dtype not in _ORDINARY_DTYPES:
+        case Tensor(dtype=dtype) if value.neg or value.conj or dtype not in ORDINARY_DTYPES:
             return replace(with_dtype(value, _ordinary_dtype(dtype)), neg=False, conj=False)
         case Quantized() | Mkldnn() | Sparse() | Nested():
             return _ordinary(dense_form(value))
         case Constant(name) if name.startswith(("sparse_", "_mkldnn", "jagged")):
             return Constant("strided")
-        case Constant(name) if (
-            name in (*DTYPES, *QUANTIZED_DTYPES) and name not in _ORDINARY_DTYPES
-        ):
+        case Constant(name) if name in (*DTYPES, *QUANTIZED_DTYPES) and name not in ORDINARY_DTYPES:
             return Constant(_ordinary_dtype(name))
         case tuple() if any(_ordinary(item) is not item for item in value):
             return tuple(map(_ordinary, value))

@@ -63,6 +63,42 @@ depends_on_storage = _named(
     r"|slice_inverse"
 )
 
+# Their answer is about a tensor's dtype.
+depends_on_dtype = _named(
+    r"nextafter|nan_to_num|_type$|can_cast|promote_types|is_(floating_point|complex|signed)"
+    r"|type_as|hash|fake_quant|quantize|_amp_|view_as_|bitwise_(left|right)_shift|__[lr]shift"
+)
+
+# They treat a sparse tensor's unstored elements as missing, or take a tensor apart.
+is_about_layout = _named(
+    r"sparse|nested|mkldnn|jagged|padded|_nnz|values|indices|coalesce|dense_dim|_dim[IV]|softmax"
+    r"|to_dense|_to_copy|::to\b|_like|::new_|numel|size|resize"
+)
+
+# Their gradient is not that of their result, or needs arguments that agree with each other.
+has_no_true_derivative = _named(r"backward|fake_quant|detach|::data$|_test_|^prims::|_jvp")
+
+# Their derivative holds for symmetric or triangular matrices, which is all that they take.
+takes_structured_matrices = _named(r"cholesky|eigh|eigvalsh|triangular|pinv|ldl|matrix_rank")
+
+aliases_by_design = _named(r"unsafe|::lift|_fw_primal|_make_dual|^prims::")
+
+_STATE = re.compile(r"running_|workspace|reserve")
+
+
+def is_state(operator: str, parameter: str) -> bool:
+    """Whether an argument is there to be updated, though the schema omits that."""
+    return is_torchs(operator) and _STATE.search(parameter) is not None
+
+
+_is_scaffolding = _named(r"^(_test|prims|inductor|export|static_runtime)::|::_test_|::_foobar")
+
+
+def owes_a_result(operator: str) -> bool:
+    """Whether anyone relies on its values. torch's test operators are odd on purpose."""
+    return not _is_scaffolding(operator)
+
+
 # They move or pick values and compute none, so any difference is a fault.
 _moves_values = _of_family(
     r"copy|clone|to|cat|concat\w*|[hvd]?stack|(constant_|reflection_|replication_)?pad(_nd|[123]d)?"

@@ -97,7 +97,7 @@ def _filled(tensor: Tensor, shape: tuple[int, ...]) -> str:
     return f"torch.tensor({repeated}{stated}).view({_sizes(shape)}){view}"
 
 
-def _keyword_source(name: str, source: str) -> str:
+def keyword_source(name: str, source: str) -> str:
     return f"**{{{name!r}: {source}}}" if keyword.iskeyword(name) else f"{name}={source}"
 
 
@@ -166,7 +166,7 @@ class CallWriter:
             return callee, self._arguments(keywords)
         positional, named = via.arranged(self._case)
         sources = [*map(self._argument, positional)]
-        sources += [_keyword_source(public, self._argument(name)) for public, name in named.items()]
+        sources += [keyword_source(public, self._argument(name)) for public, name in named.items()]
         module, _, short = via.function.rpartition(".")
         if module == "torch.Tensor" and positional:
             return f"{sources[0]}.{short}", sources[1:]
@@ -194,7 +194,7 @@ class CallWriter:
             if name not in self._case.args:
                 continue
             source = self._argument(name)
-            sources.append(source if positional else _keyword_source(name, source))
+            sources.append(source if positional else keyword_source(name, source))
         return sources
 
     def _argument(self, name: str, named: bool = True) -> str:

@@ -20,12 +20,20 @@ _CLASSES = classes_in(
     "contiguous",
     "cpu",
     "reference",
+    "audits.forms",
+    "audits.position",
+    "audits.execution",
+    "audits.width",
+    "audits.contract",
+    "audits.decompositions",
+    "audits.derivatives",
     "hang",
     "leak",
     "internal_assert",
     "cryptic_error",
 )
 CHECKS = {name: kind(name) for name, kind in _CLASSES.items()}
+AUDITS = tuple(name for name, check in CHECKS.items() if check.is_audit)
 
 
 def check_of(finding: Finding) -> Check:

@@ -1,16 +1,15 @@
 """Holds that a call leaves alone every input that its schema does not mark as written."""
 
-import re
 from typing import ClassVar
 
-from optriage.case.schema import Operator, is_torchs
+from optriage.case import guarantees
+from optriage.case.schema import Operator
 from optriage.case.source import CallWriter, variable_at
 from optriage.checks.base.check import Failing
 from optriage.checks.base.flaw_check import FlawCheck, FlawRule, flaw_in
 from optriage.finding.expected import Excuse
 from optriage.finding.model import Finding
 
-_STATE = re.compile(r"running_|workspace|reserve")
 _UPDATED = Excuse(
     "state",
     "Running statistics and workspaces are there to be updated, though the schema omits it.",
@@ -28,8 +27,7 @@ class Inputs(FlawCheck):
     }
 
     def excuse(self, finding: Finding) -> Excuse | None:
-        name = str(flaw_in(finding).argument[:1])
-        is_state = is_torchs(finding.case.operator) and _STATE.search(name)
+        is_state = guarantees.is_state(finding.case.operator, str(flaw_in(finding).argument[:1]))
         return super().excuse(finding) or (_UPDATED if is_state else None)
 
     def script(self, finding: Finding, operator: Operator, call: list[str]) -> Failing:

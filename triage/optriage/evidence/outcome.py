@@ -27,6 +27,12 @@ class Detectors(_Record, frozen=True):
     checker: str = ""  # the device's own, such as memcheck, that the process runs under
     repeated: bool = False  # the checks that repeat the call many times run too
     check: str = ""  # the only check that observes, in a rerun of its finding
+    audit: bool = False  # the checks that compute the result in other ways run too
+    rule: str = ""  # the only rule of an audit that is tried, in a rerun of its finding
+
+    def for_variant(self) -> "Detectors":
+        """Keeps only what watches the call itself."""
+        return replace(self, inspect=False, repeated=False, audit=False, check="", rule="")
 
     def guarding(self, side: Placement) -> "Detectors":
         """Moves the guard to another side, unless there is none."""
@@ -75,6 +81,21 @@ class Product(_Record, frozen=True):
     of: Literal["result", "argument", "gradient"]
     # An argument's path. For a result, its place among all leaves, or nothing if it is alone.
     path: tuple[str | int, ...]
+
+
+class Relation(_Record, frozen=True):
+    """The rule of an audit that a difference breaks, with what its script has to know."""
+
+    name: str
+    arguments: tuple[tuple[str | int, ...], ...] = ()  # the paths that it is about
+    numbers: tuple[int, ...] = ()
+    dtype: str = ""
+    operator: str = ""  # the other form, and the `names` of its parameters
+    names: tuple[str, ...] = ()
+    function: str = ""
+    wrong: Literal["", "actual", "expected"] = ""  # where a third `opinion` can tell
+    opinion: str = ""
+    origin: str = ""  # the operator inside this one that breaks the rule by itself
 
 
 class _Observation(_Record, frozen=True, tag=True):
@@ -179,7 +200,10 @@ class Flaw(_Observation, frozen=True):
 class Difference(_Observation, frozen=True):
     """Where a call gives something else than another that it has to agree with."""
 
-    rule: Literal["count", "shape", "dtype", "value", "nan"] = field(name="what")
+    # With "rejects" and "accepts", `actual` or `expected` is the error of the side that raises.
+    rule: Literal[
+        "count", "shape", "dtype", "value", "nan", "stride", "memory", "rejects", "accepts"
+    ] = field(name="what")
     product: Product
     actual: str
     expected: str
@@ -187,6 +211,7 @@ class Difference(_Observation, frozen=True):
     index: tuple[int, ...] = ()  # of the first element that differs
     made_dense: Literal["", "to_dense", "to_padded_tensor", "dequantize"] = ""  # by this method
     check: str = ""
+    relation: Relation | None = None
 
 
 class Growth(_Observation, frozen=True):

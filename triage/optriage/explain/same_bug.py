@@ -53,7 +53,9 @@ def _differ_only_in_floats(first: Finding, second: Finding) -> bool:
 
 def _can_be_joined(finding: Finding) -> bool:
     """Whether its cause may join it to another. A message is a bug of its own."""
-    return finding.kind not in MILD_KINDS or finding.outcome.difference is not None
+    if difference := finding.outcome.difference:
+        return difference.relation is None  # each rule of an audit has its own buckets
+    return finding.kind not in MILD_KINDS
 
 
 def are_one_bug(first: Finding, first_cause: Cause, second: Finding, second_cause: Cause) -> bool:

@@ -8,6 +8,7 @@ import msgspec
 from optriage.base.text import type_of_device
 from optriage.case.model import Case
 from optriage.case.tree import path_text
+from optriage.case.validity import problem_with
 from optriage.environment.devices import DeviceProfile, profile_of
 from optriage.environment.loads import Loads, stored_loads
 from optriage.evidence.outcome import Detectors, Outcome
@@ -90,6 +91,11 @@ def problem_with_finding(finding: Finding) -> str | None:
         return "it leaks nothing"
     paths = [evidence.argument for evidence in (outcome.access.overrun, outcome.flaw) if evidence]
     paths += [outcome.difference.product.path] if outcome.difference else []
+    if relation := outcome.difference and outcome.difference.relation:
+        paths += [*relation.arguments, relation.names, (relation.dtype or "none",)]
+        for operator in filter(None, (relation.operator, relation.origin)):
+            if problem := problem_with(Case(operator, {})):
+                return problem
     for step in (step for path in paths for step in path if isinstance(step, str)):
         if not (step.isascii() and step.isidentifier()):
             return f"{step!r} is no part of an argument"

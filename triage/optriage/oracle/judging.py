@@ -46,7 +46,7 @@ def judge(
         return Verdict(outcome)
     if outcome.side == "cpu":  # its faults stay its own
         device, outcome = "cpu", replace(outcome, side="subject")
-        detectors = replace(detectors, inspect=False, checker="", check="")
+        detectors = replace(detectors.for_variant(), checker="", repeated=detectors.repeated)
     findings = []
     for name, check in CHECKS.items():
         observes = check.looks_at == "signs"
@@ -57,6 +57,8 @@ def judge(
             # A rerun observes for this check alone, and repeats a call only where that matters.
             repeated = detectors.repeated and check.looks_at != "errors"
             own = replace(detectors, check=name if observes else "", repeated=repeated)
+            relation = check.is_audit and evidence.outcome.difference.relation  # type: ignore[union-attr]
+            own = replace(own, audit=check.is_audit, rule=relation.name if relation else "")
             why = check.why(evidence)
             findings.append(Finding(kind, cases, device, own, evidence.outcome, name, why))
     return Verdict(outcome, tuple(findings))

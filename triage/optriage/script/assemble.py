@@ -130,6 +130,8 @@ def script_parts(
     imports = [f"import {', '.join([*failing.imports, 'torch'])}"]
     if any(one.via and one.via.function.startswith(FUNCTIONAL) for one in finding.cases):
         imports.append(f"import {FUNCTIONAL} as F")
+    if failing.has_subprocess:
+        setup.append(f"preamble = {[*imports, *loads.statements]!r}")
     code = imports, loads.statements, setup, failing.statements
     return Script(comments, *code, failing.cleanup)
 

@@ -1,6 +1,7 @@
 """Makes one call: builds the arguments and calls the operator under the detectors."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, Self
 
@@ -19,6 +20,7 @@ from opfuzz.worker.process.journal import (
     BACKWARD,
     BUILD,
     CALL,
+    CHECK,
     IDLE,
     PHASE,
     SIDE,
@@ -58,12 +60,12 @@ def _nothing(*arguments: object) -> int:
     return 0
 
 
-def _own_callable(operator: str) -> Any:
+def own_callable(operator: str) -> Any:
     return targets[operator].call if operator in targets else overload(operator)._op
 
 
 class Caller:
-    def __init__(self, journal: Journal, find: Callable[[str], Any] = _own_callable) -> None:
+    def __init__(self, journal: Journal, find: Callable[[str], Any] = own_callable) -> None:
         """Prepares to make calls. `find` gives what to call for an operator."""
         self._counters, self._find = journal.counters, find
         self._callables: dict[str, Any] = {}
@@ -132,6 +134,24 @@ class Caller:
         if attempt.events & runtime.SAW_NEW_BLOCKS:
             self.saw_new_blocks = True
         return attempt
+
+    @contextlib.contextmanager
+    def aside(self, mode: int | None) -> Iterator[list[int]]:
+        """Runs a check's own code, whose crash is no finding. Yields a list for its events."""
+        self._counters[SIDE], events = CHECK, []
+        self._begin_case(mode or 0)
+        if mode is not None:
+            self._begin_call()
+        try:
+            yield events
+        finally:
+            events.append(self._end_call())
+
+    def invoke(self, function: Callable[[], Any], seed: int) -> Any:
+        self._counters[ATTEMPTS] += 1
+        for generator in self.generators:
+            generator.manual_seed(seed)
+        return function()
 
 
 def _backward(result: Any) -> None:

@@ -26,6 +26,13 @@ OBSERVERS = classes_in(
     "uninitialized",
     "contiguous",
     "margins",
+    "audits.forms",
+    "audits.position",
+    "audits.execution",
+    "audits.width",
+    "audits.contract",
+    "audits.decompositions",
+    "audits.derivatives",
     "leak",
 )
 

@@ -15,9 +15,10 @@ from opfuzz.worker.execute.run import Run
 from opfuzz.worker.operators.schemas import has_overlap, schema_of
 from optriage.base.log import trace
 from optriage.case import guarantees
-from optriage.case.model import Case, Constant, Sparse, contiguous_strides, with_dtype
+from optriage.case.model import Case, Sparse, contiguous_strides, with_dtype
 from optriage.case.sparse import is_well_formed
-from optriage.case.tree import as_contiguous, map_dense, map_leaves, total_elements, walk
+from optriage.case.tree import as_contiguous, map_dense, total_elements, walk
+from optriage.case.widths import WIDER_FLOATS, with_wider_constants
 from optriage.evidence.outcome import Detectors, Difference, Product, Unjudged
 
 _Products: TypeAlias = dict[Product, Any]
@@ -26,10 +27,6 @@ _Products: TypeAlias = dict[Product, Any]
 _MOST_ELEMENTS = 1 << 22
 _SLICE = 1 << 12
 _MOST_DENSIFIED_ELEMENTS = 1 << 16
-_WIDER = {
-    **dict.fromkeys(("float16", "bfloat16", "float32"), "float64"),
-    **dict.fromkeys(("complex32", "complex64"), "complex128"),
-}
 
 
 def _is_well_formed(case: Case) -> bool:
@@ -71,7 +68,7 @@ def _located(difference: Difference, whole: Any) -> Difference:
     return replace(difference, index=tuple(position // step % size for step, size in steps))
 
 
-def _densifier(value: Any) -> Any:
+def densifier(value: Any) -> Any:
     """Names the method that gives its values as a dense tensor, if it is not one."""
     if not isinstance(value, torch.Tensor) or value.is_meta:
         return ""
@@ -93,8 +90,8 @@ def _checked_copy(sparse: Any) -> Any:
     )
 
 
-def _dense(tensor: Any) -> Any:
-    if not (method := _densifier(tensor)):
+def dense_values(tensor: Any) -> Any:
+    if not (method := densifier(tensor)):
         return tensor
     if not tensor.numel():
         return torch.empty(0)
@@ -117,9 +114,9 @@ def _on_host(value: Any) -> Any:
     if isinstance(value, bool | float | complex) or (type(value) is int and abs(value) < 2**63):
         wide = {float: torch.float64, complex: torch.complex128}.get(type(value))
         return torch.tensor(value, dtype=wide)
-    if not isinstance(value, torch.Tensor) or not (is_dense(value) or _densifier(value)):
+    if not isinstance(value, torch.Tensor) or not (is_dense(value) or densifier(value)):
         return None
-    value = _dense(value.detach())
+    value = dense_values(value.detach())
     if value.numel() > _MOST_ELEMENTS:
         flat = value.reshape(-1)
         return torch.cat([flat[start : start + _SLICE].cpu() for start in _slice_starts(value)])
@@ -196,7 +193,7 @@ class Comparison:
         actual, plain = _on_host(ours), _on_host(theirs)
         if actual is None or plain is None or numerics.identical(actual, plain):
             return None
-        method = _densifier(ours)
+        method = densifier(ours)
         if method == "dequantize" and _is_within_a_step(ours, actual, plain):
             return None
         rule = tolerance_for(self._case, product, _dtype_name(plain))
@@ -235,13 +232,13 @@ class Comparison:
 
     def _precise(self, noise: float) -> _Products:
         """Runs it in double precision, with each input moved by about `noise` of its size."""
-
-        def widen(value: Any) -> Any:
-            is_constant = type(value) is Constant
-            return Constant(_WIDER.get(value.name, value.name)) if is_constant else value
-
-        case, source = map_leaves(self._case, widen), torch.Generator().manual_seed(0)
-        wide = map_dense(as_contiguous(case), lambda t: with_dtype(t, _WIDER.get(t.dtype, t.dtype)))
+        case, source = (
+            with_wider_constants(self._case, WIDER_FLOATS),
+            torch.Generator().manual_seed(0),
+        )
+        wide = map_dense(
+            as_contiguous(case), lambda t: with_dtype(t, WIDER_FLOATS.get(t.dtype, t.dtype))
+        )
         finish = functools.partial(numerics.widened, noise=noise, source=source)
         detectors = self._run.detectors.guarding("end")
         return self._products_of(self._rerun(case, detectors, finish, wide, 0))

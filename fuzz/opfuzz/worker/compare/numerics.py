@@ -15,7 +15,7 @@ def _wide(tensor: Any) -> Any:
     return tensor.to(torch.complex128 if tensor.is_complex() else torch.float64)
 
 
-def _same(first: Any, second: Any) -> Any:
+def same(first: Any, second: Any) -> Any:
     if not (first.is_floating_point() or first.is_complex()):
         return first == second
     first, second = _wide(first), _wide(second)
@@ -26,12 +26,12 @@ def identical(first: Any, second: Any) -> bool:
     has_equal = first.element_size() > 1 and first.dtype != torch.complex32
     if has_equal and first.dtype == second.dtype and torch.equal(first, second):
         return True  # most do, and this is one call
-    return first.shape == second.shape and bool(_same(first, second).all())
+    return first.shape == second.shape and bool(same(first, second).all())
 
 
 def near(first: Any, second: Any, tolerance: float) -> bool:
     close = (_wide(first) - _wide(second)).abs() <= tolerance * (_wide(first).abs() + 1)
-    return bool((_same(first, second) | close).all())
+    return bool((same(first, second) | close).all())
 
 
 def widened(tensor: Any, noise: float, source: Any) -> Any:
@@ -62,7 +62,7 @@ def _at_first(
 
 
 def exact_difference(product: Product, actual: Any, plain: Any) -> Difference | None:
-    wrong = ~_same(actual, plain)
+    wrong = ~same(actual, plain)
     only_nan = bool((_wide(actual).isnan() | _wide(plain).isnan())[wrong].all())
     return _at_first("nan" if only_nan else "value", product, wrong, actual, plain)
 

@@ -13,18 +13,18 @@ from optriage.case.tree import tensors, walk
 from optriage.evidence.outcome import Product
 
 
-class _Precision(NamedTuple):
+class Precision(NamedTuple):
     rounding: float  # of one operation
     tolerance: float  # for a whole operator: far more than sound kernels differ by
 
 
 _HALF, _SINGLE, _DOUBLE = (
-    _Precision(2**-10, 2e-2),
-    _Precision(2**-23, 1e-3),
-    _Precision(2**-40, 1e-5),
+    Precision(2**-10, 2e-2),
+    Precision(2**-23, 1e-3),
+    Precision(2**-40, 1e-5),
 )
-_PRECISIONS = {
-    "bfloat16": _Precision(2**-7, 1e-1),
+PRECISIONS = {
+    "bfloat16": Precision(2**-7, 1e-1),
     **dict.fromkeys(("float16", "complex32"), _HALF),
     **dict.fromkeys(("float32", "complex64"), _SINGLE),
     **dict.fromkeys(("float64", "complex128"), _DOUBLE),
@@ -91,9 +91,9 @@ def tolerance_for(case: Case, product: Product, dtype: str) -> Tolerance | str:
     operator, numbers = case.operator, list(_numbers(case))
     dtypes = {dtype, *(tensor.dtype for _, tensor in tensors(case))}
     dtypes |= {value.name for _, value in walk(case) if type(value) is Constant}
-    floating = dtypes & _PRECISIONS.keys()
+    floating = dtypes & PRECISIONS.keys()
     adds_up = product.of == "gradient" or "backward" in operator
-    whole = dtype not in _PRECISIONS
+    whole = dtype not in PRECISIONS
     has_fractions = bool(floating) or any(type(number) is float for number in numbers)
     converts = has_fractions if whole else len(floating) > 1
     if guarantees.is_exact(operator) and not adds_up and not converts:
@@ -113,7 +113,7 @@ def tolerance_for(case: Case, product: Product, dtype: str) -> Tolerance | str:
         and (not finite or (dtype[0] == "u" and min(numbers, default=0) < 0))
     ):
         return "converting such a value to an integer is undefined"
-    rounding, tolerance = max((_PRECISIONS[name] for name in floating), default=_SINGLE)
+    rounding, tolerance = max((PRECISIONS[name] for name in floating), default=_SINGLE)
     elementwise = schema_of(operator).elementwise
     if not elementwise:  # rounding errors add up along a dimension
         longest = max((size for _, tensor in tensors(case) for size in tensor.shape), default=1)

@@ -1,6 +1,7 @@
 """Makes a case's call on the CPU, and the further calls that checks ask for."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 from msgspec.structs import replace
@@ -29,6 +30,7 @@ class Executor:
         self.cpu = self.builder = Builder("cpu")
         self._caller = Caller(journal)
         self._idle_caller = Caller(journal, lambda operator: _do_nothing)
+        self.device, self._trouble = "cpu", ""
         self.worn_out = False  # the process should give way to a fresh one
         self.is_sound = True  # false once a fault has left the device in doubt
         self.is_thorough = False  # it makes reruns, for which checks may take their time
@@ -72,11 +74,30 @@ class Executor:
         """
         builder = Builder("cpu", finish) if finish else self.cpu
         side, mode = SUBJECT if self.traits.is_cpu else CPU, runtime.mode_bits(detectors)
-        plain = replace(detectors, inspect=False, repeated=False, check="")
+        plain = detectors.for_variant()
         with self.journal.running_variant(journalled or case, plain) as fits:
             attempt = self._caller.call(case, builder, mode, side if fits else CHECK, seed=seed)
         self.worn_out |= bool(attempt.events & runtime.SAW_FULL_POOL)
         return attempt
+
+    @contextlib.contextmanager
+    def aside(self, detectors: Detectors) -> Iterator[None]:
+        """Runs a rule of an audit, which makes its calls through `invoke_aside`."""
+        self._trouble = ""
+        mode = runtime.tensor_guard_bits(detectors) if self.traits.guards_host else None
+        events: list[int] = []
+        try:
+            with self._caller.aside(mode) as events:
+                yield
+        finally:
+            self.worn_out |= bool(sum(events) & runtime.SAW_FULL_POOL)
+
+    def invoke_aside(self, function: Callable[[], Any], seed: int) -> Any:
+        return self._caller.invoke(function, seed)
+
+    def trouble_aside(self) -> str:
+        """Says why nothing that the last rule has computed can be trusted, if that is so."""
+        return self._trouble
 
     def repeat(self, run: Run, only_build: bool = False) -> bool:
         """Makes the call under test again and keeps nothing of it. False if that failed."""

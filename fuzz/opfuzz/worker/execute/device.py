@@ -1,10 +1,9 @@
 """Makes a case's call on a device, after making it on the CPU for reference."""
 
 import os
+from collections.abc import Callable
 from functools import cache
 from typing import Any
-
-from msgspec.structs import replace
 
 from opfuzz._native import runtime
 from opfuzz._protocol.device_traits import DeviceTraits
@@ -49,7 +48,7 @@ class DeviceExecutor(Executor):
         super().__init__(journal, traits)
         self.backend, self.builder, self._output = backend, Builder(backend.device), output
         self._caller.generators += filter(None, [backend.generator()])
-        self._output_read = 0
+        self.device, self._output_read = backend.device, 0
         self._has_skipped = False  # a kernel, in the call under test
 
     def _call(self, run: Run, look: Look) -> None:
@@ -100,11 +99,21 @@ class DeviceExecutor(Executor):
 
     def variant_on_device(self, run: Run, builder: Builder, journalled: Case) -> Attempt:
         """Makes the call with other arguments. Any fault is put down to the case `journalled`."""
-        plain = replace(run.detectors, inspect=False, repeated=False, check="")
+        plain = run.detectors.for_variant()
         with self.journal.running_variant(journalled, plain) as fits:
             attempt = self._on_device(run.case, builder, plain, side=SUBJECT if fits else CHECK)
         self._note_variant_faults(run, Run(journalled, pack(journalled), plain), attempt)
         return attempt
+
+    def invoke_aside(self, function: Callable[[], Any], seed: int) -> Any:
+        try:
+            result = super().invoke_aside(function, seed)
+            self.backend.synchronize()
+        except RuntimeError:
+            if self.backend.is_lost():
+                self._trouble, self.is_sound, self.worn_out = "the device was lost", False, True
+            raise
+        return result
 
     def _repeated(self, run: Run, case: Case, caller: Caller) -> Attempt:
         attempt = self._on_device(case, self.builder, run.detectors, caller)

@@ -1,7 +1,7 @@
 """Runs a case: has the executor make its call, and then has each check's observer look at it."""
 
 import functools
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from opfuzz._protocol.messages import Incident
 from opfuzz.worker.execute.cpu import Executor
-from opfuzz.worker.execute.observer import Observer
+from opfuzz.worker.execute.observer import Observer, Skip
 from opfuzz.worker.execute.outcomes import outcome_of_run
 from opfuzz.worker.execute.run import Run
 from opfuzz.worker.process.journal import ACCEPTED, RAN, REPEATS, UNBUILT, UNJUDGED
 from optriage.case.model import Case
-from optriage.evidence.outcome import Detectors, Outcome, Unjudged
+from optriage.evidence.outcome import Detectors, Outcome, Sign, Unjudged
 
 
 class _Watcher(NamedTuple):
@@ -40,16 +40,20 @@ class Inspector:
 
     def _due(self, detectors: Detectors) -> list[_Watcher]:
         due = {"every": True, "inspected": detectors.inspect, "repeated": detectors.repeated}
+        due["audited"] = detectors.audit
         wanted = (one for one in self._watchers if detectors.check in ("", one.check))
         return [one for one in wanted if due[one.observer.looks_at]]
 
-    def run(self, run: Run) -> Run:
+    def run(self, run: Run, look_last: Callable[[Run], None] | None = None) -> Run:
+        """Runs a case. `look_last` sees it before its tensors are released."""
         detectors, counters = run.detectors, self._counters
         watchers = self._due_under(detectors)
         self.executor.begin(
             run, partial(_before, watchers, run.case) if detectors.inspect else None
         )
         judged = self._observe(run, watchers) if watchers else ()
+        if look_last:
+            look_last(run)
         self.executor.end(run)
         if not run.voided:
             for number in judged:
@@ -73,18 +77,25 @@ class Inspector:
             self._counters[UNJUDGED + number] += 1  # and so it stays, if the process dies
             if is_in_doubt:
                 continue
-            if run.suspicious:  # this one's crash must not hide what the others have seen
-                so_far = Incident([run.packed], run.detectors, self.outcome(run))
-                with self.executor.journal.noting_if_it_dies(so_far):
-                    sign = observer.observe(run)
-            else:
-                sign = observer.observe(run)
+            try:
+                sign = self._sign(run, observer)
+            except Skip:
+                self._counters[UNJUDGED + number] -= 1
+                continue
             if sign:
                 run.note(replace(sign, check=check))
             if type(sign) is not Unjudged:
                 run.suspicious |= sign is not None
                 judged.append(number)
         return judged
+
+    def _sign(self, run: Run, observer: Observer) -> Sign | None:
+        if not run.suspicious:
+            return observer.observe(run)
+        # This one's crash must not hide what the others have seen.
+        so_far = Incident([run.packed], run.detectors, self.outcome(run))
+        with self.executor.journal.noting_if_it_dies(so_far):
+            return observer.observe(run)
 
     def outcome(self, run: Run) -> Outcome:
         return outcome_of_run(run, self.executor.traits)

@@ -9,9 +9,14 @@ from optriage.case.model import Case
 from optriage.evidence.outcome import Sign
 
 
+class Skip(Exception):
+    """Raised by an observer that finds only as it looks that it says nothing about the call."""
+
+
 class Observer(abc.ABC):
     # "inspected" is for one that costs about as much as a call, and "repeated" for many calls.
-    looks_at: ClassVar[Literal["every", "inspected", "repeated"]] = "inspected"
+    # "audited" calls are made for the audits, with telling values.
+    looks_at: ClassVar[Literal["every", "inspected", "repeated", "audited"]] = "inspected"
 
     def __init__(self, executor: Executor) -> None:
         self.executor, self.traits = executor, executor.traits

@@ -1,5 +1,7 @@
 """One case as it is run: its call, and all that has been observed of it so far."""
 
+from collections.abc import Container
+
 from opfuzz._protocol.messages import Incident
 from opfuzz.worker.call.caller import Attempt
 from optriage.case.model import Case
@@ -17,6 +19,9 @@ class Run:
     voided = ""  # why it could not be simulated
     digests: tuple[str, ...] = ()  # of the results of an inspected call on the CPU
     variant_faults: tuple[Incident, ...] = ()  # that a device has survived
+    broken: frozenset[str] = frozenset()  # the topics on which an audit's rule has failed
+    known_rules: Container[str] = ()  # broken ones that need not be reported again
+    gaps: tuple[str, ...] = ()  # what an audit has found the operator to lack
 
     def __init__(self, case: Case, packed: bytes, detectors: Detectors) -> None:
         self.case, self.packed, self.detectors = case, packed, detectors

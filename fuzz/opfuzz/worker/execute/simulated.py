@@ -3,9 +3,11 @@
 The device goes first, since a fault there costs nothing, while the CPU often dies of the same call.
 """
 
+import contextlib
 import ctypes
 import fcntl
 import os
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -47,6 +49,7 @@ class SimulatedExecutor(DeviceExecutor):
         simulator.cudasim_report_to(ctypes.byref(self._status), False)
         simulator.cudasim_print_to(output)
         self._budget = _FUZZING_BUDGET
+        self._aside_detectors = Detectors()
         self._met = 0  # the simulator's events in the call under test
         # Operators with messages that the CPU has given too. Asking it again would tell nothing.
         self._shared_errors: set[tuple[str, str | None]] = set()
@@ -102,6 +105,29 @@ class SimulatedExecutor(DeviceExecutor):
         text = os.pread(self._output, _REPORT_BYTES, start).decode(errors="replace")
         os.ftruncate(self._output, 0)
         return text
+
+    @contextlib.contextmanager
+    def aside(self, detectors: Detectors) -> Iterator[None]:
+        self._aside_detectors = detectors
+        self._renew(detectors)
+        try:
+            with super().aside(detectors):
+                yield
+        finally:
+            self._note_trouble()
+
+    def invoke_aside(self, function: Callable[[], Any], seed: int) -> Any:
+        self._note_trouble()
+        if self._trouble:
+            raise RuntimeError(self._trouble)
+        return super().invoke_aside(function, seed)
+
+    def _note_trouble(self) -> None:
+        """Looks at what the simulator has met since it was last asked, and renews its budget."""
+        if self._status.events & (FAULT | VOIDED | SKIPPED_KERNEL | REFUSED_LAUNCH):
+            self._trouble = "a further call faults, or cannot be simulated"
+            self._new_output()
+        self._renew(self._aside_detectors)
 
     def _renew(self, detectors: Detectors) -> None:
         self._begin_call(self._budget, detectors.poison)

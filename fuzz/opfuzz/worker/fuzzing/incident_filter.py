@@ -19,6 +19,11 @@ from optriage.finding.conflicting_errors import conflict
 from optriage.oracle.judging import is_objectionable
 
 
+def _rule_of(sign: Flaw | Difference) -> Hashable:
+    relation = isinstance(sign, Difference) and sign.relation
+    return relation and (relation.name, relation.origin)
+
+
 def _sort_of(case: Case, outcome: Outcome) -> Hashable:
     """Sums up all that a verdict or a signature can depend on."""
     operator, message, reference = case.operator, outcome.message, outcome.reference
@@ -30,7 +35,7 @@ def _sort_of(case: Case, outcome: Outcome) -> Hashable:
         refusal_text(message) if is_gap else error_site(message, operator),
         cpu_error and (error_site(cpu_error, operator), bool(conflict(case, message, cpu_error))),
         (reference and reference.binding, outcome.unjudged, outcome.allocation_failed),
-        *((sign.check, sign.rule, getattr(sign, "result", 0)) for sign in signs),
+        *((sign.check, sign.rule, getattr(sign, "result", 0), _rule_of(sign)) for sign in signs),
         (report and report.site, overrun and overrun.argument, outcome.access.is_unused_load),
         (outcome.device.lost, is_exotic(case), has_alias(case)),
     )

@@ -34,6 +34,7 @@ from opfuzz.worker.process.journal import (
     ACCEPTED,
     ATTEMPTS,
     CALLS,
+    CHECK,
     CPU,
     DETECTORS,
     HISTORY,
@@ -104,7 +105,7 @@ class Child:
             self._forget()
         return bool(self._pid)
 
-    def start(self, fuzzes: bool) -> Channel | None:
+    def start(self, fuzzes: bool, audits: bool) -> Channel | None:
         """Starts the child. After a fork it returns there too, with the channel for its orders."""
         self.journal.clear()
         self.used = self._started = False
@@ -119,7 +120,7 @@ class Child:
             self._channel = Channel(ours)
             if spawned:
                 with suppressed(EOFError):
-                    self._channel.send(Spawned(self.setup, fuzzes, _JOURNAL, _CRASH_REPORT))
+                    self._channel.send(Spawned(self.setup, fuzzes, audits, _JOURNAL, _CRASH_REPORT))
             return None
         die_with_parent()
         ours.close()
@@ -308,7 +309,7 @@ class Child:
             extra += total_elements(case) / _ELEMENTS_PER_SECOND
         if isinstance(order, Rerun):
             return order.seconds + extra
-        if self.setup.options.repeatable:
+        if self.setup.options.repeatable or (order.audits and self.journal.counters[SIDE] == CHECK):
             return _REPEATABLE_SECONDS + extra
         large = case and may_be_slow(case)
         return (_LARGE_CALL_SECONDS if large else _SMALL_CALL_SECONDS) + extra

@@ -13,6 +13,7 @@ from opfuzz._protocol.channel import Channel
 from opfuzz._protocol.messages import Incident, Kept, OwnFault, Rerun, Setup
 from opfuzz.worker.checks import start_inspector
 from opfuzz.worker.execute.run import Run
+from opfuzz.worker.fuzzing.audit_run import AuditRun
 from opfuzz.worker.fuzzing.detector_mix import DetectorMix
 from opfuzz.worker.fuzzing.feedback import error_key
 from opfuzz.worker.fuzzing.leak_watch import GrowthWatch
@@ -82,7 +83,7 @@ class RerunLoop(_Role):
             self._end_with_own_fault()
 
     def _rerun(self, order: Rerun) -> None:
-        unchecked = replace(order.detectors, inspect=False, repeated=False)
+        unchecked = replace(order.detectors, inspect=False, repeated=False, audit=False)
         for count, packed in enumerate(order.cases, 1):
             is_last = count == len(order.cases)
             run = Run(unpack_case(packed), packed, order.detectors if is_last else unchecked)
@@ -102,6 +103,21 @@ class RerunLoop(_Role):
             self._journal.note(Kept(packed, error, bool(attempt.events & runtime.SAW_NEW_BLOCKS)))
             if self._executor.worn_out:
                 break
+
+
+class AuditLoop(_Role):
+    """Runs slices of audits. It records no coverage: no block that it used up would be kept."""
+
+    def serve(self) -> NoReturn:
+        try:
+            rng, mix = Rng(0, self._setup.dtypes), DetectorMix(self._setup)
+            while True:
+                order = self._orders.receive()
+                self._executor.begin_order()
+                AuditRun(order, self._setup, mix, rng, self._inspector).run()
+                self._answer()
+        except BaseException:
+            self._end_with_own_fault()
 
 
 class FuzzLoop(_Role):

@@ -1,4 +1,4 @@
-"""Modules that an operator written in Python imports on its first call.
+"""Modules that an operator written in Python, or a part of torch, imports on its first call.
 
 That takes seconds, which would count as a hang, and again after every restart. So a child names
 the module in a file and ends, and its parent imports it for all later children.

@@ -21,6 +21,7 @@ from opfuzz._generation.pools import MOST_CASE_BYTES
 from opfuzz._native import runtime
 from opfuzz._protocol.channel import Channel
 from opfuzz._protocol.messages import Kept, Ready, Rerun, Setup, Slice, Spawned
+from opfuzz.worker.audit.simd_peer import start_peer
 from opfuzz.worker.backends import backend_for
 from opfuzz.worker.fuzzing.feedback import NoveltyCounters
 from opfuzz.worker.operators.loading import load, users_operators
@@ -39,7 +40,7 @@ from opfuzz.worker.process.native_detectors import (
 )
 from opfuzz.worker.process.time_limits import WarmUp
 from opfuzz.worker.serve.child_handle import Child
-from opfuzz.worker.serve.child_loops import FuzzLoop, RerunLoop
+from opfuzz.worker.serve.child_loops import AuditLoop, FuzzLoop, RerunLoop
 from opfuzz.worker.serve.late_imports import LateImports
 from opfuzz.worker.serve.warmup import use_huge_pages, warm_up
 from optriage.environment.loads import is_library
@@ -54,9 +55,12 @@ _LIBFUZZER_FLAGS = (
 _BACKSTOP_BYTES = 64 << 30
 
 
-def _bring_up(setup: Setup, folder: Path) -> list[str]:
+def _bring_up(setup: Setup, folder: Path, channel: Channel) -> list[str]:
     """Does everything short of starting the device. Returns the detectors that do not work."""
     forbid_core_dumps()
+    can_fork = setup.traits.is_cpu and setup.traits.start == "fork"
+    if can_fork and "execution" not in setup.options.checks_off:
+        start_peer(setup.loads, setup.options.memory_bytes, channel.socket)
     load(setup.loads)
     os.chdir(folder)  # or what operators write would land wherever a load has moved to
     backend_for(setup.device).prepare()
@@ -67,7 +71,7 @@ def _bring_up(setup: Setup, folder: Path) -> list[str]:
 
 def serve(supervisor: Channel, setup: Setup, folder: Path) -> None:
     """Serves the supervisor's orders. The worker's own `folder` is removed if that goes away."""
-    worker = _Worker(supervisor, setup, folder, _bring_up(setup, folder))
+    worker = _Worker(supervisor, setup, folder, _bring_up(setup, folder, supervisor))
     if setup.engine == "atheris":
         _drive_with_atheris(worker, setup.options.seed)
     else:
@@ -75,20 +79,23 @@ def serve(supervisor: Channel, setup: Setup, folder: Path) -> None:
 
 
 def serve_as_child(parent: Channel, request: Spawned, folder: Path) -> NoReturn:
-    _bring_up(request.setup, folder)
-    if late := _late_imports(request.setup, folder):
-        late.catch_up()
+    _bring_up(request.setup, folder, parent)
+    (late := LateImports(folder)).catch_up()
     report_crashes(request.crash_report)
     gc.freeze()  # or each look for a leak would walk through all of torch's objects
-    kind = FuzzLoop if request.fuzzes else RerunLoop
+    kind = _role(request.fuzzes, request.audits)
     role = kind(parent, Journal(request.journal), request.setup, _limit_memory(request.setup))
-    if late:
+    if request.audits or _has_python(request.setup):
         late.watch()
     role.serve()
 
 
-def _late_imports(setup: Setup, folder: Path) -> LateImports | None:
-    return None if all(map(is_library, setup.loads.sources)) else LateImports(folder)
+def _role(fuzzes: bool, audits: bool) -> type[FuzzLoop | AuditLoop | RerunLoop]:
+    return (AuditLoop if audits else FuzzLoop) if fuzzes else RerunLoop
+
+
+def _has_python(setup: Setup) -> bool:
+    return not all(map(is_library, setup.loads.sources))
 
 
 def _drive_with_atheris(worker: "_Worker", seed: int) -> None:
@@ -121,19 +128,17 @@ class _Worker:
         self._supervisor, self._setup, self._missing = supervisor, setup, missing
         self._folder = folder
         # For each kind of order, checker and device: the child at work, and then any spare.
-        self._children: dict[tuple[bool, str, str], deque[Child]] = {}
+        self._children: dict[tuple[bool, bool, str, str], deque[Child]] = {}
         self._memory_limit: int | None = None
-        self._late_imports = _late_imports(setup, folder)
-        self._warm_up = WarmUp(users_operators, has_python=self._late_imports is not None)
+        self._late_imports = LateImports(folder)
+        self._warm_up = WarmUp(users_operators, has_python=_has_python(setup))
 
     def serve_until_forked(self) -> FuzzLoop:
         """Returns only in a child that is to fuzz."""
         self._memory_limit = _limit_memory(self._setup)
         if self._memory_limit is None and self._setup.traits.caps_host:
             self._missing.append("the memory cap: this system does not enforce one")
-        gc.freeze()  # or each child's collector copies the pages of every object
-        if not self._setup.traits.sanitized:  # whose shadow memory is terabytes
-            use_huge_pages()
+        self._prepare_forks()
         try:
             outlive_parent()  # from here on the socket tells
             self._supervisor.send(Ready(self._missing))
@@ -142,11 +147,12 @@ class _Worker:
                 began = time.monotonic()
                 children = self._children_for(order)
                 for child in children:
-                    if fuzzer := self._start(child, fuzzes=isinstance(order, Slice)):
+                    if fuzzer := self._start(child, isinstance(order, Slice), order.audits):
                         return fuzzer
                 reply = children[0].carry_out(order)
-                if self._late_imports and self._late_imports.catch_up():
+                if self._late_imports.catch_up():
                     os.chdir(self._folder)
+                    self._prepare_forks()
                     self._stop_children()
                     # The order is carried out again, but its blocks will no longer be new.
                     kept += [note for note in reply.notes if isinstance(note, Kept)]
@@ -159,6 +165,11 @@ class _Worker:
             os.killpg(0, signal.SIGKILL)  # its children, whatever they have started, and itself
             raise
 
+    def _prepare_forks(self) -> None:
+        gc.freeze()  # or each child's collector copies the pages of every object
+        if not self._setup.traits.sanitized:  # whose shadow memory is terabytes
+            use_huge_pages()
+
     def _stop_children(self) -> None:
         for child in chain.from_iterable(self._children.values()):
             child.stop()
@@ -166,10 +177,11 @@ class _Worker:
     def _children_for(self, order: Slice | Rerun) -> deque[Child]:
         setup = self._setup.on_cpu() if isinstance(order, Rerun) and order.on_cpu else self._setup
         checker = setup.options.checker if isinstance(order, Slice) else order.detectors.checker
-        key = isinstance(order, Slice), checker, setup.device
+        key = isinstance(order, Slice), order.audits, checker, setup.device
         if key not in self._children:
             # A checker that is only asked now and then is not worth the memory of a spare.
-            count = 1 + (setup.traits.keeps_spare and checker == setup.options.checker)
+            is_usual = checker == setup.options.checker and not order.audits
+            count = 1 + (setup.traits.keeps_spare and is_usual)
             names = (self._folder / f"child-{len(self._children)}-{n}" for n in range(count))
             self._children[key] = deque(
                 Child(n, self._supervisor, setup, checker, self._warm_up) for n in names
@@ -181,12 +193,11 @@ class _Worker:
             children.rotate(-1)
         return children
 
-    def _start(self, child: Child, fuzzes: bool) -> FuzzLoop | None:
-        if child.alive or (orders := child.start(fuzzes)) is None:
+    def _start(self, child: Child, fuzzes: bool, audits: bool) -> FuzzLoop | None:
+        if child.alive or (orders := child.start(fuzzes, audits)) is None:
             return None
-        kind = FuzzLoop if fuzzes else RerunLoop
-        role = kind(orders, child.journal, child.setup, self._memory_limit)
-        if self._late_imports:
+        role = _role(fuzzes, audits)(orders, child.journal, child.setup, self._memory_limit)
+        if audits or _has_python(self._setup):
             self._late_imports.watch()
         return role if isinstance(role, FuzzLoop) else role.serve()
 

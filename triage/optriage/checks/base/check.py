@@ -87,6 +87,7 @@ class Failing(NamedTuple):
     statements: list[str]
     imports: tuple[str, ...] = ()
     cleanup: str = ""  # a function that a test has to call afterwards
+    has_subprocess: bool = False  # it needs the script's imports and loads, as `preamble`
 
 
 class Check(abc.ABC):
@@ -94,6 +95,7 @@ class Check(abc.ABC):
 
     # "signs" are what its observer in the worker answers with. The others need no observer.
     looks_at: ClassVar[Literal["signs", "calls", "errors", "device calls"]] = "signs"
+    is_audit: ClassVar[bool] = False  # it has calls of its own, with telling values
 
     def __init__(self, name: str) -> None:
         self.name = name

@@ -56,7 +56,7 @@ class ComparisonCheck(Check):
             actual = f"{difference.rule} {actual}"
         elif difference.index:
             actual += f" at {list(difference.index)}"
-        return f"{_product_name(difference.product)} has {actual} where {other}."
+        return f"{product_name(difference.product)} has {actual} where {other}."
 
     def complaint(self, finding: Finding) -> str | None:
         return ""
@@ -88,7 +88,7 @@ def _difference_in(finding: Finding) -> Difference:
     return finding.outcome.difference
 
 
-def _product_name(product: Product) -> str:
+def product_name(product: Product) -> str:
     if product.of == "result":
         return f"Result {product.path[0]}" if product.path else "The result"
     name = f"`{path_text(product.path)}`"

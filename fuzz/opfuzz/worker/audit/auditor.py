@@ -1,0 +1,142 @@
+"""The base of the audits: observers that hold a call to rules which need no reference."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import ClassVar, Literal, NamedTuple
+
+from msgspec.structs import replace
+
+from opfuzz.worker.audit.answers import Doubt, Lack
+from opfuzz.worker.audit.call import Bench, Call
+from opfuzz.worker.audit.tracing import trace_of
+from opfuzz.worker.call.arguments import Unbuildable
+from opfuzz.worker.call.caller import own_callable
+from opfuzz.worker.execute.observer import Observer, Skip
+from opfuzz.worker.execute.run import Run
+from opfuzz.worker.operators.public_functions import call_public
+from optriage.base.log import trace
+from optriage.case.auditable import is_auditable
+from optriage.evidence.outcome import Difference, Flaw, Sign, Unjudged
+
+_MOST_DEPTH = 4
+
+
+class Rule(NamedTuple):
+    name: str
+    broken_by: Callable[[Call], Difference | None]  # or it raises Skip, Doubt or Lack
+    # A call that breaks one rule is spared the others on this topic, which would only echo it.
+    topic: Literal["values", "derivatives", "form", "schema"] = "values"
+    # Whether an operator that only composes others answers for it, when none of those breaks it.
+    # It is told whether one of them was in doubt.
+    binds_composite: Callable[[Call, bool], bool] = lambda call, has_doubt: True
+    of_errors: bool = False  # it looks at calls that raise, too
+    varies: bool = False  # where it is broken, the call under test gives other values each time
+
+
+def never(call: Call, has_doubt: bool) -> bool:
+    return False
+
+
+def _traced(rule: Rule, call: Call, found: Difference, depth: int = 0) -> Difference | None:
+    """Names the innermost operator that breaks the rule, so that one cause has one bucket."""
+    assert found.relation
+    try:
+        inner_calls, is_composite = trace_of(call)
+    except Skip:
+        return found
+    has_doubt = False
+    for inner in inner_calls if depth < _MOST_DEPTH else ():
+        try:
+            theirs = rule.broken_by(inner)
+        except (Skip, Lack):
+            continue
+        except (Doubt, RuntimeError):
+            has_doubt = True
+            continue
+        if theirs and (theirs := _traced(rule, inner, theirs, depth + 1)) and theirs.relation:
+            origin = theirs.relation.origin or inner.operator
+            return replace(found, relation=replace(found.relation, origin=origin))
+    return found if not is_composite or rule.binds_composite(call, has_doubt) else None
+
+
+class Auditor(Observer):
+    """A subclass lists its `rules`, each a function of a Call."""
+
+    looks_at = "audited"
+    rules: ClassVar[tuple[Rule, ...]]
+
+    def suits_process(self) -> bool:
+        return self.traits.has_values
+
+    def applies(self, run: Run) -> bool:
+        # What another check has objected to would break these rules too.
+        signs = (one for one in run.observations if isinstance(one, Flaw | Difference))
+        is_clear = all(isinstance(one, Difference) and one.relation for one in signs)
+        return is_clear and run.has_values and not run.voided and any(self._due(run))
+
+    def _due(self, run: Run) -> Iterator[Rule]:
+        for rule in self.rules:
+            is_echo = rule.topic in run.broken or (
+                "values" in run.broken and rule.topic != "schema"
+            )
+            is_wanted = run.detectors.rule in ("", rule.name)
+            if is_wanted and not is_echo and (run.returned or rule.of_errors):
+                yield rule
+
+    def observe(self, run: Run) -> Sign | None:
+        has_held, doubt = False, ""
+        for rule in self._due(run) if is_auditable(run.case, self.traits.is_cpu) else ():
+            try:
+                if found := self._broken(run, rule):
+                    return found
+                has_held = True
+            except Skip:
+                continue
+            except Lack as lack:
+                run.gaps += (str(lack),)
+            except Doubt as error:
+                doubt = str(error)
+        if doubt:
+            return Unjudged(doubt)
+        if has_held:
+            return None
+        if run.detectors.rule and run.returned:  # a rerun must not take that for a pass
+            return Unjudged("the rule says nothing about this call")
+        raise Skip
+
+    def _broken(self, run: Run, rule: Rule) -> Difference | None:
+        found = self._aside(run, rule.broken_by, again=False)
+        if found is None:
+            return None
+        run.broken |= {rule.topic}
+        if rule.name in run.known_rules:
+            return None
+        # With another seed and poison, luck and stray memory give other numbers.
+        again = self._aside(run, rule.broken_by, again=True)
+        if not again or not (rule.varies or again.actual == found.actual):
+            raise Doubt("the result differs from call to call")
+        if again.expected != found.expected and rule.name != "repeat":
+            raise Doubt("the result differs from call to call")
+        return self._aside(run, partial(_traced, rule, found=found), again=False)
+
+    def _aside(
+        self, run: Run, look: Callable[[Call], Difference | None], again: bool
+    ) -> Difference | None:
+        executor, case = self.executor, run.case
+        detectors = run.detectors.with_other_poison() if again else run.detectors
+        invoke = partial(executor.invoke_aside, seed=int(again))
+        bench = Bench(executor.device, invoke, executor.is_thorough)
+        function = partial(call_public, case) if case.via else own_callable(case.operator)
+        found = None
+        try:
+            with executor.aside(detectors):
+                arguments = executor.cpu.arguments(case)
+                via = case if case.via else None
+                found = look(Call(case.operator, function, arguments, bench, via))
+        except (RuntimeError, IndexError, MemoryError, Unbuildable) as error:
+            trace(error)  # as for a dtype that has no arithmetic
+            raise Doubt("torch cannot read or compute with an argument or result") from None
+        finally:
+            if trouble := executor.trouble_aside():
+                raise Doubt(trouble)
+        return found

@@ -1,0 +1,1 @@
+"""The observers of the audits, which look for silent bugs in valid calls."""

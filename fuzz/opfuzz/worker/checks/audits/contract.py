@@ -1,0 +1,188 @@
+"""Holds a call to its schema and its fake kernel, and to leaving its arguments usable."""
+
+import re
+from typing import Any
+
+import torch
+
+from opfuzz.worker.audit.agreement import form_difference, is_promised
+from opfuzz.worker.audit.answers import Doubt, Lack, Rejected
+from opfuzz.worker.audit.auditor import Auditor, Rule
+from opfuzz.worker.audit.call import Call, copies_of, is_inexact
+from opfuzz.worker.audit.siblings import functional_form
+from opfuzz.worker.audit.subjects import has_numbers, is_everyday
+from opfuzz.worker.call.results import digest_of, first_outside_storage, is_dense, leaves
+from opfuzz.worker.execute.observer import Skip
+from opfuzz.worker.operators.schemas import overload
+from optriage.case import guarantees
+from optriage.case.schema import is_torchs
+from optriage.evidence.error_messages import is_out_of_memory, is_support_gap
+from optriage.evidence.outcome import Difference, Product, Relation
+
+_WHOLE = Product("result", ())
+_has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+_NO_FAKE = re.compile(r"Meta tensors|no fake impl|'Meta' backend|UnsupportedOperator")
+_NEEDS_VALUES = re.compile(
+    r"(?i)meta tensor|data.?dependent|DynamicOutputShape|data pointer|symbolic|unbacked"
+)
+# No machine has this much, so a script's request fails as the worker's did.
+_IMPOSSIBLE_ELEMENTS = 1 << 45
+
+
+def _is_composite(call: Call) -> bool:
+    return bool(_has_kernel(call.operator, "CompositeImplicitAutograd"))
+
+
+def _require_schema(call: Call) -> None:
+    """Raises Skip unless something relies on the schema. A composite's is never consulted."""
+    if call.via or call.schema.function or not call.is_dense or _is_composite(call):
+        raise Skip
+
+
+def _storage(tensor: Any) -> int:
+    return int(tensor.untyped_storage()._cdata)
+
+
+def alias(call: Call) -> Difference | None:
+    _require_schema(call)
+    if guarantees.aliases_by_design(call.operator) or call.has_alias:
+        raise Skip
+    tensors = copies_of(call.tensors, call.bench.device)
+    returned, declared = call.invoke(tensors), overload(call.operator)._schema.returns
+    each = returned if len(declared) > 1 else [returned]
+    pairs = zip(each, declared, strict=False)
+    fresh = [one.alias_info is None for value, one in pairs for _ in leaves(value)]
+    inputs = {_storage(t): path for path, t in zip(call.paths, tensors, strict=True) if t.numel()}
+    for number, (result, is_fresh) in enumerate(zip(leaves(returned), fresh, strict=False)):
+        if is_fresh and isinstance(result, torch.Tensor) and is_dense(result) and result.numel():
+            if path := inputs.get(_storage(result)):
+                product = Product("result", (number,) if isinstance(returned, tuple | list) else ())
+                relation = Relation("alias", arguments=(path,))
+                return Difference("memory", product, "", "", relation=relation)
+    return None
+
+
+def write(call: Call) -> Difference | None:
+    _require_schema(call)
+    if call.has_alias:
+        raise Skip
+    tensors = copies_of(call.tensors, call.bench.device)
+    call.invoke(tensors)
+    for path, before, after in zip(call.paths, call.tensors, tensors, strict=True):
+        if path[0] in call.written or guarantees.is_state(call.operator, str(path[0])):
+            continue
+        if (before.shape, digest_of(before)) != (after.shape, digest_of(after)):
+            return Difference(
+                "memory", Product("argument", path), "", "", relation=Relation("write")
+            )
+    return None
+
+
+def after_error(call: Call) -> Difference | None:
+    if not (call.written and call.is_dense) or call.has_alias:
+        raise Skip
+    tensors = copies_of(call.tensors, call.bench.device)
+    try:
+        call.invoke(tensors)
+    except Rejected as error:
+        is_starved = is_out_of_memory(str(error))
+    else:
+        raise Skip
+    for path, tensor in zip(call.paths, tensors, strict=True):
+        if first_outside_storage(tensor) is not None:
+            if is_starved and tensor.numel() < _IMPOSSIBLE_ELEMENTS:
+                raise Skip
+            # Every output is resized by the same code.
+            relation = Relation("after-error", origin="aten::resize_" if is_starved else "")
+            shape, held = str([*tensor.shape]), str(tensor.untyped_storage().nbytes())
+            return Difference("memory", Product("argument", path), shape, held, relation=relation)
+    return None
+
+
+def _without_values(call: Call, device: str) -> Any:
+    """Makes the call on tensors that have only a form, under whatever mode is active."""
+
+    def hollow(**arguments: Any) -> Any:
+        tensors = [
+            torch.empty_strided(t.shape, t.stride(), dtype=t.dtype, device=device)
+            for t in call.tensors
+        ]
+        return call.function(**call.arguments_with(tensors))
+
+    return hollow
+
+
+def _faked(call: Call) -> Any:
+    from torch._subclasses.fake_tensor import FakeTensorMode
+
+    def faked(**arguments: Any) -> Any:
+        with FakeTensorMode(allow_fallback_kernels=False):
+            return _without_values(call, call.bench.device)()
+
+    return faked
+
+
+def _strides(tensor: Any) -> list[int]:
+    """Gives the strides that matter: those of the dimensions with more than one element."""
+    steps = zip(tensor.stride(), tensor.shape, strict=True)
+    return [stride if size > 1 and tensor.numel() else 0 for stride, size in steps]
+
+
+def _against_real(call: Call, real: Any, function: Any) -> Difference | None:
+    relation = Relation("fake")
+    try:
+        fake = call.invoke(call.tensors, function)
+    except Rejected as error:
+        said = str(error)
+        if _NO_FAKE.search(said) and "item()" not in said:
+            raise Lack("it has no fake kernel") from None
+        if _NEEDS_VALUES.search(said) or is_support_gap(said, call.operator):
+            raise Doubt("the fake kernel needs values, or lacks a feature") from None
+        if not all(tensor.numel() for tensor in call.tensors):
+            raise  # with nothing to compute, a kernel often skips its checks
+        return Difference("rejects", _WHOLE, said, "", relation=relation)
+    several = isinstance(real, tuple | list)
+    if len(leaves(fake)) != len(leaves(real)):
+        counts = (str(len(leaves(one))) for one in (fake, real))
+        return Difference("count", _WHOLE, *counts, relation=relation)
+    for number, (ours, theirs) in enumerate(zip(leaves(fake), leaves(real), strict=True)):
+        product = Product("result", (number,) if several else ())
+        are_tensors = isinstance(ours, torch.Tensor) and isinstance(theirs, torch.Tensor)
+        if not (are_tensors and is_dense(theirs) and is_promised(call, product)):
+            continue
+        if found := form_difference(relation, product, ours, theirs):
+            return found
+        if ours.layout is torch.strided and _strides(ours) != _strides(theirs):
+            texts = (str([*one.stride()]) for one in (ours, theirs))
+            return Difference("stride", product, *texts, relation=relation)
+    return None
+
+
+def fake(call: Call) -> Difference | None:
+    is_form = call.written and functional_form(call.operator)
+    if call.schema.function or is_form or not (call.tensors and is_everyday(call)):
+        raise Skip
+    if guarantees.depends_on_storage(call.operator) or call.has_alias or not has_numbers(call):
+        raise Skip
+    real = call.invoke(copies_of(call.tensors, call.bench.device))
+    # The meta device runs the same kernel for a tenth of the cost, but knows nothing of devices.
+    on_meta = _against_real(call, real, _without_values(call, "meta"))
+    return on_meta and _against_real(call, real, _faked(call))
+
+
+def _is_meant(call: Call, has_doubt: bool) -> bool:
+    """Whether a user's composite has not merely inherited torch's type promotion."""
+    dtypes = {t.dtype for t in call.tensors if is_inexact(t)}
+    is_whole = not any(map(is_inexact, call.results.values()))
+    is_uniform = len(dtypes) == 1 and is_inexact(call.tensors[0])
+    is_alike = len({t.dtype for t in call.tensors}) == 1
+    return is_torchs(call.operator) or is_uniform or (is_whole and is_alike)
+
+
+class Contract(Auditor):
+    rules = (
+        Rule("alias", alias, "schema"),
+        Rule("write", write, "schema"),
+        Rule("after-error", after_error, "schema", of_errors=True),
+        Rule("fake", fake, "form", _is_meant),
+    )

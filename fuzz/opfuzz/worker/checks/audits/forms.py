@@ -1,0 +1,183 @@
+"""Holds out=, in-place and foreach against the functional form, and other layouts against dense."""
+
+from typing import Any
+
+import torch
+
+from opfuzz.worker.audit.agreement import Standard, disagreement
+from opfuzz.worker.audit.answers import Doubt, Rejected
+from opfuzz.worker.audit.auditor import Auditor, Rule
+from opfuzz.worker.audit.call import Call, Results, copies_of, mapped, place_of
+from opfuzz.worker.audit.inputs import inputs_of
+from opfuzz.worker.audit.siblings import Sibling, functional_form, read_parameters
+from opfuzz.worker.audit.subjects import has_numbers
+from opfuzz.worker.call.caller import own_callable
+from opfuzz.worker.call.results import is_dense
+from opfuzz.worker.compare.comparison import dense_values
+from opfuzz.worker.execute.observer import Skip
+from optriage.case import guarantees
+from optriage.evidence.error_messages import is_out_of_memory, is_support_gap
+from optriage.evidence.outcome import Difference, Product, Relation
+
+_WHOLE = Product("result", ())
+_STANDARD = Standard(least_tolerance=0.25)
+
+
+def _require_result(call: Call) -> None:
+    operator = call.operator
+    is_open = guarantees.depends_on_storage(operator) or guarantees.leaves_memory_unset(operator)
+    if is_open or call.schema.random or call.via or not has_numbers(call):
+        raise Skip
+
+
+def _written(call: Call) -> list[Any]:
+    return [t for path, t in zip(call.paths, call.tensors, strict=True) if path[0] in call.written]
+
+
+def _shares_written(call: Call) -> bool:
+    places = [place_of(tensor) for tensor in call.tensors]
+    return any(places.count(place_of(tensor)) > 1 for tensor in _written(call))
+
+
+def _overlaps_itself(tensor: Any) -> bool:
+    reach = 1
+    for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
+        if size > 1 and stride < reach:
+            return True
+        reach += stride * (size - 1)
+    return False
+
+
+def _as_written(call: Call) -> Results:
+    """Makes the call on copies that share memory as its own arguments do."""
+    tensors = copies_of(call.tensors, call.bench.device)
+    returned = call.invoke(tensors)
+    if returned is None:  # what it has written stands for its results
+        returned = _written(call.with_tensors(tensors))
+    return call.results_in(returned, tensors)
+
+
+def _functional(call: Call, sibling: Sibling, item: int | None = None) -> Call:
+    arguments = {}
+    for parameter, name in zip(read_parameters(call.schema), sibling.names, strict=True):
+        if parameter.name in call.arguments:
+            value = call.arguments[parameter.name]
+            is_listed = item is not None and parameter.type.required.kind == "list"
+            arguments[name] = value[item] if is_listed else value
+    return Call(sibling.operator, own_callable(sibling.operator), arguments, call.bench)
+
+
+def _is_plain(call: Call) -> bool:
+    """Whether nothing about its tensors could be a reason for one form to refuse them."""
+    return (
+        call.is_dense
+        and not call.has_alias
+        and all(t.is_contiguous() and not (t.is_conj() or t.is_neg()) for t in call.tensors)
+    )
+
+
+def _one_sided(call: Call, other: Call, relation: Relation, error: Rejected) -> Difference | None:
+    """Looks at a call that the functional form takes, and this one refuses."""
+    results, targets = list(other.results.values()), _written(call)
+    is_unfair = is_support_gap(str(error), call.operator) or is_out_of_memory(str(error))
+    if is_unfair or not _is_plain(call) or len(results) != len(targets):
+        raise Skip
+    if not all(tensor.numel() for tensor in (*other.tensors, *results)):
+        raise Skip
+    if any((a.shape, a.dtype) != (b.shape, b.dtype) for a, b in zip(results, targets, strict=True)):
+        raise Skip
+    return Difference("rejects", _WHOLE, str(error), "", relation=relation)
+
+
+def _against_functional(call: Call, form: str) -> Difference | None:
+    sibling = functional_form(call.operator)
+    if sibling is None or not call.is_dense:
+        raise Skip
+    is_shared = _shares_written(call)
+    if form != ("same-tensor" if is_shared else sibling.form):
+        raise Skip
+    _require_result(call)
+    if any(map(_overlaps_itself, _written(call))):
+        raise Skip
+    if sibling.form == "foreach":
+        return _item_by_item(call, sibling, form)
+    other = _functional(call, sibling)
+    relation = Relation(form, operator=sibling.operator, names=sibling.names)
+    try:
+        ours = _as_written(call)
+    except Rejected as error:
+        return _one_sided(call, other, relation, error)
+    theirs = list(other.results.items())
+    if len(ours) != len(theirs):
+        raise Skip
+    if is_shared and not _keeps_its_shape(call, [result for _, result in theirs]):
+        raise Skip
+    # An output of another dtype may decide the one that is computed in.
+    pairs = zip(ours.items(), theirs, strict=True)
+    alike = {key: one for (_, one), (key, their) in pairs if one.dtype == their.dtype}
+    if not alike:
+        raise Skip
+    return disagreement(other, relation, alike, other.results, _STANDARD)
+
+
+def _keeps_its_shape(call: Call, results: list[Any]) -> bool:
+    """Whether nothing is resized. An input that is resized as an output is no longer that input."""
+    targets = _written(call)
+    return [t.shape for t in targets] == [result.shape for result in results]
+
+
+def _item_by_item(call: Call, sibling: Sibling, form: str) -> Difference | None:
+    items = list(_as_written(call).values())
+    for item, ours in enumerate(items):
+        other = _functional(call, sibling, item)
+        if _WHOLE not in other.results or (
+            call.written and ours.dtype != other.results[_WHOLE].dtype
+        ):
+            raise Skip
+        relation = Relation(form, operator=sibling.operator, names=sibling.names, numbers=(item,))
+        if found := disagreement(other, relation, {_WHOLE: ours}, other.results, _STANDARD):
+            return found
+    return None
+
+
+def _layout_of(tensor: Any) -> str:
+    if tensor.is_nested or tensor.is_mkldnn:
+        return "nested" if tensor.is_nested else "mkldnn"
+    return "quantized" if tensor.is_quantized else "" if is_dense(tensor) else "sparse"
+
+
+def _against_dense(call: Call, layout: str) -> Difference | None:
+    if {*map(_layout_of, call.tensors)} - {""} != {layout} or call.has_alias:
+        raise Skip
+    _require_result(call)
+    if guarantees.is_about_layout(call.operator) or any(p.is_out for p in call.schema.parameters):
+        raise Skip
+    parts = (tensor.unbind() for tensor in call.tensors if tensor.is_nested)
+    if any(len({part.shape for part in some}) != 1 for some in parts):
+        raise Skip  # a ragged one has no dense form
+    if layout == "sparse" and not inputs_of(call).is_finite:
+        raise Doubt("a zero that is not stored meets no NaN or infinity")
+    dense = call.with_arguments(
+        {
+            name: mapped(value, lambda v: dense_values(v) if isinstance(v, torch.Tensor) else v)
+            for name, value in call.arguments.items()
+        }
+    )
+    if not all(result.isfinite().all() for result in dense.results.values()) and layout == "sparse":
+        raise Doubt("a zero that is not stored meets no NaN or infinity")
+    return disagreement(dense, Relation(layout), call.results, dense.results, _STANDARD)
+
+
+def _form(name: str) -> Rule:
+    return Rule(name, lambda call: _against_functional(call, name), of_errors=name != "same-tensor")
+
+
+def _layout(name: str) -> Rule:
+    return Rule(name, lambda call: _against_dense(call, name))
+
+
+class Forms(Auditor):
+    rules = (
+        *map(_form, ("out", "in-place", "foreach", "same-tensor")),
+        *map(_layout, ("sparse", "nested", "mkldnn")),
+    )

@@ -1,0 +1,99 @@
+"""Audits one operator for one slice: valid calls with telling values, under every check."""
+
+import time
+import traceback
+
+import torch
+
+from opfuzz._generation.breeder import NO_MOVE
+from opfuzz._generation.pools import MOST_CASE_BYTES
+from opfuzz._generation.rng import Rng
+from opfuzz._generation.telling import Teller
+from opfuzz._protocol.messages import Gap, OwnFault, Setup, Slice, Voided
+from opfuzz.worker.audit.call import dtype_name
+from opfuzz.worker.call.results import is_dense
+from opfuzz.worker.execute.inspector import Inspector
+from opfuzz.worker.execute.run import Run
+from opfuzz.worker.fuzzing.detector_mix import DetectorMix
+from opfuzz.worker.fuzzing.incident_filter import IncidentFilter
+from opfuzz.worker.process.journal import DETECTORS, FIRST_MOVE, LAST_MOVE
+from optriage.case.codec import pack, unpack_case
+from optriage.case.dtypes import DTYPES
+from optriage.case.exotic import is_exotic
+from optriage.case.model import Case
+from optriage.case.tree import total_elements
+from optriage.evidence.outcome import Difference
+
+_MOST_PARENT_ELEMENTS, _MOST_OUTPUT_ELEMENTS = 256, 1 << 17
+_FIRST_PARENTS = 4  # seeds and the first calls to be accepted, which are the plainest
+_FIRST_SHARE, _UNCHANGED_SHARE = 0.6, 0.05
+
+
+class AuditRun:
+    def __init__(
+        self, order: Slice, setup: Setup, mix: DetectorMix, rng: Rng, inspector: Inspector
+    ) -> None:
+        rng.reseed(order.seed)
+        self._order, self._rng, self._inspector = order, rng, inspector
+        self._executor, self._journal = inspector.executor, inspector.executor.journal
+        self._teller = Teller(rng, order.operator)
+        self._filter = IncidentFilter(inspector, setup.options.rules)
+        self._parents = [*map(unpack_case, order.accepted)]
+        self._first = self._parents[:_FIRST_PARENTS]
+        self._detectors = mix.choices[mix.auditing]
+        counters = self._journal.counters
+        counters[DETECTORS], counters[FIRST_MOVE], counters[LAST_MOVE] = (
+            mix.auditing,
+            *[NO_MOVE] * 2,
+        )
+        self._known_rules: set[str] = set()
+        self._forms: dict[str, tuple[str, tuple[int, ...]]] = {}  # of what the last call wrote
+        self._gaps: set[str] = set()
+
+    def run(self) -> None:
+        deadline, queue = time.monotonic() + self._order.seconds, list[Case]()
+        for _ in range(self._order.calls):
+            if time.monotonic() > deadline or self._executor.worn_out or self._journal.half_full:
+                return
+            case = queue.pop() if (is_sequel := bool(queue)) else self._next_case()
+            try:
+                run = self._audit(case)
+            except Exception as error:
+                summary = f"{type(error).__name__}: {error}".partition("\n")[0]
+                self._journal.note(OwnFault(summary, f"{traceback.format_exc()}\n{case}"))
+                return
+            if run.returned and not is_sequel:
+                queue += self._teller.sequels(case, self._forms)
+                if total_elements(case) <= _MOST_PARENT_ELEMENTS and not is_exotic(case):
+                    self._parents.append(case)
+
+    def _next_case(self) -> Case:
+        rng = self._rng
+        parent = rng.pick(self._first if rng.random() < _FIRST_SHARE else self._parents)
+        case = parent if rng.random() < _UNCHANGED_SHARE else self._teller.vary(parent)
+        return case if len(pack(case)) <= MOST_CASE_BYTES else parent
+
+    def _audit(self, case: Case) -> Run:
+        run = Run(case, pack(case), self._detectors)
+        run.known_rules = self._known_rules
+        self._forms.clear()
+        self._inspector.run(run, self._note_forms)
+        self._journal.clock[0] = time.monotonic()
+        if run.voided:
+            self._journal.note(Voided(run.voided))
+        elif run.suspicious:
+            self._filter.look_at(run)
+        signs = (one for one in run.observations if isinstance(one, Difference))
+        self._known_rules.update(sign.relation.name for sign in signs if sign.relation)
+        for gap in set(run.gaps) - self._gaps:
+            self._gaps.add(gap)
+            self._journal.note(Gap(gap))
+        return run
+
+    def _note_forms(self, run: Run) -> None:
+        for name in sorted(self._order.operator.written) if run.returned else ():
+            tensor = run.attempt.arguments.get(name)
+            is_plain = isinstance(tensor, torch.Tensor) and is_dense(tensor)
+            if is_plain and tensor.numel() <= _MOST_OUTPUT_ELEMENTS:
+                if (dtype := dtype_name(tensor.dtype)) in DTYPES:
+                    self._forms[name] = dtype, tuple(tensor.shape)
