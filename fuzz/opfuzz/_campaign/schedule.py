@@ -280,6 +280,8 @@ class Schedule:
     ) -> None:
         state.audited_calls += reply.calls
         state.audit_reward += (1 - _REWARD_MEMORY) * (news * _REWARD_NEW_CASE - state.audit_reward)
+        # A slice that has taken longer has waited for torch to import what all will use.
+        seconds = min(seconds, 3 * _SLICE_SECONDS)
         state.audit_time += seconds / state.audit_weight
         self._audits.after_audit(seconds)
         self._queue_audit(state)

@@ -1,19 +1,33 @@
 """Which cases the audits look at: those whose result is owed, and that can be made again."""
 
+import re
+
 from optriage.case import guarantees
 from optriage.case.model import Alias, Case, Device, Generator, Result, Sparse, Storage, Tensor
+from optriage.case.schema import is_torchs
 from optriage.case.sparse import is_well_formed
 from optriage.case.tree import walk
 
-MOST_AUDITED_ELEMENTS = 1 << 19
+_MOST_ELEMENTS = 1 << 19
+_MODE, _LAST_MODE = re.compile(r"mode$|reduction|normalization"), 2
+
+
+def _may_contradict_itself(case: Case) -> bool:
+    """Whether it gives an output's size twice, or picks a mode that the operator does not have."""
+    if not is_torchs(case.operator):
+        return False
+    given = {name: value for name, value in case.args.items() if value is not None}
+    modes = (v for name, v in given.items() if type(v) is int and _MODE.search(name))
+    has_scales = "output_size" in given and any(name.startswith("scale") for name in given)
+    return has_scales or any(not 0 <= mode <= _LAST_MODE for mode in modes)
 
 
 def is_auditable(case: Case, on_cpu: bool) -> bool:
-    if case.backward:
+    if case.backward or _may_contradict_itself(case):
         return False
     for _, value in walk(case):
         match value:
-            case Tensor() if value.device or value.numel > MOST_AUDITED_ELEMENTS:
+            case Tensor() if value.device or value.numel > _MOST_ELEMENTS:
                 return False
             case Alias(view=view) if view != "same":  # torch leaves a partial overlap open
                 return False

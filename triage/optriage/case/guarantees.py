@@ -76,12 +76,26 @@ is_about_layout = _named(
 )
 
 # Their gradient is not that of their result, or needs arguments that agree with each other.
-has_no_true_derivative = _named(r"backward|fake_quant|detach|::data$|_test_|^prims::|_jvp")
+# That of ctc_loss takes its input for the result of a log_softmax.
+has_no_true_derivative = _named(r"backward|fake_quant|detach|::data$|_jvp|ctc_loss")
 
-# Their derivative holds for symmetric or triangular matrices, which is all that they take.
-takes_structured_matrices = _named(r"cholesky|eigh|eigvalsh|triangular|pinv|ldl|matrix_rank")
+# They take only such matrices, and their derivative is defined on that set.
+takes_triangles = _named(r"cholesky_(inverse|solve)|triangular")
+takes_hermitians = _named(r"cholesky(_ex)?(\.|$)|eigh|eigvalsh|ldl")
 
-aliases_by_design = _named(r"unsafe|::lift|_fw_primal|_make_dual|^prims::")
+
+def has_conventions(operator: str) -> bool:
+    """Whether its gradient may rightly differ from finite differences."""
+    kinds = has_no_true_derivative, takes_triangles, takes_hermitians, has_many_answers, scatters
+    return any(kind(operator) for kind in kinds) or "embedding" in operator
+
+
+returns_status = _named(r"_ex(\.|$)")
+
+# Only torch calls them, with arguments that it has made to agree, so they check little.
+is_internal = _named(r"backward|::_(?!_|foreach)|::(native|slow|thnn|mkldnn)_|^(?!aten::)")
+
+aliases_by_design = _named(r"unsafe|::lift|::set(\.|$)|_fw_primal|_make_dual")
 
 _STATE = re.compile(r"running_|workspace|reserve")
 

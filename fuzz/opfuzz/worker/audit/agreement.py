@@ -54,7 +54,7 @@ def is_promised(call: Call, product: Product) -> bool:
     return not guarantees.differs_by_design(call.operator, int(number))
 
 
-def _repeats_an_index(call: Call) -> bool:
+def repeats_an_index(call: Call) -> bool:
     indices = [t for t in call.tensors if is_dense(t) and t.dtype in (torch.int64, torch.int32)]
     return any(t.numel() and (len(t.unique()) < t.numel() or t.min() < 0) for t in indices)
 
@@ -69,7 +69,7 @@ def is_left_open(call: Call, product: Product, dtype: Any) -> bool:
         or guarantees.leaves_memory_unset(operator)
         or guarantees.has_many_answers(operator)
         or (is_index and guarantees.breaks_ties_freely(operator))
-        or (guarantees.scatters(operator) and _repeats_an_index(call))
+        or (guarantees.scatters(operator) and repeats_an_index(call))
     )
 
 
@@ -191,9 +191,9 @@ def value_difference(
     if actual.is_complex() != expected.is_complex():
         raise Doubt("only one result is complex")
     own = PRECISIONS.get(dtype_name(actual.dtype))
-    if own and _are_near(_wide(actual), _wide(expected), own.tolerance).all():
-        if not (standard.is_same_formula and actual.is_complex()):
-            return None
+    has_parts = standard.is_same_formula and actual.is_complex()
+    if own and not has_parts and _are_near(_wide(actual), _wide(expected), own.tolerance).all():
+        return None
     inputs = inputs_of(call).with_result(actual.dtype)
     judge = _Judge(call, product, actual, expected, inputs, standard)
     return judge.difference(relation) if own else judge.whole_difference(relation)
@@ -326,6 +326,7 @@ class _Judge:
         # An error anywhere can spread, and cancellation leaves one in scale with the inputs.
         scale = 1 + size.max() + (0 if inputs.is_extreme else inputs.largest)
         is_sound = sound.all() & (truth.isfinite().all() | (not inputs.is_finite))
+        is_sound &= doubt.max() < scale / _SAFETY  # or the input is singular, as for 0 / 0
         return sound & is_sound, tolerance * scale + _SAFETY * doubt.max()
 
 

@@ -9,7 +9,6 @@ class Rejected(Skip):
     def __init__(self, error: BaseException) -> None:
         text = str(error).encode(errors="replace").decode()
         super().__init__(f"{type(error).__name__}: {text}"[:1000])
-        self.kind = type(error)
 
 
 class Doubt(Exception):

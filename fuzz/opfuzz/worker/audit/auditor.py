@@ -1,5 +1,6 @@
 """The base of the audits: observers that hold a call to rules which need no reference."""
 
+import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import ClassVar, Literal, NamedTuple
@@ -14,8 +15,10 @@ from opfuzz.worker.call.caller import own_callable
 from opfuzz.worker.execute.observer import Observer, Skip
 from opfuzz.worker.execute.run import Run
 from opfuzz.worker.operators.public_functions import call_public
-from optriage.base.log import trace
+from optriage.base.log import suppressed, trace
+from optriage.case import guarantees
 from optriage.case.auditable import is_auditable
+from optriage.case.widths import WIDER_FLOATS
 from optriage.evidence.outcome import Difference, Flaw, Sign, Unjudged
 
 _MOST_DEPTH = 4
@@ -31,6 +34,7 @@ class Rule(NamedTuple):
     binds_composite: Callable[[Call, bool], bool] = lambda call, has_doubt: True
     of_errors: bool = False  # it looks at calls that raise, too
     varies: bool = False  # where it is broken, the call under test gives other values each time
+    share: float = 1.0  # of the calls that a costly rule looks at while fuzzing
 
 
 def never(call: Call, has_doubt: bool) -> bool:
@@ -46,6 +50,7 @@ def _traced(rule: Rule, call: Call, found: Difference, depth: int = 0) -> Differ
         return found
     has_doubt = False
     for inner in inner_calls if depth < _MOST_DEPTH else ():
+        has_doubt |= guarantees.has_conventions(inner.operator)
         try:
             theirs = rule.broken_by(inner)
         except (Skip, Lack):
@@ -57,6 +62,16 @@ def _traced(rule: Rule, call: Call, found: Difference, depth: int = 0) -> Differ
             origin = theirs.relation.origin or inner.operator
             return replace(found, relation=replace(found.relation, origin=origin))
     return found if not is_composite or rule.binds_composite(call, has_doubt) else None
+
+
+def _with_fair_verdict(rule: Rule, found: Difference, call: Call) -> Difference:
+    """Keeps the word of double precision on which side is wrong only if both sides agree in it."""
+    if not (found.relation and found.relation.wrong):
+        return found
+    with suppressed(Skip, Doubt, Lack):
+        if rule.broken_by(call.converted(WIDER_FLOATS)) is None:
+            return found
+    return replace(found, relation=replace(found.relation, wrong="", opinion=""))
 
 
 class Auditor(Observer):
@@ -80,12 +95,15 @@ class Auditor(Observer):
                 "values" in run.broken and rule.topic != "schema"
             )
             is_wanted = run.detectors.rule in ("", rule.name)
+            if rule.share < 1 and not self.executor.is_thorough:
+                is_wanted &= zlib.crc32(run.packed + rule.name.encode()) < rule.share * 2**32
             if is_wanted and not is_echo and (run.returned or rule.of_errors):
                 yield rule
 
     def observe(self, run: Run) -> Sign | None:
         has_held, doubt = False, ""
-        for rule in self._due(run) if is_auditable(run.case, self.traits.is_cpu) else ():
+        is_fit = run.audited or is_auditable(run.case, self.traits.is_cpu)
+        for rule in self._due(run) if is_fit else ():
             try:
                 if found := self._broken(run, rule):
                     return found
@@ -117,26 +135,35 @@ class Auditor(Observer):
             raise Doubt("the result differs from call to call")
         if again.expected != found.expected and rule.name != "repeat":
             raise Doubt("the result differs from call to call")
-        return self._aside(run, partial(_traced, rule, found=found), again=False)
+        found = self._aside(run, partial(_with_fair_verdict, rule, found), again=False)
+        return found and self._aside(run, partial(_traced, rule, found=found), again=False)
 
     def _aside(
         self, run: Run, look: Callable[[Call], Difference | None], again: bool
     ) -> Difference | None:
-        executor, case = self.executor, run.case
+        executor = self.executor
         detectors = run.detectors.with_other_poison() if again else run.detectors
-        invoke = partial(executor.invoke_aside, seed=int(again))
-        bench = Bench(executor.device, invoke, executor.is_thorough)
-        function = partial(call_public, case) if case.via else own_callable(case.operator)
         found = None
         try:
             with executor.aside(detectors):
-                arguments = executor.cpu.arguments(case)
-                via = case if case.via else None
-                found = look(Call(case.operator, function, arguments, bench, via))
+                if again:
+                    found = look(self._call_of(run, seed=1))
+                else:
+                    run.audited = run.audited or self._call_of(run, seed=0)
+                    found = look(run.audited)
         except (RuntimeError, IndexError, MemoryError, Unbuildable) as error:
             trace(error)  # as for a dtype that has no arithmetic
             raise Doubt("torch cannot read or compute with an argument or result") from None
         finally:
             if trouble := executor.trouble_aside():
+                run.audited = None
                 raise Doubt(trouble)
         return found
+
+    def _call_of(self, run: Run, seed: int) -> Call:
+        executor, case = self.executor, run.case
+        invoke = partial(executor.invoke_aside, seed=seed)
+        bench = Bench(executor.device, invoke, executor.is_thorough)
+        function = partial(call_public, case) if case.via else own_callable(case.operator)
+        arguments = executor.cpu.arguments(case)
+        return Call(case.operator, function, arguments, bench, case if case.via else None)

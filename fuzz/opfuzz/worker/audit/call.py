@@ -6,18 +6,20 @@ optriage/checks/base/call_script.py writes the same steps as source.
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import torch
 
-from opfuzz.worker.audit.answers import Rejected
+from opfuzz.worker.audit.answers import Doubt, Lack, Rejected
 from opfuzz.worker.call.results import is_dense, leaves, tensors_by_path
+from opfuzz.worker.execute.observer import Skip
 from opfuzz.worker.operators.schemas import schema_of
 from optriage.case.model import Case
 from optriage.case.tree import Path
 from optriage.evidence.outcome import Product
 
 Results: TypeAlias = dict[Product, Any]
+_F = TypeVar("_F", bound=Callable[..., Any])
 _NUMBER_DTYPES = {
     bool: torch.bool,
     int: torch.int64,
@@ -86,6 +88,7 @@ class Call:
         found = list(tensors_by_path(arguments))
         self.paths: list[Path] = [path for path, _ in found]
         self.tensors: list[Any] = [tensor for _, tensor in found]
+        self.answers: dict[object, Any] = {}  # of functions that are asked once for each call
         self.written = {one.name for one in self.schema.parameters if one.written}
 
     def with_arguments(self, arguments: dict[str, Any]) -> "Call":
@@ -175,6 +178,13 @@ class Call:
     def results(self) -> Results:
         return self()
 
+    @property
+    def is_accepted(self) -> bool:
+        try:
+            return self.results is not None
+        except Rejected:
+            return False
+
     @functools.cached_property
     def is_dense(self) -> bool:
         return all(map(is_dense, self.tensors))
@@ -187,3 +197,20 @@ class Call:
     def elements(self) -> int:
         """The size of its largest tensor."""
         return max((tensor.numel() for tensor in self.tensors), default=0)
+
+
+def once_per_call(function: _F) -> _F:
+    """Keeps a function's answer for a call, or its refusal, since several rules ask the same."""
+
+    @functools.wraps(function)
+    def answer(call: Call, *arguments: Any) -> Any:
+        if (key := (function, *arguments)) not in call.answers:
+            try:
+                call.answers[key] = function(call, *arguments)
+            except (Skip, Doubt, Lack) as refusal:
+                call.answers[key] = refusal.with_traceback(None)
+        if isinstance(known := call.answers[key], Exception):
+            raise known
+        return known
+
+    return cast(_F, answer)

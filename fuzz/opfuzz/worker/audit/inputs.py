@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from opfuzz.worker.audit.call import Call, dtype_name, is_inexact
+from opfuzz.worker.audit.call import Call, dtype_name, is_inexact, once_per_call
 from opfuzz.worker.call.results import is_dense
 from opfuzz.worker.compare.comparison import dense_values
 from opfuzz.worker.compare.tolerance import PRECISIONS, Precision
@@ -48,6 +48,7 @@ def real_parts(tensor: Any) -> Any:
     return tensor.double()
 
 
+@once_per_call
 def inputs_of(call: Call) -> Inputs:
     outs = {one.name for one in call.schema.parameters if one.is_out}
     pairs = zip(call.paths, call.tensors, strict=True)

@@ -16,13 +16,14 @@ from typing import Any, NoReturn
 import torch
 
 from opfuzz.worker.audit.answers import Doubt
-from opfuzz.worker.audit.call import Call, Results
+from opfuzz.worker.audit.call import Call, Results, dtype_name
 from opfuzz.worker.call.caller import own_callable
+from opfuzz.worker.call.results import is_dense
 from opfuzz.worker.execute.observer import Skip
 from opfuzz.worker.operators.loading import load
 from opfuzz.worker.operators.public_functions import call_public
 from opfuzz.worker.process.limits import cap_resources, die_with_parent
-from optriage.base.log import suppressed
+from optriage.case.exotic import ORDINARY_DTYPES
 from optriage.environment.loads import Loads
 
 _CALL_SECONDS, _LOADING_SECONDS, _POLL_SECONDS = 2, 120, 0.01
@@ -112,7 +113,9 @@ def _connected(control: socket.socket, wait: Callable[[Any], Any]) -> Connection
 
 def without_simd(call: Call) -> Results:
     """Makes the call in the peer. Raises Skip where there is no other level to try."""
-    if _link.control is None or _link.is_alike:
+    tensors = [*call.tensors, *call.results.values()]
+    is_plain = all(is_dense(t) and dtype_name(t.dtype) in ORDINARY_DTYPES for t in tensors)
+    if _link.control is None or _link.is_alike or not is_plain:
         raise Skip
     try:
         request = pickle.dumps((call.operator, call.via, call.arguments))
@@ -125,9 +128,7 @@ def without_simd(call: Call) -> Results:
         connection.send_bytes(request)
         answer = _answer(connection, _CALL_SECONDS + 1, call.bench.invoke)
     except (EOFError, OSError):
-        with suppressed(OSError):
-            _link.connection and _link.connection.close()
-        _link.connection = None
+        _link.connection = None  # which closes it
         raise Doubt("the call at another SIMD level did not return") from None
     if answer is None:
         raise Skip

@@ -1,11 +1,15 @@
 """Which calls the rules about values apply to."""
 
-from opfuzz.worker.audit.call import Call, dtype_name
+from opfuzz.worker.audit.call import Call, dtype_name, is_inexact, once_per_call
 from opfuzz.worker.audit.siblings import functional_form
 from opfuzz.worker.execute.observer import Skip
 from optriage.case import guarantees
 from optriage.case.dtypes import DTYPES
 from optriage.case.exotic import ORDINARY_DTYPES
+from optriage.case.schema import is_torchs
+from optriage.evidence.outcome import Difference
+
+_ACCIDENTS = ("TypeError", "AttributeError", "KeyError", "UnboundLocalError", "ZeroDivisionError")
 
 
 def has_numbers(call: Call) -> bool:
@@ -14,6 +18,7 @@ def has_numbers(call: Call) -> bool:
     return "bits" not in kinds
 
 
+@once_per_call
 def is_everyday(call: Call) -> bool:
     """Whether its tensors are as a traced program's are: dense, whole and of usual dtypes."""
     return call.is_dense and all(
@@ -23,6 +28,7 @@ def is_everyday(call: Call) -> bool:
     )
 
 
+@once_per_call
 def require_values(call: Call) -> None:
     """Raises Skip unless the call's result follows from the values of its dense tensors.
 
@@ -37,3 +43,14 @@ def require_values(call: Call) -> None:
         or (call.schema.written and call.has_alias)
     ):
         raise Skip
+
+
+def may_be_malformed(call: Call, difference: Difference) -> bool:
+    """Whether two sides may differ in form only because one has let a senseless call through."""
+    if guarantees.is_internal(call.operator):
+        dtypes = {tensor.dtype for tensor in call.tensors if is_inexact(tensor)}
+        is_uniform = len(dtypes) == 1 and is_inexact(call.tensors[0])
+        return not is_uniform or difference.rule in ("shape", "count", "rejects", "accepts")
+    # Where torch has written a check for it, the call is invalid, whoever else takes it.
+    error = {"rejects": difference.actual, "accepts": difference.expected}.get(difference.rule, "")
+    return is_torchs(call.operator) and bool(error) and not error.startswith(_ACCIDENTS)

@@ -56,6 +56,9 @@ class Executor:
         if counters[SIDE] == CHECK:
             counters[SIDE] = SUBJECT
         attempt.result, attempt.arguments, run.on_cpu = None, {}, None
+        if run.audited:
+            run.audited.answers.clear()  # they point back at it
+            run.audited = None
         counters[PHASE] = IDLE
         if attempt.events & runtime.SAW_FULL_POOL:
             self.worn_out = True

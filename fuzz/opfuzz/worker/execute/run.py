@@ -1,6 +1,7 @@
 """One case as it is run: its call, and all that has been observed of it so far."""
 
 from collections.abc import Container
+from typing import Any
 
 from opfuzz._protocol.messages import Incident
 from opfuzz.worker.call.caller import Attempt
@@ -19,6 +20,7 @@ class Run:
     voided = ""  # why it could not be simulated
     digests: tuple[str, ...] = ()  # of the results of an inspected call on the CPU
     variant_faults: tuple[Incident, ...] = ()  # that a device has survived
+    audited: Any = None  # the call as the audits share it
     broken: frozenset[str] = frozenset()  # the topics on which an audit's rule has failed
     known_rules: Container[str] = ()  # broken ones that need not be reported again
     gaps: tuple[str, ...] = ()  # what an audit has found the operator to lack

@@ -2,6 +2,7 @@
 
 import time
 import traceback
+from typing import Any
 
 import torch
 
@@ -92,8 +93,8 @@ class AuditRun:
 
     def _note_forms(self, run: Run) -> None:
         for name in sorted(self._order.operator.written) if run.returned else ():
-            tensor = run.attempt.arguments.get(name)
+            tensor: Any = run.attempt.arguments.get(name)
             is_plain = isinstance(tensor, torch.Tensor) and is_dense(tensor)
-            if is_plain and tensor.numel() <= _MOST_OUTPUT_ELEMENTS:
-                if (dtype := dtype_name(tensor.dtype)) in DTYPES:
-                    self._forms[name] = dtype, tuple(tensor.shape)
+            is_plain = is_plain and tensor.numel() <= _MOST_OUTPUT_ELEMENTS
+            if is_plain and (dtype := dtype_name(tensor.dtype)) in DTYPES:
+                self._forms[name] = dtype, tuple(tensor.shape)

@@ -9,7 +9,7 @@ import os
 import sys
 from pathlib import Path
 
-from optriage.base.log import suppressed
+from optriage.base.log import log, suppressed
 
 
 class LateImports:
@@ -32,6 +32,7 @@ class LateImports:
         names = [name for name in text.splitlines() if name not in self._tried]
         self._tried.update(names)
         for name in names:
+            log.debug("Importing %s for later calls", name)
             with suppressed(Exception, SystemExit):  # the operator may do without it
                 importlib.import_module(name)
         return bool(names)

@@ -73,9 +73,9 @@ class Contract(AuditCheck):
         else:
             lines = ["try:", *indented(script.call()), "except Exception:", "    pass"]
             lines += [
-                f"steps = zip({tensor}.shape, {tensor}.stride())",
-                f"last = {tensor}.storage_offset() + sum((size - 1) * step for size, step in steps)",
-                f"held = {tensor}.untyped_storage().nbytes() // {tensor}.element_size()",
-                f"assert not {tensor}.numel() or last < held, f'it reaches element {{last}} of {{held}}'",
+                f"t = {tensor}",
+                "last = t.storage_offset() + sum((n - 1) * s for n, s in zip(t.shape, t.stride()))",
+                "held = t.untyped_storage().nbytes() // t.element_size()",
+                "assert 0 in t.shape or last < held, f'it reaches element {last} of {held}'",
             ]
         return Failing([*script.on_device(), *lines])

@@ -1,4 +1,4 @@
-"""Holds that an operator's decomposition, or its function in torch._refs, agrees with the kernel."""
+"""Holds that the kernel agrees with its decomposition, or its function in torch._refs."""
 
 from typing import ClassVar
 

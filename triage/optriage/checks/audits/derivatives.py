@@ -2,6 +2,7 @@
 
 from typing import ClassVar
 
+from optriage.case.dtypes import is_floating
 from optriage.case.tree import Path
 from optriage.case.widths import WIDER_FLOATS, with_wider_constants
 from optriage.checks.base.audit_check import (
@@ -24,6 +25,8 @@ _SEEDED = [
     "    generator = torch.Generator().manual_seed(seed)",
     "    return torch.randn(like.shape, dtype=like.dtype, generator=generator)",
 ]
+_STRUCTURES = {"tril": "torch.tril", "triu": "torch.triu", "hermitian": "hermitian"}
+_HERMITIAN = ["def hermitian(matrix):", "    return (matrix + matrix.mH) / 2"]
 _BACKWARD = [
     "def backward(f):",
     "    return lambda t: torch.autograd.grad(f(t.requires_grad_()), t, create_graph={})[0]",
@@ -58,9 +61,7 @@ _MODES = {
 class Derivatives(AuditCheck):
     rules: ClassVar = {
         "backward": AuditRule("wrong gradient", "by backward", _BY_DIFFERENCES),
-        "forward": AuditRule(
-            "wrong forward derivative", "in forward mode", f"by backward and {_BY_DIFFERENCES}"
-        ),
+        "forward": AuditRule("wrong forward derivative", "in forward mode", _BY_DIFFERENCES),
         "create-graph": AuditRule(
             "create_graph changes the gradient", "with create_graph=True", "without it"
         ),
@@ -87,17 +88,25 @@ class Derivatives(AuditCheck):
         wider = WIDER_FLOATS if relation.dtype == "float64" else {}
         script = script.of(with_wider_constants(finding.case, wider))
 
+        structure = _STRUCTURES.get(relation.function, "")
+
         def widened(path: Path, source: str) -> str:
-            dtype = wider.get(script.dtype_at(path))
+            dtype = wider.get(script.tensor_at(path).dtype)
             return f"{source}.to(torch.{dtype})" if dtype else source
 
         def moved(path: Path, name: str) -> str:
             direction = f"seeded({name}, {list(script.names).index(path)})"
-            return f"{name} + t * {direction}" if path in relation.arguments else name
+            point = f"{name} + t * {direction}" if path in relation.arguments else name
+            tensor = script.tensor_at(path)
+            is_square = len(tensor.shape) > 1 and tensor.shape[-1] == tensor.shape[-2]
+            is_kept = relation.function and is_square and is_floating(tensor.dtype)
+            return f"{structure}({point})" if is_kept else point
 
         helpers, slope, below = _MODES[relation.name]
-        setup = [*script.definitions(widened), *script.function(product), *_SEEDED, "def f(t):"]
+        setup = [*script.definitions(widened), *script.function(product), *_SEEDED]
+        setup += _HERMITIAN if structure == "hermitian" else []
         setup += [
+            "def f(t):",
             f"    result = call({script.listed(moved)})",
             f"    return (result * seeded(result, {COTANGENT_SEED})).sum().real",
             *helpers,

@@ -2,8 +2,7 @@
 
 from typing import ClassVar
 
-from optriage.case.model import Alias
-from optriage.case.tree import Path, dense_form
+from optriage.case.tree import Path
 from optriage.checks.base.audit_check import (
     AuditCheck,
     AuditRule,
@@ -41,15 +40,11 @@ class Position(AuditCheck):
                 [f"actual = call({script.listed()})[{first}:]"],
                 [f"expected = call({row})"],
             )
-        values = {
-            path: dense_form(finding.case.args[value.of] if isinstance(value, Alias) else value)
-            for path, value in script.values.items()
-        }
-        has_rows = any(tensor and tensor.shape for tensor in values.values())
+        has_rows = any(script.tensor_at(path).shape for path in script.names)
 
         def lengthened(path: Path, source: str) -> str:
-            tensor = values[path]
-            if not tensor or (has_rows and not tensor.shape):
+            tensor = script.tensor_at(path)
+            if has_rows and not tensor.shape:
                 return source
             one = source if tensor.numel == 1 else f"{source}.flatten()[{first % tensor.numel}]"
             return f"{one}.repeat({'1, ' * (len(tensor.shape) - 1)}{ROW_LENGTH})"

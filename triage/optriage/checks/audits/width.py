@@ -25,7 +25,7 @@ class Width(AuditCheck):
         wider, kept = WIDENINGS[relation.dtype], {path[0] for path in relation.arguments}
 
         def widened(path: Path, name: str) -> str:
-            dtype = wider.get(script.dtype_at(path))
+            dtype = wider.get(script.tensor_at(path).dtype)
             return f"{name}.to(torch.{dtype})" if dtype and path[0] not in kept else name
 
         setup, function = [*script.definitions(), *script.function(product)], "call"

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from optriage.base.text import indented
-from optriage.case.model import Alias, Case, Value
+from optriage.case.model import Alias, Case, Tensor, Value
 from optriage.case.schema import Operator
 from optriage.case.source import CallWriter
 from optriage.case.tree import Path, dense_form, is_whole_argument, walk
@@ -33,10 +33,11 @@ class CallScript(CallWriter):
     def of(self, case: Case, callee: str = "") -> "CallScript":
         return CallScript(case, self._operator, self.device, callee)
 
-    def dtype_at(self, path: Path) -> str:
+    def tensor_at(self, path: Path) -> Tensor:
         value = self.values[path]
         tensor = dense_form(self._case.args[value.of] if isinstance(value, Alias) else value)
-        return tensor.dtype if tensor else ""
+        assert tensor
+        return tensor
 
     def on_device(self) -> list[str]:
         """Writes a statement for each tensor, which puts it on the device with its strides."""

@@ -1,5 +1,6 @@
 """Holds a call to its schema and its fake kernel, and to leaving its arguments usable."""
 
+import math
 import re
 from typing import Any
 
@@ -10,7 +11,7 @@ from opfuzz.worker.audit.answers import Doubt, Lack, Rejected
 from opfuzz.worker.audit.auditor import Auditor, Rule
 from opfuzz.worker.audit.call import Call, copies_of, is_inexact
 from opfuzz.worker.audit.siblings import functional_form
-from opfuzz.worker.audit.subjects import has_numbers, is_everyday
+from opfuzz.worker.audit.subjects import has_numbers, is_everyday, may_be_malformed
 from opfuzz.worker.call.results import digest_of, first_outside_storage, is_dense, leaves
 from opfuzz.worker.execute.observer import Skip
 from opfuzz.worker.operators.schemas import overload
@@ -23,7 +24,7 @@ _WHOLE = Product("result", ())
 _has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
 _NO_FAKE = re.compile(r"Meta tensors|no fake impl|'Meta' backend|UnsupportedOperator")
 _NEEDS_VALUES = re.compile(
-    r"(?i)meta tensor|data.?dependent|DynamicOutputShape|data pointer|symbolic|unbacked"
+    r"(?i)meta tensor|data.?dependent|DynamicOutputShape|data pointer|not allocated|on CPU|symbolic|unbacked"
 )
 # No machine has this much, so a script's request fails as the worker's did.
 _IMPOSSIBLE_ELEMENTS = 1 << 45
@@ -54,11 +55,11 @@ def alias(call: Call) -> Difference | None:
     fresh = [one.alias_info is None for value, one in pairs for _ in leaves(value)]
     inputs = {_storage(t): path for path, t in zip(call.paths, tensors, strict=True) if t.numel()}
     for number, (result, is_fresh) in enumerate(zip(leaves(returned), fresh, strict=False)):
-        if is_fresh and isinstance(result, torch.Tensor) and is_dense(result) and result.numel():
-            if path := inputs.get(_storage(result)):
-                product = Product("result", (number,) if isinstance(returned, tuple | list) else ())
-                relation = Relation("alias", arguments=(path,))
-                return Difference("memory", product, "", "", relation=relation)
+        is_filled = isinstance(result, torch.Tensor) and is_dense(result) and result.numel()
+        if is_fresh and is_filled and (path := inputs.get(_storage(result))):
+            product = Product("result", (number,) if isinstance(returned, tuple | list) else ())
+            relation = Relation("alias", arguments=(path,))
+            return Difference("memory", product, "", "", relation=relation)
     return None
 
 
@@ -90,10 +91,11 @@ def after_error(call: Call) -> Difference | None:
         raise Skip
     for path, tensor in zip(call.paths, tensors, strict=True):
         if first_outside_storage(tensor) is not None:
-            if is_starved and tensor.numel() < _IMPOSSIBLE_ELEMENTS:
+            is_vast = math.prod(tensor.shape) >= _IMPOSSIBLE_ELEMENTS
+            if is_starved and not is_vast:
                 raise Skip
             # Every output is resized by the same code.
-            relation = Relation("after-error", origin="aten::resize_" if is_starved else "")
+            relation = Relation("after-error", origin="aten::resize_" if is_vast else "")
             shape, held = str([*tensor.shape]), str(tensor.untyped_storage().nbytes())
             return Difference("memory", Product("argument", path), shape, held, relation=relation)
     return None
@@ -162,12 +164,16 @@ def fake(call: Call) -> Difference | None:
     is_form = call.written and functional_form(call.operator)
     if call.schema.function or is_form or not (call.tensors and is_everyday(call)):
         raise Skip
-    if guarantees.depends_on_storage(call.operator) or call.has_alias or not has_numbers(call):
+    is_open = guarantees.depends_on_storage(call.operator)
+    if is_open or call.has_alias or not has_numbers(call):
         raise Skip
     real = call.invoke(copies_of(call.tensors, call.bench.device))
     # The meta device runs the same kernel for a tenth of the cost, but knows nothing of devices.
     on_meta = _against_real(call, real, _without_values(call, "meta"))
-    return on_meta and _against_real(call, real, _faked(call))
+    found = on_meta and _against_real(call, real, _faked(call))
+    if found and may_be_malformed(call, found):
+        raise Doubt("the call may be one that only the real kernel fails to reject")
+    return found
 
 
 def _is_meant(call: Call, has_doubt: bool) -> bool:
@@ -184,5 +190,5 @@ class Contract(Auditor):
         Rule("alias", alias, "schema"),
         Rule("write", write, "schema"),
         Rule("after-error", after_error, "schema", of_errors=True),
-        Rule("fake", fake, "form", _is_meant),
+        Rule("fake", fake, "form", _is_meant, share=0.6),
     )

@@ -11,7 +11,7 @@ from opfuzz.worker.audit.agreement import Standard, disagreement
 from opfuzz.worker.audit.answers import Doubt, Rejected
 from opfuzz.worker.audit.auditor import Auditor, Rule
 from opfuzz.worker.audit.call import Call
-from opfuzz.worker.audit.subjects import is_everyday, require_values
+from opfuzz.worker.audit.subjects import is_everyday, may_be_malformed, require_values
 from opfuzz.worker.execute.observer import Skip
 from opfuzz.worker.operators.schemas import overload
 from opfuzz.worker.operators.targets import call_in_order
@@ -38,13 +38,22 @@ def _reference(operator: str) -> tuple[str, Callable[..., Any]] | None:
 
 
 def decomposition(call: Call) -> Difference | None:
+    found = _against_kernel(call)
+    if found and may_be_malformed(call, found):
+        raise Doubt("the call may be one that only the kernel fails to reject")
+    return found
+
+
+def _against_kernel(call: Call) -> Difference | None:
     if call.via or call.schema.function or not call.tensors:
         raise Skip
     registered = decomposition_table.get(overload(call.operator))
     if not (named := ("", registered) if registered else _reference(call.operator)):
         raise Skip
     require_values(call)
-    if not is_everyday(call):
+    # The dispatcher passes these by position, so their names are the decomposition's own.
+    given = [name in call.arguments for name in call.schema.positional]
+    if not is_everyday(call) or given != sorted(given, reverse=True):
         raise Skip
     relation = Relation("decomposition", function=named[0])
     function = functools.partial(call_in_order, named[1], call.schema.positional)

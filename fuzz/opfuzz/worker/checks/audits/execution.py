@@ -118,7 +118,7 @@ class Execution(Auditor):
     rules = (
         Rule("repeat", repeat, varies=True),
         Rule("mkldnn", mkldnn, binds_composite=never),
-        Rule("simd", simd, binds_composite=never),
+        Rule("simd", simd, binds_composite=never, share=0.25),
         Rule("threads", threads, binds_composite=never, varies=True),
-        Rule("dispatch-mode", dispatch_mode),
+        Rule("dispatch-mode", dispatch_mode, share=0.5),
     )

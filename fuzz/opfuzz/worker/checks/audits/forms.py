@@ -15,7 +15,9 @@ from opfuzz.worker.call.caller import own_callable
 from opfuzz.worker.call.results import is_dense
 from opfuzz.worker.compare.comparison import dense_values
 from opfuzz.worker.execute.observer import Skip
+from opfuzz.worker.operators.schemas import overload
 from optriage.case import guarantees
+from optriage.case.schema import is_torchs
 from optriage.evidence.error_messages import is_out_of_memory, is_support_gap
 from optriage.evidence.outcome import Difference, Product, Relation
 
@@ -89,6 +91,12 @@ def _one_sided(call: Call, other: Call, relation: Relation, error: Rejected) -> 
     return Difference("rejects", _WHOLE, str(error), "", relation=relation)
 
 
+def _is_for_torch_alone(call: Call) -> bool:
+    """Whether no program would choose what the operator writes to."""
+    is_generated = torch.Tag.generated in overload(call.operator).tags
+    return is_generated or ("backward" in call.operator and is_torchs(call.operator))
+
+
 def _against_functional(call: Call, form: str) -> Difference | None:
     sibling = functional_form(call.operator)
     if sibling is None or not call.is_dense:
@@ -97,7 +105,7 @@ def _against_functional(call: Call, form: str) -> Difference | None:
     if form != ("same-tensor" if is_shared else sibling.form):
         raise Skip
     _require_result(call)
-    if any(map(_overlaps_itself, _written(call))):
+    if any(map(_overlaps_itself, _written(call))) or (is_shared and _is_for_torch_alone(call)):
         raise Skip
     if sibling.form == "foreach":
         return _item_by_item(call, sibling, form)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from opfuzz.worker.audit.agreement import Standard, is_promised, value_difference
-from opfuzz.worker.audit.answers import Doubt, Rejected
+from opfuzz.worker.audit.answers import Doubt
 from opfuzz.worker.audit.auditor import Auditor, Rule, never
 from opfuzz.worker.audit.call import Call, dtype_name, is_inexact
 from opfuzz.worker.audit.subjects import require_values
@@ -59,12 +59,8 @@ def wider(call: Call) -> Difference | None:
     dtypes, kept = _widening(call)
     for dtype in dtypes:
         wide = call.converted(WIDENINGS[dtype], kept)
-        try:
-            wide.results  # noqa: B018
-        except Rejected:
-            continue
-        relation = Relation("wider", dtype=dtype, arguments=tuple(kept))
-        return _compared(call, wide, relation)
+        if wide.is_accepted:
+            return _compared(call, wide, Relation("wider", dtype=dtype, arguments=tuple(kept)))
     raise Skip
 
 
