@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -22,6 +22,7 @@ from optriage.explain.dtype_twins import dtype_twins
 from optriage.explain.join_duplicates import join_duplicates
 from optriage.explain.near_valid import near_valid
 from optriage.explain.public_call import public_findings
+from optriage.explain.rule_twins import rule_twins
 from optriage.explain.search import find_cause, has_change
 from optriage.finding.cause import Cause
 from optriage.finding.model import KINDS, MILD_KINDS, SLOW_KINDS, Finding, Reruns
@@ -155,7 +156,7 @@ class Triage:
             if not reruns.confirmed:
                 self._store.save_reruns(stored, reruns)  # so that the next candidate gets its turn
                 return False
-        for twin in dtype_twins(smallest, runner):
+        for twin in chain(dtype_twins(smallest, runner), rule_twins(smallest, runner)):
             self._store.add_twin(stored, twin)
         self._ask_checker(stored, smallest)
         self._offer(stored, smallest, reruns, seconds)

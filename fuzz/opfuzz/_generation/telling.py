@@ -12,7 +12,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from opfuzz._generation import pools
-from opfuzz._generation.case_moves import change_layouts, change_ranks, coupled_resize
+from opfuzz._generation.case_moves import (
+    change_layouts,
+    change_ranks,
+    coupled_resize,
+    unless_too_large,
+)
 from opfuzz._generation.generator import scene_of
 from opfuzz._generation.mutator import Mutator, without_dangling_aliases
 from opfuzz._generation.rng import Rng
@@ -31,14 +36,14 @@ from optriage.case.model import (
 )
 from optriage.case.parameter_roles import role_of
 from optriage.case.schema import Operator
-from optriage.case.tree import Path, is_whole_argument, swap_dtype, tensors, with_value
+from optriage.case.tree import Path, is_whole_argument, swap_dtype, tensors, with_sizes, with_value
 
 _DTYPES = (
     *("float32", "float64", "float16", "bfloat16", "complex64", "int8") * 2,
     "uint8", "int16", "int32", "int64", "bool", "complex128",
 )  # fmt: skip
 # Past a 16-bit count, and past the grain size of one thread and of several.
-_LONG_SIZES = (300, 2500, 4100, 2**15 + 3, 2**17 + 1)
+_LONG_SIZES = (700, 700, 3000, 5000, 5000, 2**15 + 3, 2**16 + 5, 2**17 - 99)
 _SCALARS = (0, 1, -1, 2, 3, -2, 0.5, -0.5, 1.5, 100, -100, 0.0, math.inf, -math.inf)
 _PERIODS = (2, 3, 5, 7, 7, 11, 13)
 
@@ -113,10 +118,10 @@ class Teller:
             (0.06, lambda case: change_ranks(rng, case, operator)),
             (0.15, lambda case: coupled_resize(pools.SMALL_SIZES)(rng, case, operator)),
             (0.15, lambda case: coupled_resize(pools.VECTOR_SIZES)(rng, case, operator)),
-            (0.06, lambda case: coupled_resize(_LONG_SIZES)(rng, case, operator)),
+            (0.08, self._lengthened),
             (0.04, lambda case: coupled_resize((0,))(rng, case, operator)),
             (0.12, self._narrowed),
-            (0.08, self._mixed),
+            (0.12, self._mixed),
             (0.75, self._refilled),
             (0.15, self._reindexed),
             (0.30, self._with_scalar),
@@ -143,9 +148,22 @@ class Teller:
             is_floating(tensor.dtype) or not is_index
         )
 
-    def _retyped(self, case: Case) -> Case | None:
-        new = self._rng.pick(_DTYPES)
+    def _retyped(self, case: Case, dtypes: Sequence[str] = _DTYPES) -> Case | None:
+        new = self._rng.pick(dtypes)
         return swap_dtype(case, scene_of(case).dtype, new) if new in self._rng.dtypes else None
+
+    def _lengthened(self, case: Case) -> Case | None:
+        """Grows one size, wherever it is used, until a tensor has many elements."""
+        rng, shaped = self._rng, [t for _, t in self._whole_inputs(case) if t.shape and t.numel]
+        if not shaped:
+            return None
+        largest, wanted = max(shaped, key=lambda tensor: tensor.numel), rng.pick(_LONG_SIZES)
+        old = rng.pick([size for size in largest.shape if size > 1] or largest.shape[-1:])
+        uses = largest.shape.count(old)
+        new = math.ceil((wanted * old**uses / largest.numel) ** (1 / uses))
+        if wanted < 2**15 and rng.random() < 0.6:  # long sums are what a 16-bit dtype fails at
+            case = self._retyped(case, ("float16", "bfloat16")) or case
+        return unless_too_large(with_sizes(case, {old: new}, old > 1 and rng.random() < 0.3))
 
     def _mixed(self, case: Case) -> Case | None:
         whole, new = self._whole_inputs(case), self._rng.pick(_DTYPES)

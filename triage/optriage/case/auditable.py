@@ -1,5 +1,6 @@
 """Which cases the audits look at: those whose result is owed, and that can be made again."""
 
+import math
 import re
 
 from optriage.case import guarantees
@@ -30,6 +31,8 @@ def is_auditable(case: Case, on_cpu: bool) -> bool:
             case Tensor() if value.device or value.numel > _MOST_ELEMENTS:
                 return False
             case Alias(view=view) if view != "same":  # torch leaves a partial overlap open
+                return False
+            case float() if math.isnan(value):  # as a threshold or a rate, it means nothing
                 return False
             case Sparse() if not is_well_formed(value):
                 return False

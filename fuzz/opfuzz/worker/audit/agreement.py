@@ -74,12 +74,13 @@ def is_left_open(call: Call, product: Product, dtype: Any) -> bool:
 
 
 def form_difference(
-    relation: Relation, product: Product, actual: Any, expected: Any, dtypes: bool = True
+    relation: Relation, product: Product, actual: Any, expected: Any
 ) -> Difference | None:
     if actual.shape != expected.shape:
         shapes = str([*actual.shape]), str([*expected.shape])
         return Difference("shape", product, *shapes, relation=relation)
-    if dtypes and actual.dtype != expected.dtype:
+    # With nothing to compute, a kernel often skips the check of its dtype.
+    if actual.dtype != expected.dtype and actual.numel():
         names = dtype_name(actual.dtype), dtype_name(expected.dtype)
         return Difference("dtype", product, *names, relation=relation)
     return None
@@ -91,8 +92,6 @@ def disagreement(
     actual: Results,
     expected: Results,
     standard: Standard = USUAL,
-    dtypes: bool = True,
-    values: bool = True,
 ) -> Difference | None:
     """Compares all that both sides gave. Raises Doubt if one differs and cannot be judged."""
     if first_outside_storage([*actual.values(), *expected.values()]) is not None:
@@ -108,8 +107,8 @@ def disagreement(
                 continue
             ours, theirs = dense_values(ours), dense_values(theirs)
         try:
-            found = form_difference(relation, product, ours, theirs, dtypes)
-            if values and not found:
+            found = form_difference(relation, product, ours, theirs)
+            if not found:
                 found = value_difference(call, relation, product, ours, theirs, standard)
         except Doubt as error:
             doubt = error
@@ -184,14 +183,14 @@ def value_difference(
     call: Call, relation: Relation, product: Product, actual: Any, expected: Any, standard: Standard
 ) -> Difference | None:
     """Finds an element that differs by more than rounding explains."""
-    if not actual.numel() or (actual.dtype == expected.dtype and identical(actual, expected)):
+    has_parts = standard.is_same_formula and actual.is_complex()
+    if not has_parts and actual.dtype == expected.dtype and identical(actual, expected):
         return None
     if is_left_open(call, product, actual.dtype):
         raise Doubt("several results are right")
     if actual.is_complex() != expected.is_complex():
         raise Doubt("only one result is complex")
     own = PRECISIONS.get(dtype_name(actual.dtype))
-    has_parts = standard.is_same_formula and actual.is_complex()
     if own and not has_parts and _are_near(_wide(actual), _wide(expected), own.tolerance).all():
         return None
     inputs = inputs_of(call).with_result(actual.dtype)
@@ -277,7 +276,8 @@ class _Judge:
         truth = opinions.truth
         if truth.shape != ours.shape:
             raise Doubt("rounding decides the shape of the result")
-        others = opinions.moved(rounding, 0.0 if self._is_elementwise else 1e-3)
+        keeps_zeros = self._is_elementwise or self._product.of == "gradient"
+        others = opinions.moved(rounding, 0.0 if keeps_zeros else 1e-3)
         sound, allowed = self._allowance(truth, others, tolerance)
         wrong = suspect & sound & ~_agrees(ours, theirs, allowed)
         third = truth if opinions.is_precise and rounding > PRECISIONS["float64"].rounding else None

@@ -3,12 +3,13 @@
 import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import ClassVar, Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
 from opfuzz.worker.audit.answers import Doubt, Lack
 from opfuzz.worker.audit.call import Bench, Call
+from opfuzz.worker.audit.hollow import is_senseless
 from opfuzz.worker.audit.tracing import trace_of
 from opfuzz.worker.call.arguments import Unbuildable
 from opfuzz.worker.call.caller import own_callable
@@ -22,6 +23,7 @@ from optriage.case.widths import WIDER_FLOATS
 from optriage.evidence.outcome import Difference, Flaw, Sign, Unjudged
 
 _MOST_DEPTH = 4
+_T = TypeVar("_T")
 
 
 class Rule(NamedTuple):
@@ -74,6 +76,31 @@ def _with_fair_verdict(rule: Rule, found: Difference, call: Call) -> Difference:
     return replace(found, relation=replace(found.relation, wrong="", opinion=""))
 
 
+class _Tally:
+    """How an audit's rules have ended for one call, short of being broken."""
+
+    def __init__(self) -> None:
+        self.has_held, self.doubt = False, ""
+        self.gaps: list[str] = []
+
+
+def _first_broken(
+    rules: Iterator[Rule], tally: _Tally, call: Call
+) -> tuple[Rule, Difference] | None:
+    for rule in rules:
+        try:
+            if found := rule.broken_by(call):
+                return rule, found
+            tally.has_held = True
+        except Skip:
+            continue
+        except Lack as lack:
+            tally.gaps.append(str(lack))
+        except Doubt as error:
+            tally.doubt = str(error)
+    return None
+
+
 class Auditor(Observer):
     """A subclass lists its `rules`, each a function of a Call."""
 
@@ -87,7 +114,8 @@ class Auditor(Observer):
         # What another check has objected to would break these rules too.
         signs = (one for one in run.observations if isinstance(one, Flaw | Difference))
         is_clear = all(isinstance(one, Difference) and one.relation for one in signs)
-        return is_clear and run.has_values and not run.voided and any(self._due(run))
+        is_made = run.returned or any(rule.of_errors for rule in self.rules)
+        return is_clear and run.has_values and not run.voided and is_made
 
     def _due(self, run: Run) -> Iterator[Rule]:
         for rule in self.rules:
@@ -101,64 +129,61 @@ class Auditor(Observer):
                 yield rule
 
     def observe(self, run: Run) -> Sign | None:
-        has_held, doubt = False, ""
         is_fit = run.audited or is_auditable(run.case, self.traits.is_cpu)
-        for rule in self._due(run) if is_fit else ():
+        rules, tally = self._due(run), _Tally()
+        while is_fit:
             try:
-                if found := self._broken(run, rule):
+                broken = self._aside(run, partial(_first_broken, rules, tally), again=False)
+                if broken is None:
+                    break
+                run.broken |= {broken[0].topic}
+                if found := self._confirmed(run, *broken):
                     return found
-                has_held = True
+                tally.has_held = True
             except Skip:
                 continue
-            except Lack as lack:
-                run.gaps += (str(lack),)
             except Doubt as error:
-                doubt = str(error)
-        if doubt:
-            return Unjudged(doubt)
-        if has_held:
-            return None
+                tally.doubt = str(error)
+                if run.audited is None:  # its arguments are not to be had
+                    break
+        run.gaps += tuple(tally.gaps)
+        if tally.doubt or tally.has_held:
+            return Unjudged(tally.doubt) if tally.doubt else None
         if run.detectors.rule and run.returned:  # a rerun must not take that for a pass
             return Unjudged("the rule says nothing about this call")
         raise Skip
 
-    def _broken(self, run: Run, rule: Rule) -> Difference | None:
-        found = self._aside(run, rule.broken_by, again=False)
-        if found is None:
-            return None
-        run.broken |= {rule.topic}
+    def _confirmed(self, run: Run, rule: Rule, found: Difference) -> Difference | None:
         if rule.name in run.known_rules:
             return None
         # With another seed and poison, luck and stray memory give other numbers.
         again = self._aside(run, rule.broken_by, again=True)
-        if not again or not (rule.varies or again.actual == found.actual):
+        is_steady = again and again.actual == found.actual and again.expected == found.expected
+        if not (is_steady or (again and rule.varies)):
             raise Doubt("the result differs from call to call")
-        if again.expected != found.expected and rule.name != "repeat":
-            raise Doubt("the result differs from call to call")
+        if found.rule in ("value", "nan") and self._aside(run, is_senseless, again=False):
+            raise Doubt("the call may be one that only the real kernel fails to reject")
         found = self._aside(run, partial(_with_fair_verdict, rule, found), again=False)
-        return found and self._aside(run, partial(_traced, rule, found=found), again=False)
+        return self._aside(run, partial(_traced, rule, found=found), again=False)
 
-    def _aside(
-        self, run: Run, look: Callable[[Call], Difference | None], again: bool
-    ) -> Difference | None:
+    def _aside(self, run: Run, look: Callable[[Call], _T], again: bool) -> _T:
         executor = self.executor
         detectors = run.detectors.with_other_poison() if again else run.detectors
-        found = None
         try:
             with executor.aside(detectors):
                 if again:
-                    found = look(self._call_of(run, seed=1))
-                else:
-                    run.audited = run.audited or self._call_of(run, seed=0)
-                    found = look(run.audited)
+                    return look(self._call_of(run, seed=1))
+                run.audited = run.audited or self._call_of(run, seed=0)
+                return look(run.audited)
         except (RuntimeError, IndexError, MemoryError, Unbuildable) as error:
             trace(error)  # as for a dtype that has no arithmetic
             raise Doubt("torch cannot read or compute with an argument or result") from None
+        except Lack:
+            raise Skip from None
         finally:
             if trouble := executor.trouble_aside():
                 run.audited = None
                 raise Doubt(trouble)
-        return found
 
     def _call_of(self, run: Run, seed: int) -> Call:
         executor, case = self.executor, run.case

@@ -46,9 +46,9 @@ def structured(call: Call) -> Call:
         return call
 
     def kept(matrix: Any) -> Any:
-        return (
-            (matrix + matrix.mH) / 2 if structure == "hermitian" else getattr(matrix, structure)()
-        )
+        if structure == "hermitian":
+            return (matrix + matrix.mH) / 2
+        return getattr(matrix, structure)()
 
     def function(**arguments: Any) -> Any:
         return call.function(**{k: kept(v) if is_square(v) else v for k, v in arguments.items()})

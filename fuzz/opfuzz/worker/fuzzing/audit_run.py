@@ -22,12 +22,18 @@ from optriage.case.codec import pack, unpack_case
 from optriage.case.dtypes import DTYPES
 from optriage.case.exotic import is_exotic
 from optriage.case.model import Case
-from optriage.case.tree import total_elements
+from optriage.case.tree import tensors, total_elements
 from optriage.evidence.outcome import Difference
 
 _MOST_PARENT_ELEMENTS, _MOST_OUTPUT_ELEMENTS = 256, 1 << 17
 _FIRST_PARENTS = 4  # seeds and the first calls to be accepted, which are the plainest
 _FIRST_SHARE, _UNCHANGED_SHARE = 0.6, 0.05
+
+
+def _is_telling(case: Case) -> bool:
+    """Whether its tensors are ordinary, and one has several elements that could be mixed up."""
+    sizes = [tensor.numel for path, tensor in tensors(case) if not str(path[0]).startswith("out")]
+    return not (is_exotic(case) or case.backward) and all(sizes) and max(sizes, default=2) > 1
 
 
 class AuditRun:
@@ -40,7 +46,7 @@ class AuditRun:
         self._teller = Teller(rng, order.operator)
         self._filter = IncidentFilter(inspector, setup.options.rules)
         self._parents = [*map(unpack_case, order.accepted)]
-        self._first = self._parents[:_FIRST_PARENTS]
+        self._first = ([*filter(_is_telling, self._parents)] or self._parents)[:_FIRST_PARENTS]
         self._detectors = mix.choices[mix.auditing]
         counters = self._journal.counters
         counters[DETECTORS], counters[FIRST_MOVE], counters[LAST_MOVE] = (
@@ -65,7 +71,7 @@ class AuditRun:
                 return
             if run.returned and not is_sequel:
                 queue += self._teller.sequels(case, self._forms)
-                if total_elements(case) <= _MOST_PARENT_ELEMENTS and not is_exotic(case):
+                if total_elements(case) <= _MOST_PARENT_ELEMENTS and _is_telling(case):
                     self._parents.append(case)
 
     def _next_case(self) -> Case:

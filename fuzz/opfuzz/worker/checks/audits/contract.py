@@ -1,31 +1,28 @@
 """Holds a call to its schema and its fake kernel, and to leaving its arguments usable."""
 
 import math
-import re
 from typing import Any
 
 import torch
 
 from opfuzz.worker.audit.agreement import form_difference, is_promised
-from opfuzz.worker.audit.answers import Doubt, Lack, Rejected
+from opfuzz.worker.audit.answers import Doubt, Rejected
 from opfuzz.worker.audit.auditor import Auditor, Rule
 from opfuzz.worker.audit.call import Call, copies_of, is_inexact
+from opfuzz.worker.audit.hollow import without_values
 from opfuzz.worker.audit.siblings import functional_form
 from opfuzz.worker.audit.subjects import has_numbers, is_everyday, may_be_malformed
+from opfuzz.worker.audit.trials import is_elementwise
 from opfuzz.worker.call.results import digest_of, first_outside_storage, is_dense, leaves
 from opfuzz.worker.execute.observer import Skip
 from opfuzz.worker.operators.schemas import overload
 from optriage.case import guarantees
 from optriage.case.schema import is_torchs
-from optriage.evidence.error_messages import is_out_of_memory, is_support_gap
+from optriage.evidence.error_messages import is_out_of_memory
 from optriage.evidence.outcome import Difference, Product, Relation
 
 _WHOLE = Product("result", ())
 _has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
-_NO_FAKE = re.compile(r"Meta tensors|no fake impl|'Meta' backend|UnsupportedOperator")
-_NEEDS_VALUES = re.compile(
-    r"(?i)meta tensor|data.?dependent|DynamicOutputShape|data pointer|not allocated|on CPU|symbolic|unbacked"
-)
 # No machine has this much, so a script's request fails as the worker's did.
 _IMPOSSIBLE_ELEMENTS = 1 << 45
 
@@ -101,48 +98,26 @@ def after_error(call: Call) -> Difference | None:
     return None
 
 
-def _without_values(call: Call, device: str) -> Any:
-    """Makes the call on tensors that have only a form, under whatever mode is active."""
-
-    def hollow(**arguments: Any) -> Any:
-        tensors = [
-            torch.empty_strided(t.shape, t.stride(), dtype=t.dtype, device=device)
-            for t in call.tensors
-        ]
-        return call.function(**call.arguments_with(tensors))
-
-    return hollow
-
-
-def _faked(call: Call) -> Any:
-    from torch._subclasses.fake_tensor import FakeTensorMode
-
-    def faked(**arguments: Any) -> Any:
-        with FakeTensorMode(allow_fallback_kernels=False):
-            return _without_values(call, call.bench.device)()
-
-    return faked
-
-
 def _strides(tensor: Any) -> list[int]:
     """Gives the strides that matter: those of the dimensions with more than one element."""
     steps = zip(tensor.stride(), tensor.shape, strict=True)
     return [stride if size > 1 and tensor.numel() else 0 for stride, size in steps]
 
 
-def _against_real(call: Call, real: Any, function: Any) -> Difference | None:
+def _has_rival_layouts(call: Call) -> bool:
+    shaped = [tensor for tensor in call.tensors if tensor.numel() > 1]
+    is_contiguous = all(tensor.is_contiguous() for tensor in shaped)
+    return not is_contiguous and len({(t.shape, t.stride()) for t in shaped}) > 1
+
+
+def _against_real(call: Call, real: Any, is_fake: bool) -> Difference | None:
     relation = Relation("fake")
     try:
-        fake = call.invoke(call.tensors, function)
+        fake = without_values(call, is_fake)
     except Rejected as error:
-        said = str(error)
-        if _NO_FAKE.search(said) and "item()" not in said:
-            raise Lack("it has no fake kernel") from None
-        if _NEEDS_VALUES.search(said) or is_support_gap(said, call.operator):
-            raise Doubt("the fake kernel needs values, or lacks a feature") from None
         if not all(tensor.numel() for tensor in call.tensors):
             raise  # with nothing to compute, a kernel often skips its checks
-        return Difference("rejects", _WHOLE, said, "", relation=relation)
+        return Difference("rejects", _WHOLE, str(error), "", relation=relation)
     several = isinstance(real, tuple | list)
     if len(leaves(fake)) != len(leaves(real)):
         counts = (str(len(leaves(one))) for one in (fake, real))
@@ -155,6 +130,8 @@ def _against_real(call: Call, real: Any, function: Any) -> Difference | None:
         if found := form_difference(relation, product, ours, theirs):
             return found
         if ours.layout is torch.strided and _strides(ours) != _strides(theirs):
+            if _has_rival_layouts(call) and is_elementwise(call, product):
+                raise Doubt("nothing says which argument's layout the result follows")
             texts = (str([*one.stride()]) for one in (ours, theirs))
             return Difference("stride", product, *texts, relation=relation)
     return None
@@ -168,9 +145,7 @@ def fake(call: Call) -> Difference | None:
     if is_open or call.has_alias or not has_numbers(call):
         raise Skip
     real = call.invoke(copies_of(call.tensors, call.bench.device))
-    # The meta device runs the same kernel for a tenth of the cost, but knows nothing of devices.
-    on_meta = _against_real(call, real, _without_values(call, "meta"))
-    found = on_meta and _against_real(call, real, _faked(call))
+    found = _against_real(call, real, False) and _against_real(call, real, True)
     if found and may_be_malformed(call, found):
         raise Doubt("the call may be one that only the real kernel fails to reject")
     return found
@@ -188,7 +163,7 @@ def _is_meant(call: Call, has_doubt: bool) -> bool:
 class Contract(Auditor):
     rules = (
         Rule("alias", alias, "schema"),
-        Rule("write", write, "schema"),
+        Rule("write", write, "schema", share=0.25),
         Rule("after-error", after_error, "schema", of_errors=True),
         Rule("fake", fake, "form", _is_meant, share=0.6),
     )

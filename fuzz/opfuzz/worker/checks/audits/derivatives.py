@@ -138,20 +138,21 @@ def _require_derivative(call: Call) -> None:
         raise Skip
     if not is_everyday(call) or guarantees.has_no_true_derivative(call.operator):
         raise Skip
-    # Each of these is documented to leave some elements without their true gradient.
-    arguments = call.arguments if is_torchs(call.operator) else {}
-    is_padded = arguments.get("padding_idx") not in (None, -1)
-    is_scattered = guarantees.scatters(call.operator) and not _adds_up(call)
-    if (
-        is_padded
-        or arguments.get("scale_grad_by_freq")
-        or (is_scattered and repeats_an_index(call))
-    ):
+    if is_torchs(call.operator) and _is_inexact_by_design(call):
         raise Skip
 
 
-def _adds_up(call: Call) -> bool:
-    return bool(call.arguments.get("accumulate") or re.search("_add|_reduce", call.operator))
+def _is_inexact_by_design(call: Call) -> bool:
+    """Whether it is documented to leave some elements without their true gradient."""
+    given = {name: value for name, value in call.arguments.items() if value is not None}
+    adds_up = given.get("accumulate") or re.search("_add|_reduce", call.operator)
+    return bool(
+        given.get("padding_idx", -1) != -1
+        or given.get("scale_grad_by_freq")
+        or given.keys() & {"rcond", "atol", "rtol"}  # which cut singular values off
+        or (guarantees.scatters(call.operator) and not adds_up and repeats_an_index(call))
+        or (guarantees.takes_triangles(call.operator) and inputs_of(call).is_complex)
+    )
 
 
 @once_per_call

@@ -1,5 +1,6 @@
 """Holds out=, in-place and foreach against the functional form, and other layouts against dense."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -7,7 +8,7 @@ import torch
 from opfuzz.worker.audit.agreement import Standard, disagreement
 from opfuzz.worker.audit.answers import Doubt, Rejected
 from opfuzz.worker.audit.auditor import Auditor, Rule
-from opfuzz.worker.audit.call import Call, Results, copies_of, mapped, place_of
+from opfuzz.worker.audit.call import Call, Results, copies_of, is_inexact, mapped, place_of
 from opfuzz.worker.audit.inputs import inputs_of
 from opfuzz.worker.audit.siblings import Sibling, functional_form, read_parameters
 from opfuzz.worker.audit.subjects import has_numbers
@@ -91,10 +92,20 @@ def _one_sided(call: Call, other: Call, relation: Relation, error: Rejected) -> 
     return Difference("rejects", _WHOLE, str(error), "", relation=relation)
 
 
-def _is_for_torch_alone(call: Call) -> bool:
-    """Whether no program would choose what the operator writes to."""
+def _is_far_fetched(call: Call) -> bool:
+    """Whether no program would give the operator that tensor to write to."""
     is_generated = torch.Tag.generated in overload(call.operator).tags
-    return is_generated or ("backward" in call.operator and is_torchs(call.operator))
+    inputs = {
+        place_of(t)
+        for at, t in zip(call.paths, call.tensors, strict=True)
+        if at[0] not in call.written
+    }
+    first, *others = _written(call)
+    # A second output is a by-product, and only a reduction of nothing keeps its input's shape.
+    is_odd = not inputs.isdisjoint(map(place_of, others)) or (
+        place_of(first) in inputs and 1 in (first.shape or (1,))
+    )
+    return is_odd or is_generated or ("backward" in call.operator and is_torchs(call.operator))
 
 
 def _against_functional(call: Call, form: str) -> Difference | None:
@@ -105,7 +116,7 @@ def _against_functional(call: Call, form: str) -> Difference | None:
     if form != ("same-tensor" if is_shared else sibling.form):
         raise Skip
     _require_result(call)
-    if any(map(_overlaps_itself, _written(call))) or (is_shared and _is_for_torch_alone(call)):
+    if any(map(_overlaps_itself, _written(call))) or (is_shared and _is_far_fetched(call)):
         raise Skip
     if sibling.form == "foreach":
         return _item_by_item(call, sibling, form)
@@ -125,7 +136,10 @@ def _against_functional(call: Call, form: str) -> Difference | None:
     alike = {key: one for (_, one), (key, their) in pairs if one.dtype == their.dtype}
     if not alike:
         raise Skip
-    return disagreement(other, relation, alike, other.results, _STANDARD)
+    found = disagreement(other, relation, alike, other.results, _STANDARD)
+    if found and not inputs_of(other).is_finite:  # another layout takes another loop
+        raise Doubt("the order of operations decides where NaN and infinity go")
+    return found
 
 
 def _keeps_its_shape(call: Call, results: list[Any]) -> bool:
@@ -163,6 +177,8 @@ def _against_dense(call: Call, layout: str) -> Difference | None:
     parts = (tensor.unbind() for tensor in call.tensors if tensor.is_nested)
     if any(len({part.shape for part in some}) != 1 for some in parts):
         raise Skip  # a ragged one has no dense form
+    if layout == "mkldnn" and not all(map(is_inexact, call.tensors)):
+        raise Skip  # its integers are quantized values
     if layout == "sparse" and not inputs_of(call).is_finite:
         raise Doubt("a zero that is not stored meets no NaN or infinity")
     dense = call.with_arguments(
@@ -177,7 +193,12 @@ def _against_dense(call: Call, layout: str) -> Difference | None:
 
 
 def _form(name: str) -> Rule:
-    return Rule(name, lambda call: _against_functional(call, name), of_errors=name != "same-tensor")
+    broken_by = partial(_against_functional, form=name)
+    if (
+        name == "same-tensor"
+    ):  # torch's composites hand views of it on, to a kernel with this bucket
+        return Rule(name, broken_by, binds_composite=lambda call, _: not is_torchs(call.operator))
+    return Rule(name, broken_by, of_errors=True)
 
 
 def _layout(name: str) -> Rule:
