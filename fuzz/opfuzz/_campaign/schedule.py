@@ -41,7 +41,7 @@ _RELATIVES_PER_SLICE = 4
 _MOST_PARENTS = 400
 _CALLS_PER_ARGUMENT = 250
 # An audited call costs as much as some dozens of others.
-_FIRST_AUDIT_CALLS, _AUDIT_CALLS, _ECHO_WEIGHT = 16, 100, 0.3
+_FIRST_AUDIT_CALLS, _AUDIT_CALLS, _ECHO_WEIGHT = 16, 100, 0.25
 
 # What a slice earns. Its operator's share of time follows the recent earnings.
 _REWARD_NEW_BUCKET, _REWARD_NEW_CASE, _REWARD_FAILING_RELATIVE = 12.0, 4.0, 1.0
@@ -130,14 +130,12 @@ class OperatorState:
 
     @property
     def audit_weight(self) -> float:
-        """Forms that write, and composites, mostly run what another overload is audited for."""
+        """torch's forms that write are mostly held against another overload, and no more."""
         operator = self.operator
-        is_echo = is_torchs(operator.name) and (
-            operator.written or operator.kernels == ("CompositeImplicitAutograd",)
-        )
         has_tensors = any(one.type.innermost.kind == "tensor" for one in operator.parameters)
+        is_echo = is_torchs(operator.name) and operator.written
         share = _ECHO_WEIGHT if is_echo or not has_tensors else 1
-        return self.favour * share * (1 + self.audit_reward) * max(1, self._arguments) ** 0.5
+        return self.favour * share * (1 + self.audit_reward) * math.sqrt(self._arguments or 1)
 
     def add_parent(self, packed: bytes, accepted: bool, source: random.Random) -> None:
         parents = self.accepted if accepted else self.rejected

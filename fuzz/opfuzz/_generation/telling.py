@@ -43,7 +43,7 @@ _DTYPES = (
     "uint8", "int16", "int32", "int64", "bool", "complex128",
 )  # fmt: skip
 # Past a 16-bit count, and past the grain size of one thread and of several.
-_LONG_SIZES = (700, 700, 3000, 5000, 5000, 2**15 + 3, 2**16 + 5, 2**17 - 99)
+_LONG_SIZES = (700, 700, 700, 3000, 3000, 5000, 5000, 2**15 + 3, 2**16 + 5)
 _SCALARS = (0, 1, -1, 2, 3, -2, 0.5, -0.5, 1.5, 100, -100, 0.0, math.inf, -math.inf)
 _PERIODS = (2, 3, 5, 7, 7, 11, 13)
 
@@ -68,6 +68,11 @@ def _one_of(*numbers: float) -> Callable[[Rng, str], float]:
     return lambda rng, dtype: rng.pick(numbers)
 
 
+_SPECIAL = (
+    _among(_limit, 0.6),
+    lambda rng, dtype: _limit(rng, dtype) if rng.random() < 0.6 else 0,
+    _among(_one_of(math.nan, math.nan, math.inf, -math.inf, 0), 0.7),
+)
 _FLAVOURS = (
     _ordinary,
     _ordinary,
@@ -78,9 +83,7 @@ _FLAVOURS = (
     _one_of(-1, -2, -4, -7, 0, 1, 0.5, -0.5, 2.5, 3, -3, 6),  # poles, kinks and halves
     _one_of(50, -50, 100, -100, 20, -20, 1, 0.01, 120, -750, 750),  # where exp ends
     _among(_one_of(1e-5, 1e4, -1e6, 1e8, 2**24 + 1), 0.6),
-    _among(_limit, 0.6),
-    lambda rng, dtype: _limit(rng, dtype) if rng.random() < 0.6 else 0,
-    _among(_one_of(math.nan, math.nan, math.inf, -math.inf, 0), 0.6),
+    *_SPECIAL,
 )
 
 
@@ -104,6 +107,8 @@ class Teller:
     def __init__(self, rng: Rng, operator: Operator) -> None:
         self._rng, self._operator = rng, operator
         self._roles = {parameter.name: role_of(parameter) for parameter in operator.parameters}
+        # Nothing but special values can trip an elementwise kernel up.
+        self._flavours = (*_FLAVOURS, *_SPECIAL * (2 if operator.elementwise else 0))
         self._scalars = [
             parameter
             for parameter in operator.parameters
@@ -114,7 +119,7 @@ class Teller:
         """Changes a valid call in several ways, each of which tends to keep it valid."""
         rng, operator = self._rng, self._operator
         steps: Sequence[tuple[float, Callable[[Case], Case | None]]] = (
-            (0.45, self._retyped),
+            (0.55, self._retyped),
             (0.06, lambda case: change_ranks(rng, case, operator)),
             (0.15, lambda case: coupled_resize(pools.SMALL_SIZES)(rng, case, operator)),
             (0.15, lambda case: coupled_resize(pools.VECTOR_SIZES)(rng, case, operator)),
@@ -122,7 +127,7 @@ class Teller:
             (0.04, lambda case: coupled_resize((0,))(rng, case, operator)),
             (0.12, self._narrowed),
             (0.12, self._mixed),
-            (0.75, self._refilled),
+            (0.8, self._refilled),
             (0.15, self._reindexed),
             (0.30, self._with_scalar),
             (0.25, self._mutated),
@@ -183,7 +188,7 @@ class Teller:
         return with_value(case, path, with_shape(tensor, (*shape[:dim], size, *shape[dim + 1 :])))
 
     def _refilled(self, case: Case) -> Case:
-        rng, shared = self._rng, self._rng.pick(_FLAVOURS)
+        rng, shared = self._rng, self._rng.pick(self._flavours)
         data = [
             (path, tensor) for path, tensor in self._inputs(case) if self._is_data(path, tensor)
         ]

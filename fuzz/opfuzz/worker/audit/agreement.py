@@ -309,7 +309,9 @@ class _Judge:
         ):
             raise Doubt("the order of operations decides where NaN and infinity go")
         is_formula = inputs.is_complex or not self._is_elementwise
-        if inputs.is_extreme and extremes != "third-opinion" and is_formula:
+        # A 16-bit kernel overflows far sooner than one side that computes in float32.
+        is_short = inputs.precision.rounding > PRECISIONS["float32"].rounding
+        if inputs.is_extreme and is_formula and (is_short or extremes != "third-opinion"):
             raise Doubt("an intermediate value may overflow")
 
     def _allowance(self, truth: Any, others: list[Any], tolerance: float) -> tuple[Any, Any]:

@@ -22,7 +22,7 @@ from optriage.case.auditable import is_auditable
 from optriage.case.widths import WIDER_FLOATS
 from optriage.evidence.outcome import Difference, Flaw, Sign, Unjudged
 
-_MOST_DEPTH = 4
+_MOST_DEPTH, _LARGE_ELEMENTS = 4, 2048
 _T = TypeVar("_T")
 
 
@@ -37,6 +37,7 @@ class Rule(NamedTuple):
     of_errors: bool = False  # it looks at calls that raise, too
     varies: bool = False  # where it is broken, the call under test gives other values each time
     share: float = 1.0  # of the calls that a costly rule looks at while fuzzing
+    of_large: bool = False  # it looks at large calls then too, as its faults may need that size
 
 
 def never(call: Call, has_doubt: bool) -> bool:
@@ -101,6 +102,12 @@ def _first_broken(
     return None
 
 
+def _has_its_turn(rule: Rule, run: Run) -> bool:
+    if run.audited.elements > _LARGE_ELEMENTS and not rule.of_large:
+        return False
+    return rule.share == 1 or zlib.crc32(run.packed + rule.name.encode()) < rule.share * 2**32
+
+
 class Auditor(Observer):
     """A subclass lists its `rules`, each a function of a Call."""
 
@@ -123,8 +130,7 @@ class Auditor(Observer):
                 "values" in run.broken and rule.topic != "schema"
             )
             is_wanted = run.detectors.rule in ("", rule.name)
-            if rule.share < 1 and not self.executor.is_thorough:
-                is_wanted &= zlib.crc32(run.packed + rule.name.encode()) < rule.share * 2**32
+            is_wanted &= self.executor.is_thorough or _has_its_turn(rule, run)
             if is_wanted and not is_echo and (run.returned or rule.of_errors):
                 yield rule
 

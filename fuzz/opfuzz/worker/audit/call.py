@@ -101,7 +101,7 @@ class Call:
         arguments = {k: list(v) if type(v) is list else v for k, v in self.arguments.items()}
         for (name, *place), tensor in zip(self.paths, tensors, strict=True):
             if place:
-                arguments[str(name)][place[0]] = tensor
+                arguments[str(name)][int(place[0])] = tensor
             else:
                 arguments[str(name)] = tensor
         return arguments
@@ -199,6 +199,11 @@ class Call:
         return max((tensor.numel() for tensor in self.tensors), default=0)
 
 
+class _Refusal(NamedTuple):
+    kind: type[Exception]
+    reason: str
+
+
 def once_per_call(function: _F) -> _F:
     """Keeps a function's answer for a call, or its refusal, since several rules ask the same."""
 
@@ -207,10 +212,11 @@ def once_per_call(function: _F) -> _F:
         if (key := (function, *arguments)) not in call.answers:
             try:
                 call.answers[key] = function(call, *arguments)
-            except (Skip, Doubt, Lack) as refusal:
-                call.answers[key] = refusal.with_traceback(None)
-        if isinstance(known := call.answers[key], Exception):
-            raise known
+            except (Skip, Doubt, Lack) as error:  # whose traceback would keep every tensor alive
+                kind = Skip if isinstance(error, Skip) else type(error)
+                call.answers[key] = _Refusal(kind, str(error))
+        if isinstance(known := call.answers[key], _Refusal):
+            raise known.kind(known.reason)
         return known
 
     return cast(_F, answer)

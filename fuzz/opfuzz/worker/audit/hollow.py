@@ -1,6 +1,7 @@
 """Makes a call on tensors that have a form and no values: meta tensors, or fake ones."""
 
 import re
+from functools import partial
 from typing import Any
 
 import torch
@@ -36,10 +37,9 @@ def without_values(call: Call, is_fake: bool) -> Any:
 
     The meta device runs the same kernel far more cheaply, but knows nothing of real devices.
     """
+    function = partial(_faked, call) if is_fake else partial(_hollow, call, "meta")
     try:
-        return call.invoke(
-            call.tensors, lambda **_: _faked(call) if is_fake else _hollow(call, "meta")
-        )
+        return call.invoke(call.tensors, lambda **arguments: function())
     except Rejected as error:
         said = str(error)
         if _NO_FAKE.search(said) and "item()" not in said:

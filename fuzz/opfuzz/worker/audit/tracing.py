@@ -13,7 +13,7 @@ _MOST_INNER_CALLS = 40
 _BELOW_MODES = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.Python)
 
 
-class PassingMode(TorchDispatchMode):
+class PassingMode(TorchDispatchMode):  # type: ignore[misc]
     """A dispatch mode that changes nothing."""
 
     @classmethod

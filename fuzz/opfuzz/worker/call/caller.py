@@ -138,7 +138,8 @@ class Caller:
     @contextlib.contextmanager
     def aside(self, mode: int | None) -> Iterator[list[int]]:
         """Runs a check's own code, whose crash is no finding. Yields a list for its events."""
-        self._counters[SIDE], events = CHECK, []
+        events: list[int] = []
+        self._counters[SIDE] = CHECK
         self._begin_case(mode or 0)
         if mode is not None:
             self._begin_call()

@@ -21,13 +21,13 @@ from opfuzz.worker.process.journal import DETECTORS, FIRST_MOVE, LAST_MOVE
 from optriage.case.codec import pack, unpack_case
 from optriage.case.dtypes import DTYPES
 from optriage.case.exotic import is_exotic
-from optriage.case.model import Case
+from optriage.case.model import Case, is_plainly_laid_out
 from optriage.case.tree import tensors, total_elements
 from optriage.evidence.outcome import Difference
 
 _MOST_PARENT_ELEMENTS, _MOST_OUTPUT_ELEMENTS = 256, 1 << 17
 _FIRST_PARENTS = 4  # seeds and the first calls to be accepted, which are the plainest
-_FIRST_SHARE, _UNCHANGED_SHARE = 0.6, 0.05
+_FIRST_SHARE, _UNCHANGED_SHARE, _INSPECTED_SHARE = 0.6, 0.05, 0.2
 
 
 def _is_telling(case: Case) -> bool:
@@ -47,12 +47,8 @@ class AuditRun:
         self._filter = IncidentFilter(inspector, setup.options.rules)
         self._parents = [*map(unpack_case, order.accepted)]
         self._first = ([*filter(_is_telling, self._parents)] or self._parents)[:_FIRST_PARENTS]
-        self._detectors = mix.choices[mix.auditing]
-        counters = self._journal.counters
-        counters[DETECTORS], counters[FIRST_MOVE], counters[LAST_MOVE] = (
-            mix.auditing,
-            *[NO_MOVE] * 2,
-        )
+        self._mix, self._counters = mix, self._journal.counters
+        self._counters[FIRST_MOVE] = self._counters[LAST_MOVE] = NO_MOVE
         self._known_rules: set[str] = set()
         self._forms: dict[str, tuple[str, tuple[int, ...]]] = {}  # of what the last call wrote
         self._gaps: set[str] = set()
@@ -81,7 +77,11 @@ class AuditRun:
         return case if len(pack(case)) <= MOST_CASE_BYTES else parent
 
     def _audit(self, case: Case) -> Run:
-        run = Run(case, pack(case), self._detectors)
+        mix, is_plain = self._mix, all(is_plainly_laid_out(t) for _, t in tensors(case))
+        is_inspected = not is_plain or self._rng.random() < _INSPECTED_SHARE
+        choice = mix.auditing_thoroughly if is_inspected else mix.auditing
+        self._counters[DETECTORS] = choice
+        run = Run(case, pack(case), mix.choices[choice])
         run.known_rules = self._known_rules
         self._forms.clear()
         self._inspector.run(run, self._note_forms)

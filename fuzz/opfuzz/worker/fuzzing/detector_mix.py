@@ -20,8 +20,8 @@ class DetectorMix:
         self.guarded = setup.guards
         self.usual = usual = _END if setup.guards else _OFF
         self.thorough = usual + _INSPECTING
-        self.auditing = len(self.choices)
-        self.choices += (replace(self.choices[self.thorough], audit=True),)
+        self.auditing, self.auditing_thoroughly = len(self.choices), len(self.choices) + 1
+        self.choices += tuple(replace(self.choices[n], audit=True) for n in (usual, self.thorough))
         # Most strays go past the end. Protecting freed blocks costs two system calls for each, and
         # inspecting costs more calls, though on a real device nothing else sees a stray access.
         rare = [*[_START] * 16, FREED] if setup.guards else []

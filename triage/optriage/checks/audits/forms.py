@@ -16,7 +16,11 @@ from optriage.checks.base.call_script import CallScript
 from optriage.finding.model import Finding
 
 _FUNCTIONAL = "from {operator}"
-_DENSIFIERS = {Sparse: ".to_dense()", Mkldnn: ".to_dense()", Nested: ".to_padded_tensor(0.0)"}
+_DENSIFIERS: dict[type, str] = {
+    Sparse: ".to_dense()",
+    Mkldnn: ".to_dense()",
+    Nested: ".to_padded_tensor(0.0)",
+}
 
 
 class Forms(AuditCheck):

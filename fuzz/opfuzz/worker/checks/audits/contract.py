@@ -120,7 +120,7 @@ def _against_real(call: Call, real: Any, is_fake: bool) -> Difference | None:
         return Difference("rejects", _WHOLE, str(error), "", relation=relation)
     several = isinstance(real, tuple | list)
     if len(leaves(fake)) != len(leaves(real)):
-        counts = (str(len(leaves(one))) for one in (fake, real))
+        counts = str(len(leaves(fake))), str(len(leaves(real)))
         return Difference("count", _WHOLE, *counts, relation=relation)
     for number, (ours, theirs) in enumerate(zip(leaves(fake), leaves(real), strict=True)):
         product = Product("result", (number,) if several else ())
@@ -132,7 +132,7 @@ def _against_real(call: Call, real: Any, is_fake: bool) -> Difference | None:
         if ours.layout is torch.strided and _strides(ours) != _strides(theirs):
             if _has_rival_layouts(call) and is_elementwise(call, product):
                 raise Doubt("nothing says which argument's layout the result follows")
-            texts = (str([*one.stride()]) for one in (ours, theirs))
+            texts = str([*ours.stride()]), str([*theirs.stride()])
             return Difference("stride", product, *texts, relation=relation)
     return None
 

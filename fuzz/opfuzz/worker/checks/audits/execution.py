@@ -117,8 +117,8 @@ def dispatch_mode(call: Call) -> Difference | None:
 class Execution(Auditor):
     rules = (
         Rule("repeat", repeat, varies=True),
-        Rule("mkldnn", mkldnn, binds_composite=never),
+        Rule("mkldnn", mkldnn, binds_composite=never, of_large=True),
         Rule("simd", simd, binds_composite=never, share=0.25),
-        Rule("threads", threads, binds_composite=never, varies=True),
-        Rule("dispatch-mode", dispatch_mode, share=0.5),
+        Rule("threads", threads, binds_composite=never, varies=True, of_large=True),
+        Rule("dispatch-mode", dispatch_mode),
     )

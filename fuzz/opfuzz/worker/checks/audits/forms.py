@@ -95,11 +95,8 @@ def _one_sided(call: Call, other: Call, relation: Relation, error: Rejected) -> 
 def _is_far_fetched(call: Call) -> bool:
     """Whether no program would give the operator that tensor to write to."""
     is_generated = torch.Tag.generated in overload(call.operator).tags
-    inputs = {
-        place_of(t)
-        for at, t in zip(call.paths, call.tensors, strict=True)
-        if at[0] not in call.written
-    }
+    pairs = zip(call.paths, call.tensors, strict=True)
+    inputs = {place_of(tensor) for path, tensor in pairs if path[0] not in call.written}
     first, *others = _written(call)
     # A second output is a by-product, and only a reduction of nothing keeps its input's shape.
     is_odd = not inputs.isdisjoint(map(place_of, others)) or (
@@ -137,7 +134,8 @@ def _against_functional(call: Call, form: str) -> Difference | None:
     if not alike:
         raise Skip
     found = disagreement(other, relation, alike, other.results, _STANDARD)
-    if found and not inputs_of(other).is_finite:  # another layout takes another loop
+    # Another layout takes another loop, and `position` answers for those.
+    if found and (inputs_of(other).is_extreme or not inputs_of(other).is_finite):
         raise Doubt("the order of operations decides where NaN and infinity go")
     return found
 
@@ -194,11 +192,10 @@ def _against_dense(call: Call, layout: str) -> Difference | None:
 
 def _form(name: str) -> Rule:
     broken_by = partial(_against_functional, form=name)
-    if (
-        name == "same-tensor"
-    ):  # torch's composites hand views of it on, to a kernel with this bucket
-        return Rule(name, broken_by, binds_composite=lambda call, _: not is_torchs(call.operator))
-    return Rule(name, broken_by, of_errors=True)
+    if name != "same-tensor":
+        return Rule(name, broken_by, of_errors=True)
+    # torch's composites hand views of it on, to a kernel that has a bucket of its own.
+    return Rule(name, broken_by, binds_composite=lambda call, _: not is_torchs(call.operator))
 
 
 def _layout(name: str) -> Rule:

@@ -144,13 +144,12 @@ def _in_last_row(call: Call, batched: tuple[int, ...], rows: int) -> Difference 
     def last(one: Call) -> Results:
         return _sliced(one, batched, rows - 1, rows).results
 
-    fitting = {
-        product: (whole[rows - 1 :], row)
-        for product, row in last(call).items()
-        if is_dense(whole := call.results.get(product, row)) and is_promised(call, product)
-        if row.dim() and whole.shape == (rows, *row.shape[1:]) and len(row) == 1
-        if not is_left_open(call, product, row.dtype)
-    }
+    fitting = {}
+    for product, row in last(call).items():
+        whole = call.results.get(product, row)
+        fits = is_dense(whole) and row.shape[:1] == (1,) and whole.shape == (rows, *row.shape[1:])
+        if fits and is_promised(call, product) and not is_left_open(call, product, row.dtype):
+            fitting[product] = whole[rows - 1 :], row
     if not fitting:
         raise Skip
     relation = Relation("batch", numbers=(rows - 1, *batched))
@@ -168,4 +167,7 @@ def _in_last_row(call: Call, batched: tuple[int, ...], rows: int) -> Difference 
 
 
 class Position(Auditor):
-    rules = (Rule("tail", tail, binds_composite=never), Rule("batch", batch, binds_composite=never))
+    rules = (
+        Rule("tail", tail, binds_composite=never),
+        Rule("batch", batch, binds_composite=never, of_large=True),
+    )

@@ -82,4 +82,4 @@ def _compared(call: Call, wide: Call, relation: Relation) -> Difference | None:
 
 
 class Width(Auditor):
-    rules = (Rule("wider", wider, binds_composite=never),)
+    rules = (Rule("wider", wider, binds_composite=never, of_large=True),)
