@@ -17,7 +17,7 @@ class Defect(NamedTuple):
     device: str = "cpu"
 
 
-# Those in planted.cpp and lab.cpp. `planted` adds the rest.
+# Those in planted.cpp, mistakes.cpp and lab.cpp. `planted` adds the rest.
 DEFECTS = {
     "crash": Defect("planted::group_size", "division_by_zero"),
     "storage": Defect("planted::first_elements", "outside_storage"),
@@ -25,6 +25,13 @@ DEFECTS = {
     "hang": Defect("planted::count_steps", "hang"),
     "leak": Defect("planted::scratch_sum", "leak"),
     "internal-assert": Defect("planted::last_size", "internal_assert"),
+    "position": Defect("mistakes::scale_shift", "wrong_tail"),
+    "width": Defect("mistakes::midpoint", "narrow_midpoint"),
+    "forms": Defect("mistakes::leaky_", "wrong_inplace"),
+    "contract": Defect("mistakes::row_sums", "wrong_fake_shape"),
+    "execution": Defect("mistakes::count_signs", "stale_buffer"),
+    "derivatives": Defect("mistakes::softmax_rows", "wrong_backward"),
+    "decompositions": Defect("mistakes::fraction", "wrong_decomposition"),
     "device-fault": Defect("aten::take", "poisoned_context", "lab"),
     "margins": Defect("aten::relu_", "stray_write", "lab"),
     "cpu": Defect("aten::mm", "wrong_value", "lab"),

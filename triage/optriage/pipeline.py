@@ -228,6 +228,8 @@ class Triage:
                 self._minimize_and_offer(stored[number], found)
         if self._find_cause(lead()).name != "unknown" or len(lead().finding.cases) > 1:
             return
+        if first.finding.detectors.audit:  # its call is valid, and its rule says what is wrong
+            return
         for origin, start, hint in islice(self._other_starts(stored), _MOST_OTHER_STARTS):
             if lead().finding.case.via:
                 spelled = next(public_findings([start], self._runner), None)

@@ -7,7 +7,9 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from typing import Self, TypeAlias
 
-from opfuzz._campaign.audit_share import AuditShare
+from msgspec.structs import replace
+
+from opfuzz._campaign.audit_schedule import AuditSchedule, AuditShare
 from opfuzz._campaign.settings import Settings
 from opfuzz._campaign.tally import CheckTally
 from opfuzz._catalog.scope import Scope
@@ -24,7 +26,7 @@ from opfuzz._protocol.messages import (
     Voided,
 )
 from optriage.case.codec import pack
-from optriage.case.schema import Operator, is_torchs
+from optriage.case.schema import Operator
 from optriage.checks import AUDITS, CHECKS
 from optriage.store.learning import OperatorRecord
 
@@ -40,8 +42,6 @@ _UNTRIED_PER_SLICE = 100
 _RELATIVES_PER_SLICE = 4
 _MOST_PARENTS = 400
 _CALLS_PER_ARGUMENT = 250
-# An audited call costs as much as some dozens of others.
-_FIRST_AUDIT_CALLS, _AUDIT_CALLS, _ECHO_WEIGHT = 16, 100, 0.25
 
 # What a slice earns. Its operator's share of time follows the recent earnings.
 _REWARD_NEW_BUCKET, _REWARD_NEW_CASE, _REWARD_FAILING_RELATIVE = 12.0, 4.0, 1.0
@@ -70,6 +70,7 @@ class OperatorState:
         self.rejections: Counter[int] = Counter()  # by check, until a call is accepted
         self.messages: dict[int, str] = {}
         self.uncompared: Counter[str] = Counter()  # by reason
+        self.lacks: set[str] = set()  # such as a backward, which the audits would have checked
         self.checks = CheckTally()
         self.reward = 0.0
         self.wasted = 0.0  # the recent share of slices lost to known deaths, timeouts and voids
@@ -77,9 +78,6 @@ class OperatorState:
         self.queued = True
         self.refused = False
         self.favour = 1.0
-        self.is_audited = False  # it has a place in the audits' queue
-        self.audited_calls, self.audit_time, self.audit_reward = 0, 0.0, 0.0
-        self.lacks: set[str] = set()  # such as a backward
         self._arguments = min(len(operator.parameters), 10)
 
     def restore(self, record: OperatorRecord) -> None:
@@ -128,15 +126,6 @@ class OperatorState:
         breadth = self.breadth * (_DISFAVOUR if unsupported else 1)
         return breadth * (1 + self.reward) * (1.05 - self.wasted)
 
-    @property
-    def audit_weight(self) -> float:
-        """torch's forms that write are mostly held against another overload, and no more."""
-        operator = self.operator
-        has_tensors = any(one.type.innermost.kind == "tensor" for one in operator.parameters)
-        is_echo = is_torchs(operator.name) and operator.written
-        share = _ECHO_WEIGHT if is_echo or not has_tensors else 1
-        return self.favour * share * (1 + self.audit_reward) * math.sqrt(self._arguments or 1)
-
     def add_parent(self, packed: bytes, accepted: bool, source: random.Random) -> None:
         parents = self.accepted if accepted else self.rejected
         if len(parents) >= _MOST_PARENTS:
@@ -158,6 +147,7 @@ class Schedule:
         favoured: Container[str] = (),
         repeatable: bool = False,
         stored_cases: StoredCases = lambda operator: (),
+        audit_share: AuditShare | None = None,
     ) -> None:
         """Schedules `operators`. `others` only lend seeds, and `repeatable` slices end by calls."""
         self._random = random.Random(seed)
@@ -172,21 +162,21 @@ class Schedule:
             self._makers[made_type(state.operator)].append(state)
         self._stored_cases = stored_cases
         self._quotes_errors = False  # of operators that have accepted no call
+        self._audits = AuditSchedule(audit_share or AuditShare(0, False, True), seed)
         self._line_up()
-        self._audits = AuditShare(len(self.states), has_audits=False, has_others=True)
-        self._audit_queue: list[tuple[float, float, str]] = []
-        self._audit_time = 0.0  # of the latest to be taken, which newcomers start from
 
     @classmethod
     def of(cls, scope: Scope, settings: Settings, stored_cases: StoredCases) -> Self:
         """Makes a campaign's schedule, with its seeds."""
         catalog = scope.catalog
         known = catalog.operators.values(), settings.seed, catalog.favoured_names
-        schedule = cls(scope.operators, *known, settings.repeatable, stored_cases)
+        on = CHECKS.keys() - settings.checks_off
+        can_audit = catalog.build.traits.has_values and not settings.large
+        share = AuditShare(
+            len(scope.operators), can_audit and not on.isdisjoint(AUDITS), bool(on - {*AUDITS})
+        )
+        schedule = cls(scope.operators, *known, settings.repeatable, stored_cases, share)
         schedule._quotes_errors = settings.is_smoke
-        on = {name for name in CHECKS if name not in settings.checks_off}
-        has_audits = catalog.build.traits.has_values and not settings.large and bool(on & {*AUDITS})
-        schedule._audits = AuditShare(len(schedule.states), has_audits, bool(on - {*AUDITS}))
         for seed in (seed for seed in scope.seeds if suits(seed, catalog)):
             schedule.add_seed(seed.operator, pack(seed))
         return schedule
@@ -247,42 +237,21 @@ class Schedule:
 
     def next_slice(self, most_seconds: float, most_calls: int) -> Slice:
         """Picks the next slice, which has to come back through `learn` or `take_back`."""
-        if self._audits.is_due and self._audit_queue:
-            return self._audit_slice(most_seconds, most_calls)
+        seconds = min(self._slice_seconds, most_seconds)
+        if due := self._audits.take():
+            return self._audit_slice(self.states[due[0]], seconds, min(due[1], most_calls))
         if self._queue:
             state = self.states[heapq.heappop(self._queue)[2]]
             state.queued = False
         else:  # more jobs than operators
             state = self._random.choice(list(self.states.values()))
         calls = min(_FIRST_SLICE_CALLS + 3 * state.all_calls, _SLICE_CALLS, most_calls)
-        return self._slice(self._loaded(state), min(self._slice_seconds, most_seconds), calls)
+        return self._slice(self._loaded(state), seconds, calls)
 
-    def _audit_slice(self, most_seconds: float, most_calls: int) -> Slice:
-        self._audit_time, _, name = heapq.heappop(self._audit_queue)
-        state = self.states[name]
-        state.audit_time = self._audit_time
-        seconds = min(self._slice_seconds, most_seconds)
-        calls = min(_FIRST_AUDIT_CALLS + state.audited_calls, _AUDIT_CALLS, most_calls)
+    def _audit_slice(self, state: OperatorState, seconds: float, calls: int) -> Slice:
         parents, seed = self._some(state.accepted), self._random.getrandbits(63)
-        return Slice(
-            state.operator, parents, [], [], [], {}, [], {}, seed, seconds, calls, audits=True
-        )
-
-    def _queue_audit(self, state: OperatorState) -> None:
-        state.is_audited = True
-        entry = state.audit_time, self._random.random() / state.audit_weight, state.operator.name
-        heapq.heappush(self._audit_queue, entry)
-
-    def _learn_from_audit(
-        self, state: OperatorState, reply: Reply, seconds: float, news: int
-    ) -> None:
-        state.audited_calls += reply.calls
-        state.audit_reward += (1 - _REWARD_MEMORY) * (news * _REWARD_NEW_CASE - state.audit_reward)
-        # A slice that has taken longer has waited for torch to import what all will use.
-        seconds = min(seconds, 3 * _SLICE_SECONDS)
-        state.audit_time += seconds / state.audit_weight
-        self._audits.after_audit(seconds)
-        self._queue_audit(state)
+        plain = Slice(state.operator, parents, [], [], [], {}, [], {}, seed, seconds, calls)
+        return replace(plain, audits=True)
 
     def replays(self) -> Iterator[Slice]:
         """Slices that run every untried case and no other. Each has to come back in turn."""
@@ -336,9 +305,9 @@ class Schedule:
         state.accepted_calls += reply.accepted
         if order.audits:
             state.lacks.update(note.message for note in reply.notes if isinstance(note, Gap))
-            self._learn_from_audit(state, reply, seconds, new_cases)
+            self._audits.learn(state.operator.name, reply.calls, seconds, new_cases)
             return
-        self._audits.after_fuzzing(seconds, new_buckets)
+        self._audits.share.after_fuzzing(seconds, new_buckets)
         state.untried.extendleft(reversed(order.untried[reply.calls :]))
         state.measured |= not state.untried
         discoveries = 0.0
@@ -367,16 +336,15 @@ class Schedule:
         state.wasted += 0.1 * (wasted - state.wasted)
         state.stride = seconds / state.weight
         state.virtual_time += state.stride
-        if state.accepted and state.all_accepted_calls and not state.is_audited:
-            state.audit_time = self._audit_time
-            self._queue_audit(state)
+        if state.accepted and state.all_accepted_calls:
+            self._audits.admit(state.operator, state.favour)
         self._requeue(state)
 
     def take_back(self, order: Slice) -> None:
         """Takes back a slice that did not run."""
         state = self.states[order.operator.name]
         if order.audits:
-            self._queue_audit(state)
+            self._audits.put_back(state.operator.name)
             return
         state.untried.extendleft(reversed(order.untried))
         self._requeue(state)

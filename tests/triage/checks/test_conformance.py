@@ -22,7 +22,7 @@ pytestmark = pytest.mark.needs_runtime
 def fuzzed(planted, tmp_path_factory):
     """The command line, after a campaign on each device with no seed but the shipped ones."""
     opfuzz = Opfuzz(tmp_path_factory.mktemp("conformance"))
-    loads = "--load", planted, "--load", BY_CHECK
+    loads = "--load", planted, "--load", BY_CHECK, "--load", BY_CHECK.with_name("mistakes.py")
     loads += "--reference", f"by_check::doubled={BY_CHECK}:doubled_reference"
     for device, flags, calls in ("cpu", loads, 2000), ("lab", (), 1500):
         names = [defect.operator for defect in DEFECTS.values() if defect.device == device]

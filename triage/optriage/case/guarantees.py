@@ -7,7 +7,7 @@ import functools
 import re
 from collections.abc import Callable
 
-from optriage.case.schema import family, is_torchs
+from optriage.case.schema import family, is_torchs, kin
 
 
 def _named(pattern: str) -> Callable[[str], bool]:
@@ -65,14 +65,14 @@ depends_on_storage = _named(
 
 # Their answer is about a tensor's dtype.
 depends_on_dtype = _named(
-    r"nextafter|nan_to_num|_type$|can_cast|promote_types|is_(floating_point|complex|signed)"
+    r"nextafter|nan_to_num|_type(\.|$)|can_cast|promote_types|is_(floating_point|complex|signed)"
     r"|type_as|hash|fake_quant|quantize|_amp_|view_as_|bitwise_(left|right)_shift|__[lr]shift"
 )
 
 # They treat a sparse tensor's unstored elements as missing, or take a tensor apart.
 is_about_layout = _named(
     r"sparse|nested|mkldnn|jagged|padded|_nnz|values|indices|coalesce|dense_dim|_dim[IV]|softmax"
-    r"|to_dense|_to_copy|::to\b|_like|::new_|numel|size|resize"
+    r"|to_dense|_to_copy|::to\b|_like|::new_|numel|size|resize|backward"
 )
 
 # Their gradient is not that of their result, or needs arguments that agree with each other.
@@ -95,7 +95,7 @@ returns_status = _named(r"_ex(\.|$)")
 # Only torch calls them, with arguments that it has made to agree, so they check little.
 is_internal = _named(r"backward|::_(?!_|foreach)|::(native|slow|thnn|mkldnn)_|^(?!aten::)")
 
-aliases_by_design = _named(r"unsafe|::lift|::set(\.|$)|_fw_primal|_make_dual")
+aliases_by_design = _named(r"prepack|unsafe|::lift|::set(\.|$)|_fw_primal|_make_dual")
 
 _STATE = re.compile(r"running_|workspace|reserve")
 
@@ -105,12 +105,34 @@ def is_state(operator: str, parameter: str) -> bool:
     return is_torchs(operator) and _STATE.search(parameter) is not None
 
 
-_is_scaffolding = _named(r"^(_test|prims|inductor|export|static_runtime)::|::_test_|::_foobar")
+_is_scaffolding = _named(
+    r"^(_test|prims|inductor|export|static_runtime)::|::_test_|::_foobar|constrain|_assert"
+)
 
 
 def owes_a_result(operator: str) -> bool:
     """Whether anyone relies on its values. torch's test operators are odd on purpose."""
     return not _is_scaffolding(operator)
+
+
+# Each set shares a kernel or a formula, and so its bugs.
+_SHARED_CODE = (
+    (r"(var|std)(_mean)?", "var"), (r"tri[lu]", "tril"), (r"(log_)?softmax", "softmax"),
+    (r"fmod|remainder", "fmod"), (r"m(ax|in)imum", "maximum"), (r"l(in|og)space", "linspace"),
+    (r"gcd|lcm", "gcd"), (r"fused_adamw?", "fused_adam"), (r"add|sub", "add"),
+    (r"(slog)?det", "det"), (r"(fft_\w+)[2n]", r"\1n"), (r"(upsample)_\w+2d_aa", r"\1_aa"),
+)  # fmt: skip
+
+
+@functools.cache
+def code_family(operator: str) -> str:
+    """Returns the name that it shares with all the operators that are computed alike."""
+    if not is_torchs(operator):
+        return family(operator)
+    for pattern, name in _SHARED_CODE:
+        if found := re.fullmatch(pattern, family(operator)):
+            return found.expand(name)
+    return kin(operator)
 
 
 # They move or pick values and compute none, so any difference is a fault.

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from optriage.checks import check_of
+from optriage.case import guarantees
 from optriage.finding.model import Finding
 from optriage.finding.runner import QUICK_SECONDS, Runner, Trial
 
@@ -25,8 +25,9 @@ _OF_RESULTS = (
 
 def _wrong_thing(finding: Finding) -> object:
     difference = finding.outcome.difference
-    is_value = finding.kind == "wrong-result"
-    return check_of(finding).site(finding), is_value or (difference and difference.rule)
+    origin = difference and difference.relation and difference.relation.origin
+    aspect = finding.kind == "wrong-result" or (difference and difference.rule)
+    return guarantees.code_family(origin or finding.case.operator), aspect
 
 
 def rule_twins(minimized: Finding, runner: Runner) -> Iterator[Finding]:

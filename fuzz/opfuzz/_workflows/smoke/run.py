@@ -1,5 +1,6 @@
 """Replays, fuzzes, and judges what was found against the baseline."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -167,6 +168,14 @@ class Smoke:
             for name, state in status.operators.items()
             if name in self._scope.catalog.users_names
             for reason, calls in state.uncompared.most_common()
+        ]
+        lacking = defaultdict(list)
+        for name, state in status.operators.items():
+            for lack in state.lacks if name in self._scope.catalog.users_names else ():
+                lacking[lack.removeprefix("it has ")].append(name)
+        result.notes += [
+            f"Not checked, as there is {lack}: {', '.join(sorted(names))}."
+            for lack, names in sorted(lacking.items())
         ]
 
     def _notes(self, status: Status, queue: SmokeQueue) -> Iterator[str]:

@@ -25,7 +25,7 @@ from optriage.case.widths import WIDER_FLOATS
 from optriage.evidence.outcome import Difference, Product, Relation
 
 _SAFETY = 16  # times the effect of rounding the inputs
-_MOVES = 3  # each in both directions
+_MOVES = 8  # each in both directions
 # A result this near the dtype's limit may overflow on the way, as Sleef's sinh does.
 _HEADROOM = 8
 # At a pole, double precision gives this many times what it gives a rounding error away.
@@ -79,8 +79,7 @@ def form_difference(
     if actual.shape != expected.shape:
         shapes = str([*actual.shape]), str([*expected.shape])
         return Difference("shape", product, *shapes, relation=relation)
-    # With nothing to compute, a kernel often skips the check of its dtype.
-    if actual.dtype != expected.dtype and actual.numel():
+    if actual.dtype != expected.dtype:
         names = dtype_name(actual.dtype), dtype_name(expected.dtype)
         return Difference("dtype", product, *names, relation=relation)
     return None
@@ -281,6 +280,8 @@ class _Judge:
         sound, allowed = self._allowance(truth, others, tolerance)
         wrong = suspect & sound & ~_agrees(ours, theirs, allowed)
         third = truth if opinions.is_precise and rounding > PRECISIONS["float64"].rounding else None
+        if inputs.is_finite and standard.extremes == "no-overflow":
+            wrong &= truth.isfinite()  # or the call is outside the operator's domain
         if inputs.is_extreme and standard.extremes == "third-opinion":
             wrong &= _agrees(theirs, truth, allowed) & truth.isfinite()
         elif inputs.is_extreme and standard.extremes == "no-overflow":

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from opfuzz.worker.audit.answers import Doubt, Lack
 from opfuzz.worker.audit.call import Bench, Call
 from opfuzz.worker.audit.hollow import is_senseless
+from opfuzz.worker.audit.subjects import changed_input, may_be_malformed
 from opfuzz.worker.audit.tracing import trace_of
 from opfuzz.worker.call.arguments import Unbuildable
 from opfuzz.worker.call.caller import own_callable
@@ -23,6 +24,7 @@ from optriage.case.widths import WIDER_FLOATS
 from optriage.evidence.outcome import Difference, Flaw, Sign, Unjudged
 
 _MOST_DEPTH, _LARGE_ELEMENTS = 4, 2048
+_MALFORMED = "the call may be one that one side has only failed to reject"
 _T = TypeVar("_T")
 
 
@@ -33,9 +35,10 @@ class Rule(NamedTuple):
     topic: Literal["values", "derivatives", "form", "schema"] = "values"
     # Whether an operator that only composes others answers for it, when none of those breaks it.
     # It is told whether one of them was in doubt.
-    binds_composite: Callable[[Call, bool], bool] = lambda call, has_doubt: True
+    binds_composite: Callable[[Call, bool], bool] = lambda call, has_doubt: not has_doubt
     of_errors: bool = False  # it looks at calls that raise, too
     varies: bool = False  # where it is broken, the call under test gives other values each time
+    is_of_layout: bool = False  # it may be broken only where an argument is strided
     share: float = 1.0  # of the calls that a costly rule looks at while fuzzing
     of_large: bool = False  # it looks at large calls then too, as its faults may need that size
 
@@ -65,6 +68,19 @@ def _traced(rule: Rule, call: Call, found: Difference, depth: int = 0) -> Differ
             origin = theirs.relation.origin or inner.operator
             return replace(found, relation=replace(found.relation, origin=origin))
     return found if not is_composite or rule.binds_composite(call, has_doubt) else None
+
+
+def _require_sense(rule: Rule, call: Call) -> None:
+    if is_senseless(call):
+        raise Doubt(_MALFORMED)
+    if changed_input(call):
+        raise Doubt("the call changes an input, which further calls then get")
+    if rule.topic == "derivatives" or rule.is_of_layout or not call.is_dense:
+        return
+    if not all(tensor.is_contiguous() for tensor in call.tensors):
+        copied = call.with_tensors([tensor.contiguous() for tensor in call.tensors])
+        if not rule.broken_by(copied):
+            raise Doubt("only strided arguments show it, which `contiguous` answers for")
 
 
 def _with_fair_verdict(rule: Rule, found: Difference, call: Call) -> Difference:
@@ -124,19 +140,18 @@ class Auditor(Observer):
         is_made = run.returned or any(rule.of_errors for rule in self.rules)
         return is_clear and run.has_values and not run.voided and is_made
 
-    def _due(self, run: Run) -> Iterator[Rule]:
-        for rule in self.rules:
-            is_echo = rule.topic in run.broken or (
-                "values" in run.broken and rule.topic != "schema"
-            )
-            is_wanted = run.detectors.rule in ("", rule.name)
-            is_wanted &= self.executor.is_thorough or _has_its_turn(rule, run)
-            if is_wanted and not is_echo and (run.returned or rule.of_errors):
-                yield rule
+    def is_wanted(self, rule: Rule, run: Run) -> bool:
+        is_echo = rule.topic in run.broken or ("values" in run.broken and rule.topic != "schema")
+        return (
+            run.detectors.rule in ("", rule.name)
+            and (run.returned or rule.of_errors)
+            and not is_echo
+            and (self.executor.is_thorough or _has_its_turn(rule, run))
+        )
 
     def observe(self, run: Run) -> Sign | None:
         is_fit = run.audited or is_auditable(run.case, self.traits.is_cpu)
-        rules, tally = self._due(run), _Tally()
+        rules, tally = (rule for rule in self.rules if self.is_wanted(rule, run)), _Tally()
         while is_fit:
             try:
                 broken = self._aside(run, partial(_first_broken, rules, tally), again=False)
@@ -167,8 +182,10 @@ class Auditor(Observer):
         is_steady = again and again.actual == found.actual and again.expected == found.expected
         if not (is_steady or (again and rule.varies)):
             raise Doubt("the result differs from call to call")
-        if found.rule in ("value", "nan") and self._aside(run, is_senseless, again=False):
-            raise Doubt("the call may be one that only the real kernel fails to reject")
+        if found.rule in ("value", "nan"):
+            self._aside(run, partial(_require_sense, rule), again=True)
+        elif found.rule != "memory" and may_be_malformed(run.audited, found):
+            raise Doubt(_MALFORMED)
         found = self._aside(run, partial(_with_fair_verdict, rule, found), again=False)
         return self._aside(run, partial(_traced, rule, found=found), again=False)
 

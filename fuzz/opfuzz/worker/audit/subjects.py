@@ -1,12 +1,18 @@
 """Which calls the rules about values apply to."""
 
-from opfuzz.worker.audit.call import Call, dtype_name, is_inexact, once_per_call
+import json
+
+import torch
+
+from opfuzz.worker.audit.call import Call, copies_of, dtype_name, is_inexact, once_per_call
 from opfuzz.worker.audit.siblings import functional_form
+from opfuzz.worker.call.results import digest_of
 from opfuzz.worker.execute.observer import Skip
 from optriage.case import guarantees
 from optriage.case.dtypes import DTYPES
 from optriage.case.exotic import ORDINARY_DTYPES
 from optriage.case.schema import is_torchs
+from optriage.case.tree import Path
 from optriage.evidence.outcome import Difference
 
 _ACCIDENTS = ("TypeError", "AttributeError", "KeyError", "UnboundLocalError", "ZeroDivisionError")
@@ -47,10 +53,31 @@ def require_values(call: Call) -> None:
 
 def may_be_malformed(call: Call, difference: Difference) -> bool:
     """Whether two sides may differ in form only because one has let a senseless call through."""
+    aspect, dtypes = difference.rule, {t.dtype for t in call.tensors if is_inexact(t)}
+    if aspect == "dtype":  # with nothing to compute, a kernel often skips the check of its dtype
+        named = {dtype_name(v) for v in call.arguments.values() if isinstance(v, torch.dtype)}
+        if not (all(t.numel() for t in call.tensors[:1]) and named <= ORDINARY_DTYPES):
+            return True
+    if aspect == "shape" and not all(tensor.numel() for tensor in call.tensors[:1]):
+        sizes = map(json.loads, (difference.actual, difference.expected))
+        return is_torchs(call.operator) and len({0 in shape for shape in sizes}) > 1
     if guarantees.is_internal(call.operator):
-        dtypes = {tensor.dtype for tensor in call.tensors if is_inexact(tensor)}
         is_uniform = len(dtypes) == 1 and is_inexact(call.tensors[0])
-        return not is_uniform or difference.rule in ("shape", "count", "rejects", "accepts")
+        return not is_uniform or aspect in ("shape", "count", "rejects", "accepts")
     # Where torch has written a check for it, the call is invalid, whoever else takes it.
-    error = {"rejects": difference.actual, "accepts": difference.expected}.get(difference.rule, "")
+    error = {"rejects": difference.actual, "accepts": difference.expected}.get(aspect, "")
     return is_torchs(call.operator) and bool(error) and not error.startswith(_ACCIDENTS)
+
+
+def changed_input(call: Call) -> Path | None:
+    """Finds an argument that the call writes, although its schema does not say so."""
+    if call.has_alias or not call.is_dense:
+        return None
+    tensors = copies_of(call.tensors, call.bench.device)
+    call.invoke(tensors)
+    for path, before, after in zip(call.paths, call.tensors, tensors, strict=True):
+        if path[0] in call.schema.written or guarantees.is_state(call.operator, str(path[0])):
+            continue
+        if (before.shape, digest_of(before)) != (after.shape, digest_of(after)):
+            return path
+    return None

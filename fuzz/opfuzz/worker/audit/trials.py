@@ -8,6 +8,7 @@ import torch
 from opfuzz.worker.audit.answers import Rejected
 from opfuzz.worker.audit.call import Call, is_inexact
 from opfuzz.worker.compare.numerics import same
+from optriage.case.parameter_roles import role_of
 from optriage.evidence.outcome import Product
 
 _TRIAL_LENGTH = 9
@@ -67,6 +68,10 @@ def is_elementwise(call: Call, product: Product) -> bool:
     if call.schema.elementwise:
         return True
     if not call.tensors or not call.is_dense or not all(t.numel() for t in call.tensors):
+        return False
+    indices = {one.name for one in call.schema.parameters if role_of(one) == "index"}
+    pairs = zip(call.paths, call.tensors, strict=True)
+    if any(path[0] in indices and not is_inexact(tensor) for path, tensor in pairs):
         return False
     try:
         row = lengthened(call.tensors, _TRIAL_LENGTH, 0, _TRIAL_LENGTH)

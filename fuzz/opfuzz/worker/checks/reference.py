@@ -1,5 +1,6 @@
 """Calls the function that a user has named as the operator's reference, and compares the two."""
 
+from collections.abc import Container
 from functools import partial
 from typing import Any
 
@@ -25,8 +26,8 @@ def _function_for(operator: str) -> Any:
 class UsersReference(Observer):
     looks_at = "every"
 
-    def __init__(self, executor: Executor) -> None:
-        super().__init__(executor)
+    def __init__(self, executor: Executor, checks_off: Container[str] = ()) -> None:
+        super().__init__(executor, checks_off)
         self._caller = Caller(executor.journal, _function_for)
 
     def suits_process(self) -> bool:

@@ -28,7 +28,7 @@ class Inspector:
         self, executor: Executor, registry: Mapping[str, type[Observer]], checks_off: Container[str]
     ) -> None:
         self.executor, self._counters = executor, executor.journal.counters
-        named = ((name, kind(executor)) for name, kind in registry.items())
+        named = ((name, kind(executor, checks_off)) for name, kind in registry.items())
         everyone = (_Watcher(number, *pair) for number, pair in enumerate(named))
         self._watchers = [
             one for one in everyone if one.check not in checks_off and one.observer.suits_process()

@@ -1,6 +1,7 @@
 """The interface of an observer: the part of a check that looks at tensors, in the worker."""
 
 import abc
+from collections.abc import Container
 from typing import Any, ClassVar, Literal
 
 from opfuzz.worker.execute.cpu import Executor
@@ -18,8 +19,8 @@ class Observer(abc.ABC):
     # "audited" calls are made for the audits, with telling values.
     looks_at: ClassVar[Literal["every", "inspected", "repeated", "audited"]] = "inspected"
 
-    def __init__(self, executor: Executor) -> None:
-        self.executor, self.traits = executor, executor.traits
+    def __init__(self, executor: Executor, checks_off: Container[str] = ()) -> None:
+        self.executor, self.traits, self.checks_off = executor, executor.traits, checks_off
 
     def suits_process(self) -> bool:
         """Whether it has anything to do on this device and with these loads."""

@@ -6,7 +6,8 @@ from typing import ClassVar, NamedTuple
 
 from optriage.base.errors import InputError
 from optriage.base.text import indented
-from optriage.case.schema import Operator, base_name, family, is_torchs, namespace_of
+from optriage.case import guarantees
+from optriage.case.schema import Operator, base_name, is_torchs, namespace_of
 from optriage.case.tree import path_text
 from optriage.checks.base.call_script import CallScript
 from optriage.checks.base.check import Check, Evidence, Failing, Site, quoted
@@ -74,7 +75,7 @@ class AuditCheck(Check):
 
     def site(self, finding: Finding) -> Site:
         operator = relation_in(finding).origin or finding.case.operator
-        return Site(family(operator), namespace_of(operator))
+        return Site(guarantees.code_family(operator), namespace_of(operator))
 
     def needs(self, finding: Finding) -> Needs:
         return super().needs(finding)._replace(values=True)

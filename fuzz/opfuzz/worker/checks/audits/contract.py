@@ -11,10 +11,11 @@ from opfuzz.worker.audit.auditor import Auditor, Rule
 from opfuzz.worker.audit.call import Call, copies_of, is_inexact
 from opfuzz.worker.audit.hollow import without_values
 from opfuzz.worker.audit.siblings import functional_form
-from opfuzz.worker.audit.subjects import has_numbers, is_everyday, may_be_malformed
+from opfuzz.worker.audit.subjects import changed_input, has_numbers, is_everyday
 from opfuzz.worker.audit.trials import is_elementwise
-from opfuzz.worker.call.results import digest_of, first_outside_storage, is_dense, leaves
+from opfuzz.worker.call.results import first_outside_storage, is_dense, leaves
 from opfuzz.worker.execute.observer import Skip
+from opfuzz.worker.execute.run import Run
 from opfuzz.worker.operators.schemas import overload
 from optriage.case import guarantees
 from optriage.case.schema import is_torchs
@@ -50,7 +51,7 @@ def alias(call: Call) -> Difference | None:
     each = returned if len(declared) > 1 else [returned]
     pairs = zip(each, declared, strict=False)
     fresh = [one.alias_info is None for value, one in pairs for _ in leaves(value)]
-    inputs = {_storage(t): path for path, t in zip(call.paths, tensors, strict=True) if t.numel()}
+    inputs = {_storage(t): path for path, t in zip(call.paths, tensors, strict=True) if t.dim()}
     for number, (result, is_fresh) in enumerate(zip(leaves(returned), fresh, strict=False)):
         is_filled = isinstance(result, torch.Tensor) and is_dense(result) and result.numel()
         if is_fresh and is_filled and (path := inputs.get(_storage(result))):
@@ -62,17 +63,8 @@ def alias(call: Call) -> Difference | None:
 
 def write(call: Call) -> Difference | None:
     _require_schema(call)
-    if call.has_alias:
-        raise Skip
-    tensors = copies_of(call.tensors, call.bench.device)
-    call.invoke(tensors)
-    for path, before, after in zip(call.paths, call.tensors, tensors, strict=True):
-        if path[0] in call.written or guarantees.is_state(call.operator, str(path[0])):
-            continue
-        if (before.shape, digest_of(before)) != (after.shape, digest_of(after)):
-            return Difference(
-                "memory", Product("argument", path), "", "", relation=Relation("write")
-            )
+    if path := changed_input(call):
+        return Difference("memory", Product("argument", path), "", "", relation=Relation("write"))
     return None
 
 
@@ -88,7 +80,9 @@ def after_error(call: Call) -> Difference | None:
         raise Skip
     for path, tensor in zip(call.paths, tensors, strict=True):
         if first_outside_storage(tensor) is not None:
-            is_vast = math.prod(tensor.shape) >= _IMPOSSIBLE_ELEMENTS
+            is_vast = (
+                math.prod(tensor.shape) >= _IMPOSSIBLE_ELEMENTS or min(tensor.shape or [0]) < 0
+            )
             if is_starved and not is_vast:
                 raise Skip
             # Every output is resized by the same code.
@@ -138,17 +132,15 @@ def _against_real(call: Call, real: Any, is_fake: bool) -> Difference | None:
 
 
 def fake(call: Call) -> Difference | None:
-    is_form = call.written and functional_form(call.operator)
+    has_outs = any(parameter.is_out for parameter in call.schema.parameters)
+    is_form = has_outs or (call.written and functional_form(call.operator))
     if call.schema.function or is_form or not (call.tensors and is_everyday(call)):
         raise Skip
     is_open = guarantees.depends_on_storage(call.operator)
     if is_open or call.has_alias or not has_numbers(call):
         raise Skip
     real = call.invoke(copies_of(call.tensors, call.bench.device))
-    found = _against_real(call, real, False) and _against_real(call, real, True)
-    if found and may_be_malformed(call, found):
-        raise Doubt("the call may be one that only the real kernel fails to reject")
-    return found
+    return _against_real(call, real, False) and _against_real(call, real, True)
 
 
 def _is_meant(call: Call, has_doubt: bool) -> bool:
@@ -161,9 +153,14 @@ def _is_meant(call: Call, has_doubt: bool) -> bool:
 
 
 class Contract(Auditor):
+    def is_wanted(self, rule: Rule, run: Run) -> bool:
+        # `inputs` holds the same, in its own buckets.
+        is_taken = rule.name == "write" and "inputs" not in self.checks_off
+        return super().is_wanted(rule, run) and not (is_taken and not run.detectors.check)
+
     rules = (
         Rule("alias", alias, "schema"),
-        Rule("write", write, "schema", share=0.25),
+        Rule("write", write, "schema"),
         Rule("after-error", after_error, "schema", of_errors=True),
-        Rule("fake", fake, "form", _is_meant, share=0.6),
+        Rule("fake", fake, "form", _is_meant),
     )

@@ -11,7 +11,7 @@ from opfuzz.worker.audit.agreement import Standard, disagreement
 from opfuzz.worker.audit.answers import Doubt, Rejected
 from opfuzz.worker.audit.auditor import Auditor, Rule
 from opfuzz.worker.audit.call import Call
-from opfuzz.worker.audit.subjects import is_everyday, may_be_malformed, require_values
+from opfuzz.worker.audit.subjects import is_everyday, require_values
 from opfuzz.worker.execute.observer import Skip
 from opfuzz.worker.operators.schemas import overload
 from opfuzz.worker.operators.targets import call_in_order
@@ -38,13 +38,6 @@ def _reference(operator: str) -> tuple[str, Callable[..., Any]] | None:
 
 
 def decomposition(call: Call) -> Difference | None:
-    found = _against_kernel(call)
-    if found and may_be_malformed(call, found):
-        raise Doubt("the call may be one that only the kernel fails to reject")
-    return found
-
-
-def _against_kernel(call: Call) -> Difference | None:
     if call.via or call.schema.function or not call.tensors:
         raise Skip
     registered = decomposition_table.get(overload(call.operator))
@@ -66,6 +59,10 @@ def _against_kernel(call: Call) -> Difference | None:
             raise Doubt("the decomposition lacks a feature") from None
         if not all(tensor.numel() for tensor in call.tensors):
             raise  # with nothing to compute, a kernel often skips its checks
+        if any(
+            p.keyword_only and call.arguments.get(p.name, 0) is None for p in call.schema.parameters
+        ):
+            raise  # the dispatcher leaves such an argument out
         return Difference("accepts", Product("result", ()), "", said, relation=relation)
     if not theirs:  # it has answered NotImplemented
         raise Skip

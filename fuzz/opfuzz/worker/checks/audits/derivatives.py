@@ -149,7 +149,7 @@ def _is_inexact_by_design(call: Call) -> bool:
     return bool(
         given.get("padding_idx", -1) != -1
         or given.get("scale_grad_by_freq")
-        or given.keys() & {"rcond", "atol", "rtol"}  # which cut singular values off
+        or given.keys() & {"rcond", "atol", "rtol", "decimals"}  # which cut something off
         or (guarantees.scatters(call.operator) and not adds_up and repeats_an_index(call))
         or (guarantees.takes_triangles(call.operator) and inputs_of(call).is_complex)
     )
@@ -161,7 +161,7 @@ def _differentiable(call: Call) -> tuple[Call, str]:
     _require_derivative(call)
     inputs = inputs_of(call)
     if not inputs.is_finite or inputs.largest > _LARGEST or inputs.smallest < _SMALLEST:
-        raise Skip
+        raise Doubt("an input is too large or small for finite differences")
     if guarantees.has_many_answers(call.operator):
         results = call.results.values()
         if inputs.is_complex or any(result.is_complex() for result in results):
@@ -184,6 +184,7 @@ def _lines(call: Call, dtype: str) -> Iterator[Line]:
     products = [
         product
         for product, result in call.results.items()
+        if product.of == "result"  # autograd knows nothing of a write that returns nothing
         if is_dense(result) and result.numel() and is_promised(call, product)
         if is_inexact(result) and result.real.dtype == getattr(torch, dtype)
         if result.isfinite().all()

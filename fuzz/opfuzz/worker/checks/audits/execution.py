@@ -16,6 +16,7 @@ from opfuzz.worker.audit.simd_peer import without_simd
 from opfuzz.worker.audit.subjects import require_values
 from opfuzz.worker.audit.tracing import PassingMode
 from opfuzz.worker.execute.observer import Skip
+from optriage.case.schema import is_torchs
 from optriage.checks.audits.execution import THREADS
 from optriage.evidence.outcome import Difference, Product, Relation
 
@@ -103,6 +104,8 @@ def dispatch_mode(call: Call) -> Difference | None:
             return call.function(**arguments)
 
     require_values(call)
+    if "backward" in call.operator and is_torchs(call.operator):
+        raise Skip  # it takes a saved result on trust, which one of its two paths uses
     relation = Relation("dispatch-mode")
     plain: Results = call.results
     try:

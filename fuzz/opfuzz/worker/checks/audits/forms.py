@@ -98,11 +98,11 @@ def _is_far_fetched(call: Call) -> bool:
     pairs = zip(call.paths, call.tensors, strict=True)
     inputs = {place_of(tensor) for path, tensor in pairs if path[0] not in call.written}
     first, *others = _written(call)
-    # A second output is a by-product, and only a reduction of nothing keeps its input's shape.
-    is_odd = not inputs.isdisjoint(map(place_of, others)) or (
-        place_of(first) in inputs and 1 in (first.shape or (1,))
-    )
-    return is_odd or is_generated or ("backward" in call.operator and is_torchs(call.operator))
+    if inputs.isdisjoint(map(place_of, (first, *others))):  # two outputs, that have to be alike
+        is_odd = len(others) > 1 or not is_inexact(first) or guarantees.is_internal(call.operator)
+    else:  # A second output is a by-product, and a reduction keeps only a size of 1.
+        is_odd = place_of(first) not in inputs or 1 in (first.shape or (1,))
+    return is_torchs(call.operator) and (is_odd or is_generated or "backward" in call.operator)
 
 
 def _against_functional(call: Call, form: str) -> Difference | None:
@@ -124,7 +124,7 @@ def _against_functional(call: Call, form: str) -> Difference | None:
     except Rejected as error:
         return _one_sided(call, other, relation, error)
     theirs = list(other.results.items())
-    if len(ours) != len(theirs):
+    if len(ours) != len(theirs) or not all(result.numel() for _, result in theirs):
         raise Skip
     if is_shared and not _keeps_its_shape(call, [result for _, result in theirs]):
         raise Skip
@@ -193,13 +193,18 @@ def _against_dense(call: Call, layout: str) -> Difference | None:
 def _form(name: str) -> Rule:
     broken_by = partial(_against_functional, form=name)
     if name != "same-tensor":
-        return Rule(name, broken_by, of_errors=True)
+        return Rule(name, broken_by, of_errors=True, is_of_layout=True)
     # torch's composites hand views of it on, to a kernel that has a bucket of its own.
-    return Rule(name, broken_by, binds_composite=lambda call, _: not is_torchs(call.operator))
+    return Rule(
+        name,
+        broken_by,
+        binds_composite=lambda call, _: not is_torchs(call.operator),
+        is_of_layout=True,
+    )
 
 
 def _layout(name: str) -> Rule:
-    return Rule(name, lambda call: _against_dense(call, name))
+    return Rule(name, partial(_against_dense, layout=name))
 
 
 class Forms(Auditor):

@@ -14,6 +14,7 @@ from opfuzz.worker.audit.trials import is_elementwise, lengthened, ordinary
 from opfuzz.worker.call.results import is_dense
 from opfuzz.worker.compare.numerics import identical, near, same
 from opfuzz.worker.execute.observer import Skip
+from optriage.case import guarantees
 from optriage.case.schema import is_torchs
 from optriage.checks.audits.position import ROW_LENGTH
 from optriage.evidence.outcome import Difference, Product, Relation
@@ -131,6 +132,8 @@ def batch(call: Call) -> Difference | None:
     rows = call.tensors[0].shape[0] if call.tensors and call.tensors[0].dim() > 1 else 0
     if rows < 2 or call.schema.elementwise or not all(t.numel() for t in call.tensors):
         raise Skip
+    if guarantees.is_internal(call.operator):  # whose arguments have to agree on the batch
+        raise Skip
     alike = tuple(n for n, t in enumerate(call.tensors) if t.dim() and len(t) == rows)
     for batched in dict.fromkeys((alike, (0,))):
         try:
@@ -146,7 +149,7 @@ def _in_last_row(call: Call, batched: tuple[int, ...], rows: int) -> Difference 
 
     fitting = {}
     for product, row in last(call).items():
-        whole = call.results.get(product, row)
+        whole: Any = call.results.get(product, row)
         fits = is_dense(whole) and row.shape[:1] == (1,) and whole.shape == (rows, *row.shape[1:])
         if fits and is_promised(call, product) and not is_left_open(call, product, row.dtype):
             fitting[product] = whole[rows - 1 :], row

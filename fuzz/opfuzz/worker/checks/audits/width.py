@@ -36,16 +36,18 @@ def _widening(call: Call) -> tuple[list[str], list[Path]]:
     kept = [at for at, t in pairs if roles[str(at[0])] in ("index", "mask") and not is_inexact(t)]
     named = [value for value in call.arguments.values() if isinstance(value, torch.dtype)]
     names = {*map(dtype_name, (*named, *(t.dtype for at, t in pairs if at not in kept)))}
+    numbers = [n for n in leaves(list(call.arguments.values())) if type(n) is int]
+    if "float16" in names and not all(_fits(number, "float16") for number in numbers):
+        return [], kept
     if names & WIDENINGS["float64"].keys():
         return ["float64", *(["float32"] if names & WIDENINGS["float32"].keys() else [])], kept
     narrow = names & WIDENINGS["int64"].keys()
-    numbers = [n for n in leaves(list(call.arguments.values())) if type(n) is int]
     tensors = [t.long() for at, t in pairs if at not in kept and not is_inexact(t)]
     # Converting a number that does not fit is the caller's doing.
     fit = all(_fits(n, name) for name in narrow for n in numbers) and all(
         _fits(t, name).all() for name in narrow for t in tensors
     )
-    return ["int64"] if narrow and fit else [], kept
+    return ["int64"] if narrow and fit and not guarantees.is_internal(call.operator) else [], kept
 
 
 def wider(call: Call) -> Difference | None:
