@@ -15,7 +15,8 @@ def is_broken():
 
 
 def operator(schema, kernel, key="CPU"):
-    _library.impl(_library.define(schema), kernel, key)
+    _library.define(schema)
+    _library.impl(schema.partition("(")[0], kernel, key)
 
 
 def own(result):

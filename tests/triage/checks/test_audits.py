@@ -180,7 +180,7 @@ NO_BUGS = {
     "an intermediate that overflows": call("linalg_vector_norm", self=full(1e20, 2)),
     "an undefined cast": call("_to_copy", self=listed(math.inf, 3e9), dtype=Constant("int32")),
     "a less exact formula": call("cdist", x1=Tensor("float32", (40, 7), (9.3, -25.1, 14.7)), x2=Tensor("float32", (40, 7), (9.3, -25.1, 14.7))),
-    "a partial overlap": call("add_.Tensor", self=varied(3, 3), other=Alias("self", "transposed")),
+    "a partial overlap": call("add_.Tensor", self=Tensor("float32", (3, 3), VARIED, (4, 1)), other=Alias("self", "transposed")),
     "a symmetric gradient": call("linalg_cholesky", self=SYMMETRIC),
     "a symmetric gradient that is passed on": call("silent::factor", x=SYMMETRIC),
     "an expanded input": call("mv", self=varied(1, 2), vec=Tensor("float32", (2,), (1.0,), (0,))),

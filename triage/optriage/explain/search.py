@@ -63,6 +63,24 @@ _FIXES: tuple[_Fixes, ...] = (
     forms.presence,
     values.other_values,
 )
+# An audited call is valid, and another dtype passes by having another tolerance or kernel.
+_FIXES_OF_AUDITS: tuple[_Fixes, ...] = (
+    forms.aliases,
+    shapes.empty_tensors,
+    shapes.empty_lists,
+    forms.strides,
+    forms.agreeing_dtypes,
+    shapes.agreeing_sizes,
+    values.special_values,
+    values.huge_numbers,
+    values.negative_numbers,
+    values.indices,
+    values.zeros,
+    shapes.ranks,
+    forms.layouts,
+    forms.presence,
+    values.other_values,
+)
 # These are many, or say little, so they are tried only while there is no cause yet.
 _LAST_RESORTS = (
     shapes.larger_sizes,
@@ -85,6 +103,8 @@ _MOST_VALID_CALLS, _LEAST_FAILING_CALLS = 8, 3
 
 def _fixes_for(finding: Finding) -> tuple[_Fixes, ...]:
     """Lists the fixes to try. A reference has taken a wrong result's call, so its sizes agree."""
+    if finding.detectors.audit:
+        return _FIXES_OF_AUDITS
     if not needs_of(finding).acceptance or finding.kind != "wrong-result":
         return _FIXES
     guesses = shapes.larger_sizes, from_valid_calls.like_a_valid_call, shapes.other_sizes

@@ -10,7 +10,7 @@ from optriage.case.model import Case
 CauseClass: TypeAlias = Literal[
     "empty tensor", "shapes disagree", "rank", "dim range", "index value",
     "zero or negative parameter", "overflow", "dtype", "device", "list length", "layout",
-    "aliasing", "size", "any input", "unknown",
+    "aliasing", "size", "special value", "any input", "unknown",
 ]  # fmt: skip
 CAUSE_CLASSES: tuple[CauseClass, ...] = get_args(CauseClass)
 

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from opfuzz.worker.audit.answers import Doubt, Lack
 from opfuzz.worker.audit.call import Bench, Call
 from opfuzz.worker.audit.hollow import is_senseless
+from opfuzz.worker.audit.siblings import functional_call, functional_form
 from opfuzz.worker.audit.subjects import changed_input, may_be_malformed
 from opfuzz.worker.audit.tracing import trace_of
 from opfuzz.worker.call.arguments import Unbuildable
@@ -56,6 +57,9 @@ def _traced(rule: Rule, call: Call, found: Difference, depth: int = 0) -> Differ
         return found
     has_doubt = False
     for inner in inner_calls if depth < _MOST_DEPTH else ():
+        sibling = not rule.is_of_layout and inner.written and functional_form(inner.operator)
+        if sibling and sibling.form != "foreach":
+            inner = functional_call(inner, sibling)
         has_doubt |= guarantees.has_conventions(inner.operator)
         try:
             theirs = rule.broken_by(inner)

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import torch
 
+from opfuzz.worker.audit.call import Call
+from opfuzz.worker.call.caller import own_callable
 from opfuzz.worker.operators.schemas import describe_operator, schema_of
 from optriage.case.schema import Operator, Parameter, base_name
 
@@ -26,7 +28,7 @@ def _overloads(base: str) -> list[Operator]:
     return [one for one in known if one and not one.written]
 
 
-def read_parameters(operator: Operator) -> list[Parameter]:
+def _read_parameters(operator: Operator) -> list[Parameter]:
     return [parameter for parameter in operator.parameters if not parameter.is_out]
 
 
@@ -45,7 +47,7 @@ def _takes_the_same(ours: list[Parameter], other: Operator) -> bool:
 @functools.cache
 def functional_form(name: str) -> Sibling | None:
     operator, base = schema_of(name), base_name(name)
-    ours = read_parameters(operator)
+    ours = _read_parameters(operator)
     has_outs = len(ours) < len(operator.parameters)
     written = [parameter.name for parameter in ours if parameter.written]
     is_in_place = base.endswith("_") and bool(ours) and written == [ours[0].name]
@@ -62,3 +64,14 @@ def functional_form(name: str) -> Sibling | None:
         if fits(ours, other):
             return Sibling(form, other.name, tuple(p.name for p in other.parameters[: len(ours)]))
     return None
+
+
+def functional_call(call: Call, sibling: Sibling, item: int | None = None) -> Call:
+    """Returns the call in its functional form, or for foreach that of one `item`."""
+    arguments = {}
+    for parameter, name in zip(_read_parameters(call.schema), sibling.names, strict=True):
+        if parameter.name in call.arguments:
+            value = call.arguments[parameter.name]
+            is_listed = item is not None and parameter.type.required.kind == "list"
+            arguments[name] = value[item] if is_listed else value
+    return Call(sibling.operator, own_callable(sibling.operator), arguments, call.bench)

@@ -1,6 +1,5 @@
 """Sees which other operators a call runs, and whether it computes anything by itself."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -28,6 +27,10 @@ def _bytes_of(tensor: Any) -> Any:
     return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
 
 
+def _addresses(tensors: list[Any]) -> set[int]:
+    return {t.untyped_storage().data_ptr() if is_dense(t) else id(t) for t in tensors}
+
+
 class _Recorder(PassingMode):
     def __init__(self, outer: Call) -> None:
         super().__init__()
@@ -35,6 +38,9 @@ class _Recorder(PassingMode):
         self.calls: list[Call] = []
         self.computes = False  # memory has changed between the operators that it has called
         self._memory: dict[int, tuple[Any, Any]] = {}  # by address: a storage, and its last bytes
+        self.derived: set[int] = (
+            set()
+        )  # the addresses of inputs, and of what operators made of them
 
     def remember(self, tensors: list[Any]) -> None:
         for whole in map(_bytes_of, filter(is_dense, tensors)):
@@ -62,6 +68,8 @@ class _Recorder(PassingMode):
             self.calls.append(call.with_tensors(copies_of(call.tensors)))
         result = func(*args, **kwargs)
         self.remember(tensors + tensors_in(result))
+        if not self.derived.isdisjoint(_addresses(tensors)):
+            self.derived.update(_addresses(tensors_in(result)))
         return result
 
 
@@ -70,15 +78,20 @@ class Trace(NamedTuple):
     is_composite: bool  # all its results are those of the calls
 
 
-def trace_of(call: Call, function: Callable[..., Any] | None = None) -> Trace:
+def trace_of(call: Call) -> Trace:
     recorder, tensors = _Recorder(call), copies_of(call.tensors, call.bench.device)
     returned = []
 
     def recorded(**arguments: Any) -> None:
         with recorder:
-            returned.append((function or call.function)(**arguments))
+            returned.append(call.function(**arguments))
 
     recorder.remember(tensors)
+    outs = {parameter.name for parameter in call.schema.parameters if parameter.is_out}
+    pairs = zip(call.paths, tensors, strict=True)
+    recorder.derived = _addresses([tensor for path, tensor in pairs if path[0] not in outs])
     call.invoke(tensors, recorded)
     recorder.compare(tensors + tensors_in(returned), must_be_known=True)
-    return Trace(recorder.calls, bool(recorder.calls) and not recorder.computes)
+    # A kernel may well hand its own number to `fill_`.
+    is_derived = _addresses(tensors_in(returned)) <= recorder.derived
+    return Trace(recorder.calls, bool(recorder.calls) and is_derived and not recorder.computes)

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from optriage.case.arguments import Shaped
-from optriage.case.dtypes import DTYPES
+from optriage.case.dtypes import DTYPES, is_floating
 from optriage.case.model import Case, Complex, Element, Sparse, Tensor, elements_as
+from optriage.case.source import number_source
 from optriage.case.sparse import is_well_formed, sparse_like
 from optriage.case.tree import Path, with_value
 from optriage.explain.fixes.candidate import FailingCall, Fix, fix, joint_fix
@@ -19,6 +20,7 @@ _HUGE = 2**15
 _MODERATE = 64
 _LITTLE = 2.0**-10
 _CONTENTS = (("only 0", (0,)), ("only 1", (1,)), ("0, 1, 2 and so on", tuple(range(16))))
+_LEAST, _MOST, _FRACTIONS = 1e-3, 16, (0.31, 0.77, 0.12, 0.58, 0.93)  # what is ordinary
 
 
 def _is_huge(value: object) -> bool:
@@ -195,3 +197,18 @@ def other_values(failing: FailingCall) -> Iterator[Fix]:
     for path, flag in failing.values:
         if isinstance(flag, bool):
             yield failing.setting("unknown", path, not flag)
+
+
+def special_values(failing: FailingCall) -> Iterator[Fix]:
+    """Tries ordinary contents in place of zeros, negative numbers, limits and what is no number."""
+    for tensor, dense in _dense(failing):
+        held = dense.values[: dense.storage_elements]
+        odd = [v for v in held if isinstance(v, Complex) or not _LEAST <= v <= _MOST]
+        is_index = failing.role(tensor.path) == "index" and not is_floating(dense.dtype)
+        if odd and not is_index and failing.role(tensor.path) != "out" and dense.dtype != "bool":
+            ordinary = elements_as(
+                _FRACTIONS if is_floating(dense.dtype) else (3, 2, 5), dense.dtype
+            )
+            case = with_value(failing.case, tensor.path, replace(dense, values=ordinary))
+            clause = f"holds ordinary values, and not {number_source(odd[-1])}"
+            yield fix("special value", tensor.path, clause, case)

@@ -80,9 +80,8 @@ def after_error(call: Call) -> Difference | None:
         raise Skip
     for path, tensor in zip(call.paths, tensors, strict=True):
         if first_outside_storage(tensor) is not None:
-            is_vast = (
-                math.prod(tensor.shape) >= _IMPOSSIBLE_ELEMENTS or min(tensor.shape or [0]) < 0
-            )
+            is_negative = any(size < 0 for size in tensor.shape)
+            is_vast = is_negative or math.prod(tensor.shape) >= _IMPOSSIBLE_ELEMENTS
             if is_starved and not is_vast:
                 raise Skip
             # Every output is resized by the same code.

@@ -10,9 +10,8 @@ from opfuzz.worker.audit.answers import Doubt, Rejected
 from opfuzz.worker.audit.auditor import Auditor, Rule
 from opfuzz.worker.audit.call import Call, Results, copies_of, is_inexact, mapped, place_of
 from opfuzz.worker.audit.inputs import inputs_of
-from opfuzz.worker.audit.siblings import Sibling, functional_form, read_parameters
+from opfuzz.worker.audit.siblings import Sibling, functional_call, functional_form
 from opfuzz.worker.audit.subjects import has_numbers
-from opfuzz.worker.call.caller import own_callable
 from opfuzz.worker.call.results import is_dense
 from opfuzz.worker.compare.comparison import dense_values
 from opfuzz.worker.execute.observer import Skip
@@ -58,16 +57,6 @@ def _as_written(call: Call) -> Results:
     if returned is None:  # what it has written stands for its results
         returned = _written(call.with_tensors(tensors))
     return call.results_in(returned, tensors)
-
-
-def _functional(call: Call, sibling: Sibling, item: int | None = None) -> Call:
-    arguments = {}
-    for parameter, name in zip(read_parameters(call.schema), sibling.names, strict=True):
-        if parameter.name in call.arguments:
-            value = call.arguments[parameter.name]
-            is_listed = item is not None and parameter.type.required.kind == "list"
-            arguments[name] = value[item] if is_listed else value
-    return Call(sibling.operator, own_callable(sibling.operator), arguments, call.bench)
 
 
 def _is_plain(call: Call) -> bool:
@@ -117,7 +106,7 @@ def _against_functional(call: Call, form: str) -> Difference | None:
         raise Skip
     if sibling.form == "foreach":
         return _item_by_item(call, sibling, form)
-    other = _functional(call, sibling)
+    other = functional_call(call, sibling)
     relation = Relation(form, operator=sibling.operator, names=sibling.names)
     try:
         ours = _as_written(call)
@@ -149,7 +138,7 @@ def _keeps_its_shape(call: Call, results: list[Any]) -> bool:
 def _item_by_item(call: Call, sibling: Sibling, form: str) -> Difference | None:
     items = list(_as_written(call).values())
     for item, ours in enumerate(items):
-        other = _functional(call, sibling, item)
+        other = functional_call(call, sibling, item)
         if _WHOLE not in other.results or (
             call.written and ours.dtype != other.results[_WHOLE].dtype
         ):
