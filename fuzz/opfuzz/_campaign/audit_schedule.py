@@ -19,6 +19,7 @@ _SHARE_OF_ONLY_AUDITS = 0.9  # the rest goes on finding valid calls
 _FIRST_SLICE_CALLS, _SLICE_CALLS = 16, 100
 # A slice that takes longer has waited for torch to import what all will use.
 _MOST_CHARGED_SECONDS = 0.45
+_ADVANCE_SECONDS = 0.1  # charged until a slice is back, since several go out together
 _ECHO_WEIGHT, _REWARD_NEW_CASE, _REWARD_MEMORY = 0.25, 4.0, 0.7
 
 
@@ -76,16 +77,21 @@ class AuditSchedule:
     def admit(self, operator: Operator, favour: float) -> None:
         if operator.name not in self._operators:
             self._operators[operator.name] = _Audited(operator, favour, self._front)
-            self.put_back(operator.name)
+            self._line_up(operator.name)
 
     def take(self) -> tuple[str, int] | None:
         """Returns an operator and its number of calls, if an audit is due."""
         if not (self.share.is_due and self._queue):
             return None
         self._front, _, name = heapq.heappop(self._queue)
+        self.share.after_audit(_ADVANCE_SECONDS)
         return name, min(_FIRST_SLICE_CALLS + self._operators[name].calls, _SLICE_CALLS)
 
     def put_back(self, name: str) -> None:
+        self.share.after_audit(-_ADVANCE_SECONDS)
+        self._line_up(name)
+
+    def _line_up(self, name: str) -> None:
         audited = self._operators[name]
         luck = self._random.random() / audited.weight
         heapq.heappush(self._queue, (audited.virtual_time, luck, name))

@@ -9,7 +9,7 @@ from optriage.oracle.signature import signature
 from optriage.store.writer import Recorded
 
 # Typical seconds, to stand in for the clock.
-_CALL, _AUDITED_CALL, _DEATH, _TIMEOUT = 0.00015, 0.001, 0.02, 1.0
+_CALL, _AUDITED_CALL, _DEATH, _TIMEOUT = 0.00015, 0.003, 0.02, 1.0
 
 
 class Novelty(NamedTuple):

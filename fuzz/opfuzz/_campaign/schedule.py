@@ -307,7 +307,8 @@ class Schedule:
             state.lacks.update(note.message for note in reply.notes if isinstance(note, Gap))
             self._audits.learn(state.operator.name, reply.calls, seconds, new_cases)
             return
-        self._audits.share.after_fuzzing(seconds, new_buckets)
+        # What a slice loses beyond its time is a penalty on its operator, and earns audits nothing.
+        self._audits.share.after_fuzzing(min(seconds, _SLICE_SECONDS), new_buckets)
         state.untried.extendleft(reversed(order.untried[reply.calls :]))
         state.measured |= not state.untried
         discoveries = 0.0

@@ -16,7 +16,6 @@ from opfuzz._generation.case_moves import (
     change_layouts,
     change_ranks,
     coupled_resize,
-    unless_too_large,
 )
 from opfuzz._generation.generator import scene_of
 from opfuzz._generation.mutator import Mutator, without_dangling_aliases
@@ -35,7 +34,7 @@ from optriage.case.model import (
     with_shape,
 )
 from optriage.case.parameter_roles import role_of
-from optriage.case.schema import Operator
+from optriage.case.schema import Operator, is_torchs
 from optriage.case.tree import Path, is_whole_argument, swap_dtype, tensors, with_sizes, with_value
 
 _DTYPES = (
@@ -44,6 +43,7 @@ _DTYPES = (
 )  # fmt: skip
 # Past a 16-bit count, and past the grain size of one thread and of several.
 _LONG_SIZES = (700, 700, 700, 3000, 3000, 5000, 5000, 2**15 + 3, 2**16 + 5)
+_RACING_SIZES = (2**19 + 1, 2**20 - 1)
 _SCALARS = (0, 1, -1, 2, 3, -2, 0.5, -0.5, 1.5, 100, -100, 0.0, math.inf, -math.inf)
 _PERIODS = (2, 3, 5, 7, 7, 11, 13)
 
@@ -109,6 +109,9 @@ class Teller:
         self._roles = {parameter.name: role_of(parameter) for parameter in operator.parameters}
         # Nothing but special values can trip an elementwise kernel up.
         self._flavours = (*_FLAVOURS, *_SPECIAL * (2 if operator.elementwise else 0))
+        # Threads overlap only if each has a millisecond of work. torch's many operators cannot
+        # all be given that.
+        self._long_sizes = _LONG_SIZES + (() if is_torchs(operator.name) else _RACING_SIZES)
         self._scalars = [
             parameter
             for parameter in operator.parameters
@@ -162,13 +165,14 @@ class Teller:
         rng, shaped = self._rng, [t for _, t in self._whole_inputs(case) if t.shape and t.numel]
         if not shaped:
             return None
-        largest, wanted = max(shaped, key=lambda tensor: tensor.numel), rng.pick(_LONG_SIZES)
+        largest, wanted = max(shaped, key=lambda tensor: tensor.numel), rng.pick(self._long_sizes)
         old = rng.pick([size for size in largest.shape if size > 1] or largest.shape[-1:])
         uses = largest.shape.count(old)
         new = math.ceil((wanted * old**uses / largest.numel) ** (1 / uses))
         if wanted < 2**15 and rng.random() < 0.6:  # long sums are what a 16-bit dtype fails at
             case = self._retyped(case, ("float16", "bfloat16")) or case
-        return unless_too_large(with_sizes(case, {old: new}, old > 1 and rng.random() < 0.3))
+        grown = with_sizes(case, {old: new}, old > 1 and rng.random() < 0.3)
+        return grown if all(t.storage_elements < 1.5 * wanted for _, t in tensors(grown)) else None
 
     def _mixed(self, case: Case) -> Case | None:
         whole, new = self._whole_inputs(case), self._rng.pick(_DTYPES)

@@ -9,7 +9,7 @@ from optriage.case.schema import is_torchs
 from optriage.case.sparse import is_well_formed
 from optriage.case.tree import walk
 
-_MOST_ELEMENTS = 1 << 19
+_MOST_ELEMENTS = 1 << 21
 _MODE, _LAST_MODE = re.compile(r"mode$|reduction|normalization"), 2
 
 

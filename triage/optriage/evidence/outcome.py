@@ -226,6 +226,8 @@ class Unjudged(_Observation, frozen=True):
     check: str = ""
 
 
+NOT_APPLICABLE = "the rule says nothing about this call"
+
 # What a check's observer answers with. The executor fills `check` in.
 Sign: TypeAlias = Flaw | Difference | Growth | Unjudged
 Observation: TypeAlias = (

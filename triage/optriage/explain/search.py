@@ -10,6 +10,7 @@ from optriage.case.model import Case
 from optriage.case.schema import is_torchs
 from optriage.case.validity import problem_with
 from optriage.confirm.rerun import Rerunner
+from optriage.evidence.outcome import NOT_APPLICABLE
 from optriage.explain.fixes import forms, from_valid_calls, shapes, values
 from optriage.explain.fixes.candidate import FailingCall, Fix
 from optriage.explain.fixes.variations import (
@@ -131,6 +132,10 @@ class _Search:
             unseen = "" in outcome.traces.digests and "" not in finding.outcome.traces.digests
             if found or outcome.ending != "returned" or (finding.outcome.flaw and unseen):
                 return False
+            # Another form of the call is outside the rule, and is what that one compares it with.
+            unjudged = outcome.unjudged
+            if finding.check == "forms" and unjudged and unjudged.reason == NOT_APPLICABLE:
+                continue
             if why_undetectable(needs_of(finding), self._rerunner.runner.capabilities, outcome):
                 return False
         return True

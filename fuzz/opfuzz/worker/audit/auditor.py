@@ -22,9 +22,9 @@ from optriage.base.log import suppressed, trace
 from optriage.case import guarantees
 from optriage.case.auditable import is_auditable
 from optriage.case.widths import WIDER_FLOATS
-from optriage.evidence.outcome import Difference, Flaw, Sign, Unjudged
+from optriage.evidence.outcome import NOT_APPLICABLE, Difference, Flaw, Sign, Unjudged
 
-_MOST_DEPTH, _LARGE_ELEMENTS = 4, 2048
+_MOST_DEPTH = 4
 _MALFORMED = "the call may be one that one side has only failed to reject"
 _T = TypeVar("_T")
 
@@ -41,7 +41,7 @@ class Rule(NamedTuple):
     varies: bool = False  # where it is broken, the call under test gives other values each time
     is_of_layout: bool = False  # it may be broken only where an argument is strided
     share: float = 1.0  # of the calls that a costly rule looks at while fuzzing
-    of_large: bool = False  # it looks at large calls then too, as its faults may need that size
+    most_elements: int = 2048  # of a call that it looks at then; more, where faults need that
 
 
 def never(call: Call, has_doubt: bool) -> bool:
@@ -102,7 +102,7 @@ class _Tally:
 
     def __init__(self) -> None:
         self.has_held, self.doubt = False, ""
-        self.gaps: list[str] = []
+        self.gaps: dict[str, str] = {}  # by rule
 
 
 def _first_broken(
@@ -116,14 +116,16 @@ def _first_broken(
         except Skip:
             continue
         except Lack as lack:
-            tally.gaps.append(str(lack))
+            tally.gaps[rule.name] = str(lack)
         except Doubt as error:
             tally.doubt = str(error)
     return None
 
 
 def _has_its_turn(rule: Rule, run: Run) -> bool:
-    if run.audited.elements > _LARGE_ELEMENTS and not rule.of_large:
+    if rule.name in run.lacking_rules:
+        return False
+    if run.audited.elements > rule.most_elements:
         return False
     return rule.share == 1 or zlib.crc32(run.packed + rule.name.encode()) < rule.share * 2**32
 
@@ -171,11 +173,11 @@ class Auditor(Observer):
                 tally.doubt = str(error)
                 if run.audited is None:  # its arguments are not to be had
                     break
-        run.gaps += tuple(tally.gaps)
+        run.gaps = {**run.gaps, **tally.gaps}
         if tally.doubt or tally.has_held:
             return Unjudged(tally.doubt) if tally.doubt else None
         if run.detectors.rule and run.returned:  # a rerun must not take that for a pass
-            return Unjudged("the rule says nothing about this call")
+            return Unjudged(NOT_APPLICABLE)
         raise Skip
 
     def _confirmed(self, run: Run, rule: Rule, found: Difference) -> Difference | None:
@@ -215,7 +217,7 @@ class Auditor(Observer):
     def _call_of(self, run: Run, seed: int) -> Call:
         executor, case = self.executor, run.case
         invoke = partial(executor.invoke_aside, seed=seed)
-        bench = Bench(executor.device, invoke, executor.is_thorough)
+        bench = Bench(executor.device, invoke, executor.is_patient)
         function = partial(call_public, case) if case.via else own_callable(case.operator)
         arguments = executor.cpu.arguments(case)
         return Call(case.operator, function, arguments, bench, case if case.via else None)

@@ -33,7 +33,7 @@ class Bench(NamedTuple):
 
     device: str
     invoke: Callable[[Callable[[], Any]], Any]  # seeds the generators, calls, and waits
-    is_thorough: bool = False  # as in a rerun, which may take its time
+    is_patient: bool = False  # it may wait long for luck
 
 
 def dtype_name(dtype: Any) -> str:

@@ -16,6 +16,7 @@ from opfuzz.worker.process.heap_meter import heap_bytes
 from opfuzz.worker.process.journal import CHECK, CPU, IDLE, PHASE, REPEATS, SIDE, SUBJECT, Journal
 from optriage.case.model import Case
 from optriage.evidence.outcome import Detectors
+from optriage.finding.runner import HANG_SECONDS
 
 Look: TypeAlias = Callable[[dict[str, Any]], Any] | None  # gets the arguments before the call
 
@@ -34,6 +35,7 @@ class Executor:
         self.worn_out = False  # the process should give way to a fresh one
         self.is_sound = True  # false once a fault has left the device in doubt
         self.is_thorough = False  # it makes reruns, for which checks may take their time
+        self.is_patient = False  # the rerun is to confirm a finding, and not one of many tries
 
     def begin(self, run: Run, look: Look) -> None:
         """Journals the case and makes its call. An exception from here is opfuzz's own fault."""
@@ -122,6 +124,7 @@ class Executor:
     def begin_order(self, rerun_seconds: float | None = None) -> None:
         """Starts on a slice or a rerun, for which the parent has emptied the output file."""
         self.is_thorough = rerun_seconds is not None
+        self.is_patient = (rerun_seconds or 0) >= HANG_SECONDS
 
     def check_device(self) -> None:
         """Raises if the device no longer works."""

@@ -1,6 +1,7 @@
 """One case as it is run: its call, and all that has been observed of it so far."""
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
+from types import MappingProxyType
 from typing import Any
 
 from opfuzz._protocol.messages import Incident
@@ -23,7 +24,8 @@ class Run:
     audited: Any = None  # the call as the audits share it
     broken: frozenset[str] = frozenset()  # the topics on which an audit's rule has failed
     known_rules: Container[str] = ()  # broken ones that need not be reported again
-    gaps: tuple[str, ...] = ()  # what an audit has found the operator to lack
+    lacking_rules: Container[str] = ()  # those that have kept meeting a gap
+    gaps: Mapping[str, str] = MappingProxyType({})  # what the operator lacks, by rule
 
     def __init__(self, case: Case, packed: bytes, detectors: Detectors) -> None:
         self.case, self.packed, self.detectors = case, packed, detectors

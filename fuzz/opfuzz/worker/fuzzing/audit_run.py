@@ -2,6 +2,7 @@
 
 import time
 import traceback
+from collections import Counter
 from typing import Any
 
 import torch
@@ -26,6 +27,7 @@ from optriage.case.tree import tensors, total_elements
 from optriage.evidence.outcome import Difference
 
 _MOST_PARENT_ELEMENTS, _MOST_OUTPUT_ELEMENTS = 256, 1 << 17
+_MOST_GAPS = 3  # after which a slice no longer tries that rule
 _FIRST_PARENTS = 4  # seeds and the first calls to be accepted, which are the plainest
 _FIRST_SHARE, _UNCHANGED_SHARE, _INSPECTED_SHARE = 0.6, 0.05, 0.2
 
@@ -51,7 +53,7 @@ class AuditRun:
         self._counters[FIRST_MOVE] = self._counters[LAST_MOVE] = NO_MOVE
         self._known_rules: set[str] = set()
         self._forms: dict[str, tuple[str, tuple[int, ...]]] = {}  # of what the last call wrote
-        self._gaps: set[str] = set()
+        self._gaps: Counter[str] = Counter()  # by rule
 
     def run(self) -> None:
         deadline, queue = time.monotonic() + self._order.seconds, list[Case]()
@@ -79,10 +81,12 @@ class AuditRun:
     def _audit(self, case: Case) -> Run:
         mix, is_plain = self._mix, all(is_plainly_laid_out(t) for _, t in tensors(case))
         is_inspected = not is_plain or self._rng.random() < _INSPECTED_SHARE
+        is_inspected &= total_elements(case) <= _MOST_OUTPUT_ELEMENTS
         choice = mix.auditing_thoroughly if is_inspected else mix.auditing
         self._counters[DETECTORS] = choice
         run = Run(case, pack(case), mix.choices[choice])
         run.known_rules = self._known_rules
+        run.lacking_rules = [rule for rule, met in self._gaps.items() if met >= _MOST_GAPS]
         self._forms.clear()
         self._inspector.run(run, self._note_forms)
         self._journal.clock[0] = time.monotonic()
@@ -92,9 +96,9 @@ class AuditRun:
             self._filter.look_at(run)
         signs = (one for one in run.observations if isinstance(one, Difference))
         self._known_rules.update(sign.relation.name for sign in signs if sign.relation)
-        for gap in set(run.gaps) - self._gaps:
-            self._gaps.add(gap)
-            self._journal.note(Gap(gap))
+        for rule in run.gaps.keys() - self._gaps.keys():
+            self._journal.note(Gap(run.gaps[rule]))
+        self._gaps.update(run.gaps.keys())
         return run
 
     def _note_forms(self, run: Run) -> None:

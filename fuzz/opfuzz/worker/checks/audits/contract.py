@@ -17,6 +17,7 @@ from opfuzz.worker.call.results import first_outside_storage, is_dense, leaves
 from opfuzz.worker.execute.observer import Skip
 from opfuzz.worker.execute.run import Run
 from opfuzz.worker.operators.schemas import overload
+from optriage.base.log import suppressed
 from optriage.case import guarantees
 from optriage.case.schema import is_torchs
 from optriage.evidence.error_messages import is_out_of_memory
@@ -123,6 +124,9 @@ def _against_real(call: Call, real: Any, is_fake: bool) -> Difference | None:
         if found := form_difference(relation, product, ours, theirs):
             return found
         if ours.layout is torch.strided and _strides(ours) != _strides(theirs):
+            with suppressed(Skip):
+                if alias(call):  # which has the input's strides, and its own bucket
+                    continue
             if _has_rival_layouts(call) and is_elementwise(call, product):
                 raise Doubt("nothing says which argument's layout the result follows")
             texts = str([*ours.stride()]), str([*theirs.stride()])

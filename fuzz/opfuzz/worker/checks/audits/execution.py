@@ -21,7 +21,8 @@ from optriage.checks.audits.execution import THREADS
 from optriage.evidence.outcome import Difference, Product, Relation
 
 # A race needs luck, so a call that is large enough for threads to share gets several tries.
-_SHARED_ELEMENTS, _TRIES, _THOROUGH_TRIES = 1 << 11, 3, 30
+# Minimizing tries fewer times than confirming, so that it stops where the race is still likely.
+_SHARED_ELEMENTS, _TRIES, _PATIENT_TRIES = 1 << 13, 5, 100
 _FEWEST_THREADED_ELEMENTS, _MOST_SENT_ELEMENTS = 8, 1 << 14
 _OTHER_ORDER = Standard(least_tolerance=0.25)  # a 16-bit sum depends much on its order
 
@@ -63,7 +64,7 @@ def threads(call: Call) -> Difference | None:
     size = max((call.elements, *(result.numel() for result in call.results.values())))
     if size < _FEWEST_THREADED_ELEMENTS:
         raise Skip
-    tries = _THOROUGH_TRIES if call.bench.is_thorough else _TRIES
+    tries = _PATIENT_TRIES if call.bench.is_patient else _TRIES
     for _ in range(tries if size >= _SHARED_ELEMENTS else 1):
         with _threads(THREADS):
             shared = call()
@@ -120,8 +121,8 @@ def dispatch_mode(call: Call) -> Difference | None:
 class Execution(Auditor):
     rules = (
         Rule("repeat", repeat, varies=True),
-        Rule("mkldnn", mkldnn, binds_composite=never, of_large=True),
+        Rule("mkldnn", mkldnn, binds_composite=never, most_elements=1 << 17),
         Rule("simd", simd, binds_composite=never, share=0.25),
-        Rule("threads", threads, binds_composite=never, varies=True, of_large=True),
+        Rule("threads", threads, binds_composite=never, varies=True, most_elements=1 << 21),
         Rule("dispatch-mode", dispatch_mode),
     )

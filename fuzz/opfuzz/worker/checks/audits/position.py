@@ -172,5 +172,5 @@ def _in_last_row(call: Call, batched: tuple[int, ...], rows: int) -> Difference 
 class Position(Auditor):
     rules = (
         Rule("tail", tail, binds_composite=never),
-        Rule("batch", batch, binds_composite=never, of_large=True),
+        Rule("batch", batch, binds_composite=never, most_elements=1 << 13),
     )

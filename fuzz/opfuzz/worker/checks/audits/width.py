@@ -84,4 +84,4 @@ def _compared(call: Call, wide: Call, relation: Relation) -> Difference | None:
 
 
 class Width(Auditor):
-    rules = (Rule("wider", wider, binds_composite=never, of_large=True),)
+    rules = (Rule("wider", wider, binds_composite=never, most_elements=1 << 17),)
