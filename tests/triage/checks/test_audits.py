@@ -1,4 +1,4 @@
-"""Each rule of the audits on one call: what breaks it, what does not, and the script that shows it."""
+"""Each rule of the audits on one call: what breaks it, what does not, and its script."""
 
 import ast
 import math
@@ -30,6 +30,10 @@ VARIED = (0.3, -1.2, 2.5, 0.7, -0.4, 1.9, 1.1)
 
 def listed(*values, dtype="float32"):
     return Tensor(dtype, (len(values),), values)
+
+
+def row(*values):
+    return Tensor("float32", (1, len(values)), values)
 
 
 def varied(*shape, dtype="float32"):
@@ -72,10 +76,10 @@ TRANSPOSED = Tensor("float32", (2, 3), VARIED, strides=(1, 2))
 BY_MISTAKE = {
     "wrong_tail": ("position/tail", {"self": varied(2), "scale": 2.0, "shift": 1.0}),
     "wrong_block": ("position/batch", {"matrix": varied(6, 3)}),
-    "racing_sum": ("execution/threads", {"self": full(1.0, 2**18)}),
+    "racing_sum": ("execution/threads", {"self": full(1.0, 2**20)}),
     "stale_buffer": ("execution/repeat", {"self": varied(3)}),
     "wrong_backward": ("derivatives/backward", {"matrix": varied(2, 3)}),
-    "wrong_backward_at_zero": ("derivatives/backward", {"matrix": Tensor("float32", (1, 2), (0.0, 2.0))}),
+    "wrong_backward_at_zero": ("derivatives/backward", {"matrix": row(0.0, 2.0)}),
     "narrow_sum": ("width/wider", {"self": full(1.0, 700, dtype="bfloat16")}),
     "narrow_midpoint": ("width/wider", dict.fromkeys("ab", listed(100, dtype="int8"))),
     "wrong_inplace": ("forms/in-place", {"self": varied(3), "slope": 0.5}),
@@ -146,13 +150,14 @@ def test_an_undeclared_write_is_one_finding_and_no_echo(auditor):
 
 
 SPARSE_ROW = coo((1, 2), 2, [0, 1], varied(2))
-COMPLEX = Tensor("complex128", (3, 2), (Complex(1.0, 2.0), Complex(0.3, -1.0), Complex(2.0, 0.5), 1.0, 3.0))  # fmt: skip
+COMPLEX = Tensor("complex128", (3, 2), (Complex(1.0, 2.0), Complex(0.3, -1.0), 1.0, 3.0, 0.5))
+TO_THE_ZEROTH = call("pow.Tensor_Tensor", self=listed(0.2), exponent=listed(0.0))
 OF_TORCH = [
     ("derivatives/forward", call("logcumsumexp", self=listed(-60.0, 60.0), dim=0)),
     ("derivatives/forward", call("cholesky_inverse", self=full(1.0, 2, 2))),
     ("derivatives/create-graph", call("prod", self=listed(0.0, 0.0, 1e30, 1e30))),
     ("derivatives/double-forward", call("cumprod", self=listed(0.0, 1.0, 4.0), dim=0)),
-    ("derivatives/double-backward", call("pow.Tensor_Tensor", self=listed(0.2), exponent=listed(0.0))),
+    ("derivatives/double-backward", TO_THE_ZEROTH),
     ("forms/sparse", call("mul.Tensor", self=SPARSE_ROW, other=varied(4, 2))),
     ("forms/same-tensor", call("aminmax.out", self=varied(3), min=varied(), max=Alias("min"))),
     ("position/tail", call("sgn", self=listed(Complex(0.0, math.inf), dtype="complex64"))),
@@ -172,6 +177,9 @@ def test_a_bug_of_torch_has_a_script_that_shows_both_numbers(auditor, rule, case
 
 
 SYMMETRIC = Tensor("float64", (2, 2), (3.0, 1.0, 1.0, 2.0))
+POINTS = Tensor("float32", (40, 7), (9.3, -25.1, 14.7))
+GAPPED = Tensor("float32", (3, 3), VARIED, (4, 1))
+HUNDRED, INDICES = listed(100, dtype="int8"), listed(1, 2, dtype="int64")
 NO_BUGS = {
     "the order of a sum": call("mv", self=varied(2, 2**16), vec=varied(2**16)),
     "rounding in a batch": call("conv2d", input=varied(2, 4, 8, 8), weight=varied(3, 4, 3, 3)),
@@ -179,8 +187,8 @@ NO_BUGS = {
     "a result near overflow": call("sinh", self=full(89.2, 64)),
     "an intermediate that overflows": call("linalg_vector_norm", self=full(1e20, 2)),
     "an undefined cast": call("_to_copy", self=listed(math.inf, 3e9), dtype=Constant("int32")),
-    "a less exact formula": call("cdist", x1=Tensor("float32", (40, 7), (9.3, -25.1, 14.7)), x2=Tensor("float32", (40, 7), (9.3, -25.1, 14.7))),
-    "a partial overlap": call("add_.Tensor", self=Tensor("float32", (3, 3), VARIED, (4, 1)), other=Alias("self", "transposed")),
+    "a less exact formula": call("cdist", x1=POINTS, x2=POINTS),
+    "a partial overlap": call("add_.Tensor", self=GAPPED, other=Alias("self", "transposed")),
     "a symmetric gradient": call("linalg_cholesky", self=SYMMETRIC),
     "a symmetric gradient that is passed on": call("silent::factor", x=SYMMETRIC),
     "an expanded input": call("mv", self=varied(1, 2), vec=Tensor("float32", (2,), (1.0,), (0,))),
@@ -190,9 +198,9 @@ NO_BUGS = {
     "a kink": call("relu", self=listed(0.0, 1.0)),
     "a tie of three": call("median", self=full(1.0, 3)),
     "a straight-through gradient": call("silent::rounded", x=varied(3)),
-    "a padding row": call("embedding", weight=varied(3, 2), indices=listed(1, 2, dtype="int64"), padding_idx=1),
-    "a wrap-around whose result does not fit": call("add.Tensor", **dict.fromkeys(("self", "other"), listed(100, dtype="int8"))),
-    "an inherited wrap-around": call("silent::midpoint", **dict.fromkeys("ab", listed(100, dtype="int8"))),
+    "a padding row": call("embedding", weight=varied(3, 2), indices=INDICES, padding_idx=1),
+    "a result that does not fit": call("add.Tensor", self=HUNDRED, other=HUNDRED),
+    "an inherited wrap-around": call("silent::midpoint", a=HUNDRED, b=HUNDRED),
     "an operator about positions": call("silent::numbered", x=varied(5)),
     "one with padding at its end": call("silent::shifted", x=varied(5)),
     "rows that depend on each other": call("silent::running", x=varied(6, 2)),
@@ -210,7 +218,7 @@ def test_rounding_conventions_and_documented_limits_are_no_findings(auditor, nam
 
 @pytest.mark.real_bug
 def test_a_composite_passes_a_fault_on_to_the_bucket_of_its_kernel(auditor):
-    distance = call("pairwise_distance", x1=Tensor("float32", (1, 2), (4.0, 1.0)), x2=full(0.0, 1, 2), p=90.0)  # fmt: skip
+    distance = call("pairwise_distance", x1=row(4.0, 1.0), x2=row(0.0, 0.0), p=90.0)
     norm = call("linalg_vector_norm", self=listed(5.0, 2.0, dtype="bfloat16"), ord=80)
     (outer,), (inner,) = (audited(auditor, case).findings for case in (distance, norm))
     assert signature(outer) == signature(inner) == "v2 width/wider cpu aten: vector_norm"
