@@ -9,7 +9,7 @@ from optriage.case.schema import Operator, is_torchs
 # With no new crash in sight, and with new ones pouring in.
 _MOST_SHARE, _LEAST_SHARE = 0.6, 0.03
 # New crash buckets for each second of fuzzing, at which the share is halfway between those.
-_HALFWAY_RATE = 0.08
+_HALFWAY_RATE = 0.25
 # The rate is that of about one round of the operators.
 _SECONDS_PER_OPERATOR, _LEAST_SECONDS = 0.02, 1.0
 # With this many operators or fewer, audits get their turn at once, whatever crashes.

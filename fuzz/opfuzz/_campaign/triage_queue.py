@@ -78,7 +78,9 @@ class TriageQueue:
         return device == "cpu" and not self._catalog.build.traits.is_cpu
 
     def _queue(self, kind: Kind, device: str) -> _Queue:
-        return self._queues[2 if self.is_aside(device) else kind in MILD_KINDS]
+        # On the CPU a mismatch is an audit's, and those are few.
+        is_mild = kind in MILD_KINDS and (kind, device) != ("mismatch", "cpu")
+        return self._queues[2 if self.is_aside(device) else is_mild]
 
     def resume(
         self, operators: Container[str], has_runtime: bool, capabilities: Capabilities

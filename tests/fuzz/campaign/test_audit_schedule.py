@@ -14,8 +14,8 @@ def after(share, seconds, buckets_per_second):
 
 def test_time_moves_to_audits_as_new_crashes_grow_rare():
     share = AuditShare(3000, has_audits=True, has_others=True)
-    assert after(share, 100, 1) < 0.1
-    assert 0.2 < after(share, 300, 0.1) < 0.4
+    assert after(share, 100, 2) < 0.1
+    assert 0.2 < after(share, 300, 0.25) < 0.4
     assert after(share, 600, 0) > 0.55
 
 

@@ -14,14 +14,23 @@ _MODE, _LAST_MODE = re.compile(r"mode$|reduction|normalization"), 2
 
 
 def _may_contradict_itself(case: Case) -> bool:
-    """Whether it gives an output's size twice, turns checks off, or picks an unknown mode."""
+    """Whether it has sizes that need not agree, turns checks off, or picks an unknown mode."""
     if not is_torchs(case.operator):
         return False
     given = {name: value for name, value in case.args.items() if value is not None}
     modes = (v for name, v in given.items() if type(v) is int and _MODE.search(name))
     has_scales = "output_size" in given and any(name.startswith("scale") for name in given)
     is_unchecked = given.get("unsafe") is True
-    return is_unchecked or has_scales or any(not 0 <= mode <= _LAST_MODE for mode in modes)
+    # A loss's public function makes these two agree before it calls the operator.
+    pair = [t for name in ("self", "target") if type(t := given.get(name)) is Tensor]
+    takes_classes = re.search("nll|cross_entropy_loss|multi_margin|ctc", case.operator)
+    is_uneven = len({t.shape for t in pair}) > 1 and not takes_classes
+    return (
+        is_uneven
+        or is_unchecked
+        or has_scales
+        or any(not 0 <= mode <= _LAST_MODE for mode in modes)
+    )
 
 
 def is_auditable(case: Case, on_cpu: bool) -> bool:

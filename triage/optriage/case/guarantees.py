@@ -93,7 +93,7 @@ def has_conventions(operator: str) -> bool:
 returns_status = _named(r"_ex(\.|$)")
 
 # Only torch calls them, with arguments that it has made to agree, so they check little.
-is_internal = _named(r"backward|::_(?!_|foreach)|::(native|slow|thnn|mkldnn)_|^(?!aten::)")
+is_internal = _named(r"(back|_for)ward|::_(?!_|foreach)|::(native|slow|thnn|mkldnn)_|^(?!aten::)")
 
 aliases_by_design = _named(r"prepack|unsafe|::lift|::set(\.|$)|_fw_primal|_make_dual")
 
@@ -120,7 +120,8 @@ _SHARED_CODE = (
     (r"(var|std)(_mean)?", "var"), (r"tri[lu]", "tril"), (r"(log_)?softmax", "softmax"),
     (r"fmod|remainder", "fmod"), (r"m(ax|in)imum", "maximum"), (r"l(in|og)space", "linspace"),
     (r"gcd|lcm", "gcd"), (r"fused_adamw?", "fused_adam"), (r"add|sub", "add"),
-    (r"(slog)?det", "det"), (r"(fft_\w+)[2n]", r"\1n"), (r"(upsample)_\w+2d_aa", r"\1_aa"),
+    (r"(slog)?det", "det"), (r"(add|badd)?b?m[mv]", "mm"), (r"\w*fp16\w*", "fp16"),
+    (r"(fft_\w+)[2n]", r"\1n"), (r"(upsample)_\w+2d_aa", r"\1_aa"),
 )  # fmt: skip
 
 

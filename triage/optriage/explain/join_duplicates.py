@@ -2,7 +2,7 @@
 
 from optriage.case.schema import family
 from optriage.evidence.frames import unnamed_place
-from optriage.explain.same_bug import are_one_bug
+from optriage.explain.same_bug import are_one_bug, share_their_code
 from optriage.finding.cause import Cause
 from optriage.finding.model import CRASH_KINDS
 from optriage.oracle.judging import excuse_for
@@ -45,6 +45,10 @@ def join_duplicates(store: Writer, bucket: str) -> None:
     if not families:
         return
     for other in store.buckets():
+        if other.id != ours.id and other.kind == ours.kind == "wrong-result" and not other.expected:
+            theirs = store.lead(store.resolve(other.id))
+            if share_their_code(lead.finding, theirs.finding):
+                store.add_twin(lead, theirs.finding)
         if other.id != ours.id and families & _families(other):
             theirs = store.lead(store.resolve(other.id))
             if are_one_bug(lead.finding, cause, theirs.finding, store.cause(theirs.id) or Cause()):

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from optriage.case import guarantees
 from optriage.finding.model import Finding
 from optriage.finding.runner import QUICK_SECONDS, Runner, Trial
 
@@ -25,9 +24,7 @@ _OF_RESULTS = (
 
 def _wrong_thing(finding: Finding) -> object:
     difference = finding.outcome.difference
-    origin = difference and difference.relation and difference.relation.origin
-    aspect = finding.kind == "wrong-result" or (difference and difference.rule)
-    return guarantees.code_family(origin or finding.case.operator), aspect
+    return finding.kind == "wrong-result" or (difference and difference.rule)
 
 
 def rule_twins(minimized: Finding, runner: Runner) -> Iterator[Finding]:

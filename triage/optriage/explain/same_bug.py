@@ -2,7 +2,8 @@
 
 import re
 
-from optriage.case.schema import family, namespace_of
+from optriage.case import guarantees
+from optriage.case.schema import family, is_torchs, namespace_of
 from optriage.finding.cause import Cause, Change
 from optriage.finding.model import MILD_KINDS, Finding
 from optriage.finding.stack import telling_functions
@@ -56,6 +57,18 @@ def _can_be_joined(finding: Finding) -> bool:
     if difference := finding.outcome.difference:
         return difference.relation is None  # each rule of an audit has its own buckets
     return finding.kind not in MILD_KINDS
+
+
+def share_their_code(first: Finding, second: Finding) -> bool:
+    """Whether two of torch's operators that are computed alike give a wrong result in one way."""
+    operators = first.case.operator, second.case.operator
+    return (
+        first.kind == second.kind == "wrong-result"
+        and first.check == second.check in ("contiguous", "inputs")
+        and first.torch_device == second.torch_device
+        and all(map(is_torchs, operators))
+        and len({*map(guarantees.code_family, operators)}) == 1
+    )
 
 
 def are_one_bug(first: Finding, first_cause: Cause, second: Finding, second_cause: Cause) -> bool:

@@ -18,6 +18,12 @@ from optriage.evidence.outcome import Difference
 _ACCIDENTS = ("TypeError", "AttributeError", "KeyError", "UnboundLocalError", "ZeroDivisionError")
 
 
+def is_composite(call: Call) -> bool:
+    """Whether the dispatcher takes it apart before autograd, or a tracer, sees it."""
+    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+    return bool(has_kernel(call.operator, "CompositeImplicitAutograd"))
+
+
 def has_numbers(call: Call) -> bool:
     """Whether its tensors hold numbers that torch can compute with."""
     kinds = (DTYPES.get(dtype_name(tensor.dtype), ("bits",))[0] for tensor in call.tensors)

@@ -11,7 +11,7 @@ from opfuzz.worker.audit.auditor import Auditor, Rule
 from opfuzz.worker.audit.call import Call, copies_of, is_inexact
 from opfuzz.worker.audit.hollow import without_values
 from opfuzz.worker.audit.siblings import functional_form
-from opfuzz.worker.audit.subjects import changed_input, has_numbers, is_everyday
+from opfuzz.worker.audit.subjects import changed_input, has_numbers, is_composite, is_everyday
 from opfuzz.worker.audit.trials import is_elementwise
 from opfuzz.worker.call.results import first_outside_storage, is_dense, leaves
 from opfuzz.worker.execute.observer import Skip
@@ -24,18 +24,13 @@ from optriage.evidence.error_messages import is_out_of_memory
 from optriage.evidence.outcome import Difference, Product, Relation
 
 _WHOLE = Product("result", ())
-_has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
 # No machine has this much, so a script's request fails as the worker's did.
 _IMPOSSIBLE_ELEMENTS = 1 << 45
 
 
-def _is_composite(call: Call) -> bool:
-    return bool(_has_kernel(call.operator, "CompositeImplicitAutograd"))
-
-
 def _require_schema(call: Call) -> None:
     """Raises Skip unless something relies on the schema. A composite's is never consulted."""
-    if call.via or call.schema.function or not call.is_dense or _is_composite(call):
+    if call.via or call.schema.function or not call.is_dense or is_composite(call):
         raise Skip
 
 

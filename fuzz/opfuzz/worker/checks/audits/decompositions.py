@@ -11,7 +11,7 @@ from opfuzz.worker.audit.agreement import Standard, disagreement
 from opfuzz.worker.audit.answers import Doubt, Rejected
 from opfuzz.worker.audit.auditor import Auditor, Rule
 from opfuzz.worker.audit.call import Call
-from opfuzz.worker.audit.subjects import is_everyday, require_values
+from opfuzz.worker.audit.subjects import is_composite, is_everyday, require_values
 from opfuzz.worker.execute.observer import Skip
 from opfuzz.worker.operators.schemas import overload
 from opfuzz.worker.operators.targets import call_in_order
@@ -54,8 +54,9 @@ def decomposition(call: Call) -> Difference | None:
     try:
         theirs = call(function=function)
     except Rejected as error:
-        said = str(error)
-        if is_support_gap(said, call.operator) or is_out_of_memory(said) or not registered:
+        # A composite is taken apart before anything looks its decomposition up.
+        said, is_binding = str(error), registered and not is_composite(call)
+        if is_support_gap(said, call.operator) or is_out_of_memory(said) or not is_binding:
             raise Doubt("the decomposition lacks a feature") from None
         if not all(tensor.numel() for tensor in call.tensors):
             raise  # with nothing to compute, a kernel often skips its checks

@@ -20,7 +20,7 @@ from opfuzz.worker.audit.auditor import Auditor, Rule
 from opfuzz.worker.audit.call import Call, Results, is_inexact, once_per_call
 from opfuzz.worker.audit.inputs import inputs_of
 from opfuzz.worker.audit.slopes import Line, gradients, is_square, seeded, structure_of, structured
-from opfuzz.worker.audit.subjects import is_everyday, require_values
+from opfuzz.worker.audit.subjects import is_composite, is_everyday, require_values
 from opfuzz.worker.call.results import is_dense
 from opfuzz.worker.execute.observer import Skip
 from opfuzz.worker.operators.targets import autograd_class, targets
@@ -146,12 +146,13 @@ def _is_inexact_by_design(call: Call) -> bool:
     """Whether it is documented to leave some elements without their true gradient."""
     given = {name: value for name, value in call.arguments.items() if value is not None}
     adds_up = given.get("accumulate") or re.search("_add|_reduce", call.operator)
+    is_real_by_nature = guarantees.takes_triangles(call.operator) or "_loss" in call.operator
     return bool(
         given.get("padding_idx", -1) != -1
         or given.get("scale_grad_by_freq")
         or given.keys() & {"rcond", "atol", "rtol", "decimals"}  # which cut something off
         or (guarantees.scatters(call.operator) and not adds_up and repeats_an_index(call))
-        or (guarantees.takes_triangles(call.operator) and inputs_of(call).is_complex)
+        or (is_real_by_nature and inputs_of(call).is_complex)
     )
 
 
@@ -286,8 +287,7 @@ def _has_own_formula(call: Call, has_doubt: bool) -> bool:
     """Whether it answers for its derivative. The chain rule fails where a part has none."""
     if call.operator in targets:
         return not has_doubt or autograd_class(targets[call.operator].function) is not None
-    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
-    return not (has_doubt and has_kernel(call.operator, "CompositeImplicitAutograd"))
+    return not (has_doubt and is_composite(call))
 
 
 _rule = partial(Rule, topic="derivatives", binds_composite=_has_own_formula)

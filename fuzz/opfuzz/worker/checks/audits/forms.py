@@ -106,6 +106,8 @@ def _against_functional(call: Call, form: str) -> Difference | None:
         raise Skip
     if sibling.form == "foreach":
         return _item_by_item(call, sibling, form)
+    if any(one.is_out and one.type.kind == "list" for one in call.schema.parameters):
+        raise Skip  # such outputs are not resized, so their shapes are the caller's to get right
     other = functional_call(call, sibling)
     relation = Relation(form, operator=sibling.operator, names=sibling.names)
     try:
@@ -164,6 +166,9 @@ def _against_dense(call: Call, layout: str) -> Difference | None:
     parts = (tensor.unbind() for tensor in call.tensors if tensor.is_nested)
     if any(len({part.shape for part in some}) != 1 for some in parts):
         raise Skip  # a ragged one has no dense form
+    has_numbers_back = any(one.innermost.kind != "tensor" for one in call.schema.returns)
+    if has_numbers_back or not all(tensor.numel() for tensor in call.tensors):
+        raise Skip
     if layout == "mkldnn" and not all(map(is_inexact, call.tensors)):
         raise Skip  # its integers are quantized values
     if layout == "sparse" and not inputs_of(call).is_finite:
