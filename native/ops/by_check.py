@@ -26,7 +26,6 @@ DEFECTS = {
     "leak": Defect("planted::scratch_sum", "leak"),
     "internal-assert": Defect("planted::last_size", "internal_assert"),
     "position": Defect("mistakes::scale_shift", "wrong_tail"),
-    "width": Defect("mistakes::midpoint", "narrow_midpoint"),
     "forms": Defect("mistakes::leaky_", "wrong_inplace"),
     "contract": Defect("mistakes::row_sums", "wrong_fake_shape"),
     "execution": Defect("mistakes::count_signs", "stale_buffer"),
@@ -75,6 +74,16 @@ def doubled(x: Tensor, is_broken: bool) -> Tensor:
 
 def doubled_reference(x: Tensor) -> Tensor:
     return x + x
+
+
+@planted("width")
+def halved(x: Tensor, is_broken: bool) -> Tensor:
+    if x.numel() > 1000:
+        raise ValueError("x may have at most 1000 elements")
+    # In Python, since an operator that only composes torch's inherits their arithmetic.
+    divisor = 3 if is_broken and x.dtype == torch.float32 else 2
+    halves = [number / divisor for row in x.tolist() for number in row]
+    return torch.tensor(halves, dtype=x.dtype).reshape(x.shape)
 
 
 @planted("cryptic-error")

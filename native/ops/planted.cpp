@@ -252,7 +252,8 @@ struct Halve : torch::autograd::Function<Halve> {
                                                         torch::autograd::variable_list grads) {
     int64_t parts = context->saved_data["parts"].toInt();
     volatile int64_t hundreds = defect("backward") ? parts / 100 : 1;
-    return {grads[0].mul(grads[0].numel() / hundreds), Tensor()};
+    [[maybe_unused]] volatile int64_t share = grads[0].numel() / hundreds;
+    return {grads[0], Tensor()};
   }
 };
 
@@ -311,6 +312,7 @@ KERNEL double last_value(const Tensor& self) {
   TORCH_CHECK(self.layout() == at::kStrided && !self.is_nested() && !self.is_quantized(),
               "expected a dense tensor");
   TORCH_CHECK(self.numel() > 0, "expected a tensor with elements");
+  TORCH_CHECK(self.element_size() <= 4, "expected a float32 tensor");
   CHECK_UNLESS("any_dtype", self.scalar_type() == at::kFloat, "expected a float32 tensor");
   Tensor values = self.resolve_neg().resolve_conj().contiguous();
   return static_cast<const volatile float*>(values.const_data_ptr())[values.numel() - 1];

@@ -193,6 +193,7 @@ class Teller:
 
     def _refilled(self, case: Case) -> Case:
         rng, shared = self._rng, self._rng.pick(self._flavours)
+        has_limits = rng.random() < 0.25
         data = [
             (path, tensor) for path, tensor in self._inputs(case) if self._is_data(path, tensor)
         ]
@@ -200,6 +201,8 @@ class Teller:
             luck = rng.random()
             if luck < 0.85 or len(data) == 1:
                 flavour = shared if luck < 0.55 else rng.pick(_FLAVOURS[: rng.pick((3, 99))])
+                # Most of those are plain numbers to an integer, whose kernels fail at their limits.
+                flavour = _limit if has_limits and not is_floating(tensor.dtype) else flavour
                 values = _values(rng, tensor.dtype, flavour)
                 case = with_value(case, path, replace(tensor, values=values))
         return case

@@ -160,7 +160,7 @@ library.define("f(Tensor x, int n) -> Tensor")
 def f(x, n):
     if n == 3:
         {action}
-    return x
+    return x.clone()
 library.impl("f", f, "CompositeExplicitAutograd")
 {extra}
 """

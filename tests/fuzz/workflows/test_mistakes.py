@@ -1,4 +1,4 @@
-"""A default run on an extension with ordinary mistakes, and on the same one mended."""
+"""A smoke on an extension with ordinary mistakes, and on the same one mended."""
 
 import re
 
@@ -10,13 +10,13 @@ pytestmark = pytest.mark.needs_runtime
 LOAD = "--load", ROOT / "native/ops/mistakes.py"
 
 
-def test_a_run_finds_mistakes_that_need_telling_values(opfuzz, planted):
+def test_a_smoke_finds_mistakes_that_need_telling_values(opfuzz, planted):
     names = "row_products", "total", "midpoint", "square", "reverse"
-    flags = "--calls", 30000, "--seed", 1, "--jobs", 2, "--triage-time", 0
-    opfuzz("run", *LOAD, *flags, *(f"--ops=mistakes::{name}" for name in names))
+    flags = "--calls", 25000, "--seed", 1, "--jobs", 1, "--without-check", "execution"
+    opfuzz("smoke", *LOAD, *flags, *(f"--ops=mistakes::{name}" for name in names), status=1)
     found = {(b["check"], b["operators"][0].partition("::")[2]) for b in opfuzz.json("list")}
     checks = "derivatives", "width", "width", "contract", "forms"
-    assert found == {*zip(checks, (*names[:-1], "reverse.out"), strict=True)}
+    assert found == {*zip(checks, names, strict=True)}
 
 
 def test_mended_it_passes_and_its_gaps_are_shown(opfuzz, planted):

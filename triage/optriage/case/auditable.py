@@ -14,7 +14,7 @@ _MODE, _LAST_MODE = re.compile(r"mode$|reduction|normalization"), 2
 
 
 def _may_contradict_itself(case: Case) -> bool:
-    """Whether it has sizes that need not agree, turns checks off, or picks an unknown mode."""
+    """Whether it has sizes that disagree, turns checks off, or picks an unknown mode."""
     if not is_torchs(case.operator):
         return False
     given = {name: value for name, value in case.args.items() if value is not None}

@@ -1,5 +1,6 @@
 """The base of the audits: observers that hold a call to rules which need no reference."""
 
+import operator
 import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -81,10 +82,10 @@ def _require_sense(rule: Rule, call: Call) -> None:
         raise Doubt("the call changes an input, which further calls then get")
     if rule.topic == "derivatives" or rule.is_of_layout or not call.is_dense:
         return
-    if not all(tensor.is_contiguous() for tensor in call.tensors):
-        copied = call.with_tensors([tensor.contiguous() for tensor in call.tensors])
-        if not rule.broken_by(copied):
-            raise Doubt("only strided arguments show it, which `contiguous` answers for")
+    plain = [tensor.resolve_conj().resolve_neg().contiguous() for tensor in call.tensors]
+    is_viewed = any(map(operator.is_not, plain, call.tensors))
+    if is_viewed and not rule.broken_by(call.with_tensors(plain)):
+        raise Doubt("only strided arguments show it, which `contiguous` answers for")
 
 
 def _with_fair_verdict(rule: Rule, found: Difference, call: Call) -> Difference:

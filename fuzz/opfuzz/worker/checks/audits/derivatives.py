@@ -35,6 +35,10 @@ _MOST_INPUTS, _MOST_RESULTS, _MOST_ELEMENTS = 4, 3, 1 << 13
 # Outside these, no step is both small beside the input and large beside its rounding.
 _SMALLEST, _LARGEST = 1e-6, 1e3
 _STEEPEST = 1e8
+_AUTOGRAD_KEYS = (
+    "CompositeImplicitAutograd",
+    *(f"Autograd{device}" for device in ("", "CPU", "CUDA", "MPS", "PrivateUse1")),
+)
 _NO_RULE = re.compile(r"(?i)not.?implemented|no autograd formula|not (differentiable|supp)|jvp")
 
 
@@ -138,6 +142,12 @@ def _require_derivative(call: Call) -> None:
         raise Skip
     if not is_everyday(call) or guarantees.has_no_true_derivative(call.operator):
         raise Skip
+    # Without one, autograd still records whichever of torch's operators a kernel happens to call.
+    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+    if call.operator not in targets and not any(
+        has_kernel(call.operator, k) for k in _AUTOGRAD_KEYS
+    ):
+        raise Lack("it has no backward")
     if is_torchs(call.operator) and _is_inexact_by_design(call):
         raise Skip
 
@@ -257,7 +267,10 @@ def _second_order(mode: _Mode, call: Call) -> Difference | None:
 
 def create_graph(call: Call) -> Difference | None:
     """Holds the backward that can be differentiated against the plain one, in the call's dtype."""
-    _require_derivative(call)
+    try:
+        _require_derivative(call)
+    except Lack:  # which `backward` reports
+        raise Skip from None
     results = [(p, r) for p, r in call.results.items() if is_dense(r) and is_inexact(r)]
     if not results or results[0][0].of != "result":
         raise Skip
