@@ -17,7 +17,7 @@ from opfuzz._generation.case_moves import (
     change_ranks,
     coupled_resize,
 )
-from opfuzz._generation.generator import scene_of
+from opfuzz._generation.generator import generate, scene_of
 from opfuzz._generation.mutator import Mutator, without_dangling_aliases
 from opfuzz._generation.rng import Rng
 from opfuzz._generation.tensor_moves import slice_with_step, transpose
@@ -34,7 +34,7 @@ from optriage.case.model import (
     with_shape,
 )
 from optriage.case.parameter_roles import role_of
-from optriage.case.schema import Operator, is_torchs
+from optriage.case.schema import Operator, Parameter, is_torchs
 from optriage.case.tree import Path, is_whole_argument, swap_dtype, tensors, with_sizes, with_value
 
 _DTYPES = (
@@ -142,6 +142,17 @@ class Teller:
                 case = without_dangling_aliases(changed, case)
         return self._with_empty_outputs(case)
 
+    def afresh(self, accepted: Case) -> Case:
+        """Makes a call whose tensors have elements and whose scalars have no default values."""
+        rng, operator = self._rng, self._operator
+        case = with_sizes(accepted, {0: rng.pick((2, 3, 5))}, in_numbers=False)
+        if rng.random() < 0.5:
+            case = generate(rng, operator)
+        for parameter in self._scalars:
+            if parameter.name not in case.args:
+                case = self._with_scalar(case, parameter) or case
+        return self._with_empty_outputs(self._refilled(without_dangling_aliases(case, accepted)))
+
     def _inputs(self, case: Case) -> list[tuple[Path, Tensor]]:
         found = tensors(case)
         return [(at, t) for at, t in found if self._roles.get(str(at[0])) != "out"]
@@ -218,10 +229,10 @@ class Teller:
         values = tuple(rng.pick(known) for _ in range(rng.pick(_PERIODS)))
         return with_value(case, path, replace(tensor, values=elements_as(values, tensor.dtype)))
 
-    def _with_scalar(self, case: Case) -> Case | None:
+    def _with_scalar(self, case: Case, parameter: Parameter | None = None) -> Case | None:
         if not self._scalars:
             return None
-        parameter, number = self._rng.pick(self._scalars), self._rng.pick(_SCALARS)
+        parameter, number = parameter or self._rng.pick(self._scalars), self._rng.pick(_SCALARS)
         is_float = parameter.type.required.kind == "float"
         return with_value(case, (parameter.name,), float(number) if is_float else number)
 

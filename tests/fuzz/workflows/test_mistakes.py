@@ -14,7 +14,7 @@ def test_a_smoke_finds_mistakes_that_need_telling_values(opfuzz, planted):
     names = "row_products", "total", "midpoint", "square", "reverse"
     flags = "--calls", 25000, "--seed", 1, "--jobs", 1, "--without-check", "execution"
     opfuzz("smoke", *LOAD, *flags, *(f"--ops=mistakes::{name}" for name in names), status=1)
-    found = {(b["check"], b["operators"][0].partition("::")[2]) for b in opfuzz.json("list")}
+    found = {(b["check"], re.split(r"::|\.", b["operators"][0])[1]) for b in opfuzz.json("list")}
     checks = "derivatives", "width", "width", "contract", "forms"
     assert found == {*zip(checks, names, strict=True)}
 

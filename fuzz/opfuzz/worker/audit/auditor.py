@@ -16,6 +16,7 @@ from opfuzz.worker.audit.subjects import changed_input, may_be_malformed
 from opfuzz.worker.audit.tracing import trace_of
 from opfuzz.worker.call.arguments import Unbuildable
 from opfuzz.worker.call.caller import own_callable
+from opfuzz.worker.call.results import first_outside_storage
 from opfuzz.worker.execute.observer import Observer, Skip
 from opfuzz.worker.execute.run import Run
 from opfuzz.worker.operators.public_functions import call_public
@@ -145,7 +146,8 @@ class Auditor(Observer):
         signs = (one for one in run.observations if isinstance(one, Flaw | Difference))
         is_clear = all(isinstance(one, Difference) and one.relation for one in signs)
         is_made = run.returned or any(rule.of_errors for rule in self.rules)
-        return is_clear and run.has_values and not run.voided and is_made
+        is_readable = first_outside_storage(run.attempt.result) is None
+        return is_clear and run.has_values and not run.voided and is_made and is_readable
 
     def is_wanted(self, rule: Rule, run: Run) -> bool:
         is_echo = rule.topic in run.broken or ("values" in run.broken and rule.topic != "schema")

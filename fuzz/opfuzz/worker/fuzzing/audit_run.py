@@ -29,7 +29,7 @@ from optriage.evidence.outcome import Difference
 _MOST_PARENT_ELEMENTS, _MOST_OUTPUT_ELEMENTS = 256, 1 << 17
 _MOST_GAPS = 3  # after which a slice no longer tries that rule
 _FIRST_PARENTS = 4  # seeds and the first calls to be accepted, which are the plainest
-_FIRST_SHARE, _UNCHANGED_SHARE, _INSPECTED_SHARE = 0.6, 0.05, 0.2
+_FIRST_SHARE, _UNCHANGED_SHARE, _INSPECTED_SHARE, _FRESH_SHARE = 0.6, 0.05, 0.2, 0.08
 
 
 def _is_telling(case: Case) -> bool:
@@ -48,7 +48,7 @@ class AuditRun:
         self._teller = Teller(rng, order.operator)
         self._filter = IncidentFilter(inspector, setup.options.rules)
         self._parents = [*map(unpack_case, order.accepted)]
-        self._first = ([*filter(_is_telling, self._parents)] or self._parents)[:_FIRST_PARENTS]
+        self._first = [*filter(_is_telling, self._parents)][:_FIRST_PARENTS]
         self._mix, self._counters = mix, self._journal.counters
         self._counters[FIRST_MOVE] = self._counters[LAST_MOVE] = NO_MOVE
         self._known_rules: set[str] = set()
@@ -71,11 +71,17 @@ class AuditRun:
                 queue += self._teller.sequels(case, self._forms)
                 if total_elements(case) <= _MOST_PARENT_ELEMENTS and _is_telling(case):
                     self._parents.append(case)
+                    self._first += [case] * (len(self._first) < _FIRST_PARENTS)
 
     def _next_case(self) -> Case:
         rng = self._rng
-        parent = rng.pick(self._first if rng.random() < _FIRST_SHARE else self._parents)
-        case = parent if rng.random() < _UNCHANGED_SHARE else self._teller.vary(parent)
+        # The corpus keeps what reaches new code, which may all be empty tensors and defaults.
+        if rng.random() < (_FRESH_SHARE if self._first else 0.5):
+            case = self._teller.afresh(parent := rng.pick(self._parents))
+        else:
+            is_early = self._first and rng.random() < _FIRST_SHARE
+            parent = rng.pick(self._first if is_early else self._parents)
+            case = parent if rng.random() < _UNCHANGED_SHARE else self._teller.vary(parent)
         return case if len(pack(case)) <= MOST_CASE_BYTES else parent
 
     def _audit(self, case: Case) -> Run:
