@@ -19,7 +19,7 @@ from optriage.confirm.verify_script import (
     standalone_reproducer,
 )
 from optriage.explain.dtype_twins import dtype_twins
-from optriage.explain.join_duplicates import join_duplicates
+from optriage.explain.join_duplicates import join_duplicates, join_shared_code
 from optriage.explain.near_valid import near_valid
 from optriage.explain.public_call import public_findings
 from optriage.explain.rule_twins import rule_twins
@@ -160,6 +160,7 @@ class Triage:
             self._store.add_twin(stored, twin)
         self._ask_checker(stored, smallest)
         self._offer(stored, smallest, reruns, seconds)
+        join_shared_code(self._store, stored.bucket)
         return True
 
     def _offer(

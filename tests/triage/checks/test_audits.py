@@ -6,16 +6,19 @@ import math
 import pytest
 from msgspec.structs import replace
 
-from helpers import ROOT, triage_in
+from helpers import ROOT, record, triage_in
 from opfuzz._catalog.build import describe_build
 from opfuzz._catalog.operators import Catalog
 from opfuzz._jobs.local import lone_job
 from optriage.base.errors import InputError
+from optriage.case.auditable import is_auditable
 from optriage.case.model import Alias, Case, Complex, Constant, Tensor
-from optriage.case.sparse import coo
+from optriage.case.sparse import compressed, coo
 from optriage.confirm.verify_script import fails_as_stated
 from optriage.environment.loads import Loads
 from optriage.evidence.outcome import Detectors
+from optriage.explain.join_duplicates import join_shared_code
+from optriage.explain.rule_twins import rule_twins
 from optriage.export.bucket_view import BucketView
 from optriage.finding.codec import finding_from_json, finding_to_json
 from optriage.finding.runner import Trial
@@ -214,6 +217,122 @@ def test_rounding_conventions_and_documented_limits_are_no_findings(auditor, nam
     verdict = audited(auditor, NO_BUGS[name])
     assert verdict.outcome.ending == "returned"
     assert [*map(sentence, verdict.findings)] == []
+
+
+def whole(*values):
+    return listed(*values, dtype="int64")
+
+
+ONE, ZERO, NAN = listed(1.0), listed(0.0), listed(math.nan)
+REPEATED = coo((1,), 1, [0, 0], listed(-1.8))
+STORED_IN_PART = compressed("sparse_csr", (1, 2), (1, 1), [0], ONE)
+LOSS = {"grad_output": ONE, "self": ZERO, "target": ZERO, "reduction": 0}
+TAU = tuple(Complex(a / 155, b / 155) for a, b in ((27, 111), (111.5, 63), (69.5, 105)))
+# Each with the check that must not object to it.
+EXCUSED = {
+    "the edge of an overflow": ("execution", call(
+        "kaiser_window.beta", window_length=32768, periodic=True, beta=100.0,
+        dtype=Constant("float16"))),
+    "a tail that threads or SIMD move": ("execution", call(
+        "_add_relu.Scalar", self=full(math.nan, 2**16 + 100), other=0)),
+    "rows that are sorted": ("position", call("msort", self=Tensor("float32", (2, 1), (0., -1.)))),
+    "unstored zeros": ("forms", call("fill_.Scalar", self=STORED_IN_PART, value=1.0)),
+    "a cast of repeated entries": ("forms", call("_cast_Short", self=REPEATED)),
+    "a strided tensor given twice": ("forms", call(
+        "_log_softmax.out", self=Tensor("float32", (2, 2), (0.0, 1.0), (1, 2)), dim=0,
+        half_to_float=False, out=Alias("self"))),
+    "a negative eps": ("decompositions", call(
+        "logit_backward", grad_output=ZERO, self=listed(-1.0), eps=-1.0)),
+    "a call that its forward rejects": ("decompositions", call(
+        "mse_loss_backward", grad_output=whole(1), self=whole(2**63 - 1), target=whole(0),
+        reduction=0)),
+    "a gradient of another shape": ("decompositions", call(
+        "binary_cross_entropy_backward", grad_output=varied(2, 1), self=full(0.5, 2, 2),
+        target=full(0.0, 2, 2))),
+    "a backward at a kink": ("decompositions", call("smooth_l1_loss_backward", **LOSS, beta=0.0)),
+    "a backward at NaN": ("decompositions", call(
+        "smooth_l1_loss_backward", **LOSS | {"self": NAN}, beta=0.0)),
+    "a saved result that is made up": ("width", call(
+        "log_sigmoid_backward", grad_output=listed(1e8), self=listed(-1.0), buffer=listed(-1e6))),
+    "a wide result that is only rounding": ("width", call(
+        "instance_norm", input=row(-1.3e23), weight=None, bias=None, running_mean=None,
+        running_var=None, use_input_stats=True, momentum=0.0, eps=0.5, cudnn_enabled=False)),
+    "a less exact gradient": ("derivatives", call(
+        "ormqr", self=full(Complex(-3.0, -3.0), 1, 5, 3, dtype="complex64"),
+        input2=Tensor("complex64", (1, 3), TAU), input3=full(1.0, 1, 5, 2, dtype="complex64"),
+        transpose=True)),
+    "a function of steps": ("derivatives", call("nextafter", self=ZERO, other=ZERO)),
+    "an input that is reshaped": ("contiguous", call(
+        "slow_conv_transpose2d", self=Tensor("float32", (1, 2, 2), (0.0,), (4, 1, 2)),
+        weight=full(0.0, 1, 1, 1, 1), kernel_size=(1, 1))),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", EXCUSED)
+def test_senseless_calls_and_echoes_of_another_rule_are_no_findings(auditor, name):
+    check, case = EXCUSED[name]
+    verdict = audited(auditor, case, check=check, inspect=True)
+    assert verdict.outcome.ending == "returned"
+    assert [*map(sentence, verdict.findings)] == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "is_sound"),
+    [
+        ({"data": varied(5, 2), "batch_sizes": whole(2, 2, 1)}, True),
+        ({"data": varied(5, 2), "batch_sizes": whole(2, 2)}, False),
+        ({"batch_sizes": whole(1, 2)}, False),
+        ({"batch_sizes": whole(1, 0)}, False),
+        ({"batch_sizes": full(1, 2, 2, dtype="int64")}, False),
+        ({"offsets": Tensor("int64", (2,), (0, -1, 3), (2,)), "lengths": None}, True),
+        ({"offsets": whole(2, 1)}, False),
+        ({"lengths": whole(-1)}, False),
+        ({"lengths": ONE}, False),
+        ({"lengths": whole(1), "offsets": whole(0, 1)}, False),
+        ({"input_lengths": (2, 2), "target_lengths": (1,)}, False),
+    ],
+)
+def test_lengths_of_torchs_operators_have_to_be_well_formed(arguments, is_sound):
+    assert is_auditable(Case("aten::f", arguments), on_cpu=True) == is_sound
+    assert is_auditable(Case("mine::f", arguments), on_cpu=True)
+
+
+@pytest.mark.real_bug
+def test_a_backward_that_could_follow_its_forward_still_counts(auditor):
+    case = call("hardtanh_backward", grad_output=ONE, self=NAN, min_val=0, max_val=1)
+    assert [*map(rule_of, audited(auditor, case).findings)] == ["position/tail"]
+
+
+@pytest.mark.real_bug
+def test_backward_answers_for_a_second_derivative_that_both_modes_get_wrong(auditor):
+    case, rules = call("sinc", self=ZERO), ("double-backward", "double-forward")
+    verdicts = (audited(auditor, case, check="derivatives", rule=rule) for rule in rules)
+    assert [len(verdict.findings) for verdict in verdicts] == [1, 0]
+
+
+@pytest.mark.real_bug
+def test_a_strided_out_has_one_bucket_under_both_checks(auditor):
+    out = Tensor("float32", (1, 2), (0.0,), (6, 3))
+    case = call("_log_softmax.out", self=varied(1, 2), dim=1, half_to_float=False, out=out)
+    (finding,) = audited(auditor, case, check="forms").findings
+    assert "contiguous/value" in map(rule_of, rule_twins(finding, auditor))
+
+
+@pytest.mark.real_bug
+def test_wrappers_of_one_write_are_joined_before_their_cause_is_known(auditor, store):
+    weight = full(1e9, 1, 1)
+    cases = (
+        call("_saturate_weight_to_fp16", weight=weight),
+        call("quantized::linear_prepack_fp16", W=weight),
+        call("fbgemm_pack_gemm_matrix_fp16", input=weight),
+        call("_quantized::wrapped_fbgemm_pack_gemm_matrix_fp16", W=weight),
+    )
+    found = (audited(auditor, case, check="inputs", inspect=True).findings[0] for case in cases)
+    buckets = [record(store, finding).bucket for finding in found]
+    for bucket in buckets:
+        join_shared_code(store, bucket)
+    first, second, third, fourth = map(store.resolve, buckets)
+    assert first == second != third == fourth
 
 
 @pytest.mark.real_bug

@@ -4,6 +4,7 @@ import math
 import re
 
 from optriage.case import guarantees
+from optriage.case.lengths import has_sound_lengths
 from optriage.case.model import Alias, Case, Device, Generator, Result, Sparse, Storage, Tensor
 from optriage.case.schema import is_torchs
 from optriage.case.sparse import is_well_formed
@@ -11,14 +12,16 @@ from optriage.case.tree import walk
 
 _MOST_ELEMENTS = 1 << 21
 _MODE, _LAST_MODE = re.compile(r"mode$|reduction|normalization"), 2
+_TOLERANCE = re.compile(r"eps(ilon)?|[ar]?tol|rcond")
 
 
 def _may_contradict_itself(case: Case) -> bool:
-    """Whether it has sizes that disagree, turns checks off, or picks an unknown mode."""
+    """Whether it has sizes that disagree, turns checks off, or has a senseless setting."""
     if not is_torchs(case.operator):
         return False
     given = {name: value for name, value in case.args.items() if value is not None}
     modes = (v for name, v in given.items() if type(v) is int and _MODE.search(name))
+    tolerances = (v for name, v in given.items() if _TOLERANCE.fullmatch(name))
     has_scales = "output_size" in given and any(name.startswith("scale") for name in given)
     is_unchecked = given.get("unsafe") is True
     # A loss's public function makes these two agree before it calls the operator.
@@ -29,6 +32,8 @@ def _may_contradict_itself(case: Case) -> bool:
         is_uneven
         or is_unchecked
         or has_scales
+        or not has_sound_lengths(case)
+        or any(isinstance(one, int | float) and one < 0 for one in tolerances)
         or any(not 0 <= mode <= _LAST_MODE for mode in modes)
     )
 

@@ -76,8 +76,8 @@ is_about_layout = _named(
 )
 
 # Their gradient is not that of their result, or needs arguments that agree with each other.
-# That of ctc_loss takes its input for the result of a log_softmax.
-has_no_true_derivative = _named(r"backward|fake_quant|detach|::data$|_jvp|ctc_loss")
+# That of ctc_loss takes its input for the result of a log_softmax, and nextafter is all steps.
+has_no_true_derivative = _named(r"backward|fake_quant|detach|::data$|_jvp|ctc_loss|nextafter")
 
 # They take only such matrices, and their derivative is defined on that set.
 takes_triangles = _named(r"cholesky_(inverse|solve)|triangular")
@@ -105,6 +105,15 @@ def is_state(operator: str, parameter: str) -> bool:
     return is_torchs(operator) and _STATE.search(parameter) is not None
 
 
+is_backward = _named(r"backward|_grad(\.|$)")
+_SAVED = re.compile(r"buffer|out(put)?|result|total(_weight)?|log_alpha|save_\w+|mean|rstd")
+
+
+def is_saved(operator: str, parameter: str) -> bool:
+    """Whether an argument has to be what the forward pass made of the others."""
+    return is_backward(operator) and _SAVED.fullmatch(parameter) is not None
+
+
 _is_scaffolding = _named(
     r"^(_test|prims|inductor|export|static_runtime)::|::_test_|::_foobar|constrain|_assert"
 )
@@ -120,7 +129,9 @@ _SHARED_CODE = (
     (r"(var|std)(_mean)?", "var"), (r"tri[lu]", "tril"), (r"(log_)?softmax", "softmax"),
     (r"fmod|remainder", "fmod"), (r"m(ax|in)imum", "maximum"), (r"l(in|og)space", "linspace"),
     (r"gcd|lcm", "gcd"), (r"fused_adamw?", "fused_adam"), (r"add|sub", "add"),
-    (r"(slog)?det", "det"), (r"(add|badd)?b?m[mv]", "mm"), (r"\w*fp16\w*", "fp16"),
+    (r"(slog)?det", "det"), (r"(add|badd)?b?m[mv]", "mm"), (r"[cp]dist", "cdist"),
+    (r"\w*fbgemm\w*fp16\w*", "fbgemm_fp16"), (r"\w*fp16\w*", "fp16"),
+    (r"or[gm]qr|householder_product", "householder_product"),
     (r"(fft_\w+)[2n]", r"\1n"), (r"(upsample)_\w+2d_aa", r"\1_aa"),
 )  # fmt: skip
 

@@ -37,6 +37,19 @@ def _join_at_one_place(store: Writer, bucket: str) -> None:
                 store.add_twin(ours[place], theirs[place].finding)
 
 
+def join_shared_code(store: Writer, bucket: str) -> None:
+    """Joins the wrong results of operators that are computed alike. That needs no cause."""
+    ours = store.bucket(store.resolve(bucket))
+    if ours.kind != "wrong-result" or ours.expected:
+        return
+    lead = store.lead(ours.id)
+    for other in store.buckets():
+        if other.id != ours.id and other.kind == ours.kind and not other.expected:
+            theirs = store.lead(store.resolve(other.id))
+            if share_their_code(lead.finding, theirs.finding):
+                store.add_twin(lead, theirs.finding)
+
+
 def join_duplicates(store: Writer, bucket: str) -> None:
     _join_at_one_place(store, store.resolve(bucket))
     ours = store.bucket(store.resolve(bucket))
@@ -45,10 +58,6 @@ def join_duplicates(store: Writer, bucket: str) -> None:
     if not families:
         return
     for other in store.buckets():
-        if other.id != ours.id and other.kind == ours.kind == "wrong-result" and not other.expected:
-            theirs = store.lead(store.resolve(other.id))
-            if share_their_code(lead.finding, theirs.finding):
-                store.add_twin(lead, theirs.finding)
         if other.id != ours.id and families & _families(other):
             theirs = store.lead(store.resolve(other.id))
             if are_one_bug(lead.finding, cause, theirs.finding, store.cause(theirs.id) or Cause()):

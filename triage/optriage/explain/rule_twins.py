@@ -33,7 +33,8 @@ def rule_twins(minimized: Finding, runner: Runner) -> Iterator[Finding]:
     if not is_compared or len(minimized.cases) > 1:
         return
     for check in (name for name in _OF_RESULTS if name != minimized.check):
-        detectors = replace(minimized.detectors, audit=True, check=check, rule="")
+        # `contiguous` looks only at calls that are inspected.
+        detectors = replace(minimized.detectors, inspect=True, audit=True, check=check, rule="")
         trial = Trial(minimized.cases, detectors, False, QUICK_SECONDS, minimized.device == "cpu")
         for twin in runner.run(trial).findings:
             if twin.check == check and _wrong_thing(twin) == _wrong_thing(minimized):

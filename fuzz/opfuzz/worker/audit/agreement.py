@@ -275,7 +275,9 @@ class _Judge:
         truth = opinions.truth
         if truth.shape != ours.shape:
             raise Doubt("rounding decides the shape of the result")
-        keeps_zeros = self._is_elementwise or self._product.of == "gradient"
+        # A backward operator has a step wherever its forward has a kink, as often at zero.
+        is_smooth = self._is_elementwise and not guarantees.is_backward(self._call.operator)
+        keeps_zeros = is_smooth or self._product.of == "gradient"
         others = opinions.moved(rounding, 0.0 if keeps_zeros else 1e-3)
         sound, allowed = self._allowance(truth, others, tolerance)
         wrong = suspect & sound & ~_agrees(ours, theirs, allowed)
@@ -285,7 +287,8 @@ class _Judge:
         if inputs.is_extreme and standard.extremes == "third-opinion":
             wrong &= _agrees(theirs, truth, allowed) & truth.isfinite()
         elif inputs.is_extreme and standard.extremes == "no-overflow":
-            wrong &= ours.isfinite() & (ours != 0)
+            is_settled = allowed < 1 + truth.abs()  # or the wide result is itself only rounding
+            wrong &= ours.isfinite() & (ours != 0) & is_settled
         if found := self._at_first(relation, wrong, allowed, third if standard.has_third else None):
             return found
         if self._is_elementwise and third is not None and not inputs.is_extreme:

@@ -1,6 +1,5 @@
 """The base of the audits: observers that hold a call to rules which need no reference."""
 
-import operator
 import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -9,10 +8,12 @@ from typing import ClassVar, Literal, NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from opfuzz.worker.audit.answers import Doubt, Lack
-from opfuzz.worker.audit.call import Bench, Call
+from opfuzz.worker.audit.call import Bench, Call, place_of
+from opfuzz.worker.audit.forwards import contradicts_its_forward
 from opfuzz.worker.audit.hollow import is_senseless
+from opfuzz.worker.audit.inputs import inputs_of
 from opfuzz.worker.audit.siblings import functional_call, functional_form
-from opfuzz.worker.audit.subjects import changed_input, may_be_malformed
+from opfuzz.worker.audit.subjects import changed_input, may_be_malformed, trusts_a_saved_result
 from opfuzz.worker.audit.tracing import trace_of
 from opfuzz.worker.call.arguments import Unbuildable
 from opfuzz.worker.call.caller import own_callable
@@ -42,6 +43,7 @@ class Rule(NamedTuple):
     of_errors: bool = False  # it looks at calls that raise, too
     varies: bool = False  # where it is broken, the call under test gives other values each time
     is_of_layout: bool = False  # it may be broken only where an argument is strided
+    has_two_formulas: bool = False  # which agree only where the arguments agree with each other
     share: float = 1.0  # of the calls that a costly rule looks at while fuzzing
     most_elements: int = 2048  # of a call that it looks at then; more, where faults need that
 
@@ -77,14 +79,23 @@ def _traced(rule: Rule, call: Call, found: Difference, depth: int = 0) -> Differ
 
 
 def _require_sense(rule: Rule, call: Call) -> None:
-    if is_senseless(call):
+    if is_senseless(call) or contradicts_its_forward(call):
         raise Doubt(_MALFORMED)
+    if rule.has_two_formulas and trusts_a_saved_result(call):
+        raise Doubt("a saved result need not be that of the other arguments")
+    is_backward = guarantees.is_backward(call.operator)
+    if rule.has_two_formulas and is_backward and not inputs_of(call).is_finite:
+        raise Doubt("there is no derivative at NaN or infinity")
     if changed_input(call):
         raise Doubt("the call changes an input, which further calls then get")
-    if rule.topic == "derivatives" or rule.is_of_layout or not call.is_dense:
+    if rule.topic == "derivatives" or not call.is_dense:
         return
-    plain = [tensor.resolve_conj().resolve_neg().contiguous() for tensor in call.tensors]
-    is_viewed = any(map(operator.is_not, plain, call.tensors))
+    if rule.is_of_layout and rule.name != "same-tensor":
+        return
+    # A tensor that comes twice has to stay one.
+    copies = {place_of(t): t.resolve_conj().resolve_neg().contiguous() for t in call.tensors}
+    plain = [copies[place_of(tensor)] for tensor in call.tensors]
+    is_viewed = any(not t.is_contiguous() or t.is_conj() or t.is_neg() for t in call.tensors)
     if is_viewed and not rule.broken_by(call.with_tensors(plain)):
         raise Doubt("only strided arguments show it, which `contiguous` answers for")
 

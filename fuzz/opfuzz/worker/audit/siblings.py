@@ -19,7 +19,7 @@ class Sibling(NamedTuple):
     names: tuple[str, ...]  # its parameters, in the order of the other's that are not outputs
 
 
-def _overloads(base: str) -> list[Operator]:
+def functional_overloads(base: str) -> list[Operator]:
     names = (
         f"{base}.{schema.overload_name}".removesuffix(".")
         for schema in torch._C._jit_get_schemas_for_operator(base)
@@ -60,7 +60,7 @@ def functional_form(name: str) -> Sibling | None:
         form, fits = "out" if has_outs else "in-place", _takes_the_same
     else:
         return None
-    for other in _overloads(plain):
+    for other in functional_overloads(plain):
         if fits(ours, other):
             return Sibling(form, other.name, tuple(p.name for p in other.parameters[: len(ours)]))
     return None

@@ -57,6 +57,12 @@ def require_values(call: Call) -> None:
         raise Skip
 
 
+def trusts_a_saved_result(call: Call) -> bool:
+    """Whether it is a backward that takes a result of its forward, which no case has to match."""
+    names = {str(path[0]) for path in call.paths} - call.written
+    return any(guarantees.is_saved(call.operator, name) for name in names)
+
+
 def may_be_malformed(call: Call, difference: Difference) -> bool:
     """Whether two sides may differ in form only because one has let a senseless call through."""
     aspect, dtypes = difference.rule, {t.dtype for t in call.tensors if is_inexact(t)}

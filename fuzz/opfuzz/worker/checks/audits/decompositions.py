@@ -71,4 +71,4 @@ def decomposition(call: Call) -> Difference | None:
 
 
 class Decompositions(Auditor):
-    rules = (Rule("decomposition", decomposition, "form"),)
+    rules = (Rule("decomposition", decomposition, "form", has_two_formulas=True),)

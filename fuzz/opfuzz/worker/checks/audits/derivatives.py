@@ -22,6 +22,7 @@ from opfuzz.worker.audit.inputs import inputs_of
 from opfuzz.worker.audit.slopes import Line, gradients, is_square, seeded, structure_of, structured
 from opfuzz.worker.audit.subjects import is_composite, is_everyday, require_values
 from opfuzz.worker.call.results import is_dense
+from opfuzz.worker.compare.numerics import near
 from opfuzz.worker.execute.observer import Skip
 from opfuzz.worker.operators.targets import autograd_class, targets
 from optriage.base.log import suppressed
@@ -261,6 +262,10 @@ def _second_order(mode: _Mode, call: Call) -> Difference | None:
             raise Skip from None
         if found:
             _Comparison(_BACKWARD, line, dtype).require_smooth()
+            if mode is _TWICE_FORWARD:
+                with suppressed(Lack):
+                    if not _Comparison(_TWICE_BACKWARD, line, dtype).agrees:
+                        raise Doubt("backward disagrees too, and answers for the formula")
             return found
     return None
 
@@ -293,7 +298,12 @@ def create_graph(call: Call) -> Difference | None:
         raise Skip
     relation = Relation("create-graph", numbers=tuple(map(int, product.path)))
     standard = Standard(extremes="third-opinion", least_tolerance=0.25, pick=of)
-    return value_difference(call, relation, wanted, kept, plain, standard)
+    found = value_difference(call, relation, wanted, kept, plain, standard)
+    if found and kept.isfinite().all():
+        wide = call.converted(WIDER_FLOATS)
+        if wide.is_accepted and near(of(wide, is_kept=True)[wanted], of(wide)[wanted], 1e-6):
+            raise Doubt("one formula is only less exact, since both agree in double precision")
+    return found
 
 
 def _has_own_formula(call: Call, has_doubt: bool) -> bool:

@@ -12,10 +12,15 @@ from opfuzz.worker.audit.agreement import Standard, disagreement
 from opfuzz.worker.audit.answers import Doubt, Rejected
 from opfuzz.worker.audit.auditor import Auditor, Rule, never
 from opfuzz.worker.audit.call import Call, Results
+from opfuzz.worker.audit.inputs import inputs_of
 from opfuzz.worker.audit.simd_peer import without_simd
 from opfuzz.worker.audit.subjects import require_values
 from opfuzz.worker.audit.tracing import PassingMode
+from opfuzz.worker.audit.trials import is_elementwise
+from opfuzz.worker.checks.audits.position import tail
+from opfuzz.worker.compare.comparison import dense_values
 from opfuzz.worker.execute.observer import Skip
+from optriage.base.log import suppressed
 from optriage.case.schema import is_torchs
 from optriage.checks.audits.execution import THREADS
 from optriage.evidence.outcome import Difference, Product, Relation
@@ -59,6 +64,29 @@ def _require_cpu(call: Call) -> None:
         raise Skip
 
 
+def _differs_in_a_tail(call: Call, found: Difference) -> bool:
+    """Whether the element that differs does so between a vector's body and its tail, too."""
+    if not (call.tensors and is_elementwise(call, found.product)):
+        return False
+    with suppressed(Skip, Doubt, RuntimeError, IndexError):
+        spread = zip(call.tensors, torch.broadcast_tensors(*call.tensors), strict=True)
+        alone = [whole[found.index].reshape(1) if t.dim() else t for t, whole in spread]
+        return tail(call.with_tensors(alone)) is not None
+    return False
+
+
+def _against_plain(call: Call, name: str, ours: Results, plain: Results) -> Difference | None:
+    """Compares with one thread or no SIMD. Either moves the tails of the kernel's loops."""
+    found = disagreement(call, Relation(name), ours, plain, _OTHER_ORDER)
+    if not found or found.rule not in ("value", "nan"):
+        return found
+    if inputs_of(call).is_finite and not dense_values(plain[found.product]).isfinite().all():
+        raise Doubt("the result overflows either way, and rounding decides where")
+    if _differs_in_a_tail(call, found):
+        raise Doubt("a vector's body and tail differ, which `position` answers for")
+    return found
+
+
 def threads(call: Call) -> Difference | None:
     _require_cpu(call)
     size = max((call.elements, *(result.numel() for result in call.results.values())))
@@ -68,7 +96,7 @@ def threads(call: Call) -> Difference | None:
     for _ in range(tries if size >= _SHARED_ELEMENTS else 1):
         with _threads(THREADS):
             shared = call()
-        if found := disagreement(call, Relation("threads"), shared, call.results, _OTHER_ORDER):
+        if found := _against_plain(call, "threads", shared, call.results):
             return found
     return None
 
@@ -77,7 +105,7 @@ def simd(call: Call) -> Difference | None:
     _require_cpu(call)
     if not 0 < call.elements <= _MOST_SENT_ELEMENTS:
         raise Skip
-    return disagreement(call, Relation("simd"), call.results, without_simd(call), _OTHER_ORDER)
+    return _against_plain(call, "simd", call.results, without_simd(call))
 
 
 @contextlib.contextmanager

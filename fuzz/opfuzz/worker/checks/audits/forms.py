@@ -181,7 +181,22 @@ def _against_dense(call: Call, layout: str) -> Difference | None:
     )
     if not all(result.isfinite().all() for result in dense.results.values()) and layout == "sparse":
         raise Doubt("a zero that is not stored meets no NaN or infinity")
-    return disagreement(dense, Relation(layout), call.results, dense.results, _STANDARD)
+    found = disagreement(dense, Relation(layout), call.results, dense.results, _STANDARD)
+    if found and layout == "sparse" and found.rule in ("value", "nan"):
+        _refuse_sparse_conventions(call, dense, found.product)
+    return found
+
+
+def _refuse_sparse_conventions(call: Call, dense: Call, product: Product) -> None:
+    """Raises Doubt where working on the stored values alone explains a difference."""
+    first, *others = call.tensors
+    has_repeats = first.is_sparse and first._nnz() > first.coalesce()._nnz()
+    if has_repeats and not others and call.results[product].dtype != first.dtype:
+        raise Doubt("the entries of one element are cast before they are added up")
+    if call.written and not any(tensor.dim() for tensor in others):
+        zeros = torch.zeros_like(dense.tensors[0])
+        if dense([zeros, *dense.tensors[1:]])[product].any():
+            raise Doubt("an in-place operator changes only the values that are stored")
 
 
 def _form(name: str) -> Rule:

@@ -98,6 +98,10 @@ def _sliced(call: Call, batched: tuple[int, ...], start: int, end: int) -> Call:
     return call.with_tensors(tensors)
 
 
+def _upside_down(call: Call, batched: tuple[int, ...]) -> Call:
+    return call.with_tensors([t.flip(0) if n in batched else t for n, t in enumerate(call.tensors)])
+
+
 def _is_its_row(whole: Call, batched: tuple[int, ...], product: Product, row: int) -> bool:
     ours = whole.results[product][row : row + 1]
     theirs = _sliced(whole, batched, row, row + 1).results.get(product)
@@ -119,6 +123,8 @@ def _is_batched(call: Call, batched: tuple[int, ...], product: Product, rows: in
     has_counts = any(one.type.innermost.kind == "int" for one in call.schema.parameters)
     if not (has_counts or is_torchs(call.operator)) and rows > _FEW_ROWS:
         trials, rows = [_sliced(one, batched, 0, _FEW_ROWS) for one in trials], _FEW_ROWS
+    # Rows that happen to be in order pass through a sort unchanged, but not in both directions.
+    trials += [_upside_down(one, batched) for one in trials]
     wanted = {0, 1, rows // 2, rows - 1}
     if not all(_is_its_row(one, batched, product, row) for one in trials for row in wanted):
         return False

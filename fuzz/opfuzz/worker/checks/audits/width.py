@@ -84,4 +84,6 @@ def _compared(call: Call, wide: Call, relation: Relation) -> Difference | None:
 
 
 class Width(Auditor):
-    rules = (Rule("wider", wider, binds_composite=never, most_elements=1 << 17),)
+    rules = (
+        Rule("wider", wider, binds_composite=never, has_two_formulas=True, most_elements=1 << 17),
+    )
