@@ -53,6 +53,7 @@ def plan_launch(
         )
     if traits.without_kernels:
         missing.append(f"torch's CUDA kernels: {traits.without_kernels}")
+    missing += traits.unfit_libraries
     if options.repeatable:  # libFuzzer's choice of parents depends on how long they took
         has_atheris = False
     elif has_atheris and (checker or traits.start == "spawn"):

@@ -18,7 +18,7 @@ from opfuzz._launch.worker_process import (
 from opfuzz._native.crash_report import signal_name
 from opfuzz._protocol.device_traits import Checker, DeviceTraits
 from optriage.base.log import suppressed
-from optriage.evidence.outcome import Detectors
+from optriage.evidence.outcome import NO_DETECTORS, Detectors
 from optriage.finding.runner import ScriptRun
 
 _HERE = Path(__file__).parent
@@ -30,9 +30,10 @@ def capped(roomy: bool) -> list[str]:
     return [*command, "--roomy"] if roomy else command
 
 
-def replay_arguments(script: Path, detectors: Detectors, device: str) -> list[str]:
+def replay_arguments(program: str, detectors: Detectors, lcov: str = "") -> list[str]:
+    """Goes between the interpreter and the program's own arguments."""
     settings = msgspec.json.encode(detectors).decode()
-    return ["-m", "opfuzz.worker.scripts.replay", settings, str(script), device]
+    return ["-m", "opfuzz.worker.scripts.replay", settings, program, lcov]
 
 
 class ScriptRunner:
@@ -87,12 +88,10 @@ class ScriptRunner:
         )
 
     def _run_in_new_interpreter(self, folder: Path, under: Detectors | None) -> int:
-        script = Path("repro.py")
-        arguments = (
-            replay_arguments(script, under, self._traits.type)
-            if under and not under.checker
-            else [str(script)]
-        )
+        if self._traits.profile.simulated and self._python == sys.executable:
+            under = under or NO_DETECTORS  # a user's kernels need what a replay sets up
+        is_replayed = under and not under.checker
+        arguments = replay_arguments("repro.py", under) if under and is_replayed else ["repro.py"]
         with (folder / "out").open("w") as out, (folder / "err").open("w") as err:
             self._latest = self._start(
                 ["-X", "faulthandler", *arguments],

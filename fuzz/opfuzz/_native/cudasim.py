@@ -18,6 +18,7 @@ WITHOUT_KERNELS = "OPFUZZ_CUDASIM_WITHOUT_KERNELS"
 
 # Mirrors of native/cudasim/device/status.h and memory.h. The runtime's SAW_ bits are events too.
 FAULT, VOIDED, SKIPPED_KERNEL, REFUSED_LAUNCH = 16, 32, 64, 128
+HAZARD, SAMPLED, LAUNCHED = 256, 512, 1024
 IN_HOST_CODE, INTERPRETING, PREPARING = range(3)
 DEVICE_ADDRESSES = range(0x3000_0000_0000, 0x5000_0000_0000)
 OVER_BUDGET = "it is over the budget"
@@ -41,17 +42,35 @@ class Status(ctypes.Structure):
         return str(self.reason.decode(errors="replace")) if is_void else ""
 
 
+def why_unchecked(events: int, why_void: str, has_failed: bool) -> str:
+    """Says why a script's ending tells nothing about its kernels, if that is so."""
+    if events & VOIDED and not events & FAULT:
+        return why_void
+    if events & SKIPPED_KERNEL and not has_failed:
+        return "kernels were skipped"
+    is_partial = events & SAMPLED and not has_failed
+    return "only the first and last blocks of a huge launch ran" if is_partial else ""
+
+
 _POINTER, _SIZE, _INT = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 _SIGNATURES: dict[str, tuple[type | None, list[type]]] = {
     "cudasim_begin_call": (None, [ctypes.c_int64, _INT]),
+    "cudasim_begin_stand_in": (ctypes.c_bool, []),
+    "cudasim_check_result": (ctypes.c_bool, [_POINTER, _SIZE]),
+    "cudasim_compiling": (None, [ctypes.c_bool]),
+    "cudasim_end_stand_in": (None, [ctypes.c_bool]),
     "cudasim_fill_argument": (None, [_POINTER, _SIZE, ctypes.c_char_p, _SIZE, _INT]),
     "cudasim_instructions": (ctypes.c_uint64, []),
     "cudasim_last_launch_had_ptx": (ctypes.c_bool, []),
     "cudasim_limit_requests": (None, [_SIZE]),
+    "cudasim_needs_stand_in": (ctypes.c_bool, []),
+    "cudasim_read": (_INT, [_POINTER, _SIZE, _POINTER, ctypes.c_bool]),
     "cudasim_record_coverage": (None, [_POINTER, ctypes.c_uint32]),
     "cudasim_report_to": (None, [_POINTER, ctypes.c_bool]),
+    "cudasim_reserve_from": (None, [_SIZE]),
     "cudasim_run_kernels": (ctypes.c_bool, [ctypes.c_bool]),
     "cudasim_status": (ctypes.POINTER(Status), []),
+    "cudasim_write": (None, [_POINTER, _SIZE, _POINTER, _POINTER, _POINTER]),
     "cudaGetErrorString": (ctypes.c_char_p, [_INT]),
 }
 

@@ -38,6 +38,7 @@ class DeviceTraits(msgspec.Struct, frozen=True):
     grace_seconds: float = 0.0  # on top of any time limit, for kernels that compile on first use
     default_jobs: int | None = None  # for each device
     without_kernels: str = ""  # why a simulated GPU does not run torch's
+    unfit_libraries: tuple[str, ...] = ()  # what a simulated GPU lacks of a user's, and the remedy
 
     @property
     def profile(self) -> DeviceProfile:

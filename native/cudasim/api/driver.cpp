@@ -8,7 +8,7 @@ using namespace cudasim;
 
 namespace {
 
-char context;  // its address is the one context
+char contexts[DEVICES];  // their addresses are
 
 enum FunctionAttribute {
   THREADS,
@@ -18,10 +18,19 @@ enum FunctionAttribute {
   REGISTERS,
   PTX,
   BINARY,
-  DYNAMIC_SHARED = 8
+  DYNAMIC_SHARED = 8,
+  LAST_ATTRIBUTE = 15
 };
 enum Extra : uintptr_t { END, BUFFER };
-constexpr int DEVICE_POINTER_ATTRIBUTE = 3;
+constexpr int MEMORY_TYPE_ATTRIBUTE = 2, DEVICE_POINTER_ATTRIBUTE = 3, DEVICE_ATTRIBUTE = 9;
+
+struct Configuration {
+  Dim3 grid, block;
+  unsigned shared_bytes;
+  void* stream;
+  const LaunchAttribute* attributes;
+  unsigned attribute_count;
+};
 
 // The driver's errors are not kept for cudaGetLastError.
 template <class Work> Error attempt_in_driver(Work work) {
@@ -38,25 +47,33 @@ int lacking() {
 }  // namespace
 
 SUCCEEDS(cuInit)
-SUCCEEDS(cuCtxSetCurrent)
+SUCCEEDS(cuCtxSetLimit)
 SUCCEEDS(cuDevicePrimaryCtxRelease_v2)
 SUCCEEDS(cuFuncSetCacheConfig)
 SUCCEEDS(cuLogsRegisterCallback)
 SUCCEEDS(cuLogsUnregisterCallback)
+SUCCEEDS(cuLibraryUnload)
 SUCCEEDS(cuModuleUnload)
 
-EXPORT int cuCtxGetCurrent(void** current) { return give(current, &context); }
-ALSO_NAMED(cuCtxGetCurrent, cuDevicePrimaryCtxRetain);
-EXPORT int cuDeviceGet(int* found, int number) { return number ? INVALID_DEVICE : give(found, 0); }
-EXPORT int cuCtxGetDevice(int* found) { return give(found, 0); }
-EXPORT int cuDeviceGetCount(int* count) { return give(count, 1); }
+EXPORT int cuCtxGetCurrent(void** current) { return give(current, contexts + current_device); }
+EXPORT int cuCtxSetCurrent(char* context) {
+  if (context) current_device = context - contexts;
+  return SUCCESS;
+}
+EXPORT int cuDevicePrimaryCtxRetain(void** context, unsigned number) {
+  return number < DEVICES ? give(context, contexts + number) : INVALID_DEVICE;
+}
+EXPORT int cuDeviceGet(int* found, unsigned number) {
+  return number < DEVICES ? give(found, number) : INVALID_DEVICE;
+}
+EXPORT int cuCtxGetDevice(int* found) { return give(found, current_device); }
+EXPORT int cuCtxGetLimit(size_t* limit) { return give(limit, 1 << 20); }
+EXPORT int cuDeviceGetCount(int* count) { return give(count, DEVICES); }
 EXPORT int cuDeviceGetAttribute(int* value, int attribute) {
   return give(value, device_attribute(attribute));
 }
 EXPORT int cuGetErrorString(int error, const char** text) { return give(text, error_text(error)); }
 EXPORT int cuGetErrorName(int error, const char** name) { return give(name, error_name(error)); }
-EXPORT int cuCtxSynchronize() { return device.sticky_error; }
-ALSO_NAMED(cuCtxSynchronize, cuStreamSynchronize);
 
 EXPORT int cuDevicePrimaryCtxGetState(int, unsigned* flags, int* is_active) {
   give(flags, 0);
@@ -71,16 +88,49 @@ EXPORT int cuPointerGetAttribute(uint64_t* value, int attribute, uint64_t pointe
   });
 }
 
+EXPORT int cuPointerGetAttributes(unsigned count, const int* attributes, void** values,
+                                  uint64_t pointer) {
+  Entered entered;
+  const Allocation* found = allocation_around(pointer);
+  bool is_host = !found && is_pinned(pointer, 1);
+  for (unsigned number = 0; number < count; number++) {
+    if (attributes[number] == DEVICE_POINTER_ATTRIBUTE)
+      give(static_cast<uint64_t*>(values[number]), found || is_host ? pointer : 0);
+    else if (attributes[number] == MEMORY_TYPE_ATTRIBUTE)
+      give(static_cast<unsigned*>(values[number]), found ? 2 : is_host);
+    else if (attributes[number] == DEVICE_ATTRIBUTE)
+      give(static_cast<int*>(values[number]), found ? std::max(found->device, 0) : -2);
+    else
+      return lacking();
+  }
+  return SUCCESS;
+}
+
 EXPORT int cuModuleLoadData(Module** module, const void* image) {
   return attempt_in_driver([&] { return give(module, new Module(image, true)); });
 }
 ALSO_NAMED(cuModuleLoadData, cuModuleLoadDataEx);
+ALSO_NAMED(cuModuleLoadData, cuModuleLoadFatBinary);
+ALSO_NAMED(cuModuleLoadData, cuLibraryLoadData);
 
 EXPORT int cuModuleGetFunction(Function** function, Module* module, const char* name) {
   return attempt_in_driver([&] {
     Function found{module, strdup(name)};
     bool is_missing = device.runs_kernels && module->has_ptx() && !found.kernel();
     return is_missing ? NOT_FOUND : give(function, new Function(found));
+  });
+}
+
+ALSO_NAMED(cuModuleGetFunction, cuLibraryGetKernel);
+EXPORT int cuKernelGetFunction(Function** function, Function* kernel) { return give(function, kernel); }
+
+EXPORT int cuModuleGetGlobal_v2(uint64_t* address, size_t* bytes, Module* module, const char* name) {
+  return attempt_in_driver([&] {
+    if (module->definition(name).empty()) return NOT_FOUND;
+    const Allocation* found = allocation_around(module->address_of(name));
+    if (!found) return NOT_FOUND;
+    give(address, found->start), give(bytes, found->size);
+    return SUCCESS;
   });
 }
 
@@ -100,6 +150,7 @@ EXPORT int cuFuncGetAttribute(int* value, int attribute, Function* function) {
 
 EXPORT int cuFuncSetAttribute(Function* function, int attribute, int value) {
   return attempt_in_driver([&] {
+    if (attribute > LAST_ATTRIBUTE) return INVALID_VALUE;  // Triton tries one that newer GPUs have
     return attribute == DYNAMIC_SHARED ? function->set_dynamic_shared_limit(value) : SUCCESS;
   });
 }
@@ -112,15 +163,23 @@ EXPORT int cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Function* fu
 
 EXPORT int cuLaunchKernel(Function* function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                           unsigned block_x, unsigned block_y, unsigned block_z,
-                          unsigned shared_bytes, void*, void** arguments, void** extra) {
+                          unsigned shared_bytes, void* stream, void** arguments, void** extra) {
   const char* packed = nullptr;
   for (; !arguments && extra && uintptr_t(extra[0]) != END; extra += 2)
     if (uintptr_t(extra[0]) == BUFFER) packed = static_cast<char*>(extra[1]);
   return attempt_in_driver([&] {
     if (device.sticky_error) return device.sticky_error;
-    return function->launch({grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes,
-                            arguments, packed);
+    return function->launch({{grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes},
+                            stream, arguments, packed);
   });
+}
+
+EXPORT int cuLaunchKernelEx(const Configuration* given, Function* function, void** arguments,
+                            void** extra) {
+  if (has_clusters(given->attributes, given->attribute_count)) return lacks_clusters();
+  auto [grid, block] = std::pair(given->grid, given->block);
+  return cuLaunchKernel(function, grid.x, grid.y, grid.z, block.x, block.y, block.z,
+                        given->shared_bytes, given->stream, arguments, extra);
 }
 
 // How torch finds the driver's functions.

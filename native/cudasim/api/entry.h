@@ -1,9 +1,12 @@
 // What the functions of the stand-in share.
 #pragma once
 
+#include <algorithm>
 #include <new>
+#include <utility>
 #include <vector>
 
+#include "device/faults.h"
 #include "device/limits.h"
 #include "device/status.h"
 #include "ptx/kernel.h"
@@ -12,7 +15,7 @@
 
 // The same function, as code that is compiled for a stream for each thread names it.
 #define ALSO_NAMED(function, name) EXPORT decltype(function) name __attribute__((alias(#function)))
-// One that has nothing to do where all work is done at once, on one device.
+// One that has nothing to do where all work is done at once.
 #define SUCCEEDS(name) \
   EXPORT int name() { return 0; }
 
@@ -24,6 +27,7 @@ template <class Work> Error attempt(Work work) {
   Error error;
   try {
     error = work();
+    define_written();
   } catch (const Stop&) {
     error = device.sticky_error;
   } catch (const Unsupported& trouble) {
@@ -55,6 +59,23 @@ int device_attribute(int attribute);
 const char* error_text(int error);
 const char* error_name(int error);
 
+struct LaunchAttribute {
+  int id;
+  alignas(8) Dim3 cluster;
+  char other_values[52];
+};
+
+inline bool has_clusters(const LaunchAttribute* attributes, unsigned count) {
+  constexpr int CLUSTER_ATTRIBUTE = 4;
+  return std::any_of(attributes, attributes + count, [](const LaunchAttribute& one) {
+    return one.id == CLUSTER_ATTRIBUTE && one.cluster.count() > 1;
+  });
+}
+
+inline Error lacks_clusters() {
+  return attempt([]() -> Error { stop_as_void("the interpreter lacks clusters of blocks"); });
+}
+
 // A kernel, as a program has registered it.
 struct Function {
   Module* module;
@@ -71,11 +92,15 @@ struct Function {
   Error set_dynamic_shared_limit(int bytes);
   int blocks_per_multiprocessor(int threads, size_t dynamic_shared_bytes);
   // The parameters are in `packed`, or else each behind a pointer.
-  Error launch(Dim3 grid, Dim3 block, size_t dynamic_shared_bytes, void** pointers,
+  Error launch(const Geometry& geometry, void* stream, void** pointers,
                const char* packed = nullptr);
+  // Its first line.
+  Site site(const Geometry& geometry);
 };
 
 extern bool last_launch_had_ptx;
+// Of those that libraries have registered.
+std::vector<Function*> registered_functions();
 
 // False for any kernel but the one that fills torch's contiguous tensors.
 bool fill_as_torch(const char* kernel, void** parameters);

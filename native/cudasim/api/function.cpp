@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "api/entry.h"
-#include "device/faults.h"
+#include "api/streams.h"
 #include "device/memory.h"
 #include "interpreter/warp.h"
 #include "ptx/decoder.h"
@@ -27,12 +27,14 @@ Error check_launch(Function& function, Dim3 grid, Dim3 block, size_t dynamic_sha
              : SUCCESS;
 }
 
-void skip_kernel() {
+void skip_kernel(const Function& function) {
   if (device.says_why && !(device.status->events & SKIPPED_KERNEL))
     print(device.runs_kernels ? "cudasim: skipping kernels that have no PTX\n"
                               : "cudasim: skipping all kernels\n");
+  if (!function.module->is_torchs() || device.says_why) trace_skipped(function.name);
   device.status->events |= SKIPPED_KERNEL;
   forget_contents();
+  spend(100);  // or a loop of launches would have no end
 }
 
 }  // namespace
@@ -74,33 +76,52 @@ int Function::blocks_per_multiprocessor(int threads, size_t dynamic_shared_bytes
                    MAX_THREADS_PER_MULTIPROCESSOR / ((threads + WARP - 1) / WARP * WARP)});
 }
 
-Error Function::launch(Dim3 grid, Dim3 block, size_t dynamic_shared_bytes, void** pointers,
+Site Function::site(const Geometry& geometry) {
+  Site found{name, geometry};
+  if (kernel() && decoded->place) {
+    const Place& place = decoded->places[decoded->place];
+    found.file = &decoded->strings[place.file];
+    found.line = place.line;
+  }
+  return found;
+}
+
+Error Function::launch(const Geometry& geometry, void* stream, void** pointers,
                        const char* packed) {
+  auto [grid, block, dynamic_shared_bytes] = geometry;
   last_launch_had_ptx = module->has_ptx();
   if (Error error = check_launch(*this, grid, block, dynamic_shared_bytes)) {
-    print(report_text("refused a launch with grid (" + text_of(grid) + "), block (" +
-                          text_of(block) + ") and " + std::to_string(dynamic_shared_bytes) +
-                          " bytes of dynamic shared memory",
-                      "in " + demangled(name)));
+    print(report_text("refused a launch with " + text_of(geometry), site(geometry)));
     device.status->events |= REFUSED_LAUNCH;
     return error;
   }
+  check_stream(stream, site(geometry));
   if (!kernel()) {
-    if (!device.runs_kernels || !fill_as_torch(name, pointers)) skip_kernel();
+    if (!device.runs_kernels || !fill_as_torch(name, pointers)) skip_kernel(*this);
     return SUCCESS;
   }
+  void** first_pointer = pointers;
   std::string parameters(decoded->parameter_bytes, '\0');
   for (const Parameter& parameter : decoded->parameters)
     memcpy(&parameters[parameter.offset], packed ? packed + parameter.offset : *pointers++,
            parameter.bytes);
-  Launch launch{*decoded,
-                name,
-                grid,
-                block,
-                uint32_t(decoded->shared_bytes + dynamic_shared_bytes),
-                parameters,
-                variables.data()};
+  bool is_sampled = false;
+  for (const Allocation* given : pointed_to(parameters)) {
+    is_sampled |= given->is_reserved;
+    Site* writer = given->is_reserved ? nullptr : &given->span_at(given->start).shadow->writer;
+    if (writer && !writer->kernel) *writer = site(geometry);
+  }
+  // Sampling would leave most of a tensor unfilled, and the next kernel nothing known to read.
+  if (is_sampled && fill_as_torch(name, first_pointer)) return SUCCESS;
+  is_sampled &= grid.x > 2 || grid.y > 2 || grid.z > 2;
+  static Order& order = *new Order;
+  Trace* trace = trace_of(*decoded, name);
+  if (trace) trace->launches++;
+  Launch launch{*decoded,   name,  grid,  block,     uint32_t(decoded->shared_bytes + dynamic_shared_bytes),
+                parameters, variables.data(), order, trace, is_sampled};
+  device.status->events |= LAUNCHED | is_sampled * SAMPLED;
   run(launch);
+  if (is_sampled) forget_contents();
   return SUCCESS;
 }
 

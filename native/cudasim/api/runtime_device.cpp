@@ -1,7 +1,6 @@
-// The CUDA runtime: the device, errors, streams and events. All work is done when it is asked for.
+// The CUDA runtime: devices and errors.
 #include <dlfcn.h>
 
-#include <atomic>
 #include <utility>
 
 #include "api/entry.h"
@@ -59,7 +58,7 @@ constexpr Property PROPERTIES[] = {
 constexpr size_t PROPERTIES_BYTES[] = {1032, 1008};
 
 Error check_device(int number) {
-  return attempt([&] { return number ? INVALID_DEVICE : SUCCESS; });
+  return attempt([&] { return unsigned(number) < DEVICES ? SUCCESS : INVALID_DEVICE; });
 }
 
 int describe_device(char* properties, int number, bool is_13) {
@@ -86,6 +85,7 @@ constexpr ErrorWords ERRORS[] = {
     {INVALID_SYMBOL, "cudaErrorInvalidSymbol", "invalid device symbol"},
     {INVALID_DEVICE_FUNCTION, "cudaErrorInvalidDeviceFunction", "invalid device function"},
     {INVALID_DEVICE, "cudaErrorInvalidDevice", "invalid device ordinal"},
+    {INVALID_HANDLE, "cudaErrorInvalidResourceHandle", "invalid resource handle"},
     {NOT_FOUND, "cudaErrorSymbolNotFound", "named symbol not found"},
     {ILLEGAL_ADDRESS, "cudaErrorIllegalAddress", "an illegal memory access was encountered"},
     {ASSERT, "cudaErrorAssert", "device-side assert triggered"},
@@ -99,12 +99,6 @@ const ErrorWords& words_for(int error) {
   for (const ErrorWords& words : ERRORS)
     if (words.error == error) return words;
   return UNKNOWN;
-}
-
-// torch tells its own streams from others by the low bits of a handle.
-uintptr_t new_handle() {
-  static std::atomic<uintptr_t> last = 0x10000;
-  return last += 256;
 }
 
 }  // namespace
@@ -131,19 +125,24 @@ EXPORT int cudaGetDeviceProperties(char* properties, int number) {
 }
 
 EXPORT int cudaDeviceGetAttribute(int* value, int attribute, int number) {
-  return number ? check_device(number) : give(value, device_attribute(attribute));
+  if (Error error = check_device(number)) return error;
+  return give(value, device_attribute(attribute));
 }
 
-EXPORT int cudaGetDeviceCount(int* count) { return give(count, 1); }
-EXPORT int cudaGetDevice(int* number) { return give(number, 0); }
-EXPORT int cudaSetDevice(int number) { return check_device(number); }
+EXPORT int cudaGetDeviceCount(int* count) { return give(count, DEVICES); }
+EXPORT int cudaGetDevice(int* number) { return give(number, current_device); }
+EXPORT int cudaSetDevice(int number) {
+  if (Error error = check_device(number)) return error;
+  current_device = number;
+  return SUCCESS;
+}
 EXPORT int cudaDeviceCanAccessPeer(int* can) { return give(can, 0); }
 EXPORT int cudaDriverGetVersion(int* version) { return give(version, 13000); }
 EXPORT int cudaRuntimeGetVersion(int* version) {
   return give(version, cuda_major() == 12 ? 12090 : 13000);
 }
-EXPORT int cudaDeviceGetPCIBusId(char* text, int room) {
-  return snprintf(text, room, "0000:00:00.0"), SUCCESS;
+EXPORT int cudaDeviceGetPCIBusId(char* text, int room, int number) {
+  return snprintf(text, room, "0000:%02d:00.0", number), SUCCESS;
 }
 
 EXPORT int cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
@@ -163,45 +162,9 @@ EXPORT int cudaGetLastError() {
   return device.sticky_error ? device.sticky_error : last;
 }
 
-// As on a GPU, waiting shows a kernel's fault but not a launch that failed.
-EXPORT int cudaDeviceSynchronize() { return device.sticky_error; }
-ALSO_NAMED(cudaDeviceSynchronize, cudaStreamSynchronize);
-ALSO_NAMED(cudaDeviceSynchronize, cudaStreamSynchronize_ptsz);
-ALSO_NAMED(cudaDeviceSynchronize, cudaEventSynchronize);
-
-EXPORT int cudaStreamCreate(uintptr_t* stream) { return give(stream, new_handle()); }
-ALSO_NAMED(cudaStreamCreate, cudaStreamCreateWithFlags);
-ALSO_NAMED(cudaStreamCreate, cudaStreamCreateWithPriority);
-ALSO_NAMED(cudaStreamCreate, cudaEventCreate);
-ALSO_NAMED(cudaStreamCreate, cudaEventCreateWithFlags);
-
-// Its priority and its state of capture are both 0.
-EXPORT int cudaStreamGetPriority(void*, int* value) { return give(value, 0); }
-ALSO_NAMED(cudaStreamGetPriority, cudaStreamIsCapturing);
-ALSO_NAMED(cudaStreamGetPriority, cudaStreamGetCaptureInfo);
-ALSO_NAMED(cudaStreamGetPriority, cudaStreamGetCaptureInfo_v2);
-
-EXPORT int cudaEventElapsedTime(float* milliseconds) { return give(milliseconds, 0); }
-ALSO_NAMED(cudaEventElapsedTime, cudaEventElapsedTime_v2);
-
-EXPORT int cudaLaunchHostFunc(void*, void (*function)(void*), void* data) {
-  return function(data), SUCCESS;
-}
-
-EXPORT int cudaStreamAddCallback(void* stream, void (*function)(void*, int, void*), void* data) {
-  return function(stream, SUCCESS, data), SUCCESS;
-}
-
 SUCCEEDS(cudaDeviceReset)
+SUCCEEDS(cudaDeviceSetCacheConfig)
 SUCCEEDS(cudaDeviceSetLimit)
-SUCCEEDS(cudaEventDestroy)
-SUCCEEDS(cudaEventQuery)
-SUCCEEDS(cudaEventRecord)
-SUCCEEDS(cudaEventRecordWithFlags)
 SUCCEEDS(cudaProfilerStart)
 SUCCEEDS(cudaProfilerStop)
 SUCCEEDS(cudaSetDeviceFlags)
-SUCCEEDS(cudaStreamDestroy)
-SUCCEEDS(cudaStreamQuery)
-SUCCEEDS(cudaStreamWaitEvent)
-SUCCEEDS(cudaThreadExchangeStreamCaptureMode)

@@ -51,19 +51,18 @@ struct FunctionAttributes {
 };
 constexpr int MAX_DYNAMIC_SHARED_ATTRIBUTE = 8;
 
-struct LaunchAttribute {
-  int id;
-  alignas(8) Dim3 cluster;
-  char other_values[52];
-};
-constexpr int CLUSTER_ATTRIBUTE = 4;
-
 struct ExtendedConfiguration : Configuration {
   const LaunchAttribute* attributes;
   unsigned attribute_count;
 };
 
 }  // namespace
+
+std::vector<Function*> cudasim::registered_functions() {
+  std::vector<Function*> functions;
+  for (auto& [stub, function] : registry().functions) functions.push_back(&function);
+  return functions;
+}
 
 EXPORT void* __cudaRegisterFatBinary(const void* image) {
   Entered entered;
@@ -102,10 +101,10 @@ EXPORT int __cudaPopCallConfiguration(Dim3* grid, Dim3* block, size_t* shared_by
 }
 
 EXPORT int cudaLaunchKernel(const void* stub, Dim3 grid, Dim3 block, void** arguments,
-                            size_t shared_bytes, void*) {
+                            size_t shared_bytes, void* stream) {
   return with_function(stub, [&](Function& function) {
     if (device.sticky_error) return device.sticky_error;
-    Error error = function.launch(grid, block, shared_bytes, arguments);
+    Error error = function.launch({grid, block, shared_bytes}, stream, arguments);
     return error == INVALID_CONFIGURATION && cuda_major() >= 13 ? INVALID_VALUE : error;
   });
 }
@@ -120,11 +119,7 @@ ALSO_NAMED(cudaLaunchKernel, __cudaLaunchKernel_ptsz);
 
 EXPORT int cudaLaunchKernelExC(const ExtendedConfiguration* given, const void* stub,
                                void** arguments) {
-  for (unsigned number = 0; number < given->attribute_count; number++) {
-    const LaunchAttribute& attribute = given->attributes[number];
-    if (attribute.id == CLUSTER_ATTRIBUTE && attribute.cluster.count() > 1)
-      return attempt([]() -> Error { stop_as_void("the interpreter lacks clusters of blocks"); });
-  }
+  if (has_clusters(given->attributes, given->attribute_count)) return lacks_clusters();
   return cudaLaunchKernel(stub, given->grid, given->block, arguments, given->shared_bytes,
                           given->stream);
 }
@@ -156,6 +151,7 @@ EXPORT int cudaFuncSetAttribute(const void* stub, int attribute, int value) {
   });
 }
 SUCCEEDS(cudaFuncSetCacheConfig)
+SUCCEEDS(cudaFuncSetSharedMemConfig)
 
 EXPORT int cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const void* stub, int threads,
                                                          size_t shared_bytes) {

@@ -2,7 +2,8 @@
 #include <cstdlib>
 
 #include "api/entry.h"
-#include "device/faults.h"
+#include "api/streams.h"
+#include "checks/undefined.h"
 #include "device/memory.h"
 
 using namespace cudasim;
@@ -24,6 +25,20 @@ char* side_of_copy(const void* pointer, size_t bytes, Access access) {
   if (is_device_address(uint64_t(pointer)))
     return checked_range(pointer, bytes, access, "cudaMemcpy");
   return static_cast<char*>(const_cast<void*>(pointer));
+}
+
+// What is undefined stays so on the device, and is reported on its way to the host.
+void copy_undefined(const Allocation& source, uint64_t from, uint64_t to, size_t bytes) {
+  const Allocation* target = allocation_around(to);
+  if (!target) return void(check_defined(source, from, bytes, "the host"));
+  Span given = source.span_at(from), taken = target->span_at(to);
+  const char* twin = given.shadow->twin + (from - given.start);
+  if (!given.shadow->twin || !memcmp(twin, given.data + (from - given.start), bytes)) return;
+  std::string undefined(twin, bytes);
+  define_written();
+  target->make_twin();
+  if (taken.shadow->twin) undefined.copy(taken.shadow->twin + (to - taken.start), bytes);
+  inherit(*taken.shadow, *given.shadow);
 }
 
 }  // namespace
@@ -59,8 +74,10 @@ EXPORT int cudaMemcpy(void* to, const void* from, size_t bytes) {
       forget_contents();
       return SUCCESS;
     }
+    note_copy();
     const char* data = side_of_copy(from, bytes, Access::read);
     memmove(side_of_copy(to, bytes, Access::write), data, bytes);
+    if (source) copy_undefined(*source, uint64_t(from), uint64_t(to), bytes);
     return SUCCESS;
   });
 }
@@ -71,6 +88,7 @@ ALSO_NAMED(cudaMemcpy, cudaMemcpyAsync_ptsz);
 EXPORT int cudaMemcpyPeerAsync(void* to, int, const void* from, int, size_t bytes) {
   return cudaMemcpy(to, from, bytes);
 }
+ALSO_NAMED(cudaMemcpyPeerAsync, cudaMemcpyPeer);
 
 EXPORT int cudaMemcpy2D(char* to, size_t to_pitch, const char* from, size_t from_pitch,
                         size_t width, size_t height) {
@@ -100,7 +118,8 @@ EXPORT int cudaMemset(void* to, int value, size_t bytes) {
   return attempt_on_device([&] {
     if (!bytes) return SUCCESS;
     if (!is_device_address(uint64_t(to)) && !is_pinned(uint64_t(to), bytes)) return INVALID_VALUE;
-    memset(checked_range(to, bytes, Access::write, "cudaMemset"), value, bytes);
+    char byte = value;
+    fill_range(uint64_t(to), bytes, {&byte, 1}, "cudaMemset");
     return SUCCESS;
   });
 }
@@ -139,8 +158,9 @@ EXPORT int cudaHostGetDevicePointer(void** on_device, void* on_host) {
 
 EXPORT int cudaPointerGetAttributes(PointerAttributes* attributes, const void* pointer) {
   Entered entered;
-  if (is_device_address(uint64_t(pointer)))
-    return give(attributes, PointerAttributes{DEVICE, 0, pointer, nullptr});
+  if (const Allocation* found = allocation_around(uint64_t(pointer)))
+    return give(attributes,
+                PointerAttributes{DEVICE, std::max(found->device, 0), pointer, nullptr});
   if (is_pinned(uint64_t(pointer), 1))
     return give(attributes, PointerAttributes{HOST, 0, pointer, pointer});
   return give(attributes, PointerAttributes{UNREGISTERED, -2, nullptr, pointer});

@@ -52,9 +52,9 @@ bool fill_as_torch(const char* kernel, void** parameters) {
   uint64_t bytes = element_bytes(kernel);
   if (!bytes || !parameters) return false;
   uint64_t total = bytes * *static_cast<uint32_t*>(parameters[0]);
-  char* data = checked_range(*static_cast<void**>(parameters[2]), total, Access::write,
-                             "at::native::fill_kernel_cuda");
-  for (uint64_t at = 0; at < total; at += bytes) memcpy(data + at, parameters[1], bytes);
+  uint64_t address = *static_cast<uint64_t*>(parameters[2]);
+  fill_range(address, total, {static_cast<char*>(parameters[1]), bytes},
+             "at::native::fill_kernel_cuda");
   return true;
 }
 

@@ -1,6 +1,5 @@
 #include "device/faults.h"
 
-#include <cxxabi.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -35,21 +34,15 @@ const Allocation* nearest(uint64_t address, const std::vector<const Allocation*>
   return best;
 }
 
-std::vector<const Allocation*> pointed_to(std::string_view parameters) {
-  std::vector<const Allocation*> found;
-  for (size_t at = 0; at + 8 <= parameters.size(); at += 8) {
-    uint64_t word;
-    memcpy(&word, parameters.data() + at, 8);
-    const Allocation* one = allocation_around(word);
-    if (one && one->data) found.push_back(one);
-  }
-  return found;
-}
-
 string label_text(int label) { return label < 0 ? "" : " (tensor " + to_string(label) + ")"; }
 
 string name_of(const Allocation& allocation) {
   return "a " + to_string(allocation.size) + "-byte allocation" + label_text(allocation.label);
+}
+
+auto& written() {
+  static auto* ranges = new std::vector<std::pair<uint64_t, uint64_t>>;
+  return *ranges;
 }
 
 bool is_mapped(uint64_t address) {
@@ -59,9 +52,9 @@ bool is_mapped(uint64_t address) {
 
 }  // namespace
 
-string access_text(const char* trouble, const char* space, Access access, uint64_t bytes) {
+string access_text(const char* space, Access access, uint64_t bytes) {
   const char* verbs[] = {"read", "write", "atomic"};
-  return string(trouble) + " " + space + " " + verbs[int(access)] + " of " + to_string(bytes) +
+  return string(space) + " " + verbs[int(access)] + " of " + to_string(bytes) +
          " bytes ";
 }
 
@@ -75,9 +68,9 @@ string beside_text(uint64_t address, uint64_t start, uint64_t size, std::string_
 string place_text(uint64_t address, uint64_t bytes, std::string_view parameters) {
   const Allocation* meant = allocation_around(address);
   if (meant && address - meant->start < meant->size &&
-      (!meant->data || meant->holds(address, bytes)))
+      (!meant->contents || meant->holds(address, bytes)))
     return "at " + to_string(address - meant->start) + " bytes into " + name_of(*meant) +
-           (meant->data ? "" : " that was freed");
+           (meant->contents ? "" : " that was freed");
   meant = nearest(address, pointed_to(parameters), MAX_ATTRIBUTED_DISTANCE);
   // A pointer that was read from memory may be to any of them, so it has to be close.
   if (!meant) meant = nearest(address, live_allocations(), MAX_ATTRIBUTED_DISTANCE >> 8);
@@ -89,34 +82,36 @@ string place_text(uint64_t address, uint64_t bytes, std::string_view parameters)
   return string(text) + " in host memory" + label_text(owner);
 }
 
-string report_text(std::string_view what, std::string_view who) {
-  return "cudasim: " + string(what) + "\ncudasim:   " + string(who) + "\n";
-}
-
-string text_of(Dim3 sizes) {
-  return to_string(sizes.x) + "," + to_string(sizes.y) + "," + to_string(sizes.z);
-}
-
-string demangled(const char* name) {
-  char* text = strncmp(name, "_Z", 2) ? nullptr : abi::__cxa_demangle(name, {}, {}, {});
-  string result = text ? text : name;
-  free(text);
-  return result;
-}
-
 char* checked_range(const void* pointer, uint64_t bytes, Access access, const char* function) {
   uint64_t address = uint64_t(pointer);
   const Allocation* found = allocation_around(address);
   if (found && found->holds(address, bytes)) {
     if (access != Access::write && !found->has_known_contents())
       stop_as_void("it needs values from a kernel that was not run");
-    return found->data + (address - found->start);
+    Span span = found->span_at(address);
+    if (address + bytes > span.start + span.size)
+      stop_as_void("it needs the values of a reserved tensor");
+    if (access != Access::read) written().push_back({address, bytes});
+    return span.data + (address - span.start);
   }
   if (is_pinned(address, bytes)) return static_cast<char*>(const_cast<void*>(pointer));
-  print(
-      report_text(access_text("invalid", "global", access, bytes) + place_text(address, bytes, {}),
-                  string("in ") + function));
+  print(report_text(
+      "invalid " + access_text("global", access, bytes) + place_text(address, bytes, {}), function));
   stop_with(ILLEGAL_ADDRESS);
+}
+
+void fill_range(uint64_t address, uint64_t bytes, std::string_view pattern, const char* function) {
+  Allocation* found = allocation_around(address);
+  if (found && found->holds(address, bytes)) return found->fill(address, bytes, pattern);
+  char* pinned = checked_range(reinterpret_cast<void*>(address), bytes, Access::write, function);
+  for (uint64_t at = 0; at < bytes; at += pattern.size()) pattern.copy(pinned + at, bytes - at);
+}
+
+void define_written() {
+  for (auto [address, bytes] : written())
+    if (const Allocation* found = allocation_around(address); found->holds(address, bytes))
+      found->define(address, bytes);
+  written().clear();
 }
 
 }  // namespace cudasim

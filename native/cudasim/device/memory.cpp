@@ -3,7 +3,9 @@
 #include <cstdlib>
 #include <cstring>
 #include <map>
+#include <utility>
 
+#include "device/contents.h"
 #include "device/limits.h"
 #include "device/status.h"
 
@@ -19,7 +21,7 @@ constexpr uint32_t SLOT_STEP = 40503;
 Allocation records[SLOTS];  // in turn, so that a fork touches few pages
 uint16_t record_of_slot[SLOTS];
 uint32_t next_record;
-uint64_t serials, last_forgotten_serial, bytes_in_use;
+uint64_t serials, bytes_in_use;
 
 std::map<uint64_t, uint64_t>& pinned() {
   static auto* ranges = new std::map<uint64_t, uint64_t>;
@@ -28,7 +30,7 @@ std::map<uint64_t, uint64_t>& pinned() {
 
 bool is_slot_taken(uint32_t slot) {
   const Allocation& record = records[record_of_slot[slot]];
-  return record.data && DEVICE_START + slot * SLOT_BYTES - record.start < record.size;
+  return record.contents && DEVICE_START + slot * SLOT_BYTES - record.start < record.size;
 }
 
 bool are_slots_free(uint32_t first, uint64_t count) {
@@ -45,22 +47,49 @@ uint64_t refuse() {
 
 }  // namespace
 
+uint64_t last_forgotten_serial;
+
+bool is_untouched(const Span& span, uint64_t offset, uint64_t bytes) {
+  for (uint64_t at = offset; at < offset + bytes; at++)
+    if (uint8_t(span.data[at]) != device.poison ||
+        uint8_t(span.shadow->twin[at]) != twin_poison(at, device.poison))
+      return false;
+  return true;
+}
+
 bool Allocation::has_known_contents() const { return serial > last_forgotten_serial; }
 
+Span Allocation::span_at(uint64_t address) const {
+  Span span = contents->span_at(address - start);
+  span.start += start;
+  return span;
+}
+
+void Allocation::fill(uint64_t address, uint64_t bytes, std::string_view pattern) {
+  contents->fill(address - start, bytes, pattern);
+  if (bytes == size) serial = std::max(serial, ++serials);
+}
+
+void Allocation::make_twin() const { contents->make_twin(); }
+
+void Allocation::define(uint64_t address, uint64_t bytes) const {
+  contents->define(address - start, bytes);
+}
+
 uint64_t allocate(uint64_t size, bool constant) {
-  if (size > device.largest_request || size > MEMORY_BYTES - bytes_in_use) return refuse();
+  bool is_reserved = size >= device.reserves_from && !constant;
+  if (is_reserved ? size > MAX_RESERVED_BYTES
+                  : size > device.largest_request || size > MEMORY_BYTES - bytes_in_use)
+    return refuse();
   uint64_t slots = size / SLOT_BYTES + 1;
   for (uint32_t tries = 0; tries < SLOTS; tries++) {
     uint32_t number = ++next_record % SLOTS, first = number * SLOT_STEP % SLOTS;
-    if (!number || records[number].data || !are_slots_free(first, slots)) continue;
-    uint64_t padded = size + -size % WORD_BYTES;
-    char* data = static_cast<char*>(malloc(padded));
-    if (!data) break;
-    memset(data, device.poison, padded);
+    if (!number || records[number].contents || !are_slots_free(first, slots)) continue;
+    Contents* contents = new Contents(size, is_reserved);
     uint64_t start = DEVICE_START + first * SLOT_BYTES;
-    records[number] = {start, size, data, constant ? UINT64_MAX : ++serials, NO_LABEL};
+    records[number] = {start, size, contents, constant ? UINT64_MAX : ++serials, NO_LABEL, constant ? EVERY_DEVICE : current_device, is_reserved};
     for (uint32_t slot = first; slot < first + slots; slot++) record_of_slot[slot] = number;
-    bytes_in_use += size;
+    bytes_in_use += is_reserved ? 0 : size;
     return start;
   }
   return refuse();
@@ -68,10 +97,9 @@ uint64_t allocate(uint64_t size, bool constant) {
 
 bool release(uint64_t address) {
   Allocation* found = allocation_around(address);
-  if (!found || !found->data || found->start != address) return false;
-  free(found->data);
-  found->data = nullptr;
-  bytes_in_use -= found->size;
+  if (!found || !found->contents || found->start != address) return false;
+  delete std::exchange(found->contents, nullptr);
+  bytes_in_use -= found->is_reserved ? 0 : found->size;
   return true;
 }
 
@@ -86,8 +114,19 @@ Allocation* allocation_around(uint64_t address) {
 std::vector<const Allocation*> live_allocations() {
   std::vector<const Allocation*> live;
   for (uint32_t number = 1; number < SLOTS && number <= next_record; number++)
-    if (records[number].data) live.push_back(&records[number]);
+    if (records[number].contents) live.push_back(&records[number]);
   return live;
+}
+
+std::vector<const Allocation*> pointed_to(std::string_view parameters) {
+  std::vector<const Allocation*> found;
+  for (size_t at = 0; at + 8 <= parameters.size(); at += 8) {
+    uint64_t word;
+    memcpy(&word, parameters.data() + at, 8);
+    const Allocation* one = allocation_around(word);
+    if (one && one->contents) found.push_back(one);
+  }
+  return found;
 }
 
 void forget_contents() { last_forgotten_serial = serials; }

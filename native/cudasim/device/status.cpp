@@ -6,6 +6,8 @@
 #include <mutex>
 #include <string>
 
+#include "device/limits.h"
+
 // From native/runtime, where that is loaded too.
 extern "C" __attribute__((weak)) bool opfuzz_set_in_call(bool in_call);
 
@@ -17,8 +19,9 @@ std::recursive_mutex lock;
 
 }  // namespace
 
-Device device = {&own_status, SUCCESS, SUCCESS, INT64_MAX, 0, UINT64_MAX,
+Device device = {&own_status, SUCCESS, SUCCESS, INT64_MAX, 0, UINT64_MAX, RESERVED_BYTES,
                  0xBE,        true,    true,    {},        0, STDERR_FILENO};
+thread_local int current_device;
 
 void print(std::string_view text) {
   if (write(device.output, text.data(), text.size()) < 0) return;

@@ -17,6 +17,7 @@ enum Error : int {
   INVALID_SYMBOL = 13,
   INVALID_DEVICE_FUNCTION = 98,
   INVALID_DEVICE = 101,
+  INVALID_HANDLE = 400,
   NOT_FOUND = 500,
   ILLEGAL_ADDRESS = 700,
   ASSERT = 710,
@@ -33,6 +34,9 @@ enum Event : int64_t {
   VOIDED = 1 << 5,
   SKIPPED_KERNEL = 1 << 6,
   REFUSED_LAUNCH = 1 << 7,
+  HAZARD = 1 << 8,   // a fault that a GPU would not stop at, such as a race
+  SAMPLED = 1 << 9,  // only the first and last blocks of a launch have run
+  LAUNCHED = 1 << 10,
 };
 
 // A death in anything but IN_HOST_CODE is ours, and time spent PREPARING is not the operator's.
@@ -52,6 +56,7 @@ struct Device {
   int64_t budget;            // warp instructions left to this call
   uint64_t instructions;     // in all
   uint64_t largest_request;  // of cudaMalloc
+  uint64_t reserves_from;    // an allocation of this size has only the pages that are touched
   uint8_t poison;            // fills new memory
   bool runs_kernels;
   bool says_why;      // a void is printed
@@ -60,6 +65,8 @@ struct Device {
   int output;  // the file that reports go to
 };
 extern Device device;
+// Of the simulated GPUs, which share all of the above.
+extern thread_local __attribute__((tls_model("initial-exec"))) int current_device;
 
 // Ends the work in hand. The device's state says why.
 struct Stop {};

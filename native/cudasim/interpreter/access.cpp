@@ -1,22 +1,19 @@
 #include "interpreter/access.h"
 
+#include "checks/undefined.h"
+
 namespace cudasim {
 namespace {
 
-struct Window {
-  const char* name;
-  uint64_t start, size, lane_bytes;
-  char* data;
-};
+using std::to_string;
 
-Window window_of(const Warp& warp, Space space) {
-  const Launch& launch = *warp.launch;
+Span window_of(const Warp& warp, Space space) {
+  Launch& launch = *warp.launch;
   if (space == Space::shared)
-    return {"shared", SHARED_WINDOW, launch.shared_bytes, 0, launch.shared};
+    return {SHARED_WINDOW, launch.shared_bytes, launch.shared, launch.shared_shadow};
   if (space == Space::param)
-    return {"parameter", PARAM_WINDOW, launch.parameters.size(), 0,
-            const_cast<char*>(launch.parameters.data())};
-  return {"local", LOCAL_WINDOW, launch.kernel.local_bytes, launch.kernel.local_bytes, warp.local};
+    return {PARAM_WINDOW, launch.parameters.size(), const_cast<char*>(launch.parameters.data())};
+  return {LOCAL_WINDOW, launch.kernel.local_bytes, warp.local};
 }
 
 bool is_global(Space space) { return space == Space::global || space == Space::constant; }
@@ -30,25 +27,69 @@ Space Accessor::space_at(uint64_t address) const {
   return address - SHARED_WINDOW < WINDOW_BYTES ? Space::shared : Space::global;
 }
 
-char* Accessor::look_up(uint64_t address, int lane) {
+Span Accessor::global_span(uint64_t address, int lane) {
+  const Allocation* found = allocation_around(address);
+  if (!found || !found->holds(address, bytes_))
+    return is_pinned(address, bytes_) ? Span{address, bytes_, reinterpret_cast<char*>(address)}
+                                      : Span{};
+  if (found->device != current_device && found->device != EVERY_DEVICE)
+    stop("wrong device: a kernel that runs on device " + to_string(current_device) +
+             " uses memory of device " + to_string(found->device),
+         lane, ILLEGAL_ADDRESS);
+  if (access_ != Access::write && !found->has_known_contents())
+    stop_as_void("it needs values from a kernel that was not run");
+  if (access_ != Access::read && warp_.has_twin) found->make_twin();
+  Span span = found->span_at(address);
+  Site& writer = span.shadow->writer;
+  // An undefined value keeps the store that brought it.
+  if (access_ != Access::read && !span.shadow->origin.kind) writer = warp_.launch->site(in_.place);
+  return span;
+}
+
+bool Accessor::look_up(uint64_t address, int lane) {
   Space space = space_at(address);
-  Window block{};
-  if (!is_global(space)) {
-    block = window_of(warp_, space);
-  } else if (const Allocation* found = allocation_around(address); found && found->data) {
-    if (access_ != Access::write && !found->has_known_contents())
-      stop_as_void("it needs values from a kernel that was not run");
-    block = {"", found->start, found->size, 0, found->data};
-  } else if (is_pinned(address, bytes_)) {
-    block = {"", address, bytes_, 0, reinterpret_cast<char*>(address)};
+  span_ = is_global(space) ? global_span(address, lane) : window_of(warp_, space);
+  starts_ = span_.size < bytes_ ? 0 : span_.size - bytes_ + 1;
+  lane_bytes_ = space == Space::local ? span_.size : 0;
+  is_shared_ = space == Space::shared;
+  twin_ = nullptr, histories_ = nullptr;
+  if (Shadow* shadow = span_.shadow; shadow && space != Space::constant) {
+    twin_ = shadow->twin;
+    if (!warp_.on_twin && prepare_histories(*shadow, span_.size, bytes_, order_.era()))
+      histories_ = shadow->histories.get();
+    shift_ = shadow->history_shift;
+    beginning_ = order_.beginning(is_shared_);
+  } else if (space == Space::local && warp_.has_twin) {
+    twin_ = warp_.on_twin ? warp_.local : warp_.twin_base + warp_.launch->kernel.register_bytes;
   }
-  start_ = block.start;
-  starts_ = block.size < bytes_ ? 0 : block.size - bytes_ + 1;
-  lane_bytes_ = block.lane_bytes;
-  data_ = block.data;
-  if (address - start_ >= starts_) return nullptr;
-  if (address & (bytes_ - 1)) stop(trouble_at(address, "misaligned"), lane, MISALIGNED_ADDRESS);
-  return data_ + (address - start_) + lane * lane_bytes_;
+  if (address - span_.start >= starts_) return false;
+  if (address & (bytes_ - 1)) stop("misaligned " + described(address), lane, MISALIGNED_ADDRESS);
+  return true;
+}
+
+void Accessor::note_undefined(uint64_t offset, int lane) {
+  if (std::exchange(has_met_undefined_, true)) return;
+  if (!span_.shadow) return meet_undefined(warp_, warp_.local_origin);
+  uint64_t at = offset;
+  while (span_.data[at] == twin_[at]) at++;
+  if (span_.shadow->origin.kind && !is_untouched(span_, at, offset + bytes_ - at))
+    return meet_undefined(warp_, span_.shadow->origin);
+  meet_undefined(warp_, {is_shared_ ? Origin::shared : Origin::global, warp_.site(in_, lane)});
+}
+
+void Accessor::write_twin(uint64_t offset, int lane, const char* bytes) {
+  if (!twin_) return;
+  copy_bytes(twin_ + offset, bytes, bytes_);
+  const char* real = span_.shadow ? span_.data : warp_.twin_base + warp_.launch->kernel.register_bytes;
+  if (is_same(real + offset, bytes, bytes_) || std::exchange(has_met_undefined_, true)) return;
+  const Origin& origin = origin_of_inputs(warp_, in_);
+  if (!origin.kind) return;
+  if (!span_.shadow) {
+    warp_.local_origin = origin;
+    return;
+  }
+  span_.shadow->origin = origin;
+  span_.shadow->writer = warp_.site(in_, lane);
 }
 
 char* Accessor::find_last_word(uint64_t address, uint32_t& inside) const {
@@ -56,25 +97,33 @@ char* Accessor::find_last_word(uint64_t address, uint32_t& inside) const {
   if (bytes_ != WORD_BYTES || address % WORD_BYTES || !found || !found->holds(address, 1))
     return nullptr;
   inside = found->start + found->size - address;
-  return found->data + (address - found->start);
+  Span span = found->span_at(address);
+  if (access_ != Access::read) found->make_twin();
+  bool is_twins = warp_.on_twin && span.shadow->twin;
+  return (is_twins ? span.shadow->twin : span.data) + (address - span.start);
 }
 
-std::string Accessor::trouble_at(uint64_t address, const char* trouble) const {
+std::string Accessor::described(uint64_t address) const {
   Space space = space_at(address);
   if (is_global(space))
-    return access_text(trouble, space == Space::global ? "global" : "constant", access_, bytes_) +
+    return access_text(space == Space::global ? "global" : "constant", access_, bytes_) +
            place_text(address, bytes_, warp_.launch->parameters);
-  Window window = window_of(warp_, space);
-  std::string name = std::to_string(window.size) + " bytes of " + window.name + " memory";
+  Span window = window_of(warp_, space);
+  const char* sort = space == Space::shared ? "shared" : space == Space::param ? "parameter" : "local";
+  std::string name = to_string(window.size) + " bytes of " + sort + " memory";
   bool inside =
       address - window.start < window.size && bytes_ <= window.size - (address - window.start);
-  return access_text(trouble, window.name, access_, bytes_) +
-         (inside ? "at " + std::to_string(address - window.start) + " bytes into " + name
+  return access_text(sort, access_, bytes_) +
+         (inside ? "at " + to_string(address - window.start) + " bytes into " + name
                  : beside_text(address, window.start, window.size, name));
 }
 
+void Accessor::refuse(uint64_t address, int lane) const {
+  stop("invalid " + described(address), lane, ILLEGAL_ADDRESS);
+}
+
 void Accessor::stop(const std::string& what, int lane, Error error) const {
-  print(report_text(what, warp_.who(lane)));
+  print(report_text(what, warp_.site(in_, lane)));
   stop_with(error);
 }
 

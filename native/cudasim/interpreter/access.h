@@ -1,4 +1,5 @@
-// Checks a kernel's accesses, each against its own allocation or space, and for alignment.
+// Makes a kernel's accesses. Each is checked against its own allocation or space, for alignment,
+// for races, and for what is undefined.
 #pragma once
 
 #include "device/faults.h"
@@ -8,46 +9,98 @@
 
 namespace cudasim {
 
-// Finds the memory behind the addresses of one instruction.
+constexpr uint32_t MAX_ACCESS_BYTES = 64;
+
+// These are memcmp and memcpy for a power of two, without the call.
+inline bool is_same(const char* first, const char* second, uint32_t bytes) {
+  if (bytes == 4) return !memcmp(first, second, 4);
+  if (bytes == 8) return !memcmp(first, second, 8);
+  return bytes == 2 ? !memcmp(first, second, 2) : !memcmp(first, second, bytes);
+}
+
+inline void copy_bytes(char* to, const char* from, uint32_t bytes) {
+  if (bytes == 4)
+    memcpy(to, from, 4);
+  else
+    memcpy(to, from, bytes);
+}
+
+// The accesses of one instruction.
 class Accessor {
  public:
   // `bytes` is a power of two, and the alignment that is needed.
-  Accessor(Warp& warp, Space space, Access access, uint32_t bytes)
-      : warp_(warp), space_(space), access_(access), bytes_(bytes) {}
+  Accessor(Warp& warp, const Instruction& in, Space space, Access access, uint32_t bytes)
+      : warp_(warp), in_(in), order_(warp.launch->order), space_(space), access_(access),
+        bytes_(bytes) {}
 
   // Null where it is not all there. Stops at a misaligned address.
-  char* find(uint64_t address, int lane) {
-    // Lanes nearly always share an allocation.
-    if (address - start_ < starts_ && !(address & (bytes_ - 1)))
-      return data_ + (address - start_) + lane * lane_bytes_;
-    return look_up(address, lane);
+  const char* find(uint64_t address, int lane) {
+    if (!reach(address, lane)) return nullptr;
+    uint64_t offset = address - span_.start + lane * lane_bytes_;
+    if (warp_.on_twin) return (twin_ ? twin_ : span_.data) + offset;
+    if (histories_ && access_ == Access::read) note_read(offset, lane);
+    if (twin_ && !is_same(span_.data + offset, twin_ + offset, bytes_)) note_undefined(offset, lane);
+    return span_.data + offset;
   }
 
-  // Stops where it is not all there.
-  char* need(uint64_t address, int lane) {
-    char* data = find(address, lane);
-    if (!data) stop(trouble_at(address), lane, ILLEGAL_ADDRESS);
+  // These two stop where it is not all there.
+  const char* read(uint64_t address, int lane) {
+    const char* data = find(address, lane);
+    if (!data) refuse(address, lane);
     return data;
+  }
+
+  void write(uint64_t address, int lane, const void* given) {
+    if (!reach(address, lane)) refuse(address, lane);
+    uint64_t offset = address - span_.start + lane * lane_bytes_;
+    const char* bytes = static_cast<const char*>(given);
+    if (warp_.on_twin) return write_twin(offset, lane, bytes);
+    if (histories_) note_write(offset, lane, bytes);
+    copy_bytes(span_.data + offset, bytes, bytes_);
+    if (twin_ && !warp_.has_twin) copy_bytes(twin_ + offset, bytes, bytes_);
   }
 
   // For an access that `find` refused: the aligned word that holds an allocation's last bytes.
   // `inside` gets how many those are.
   char* find_last_word(uint64_t address, uint32_t& inside) const;
 
-  std::string trouble_at(uint64_t address, const char* trouble = "invalid") const;
+  // As in "global read of 4 bytes at 0 bytes past the end of a 16-byte allocation".
+  std::string described(uint64_t address) const;
+  [[noreturn]] void refuse(uint64_t address, int lane) const;
 
  private:
+  bool reach(uint64_t address, int lane) {
+    // Lanes nearly always share an allocation.
+    return (address - span_.start < starts_ && !(address & (bytes_ - 1))) || look_up(address, lane);
+  }
   Space space_at(uint64_t address) const;
-  char* look_up(uint64_t address, int lane);
+  bool look_up(uint64_t address, int lane);
+  Span global_span(uint64_t address, int lane);
+  void note_undefined(uint64_t offset, int lane);
+  void write_twin(uint64_t offset, int lane, const char* bytes);
   [[noreturn]] void stop(const std::string& what, int lane, Error error) const;
 
+  // checks/races.cpp
+  void note_read(uint64_t offset, int lane);
+  void note_write(uint64_t offset, int lane, const char* bytes);
+  bool follows(Stamp earlier, uint32_t thread) const;
+  void check_pair(Stamp earlier, bool is_read, uint64_t address, int lane) const;
+
   Warp& warp_;
+  const Instruction& in_;
+  Order& order_;
   Space space_;
   Access access_;
   uint32_t bytes_;
+
   // The last block that was found, and how many addresses in it an access can start at.
-  uint64_t start_ = 0, starts_ = 0, lane_bytes_ = 0;
-  char* data_ = nullptr;
+  Span span_{};
+  uint64_t starts_ = 0, lane_bytes_ = 0;
+  char* twin_ = nullptr;
+  History* histories_ = nullptr;
+  int shift_ = 0;
+  uint32_t beginning_ = 0;
+  bool is_shared_ = false, has_met_undefined_ = false;
 };
 
 // An address in 32 bits wraps there.

@@ -1,4 +1,5 @@
 // What threads do together: shuffles, votes, reductions and barriers.
+#include "checks/undefined.h"
 #include "interpreter/lanewise.h"
 
 namespace cudasim {
@@ -25,11 +26,15 @@ template <Shuffle way> void shuffle(Warp& warp, const Instruction& in) {
     is_in_range[lane] = way == UP ? source >= limit : source <= limit;
     sources[lane] = is_in_range[lane] ? source : lane;
   }
-  // What an idle lane gives is left open.
-  alignas(32) uint32_t offered[WARP], values[WARP];
-  for (int lane = 0; lane < WARP; lane++)
-    offered[lane] = given[lane] & -uint32_t((warp.mask & LANE_BITS[lane]) != 0);
-  for (int lane = 0; lane < WARP; lane++) values[lane] = offered[sources[lane]];
+  alignas(32) uint32_t values[WARP];
+  for (int lane = 0; lane < WARP; lane++) values[lane] = given[sources[lane]];
+  // What an idle lane gives is undefined.
+  Mask lost = warp.mask & lanes_where([&](int lane) {
+                return !((members(warp, in, lane) | LANE_BITS[lane]) >> sources[lane] & 1);
+              });
+  if (lost && !warp.on_twin)
+    meet_undefined(warp, {Origin::idle_lane, warp.site(in, __builtin_ctz(lost))});
+  for (int lane : Lanes(lost)) values[lane] = warp.on_twin ? 0x7F7F7F7F : 0;
   write(warp, in, warp.of(in)[0], values);
   if (in.results == 2)
     warp.set_predicate(warp.of(in)[1], lanes_where([&](int lane) { return is_in_range[lane]; }));
@@ -103,6 +108,7 @@ void meet(Warp&, const Instruction&) {}
 Barrier& barrier_of(Warp& warp, const Instruction& in, int inputs) {
   const Operand* operands = warp.of(in);
   warp.barrier = warp.get(operands[0], warp.first_lane()) % BARRIERS;
+  warp.barrier_place = in.place;
   Barrier& barrier = warp.launch->barriers[warp.barrier];
   barrier.threads = inputs > 1 ? warp.get(operands[1], warp.first_lane()) : 0;
   return barrier;
@@ -130,7 +136,7 @@ void tally(Warp& warp, const Instruction& in) {
 
 MaybeForm barrier_form(const Opcode& opcode) {
   if (opcode.groups.empty()) return {};
-  Form form{wait, std::vector(opcode.groups.size(), Slot::u32), 0, Role::effect, false};
+  Form form{wait, std::vector(opcode.groups.size(), Slot::u32), 0, Role::control, false};
   form.waits_for = Form::barrier;
   if (opcode.has("warp") || opcode.has("arrive")) {
     form.run = opcode.has("warp") ? meet : arrive;

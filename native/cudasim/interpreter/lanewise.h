@@ -137,9 +137,11 @@ MaybeForm comparison_form(const Opcode& opcode);
 MaybeForm conversion_form(const Opcode& opcode);
 MaybeForm move_form(const Opcode& opcode);
 MaybeForm memory_form(const Opcode& opcode);
+MaybeForm copy_form(const Opcode& opcode);
 MaybeForm atomic_form(const Opcode& opcode);
 MaybeForm collective_form(const Opcode& opcode);
 MaybeForm matrix_form(const Opcode& opcode);
+MaybeForm fragment_form(const Opcode& opcode);
 MaybeForm system_form(const Opcode& opcode);
 
 }  // namespace cudasim

@@ -2,45 +2,18 @@
 //
 // Each four lanes hold one row of an 8-row tile, in one register each. A larger matrix is tiles.
 #include "interpreter/access.h"
+#include "interpreter/elements.h"
 #include "interpreter/lanewise.h"
 
 namespace cudasim {
 namespace {
 
-enum class Element : uint8_t { f16, bf16, tf32, s8, u8, e4m3, e5m2, f32, s32 };
 constexpr int MAX_DEPTH = 32;
 
 struct Mode {
   Element result, a, b;
   bool saturates;
 };
-
-int bits_in(Element element) {
-  return element <= Element::bf16                              ? 16
-         : element == Element::tf32 || element >= Element::f32 ? 32
-                                                               : 8;
-}
-
-double value_in(uint32_t word, int number, Element element) {
-  word >>= number * bits_in(element);
-  switch (element) {
-    case Element::f16: return widen(uint16_t(word), HALF);
-    case Element::bf16: return widen(uint16_t(word), BFLOAT);
-    case Element::tf32: return bits_as<float>(word >> 13 << 13);
-    case Element::s8: return int8_t(word);
-    case Element::u8: return uint8_t(word);
-    case Element::e4m3: return widen(uint8_t(word), E4M3);
-    case Element::e5m2: return widen(uint8_t(word), E5M2);
-    case Element::f32: return bits_as<float>(word);
-    default: return int32_t(word);
-  }
-}
-
-uint32_t bits_for(double value, Mode mode) {
-  if (mode.result == Element::f16) return narrow(value, HALF);
-  if (mode.result == Element::f32) return bits_as<uint32_t>(float(value));
-  return int64_t(mode.saturates ? std::clamp<double>(value, INT32_MIN, INT32_MAX) : value);
-}
 
 // Reads the tile in `operand` into `rows`, from column `first` on.
 void read_tile(const Warp& warp, Operand operand, Element element, double (*rows)[MAX_DEPTH],
@@ -71,11 +44,25 @@ void multiply(Warp& warp, const Instruction& in) {
                    *column = right[lane % 4 * 2 + number % 2];
       double sum = value_in(warp.get(c[number / each], lane), number % each, mode.result);
       for (int k = 0; k < steps * step_depth; k++) sum += row[k] * column[k];
-      words[number / each] |= bits_for(sum, mode) << 16 * (number % each);
+      words[number / each] |= bits_for(sum, mode.result, mode.saturates) << 16 * (number % each);
     }
     for (int number = 0; number < in.results; number++) warp.set(d[number], lane, words[number]);
   }
   spend(100);  // it takes about as long as that many others
+}
+
+// Of shape m8n8k4, where a lane has one element of A and of B, and two of C.
+void multiply_doubles(Warp& warp, const Instruction& in) {
+  const Operand* operands = warp.of(in);
+  const double *a = warp.lanes<double>(operands[2]), *b = warp.lanes<double>(operands[3]);
+  alignas(32) double sums[2][WARP];
+  for (int half : {0, 1})
+    for (int lane = 0; lane < WARP; lane++) {
+      double& sum = sums[half][lane] = warp.lanes<double>(operands[4 + half])[lane];
+      for (int k = 0; k < 4; k++)
+        sum = std::fma(a[lane / 4 * 4 + k], b[(lane % 4 * 2 + half) * 4 + k], sum);
+    }
+  for (int half : {0, 1}) write(warp, in, operands[half], sums[half]);
 }
 
 using Tile = uint16_t[8][8];
@@ -99,26 +86,27 @@ void collect(Tile& tile, const Warp& warp, Operand input, bool transposed) {
 // Eight lanes give the addresses of each tile's rows. The mode says whether it is transposed.
 void load_tiles(Warp& warp, const Instruction& in) {
   const Operand* operands = warp.of(in);
-  Accessor accessor(warp, Space::shared, Access::read, sizeof(Tile) / 8);
+  Accessor accessor(warp, in, Space::shared, Access::read, sizeof(Tile) / 8);
   Tile tiles[4] = {};
   for (int lane = 0; lane < 8 * in.results; lane++) {
     uint64_t address = address_of(warp, operands[in.results], in.offset, lane);
-    memcpy(tiles[lane / 8][lane % 8], accessor.need(address, lane), sizeof(Tile) / 8);
+    memcpy(tiles[lane / 8][lane % 8], accessor.read(address, lane), sizeof(Tile) / 8);
   }
   for (int number = 0; number < in.results; number++)
     spread(tiles[number], warp, operands[number], in.mode);
+  warp.meet();
 }
 
 void store_tiles(Warp& warp, const Instruction& in) {
   const Operand* operands = warp.of(in);
-  Accessor accessor(warp, Space::shared, Access::write, sizeof(Tile) / 8);
+  Accessor accessor(warp, in, Space::shared, Access::write, sizeof(Tile) / 8);
   for (int number = 0; number < in.inputs - 1; number++) {
     Tile tile;
     collect(tile, warp, operands[1 + number], in.mode);
     for (int row = 0, lane = 8 * number; row < 8; row++, lane++)
-      memcpy(accessor.need(address_of(warp, operands[0], in.offset, lane), lane), tile[row],
-             sizeof tile[row]);
+      accessor.write(address_of(warp, operands[0], in.offset, lane), lane, tile[row]);
   }
+  warp.meet();
 }
 
 void transpose(Warp& warp, const Instruction& in) {
@@ -128,9 +116,9 @@ void transpose(Warp& warp, const Instruction& in) {
 }
 
 MaybeForm multiplication_form(const Opcode& opcode) {
-  constexpr std::string_view NAMES[] = {"f16",  "bf16", "tf32", "s8", "u8",
-                                        "e4m3", "e5m2", "f32",  "s32"};
   const std::vector<uint8_t>& groups = opcode.groups;
+  if (opcode.has("m8n8k4") && opcode.type() == "f64" && groups == std::vector<uint8_t>{2, 1, 1, 2})
+    return Form{multiply_doubles, std::vector(4, Slot::f64), 0, Role::exchange};
   bool is_dense = opcode.modifiers[0] == "sync" &&
                   opcode.which({"m16n8k4", "m16n8k8", "m16n8k16", "m16n8k32"}) >= 0;
   if (!is_dense || opcode.types.size() != 4 || opcode.type(0) != opcode.type(3)) return {};
@@ -138,10 +126,9 @@ MaybeForm multiplication_form(const Opcode& opcode) {
     return {};
   Element elements[3];
   for (int number = 0; number < 3; number++) {
-    const std::string_view* found =
-        std::find(std::begin(NAMES), std::end(NAMES), opcode.type(number));
-    if (found == std::end(NAMES)) return {};
-    elements[number] = Element(found - NAMES);
+    std::optional<Element> found = element_named(opcode.type(number));
+    if (!found) return {};
+    elements[number] = *found;
   }
   if (groups[0] != bits_in(elements[0]) / 8) return {};
   Mode mode{elements[0], elements[1], elements[2], opcode.has("satfinite")};

@@ -1,4 +1,4 @@
-// Loads, stores and copies. Their mode is the Space.
+// Loads and stores. Their mode is the Space.
 #include "interpreter/access.h"
 #include "interpreter/lanewise.h"
 
@@ -37,7 +37,7 @@ void gather(const char* const* sources, int number, Mask mask, Lane* place) {
 template <class T> void load(Warp& warp, const Instruction& in) {
   const Operand* operands = warp.of(in);
   Operand base = operands[in.results];
-  Accessor accessor(warp, Space(uint8_t(in.mode)), Access::read, sizeof(T) * in.results);
+  Accessor accessor(warp, in, Space(uint8_t(in.mode)), Access::read, sizeof(T) * in.results);
   const char* sources[WARP];
   for (int lane : Lanes(warp.mask)) {
     uint64_t address = address_of(warp, base, in.offset, lane);
@@ -45,9 +45,9 @@ template <class T> void load(Warp& warp, const Instruction& in) {
     uint32_t inside;
     if (in.mode & OF_SWAPPED_WORD && (sources[lane] = accessor.find_last_word(address, inside)))
       continue;
-    static const char nothing[64] = {};
+    static const char nothing[MAX_ACCESS_BYTES] = {};
     sources[lane] = nothing;
-    note_bad_load(warp, in, lane, warp.has_bad_load ? "" : accessor.trouble_at(address));
+    note_bad_load(warp, in, lane, warp.has_bad_load ? "" : "invalid " + accessor.described(address));
   }
   for (int number = 0; number < in.results; number++) {
     Operand result = operands[number];
@@ -67,49 +67,23 @@ template <class T> void load_fixed_parameter(Warp& warp, const Instruction& in) 
 
 template <class T> void poll(Warp& warp, const Instruction& in) {
   warp.polls++;
+  warp.launch->order.acquire();
   load<T>(warp, in);
 }
 
 template <class T> void store(Warp& warp, const Instruction& in) {
   const Operand* operands = warp.of(in);
   int count = in.inputs - 1;
-  Accessor accessor(warp, Space(in.mode), Access::write, sizeof(T) * count);
-  char* targets[WARP];
-  for (int lane : Lanes(warp.mask))
-    targets[lane] = accessor.need(address_of(warp, operands[0], in.offset, lane), lane);
-  for (int number = 0; number < count; number++) {
-    const Held<T>* values = warp.lanes<Held<T>>(operands[1 + number]);
-    for (int lane : Lanes(warp.mask)) {
-      T value = values[lane];
-      memcpy(targets[lane] + number * sizeof(T), &value, sizeof value);
-    }
+  if (in.releases) warp.launch->order.release();
+  if (in.strength != Strength::plain) warp.launch->order.release_reads();
+  Accessor accessor(warp, in, Space(in.mode), Access::write, sizeof(T) * count);
+  for (int lane : Lanes(warp.mask)) {
+    T values[MAX_ACCESS_BYTES / sizeof(uint64_t)];
+    for (int number = 0; number < count; number++)
+      values[number] = warp.lanes<Held<T>>(operands[1 + number])[lane];
+    accessor.write(address_of(warp, operands[0], in.offset, lane), lane, values);
   }
   warp.polls = 0;
-}
-
-// It is done at once, which is one of the orders that a GPU may choose.
-void copy_to_shared(Warp& warp, const Instruction& in) {
-  const Operand* operands = warp.of(in);
-  uint32_t bytes = warp.get(operands[2], warp.first_lane());
-  Accessor to(warp, Space::shared, Access::write, bytes),
-      from(warp, Space::global, Access::read, bytes);
-  for (int lane : Lanes(warp.mask)) {
-    uint32_t copied = bytes;
-    if (in.mode && (operands[3] & PREDICATE))
-      copied = warp.predicate(operands[3]) >> lane & 1 ? 0 : bytes;
-    else if (in.mode)
-      copied = std::min<uint32_t>(bytes, warp.get(operands[3], lane));
-    char* target = to.need(address_of(warp, operands[0], in.offset, lane), lane);
-    uint64_t source = warp.get(operands[1], lane);
-    memset(target, 0, bytes);
-    if (copied == bytes) {
-      memcpy(target, from.need(source, lane), bytes);
-      continue;
-    }
-    Accessor bytewise(warp, Space::global, Access::read, 1);
-    for (uint32_t byte = 0; byte < copied; byte++)
-      target[byte] = *bytewise.need(source + byte, lane);
-  }
 }
 
 template <uint64_t window> void is_in_window(Warp& warp, const Instruction& in) {
@@ -130,21 +104,9 @@ std::string_view as_integer(std::string_view type) {
                                : "";
 }
 
-MaybeForm copy_form(const Opcode& opcode) {
-  if (!opcode.has("async") || opcode.has("bulk") || opcode.has("mbarrier")) return {};
-  if (opcode.which({"commit_group", "wait_group", "wait_all"}) >= 0) return Form{};
-  size_t hints = opcode.has("L2::cache_hint");
-  if (opcode.groups.size() < 3 + hints) return {};
-  Form form{copy_to_shared, std::vector(opcode.groups.size(), Slot::any),
-            opcode.groups.size() > 3 + hints, Role::effect};
-  form.has_result = false;
-  return form;
-}
-
 }  // namespace
 
 MaybeForm memory_form(const Opcode& opcode) {
-  if (opcode.name == "cp") return copy_form(opcode);
   if (opcode.name == "isspacep") {
     Handler tests[] = {is_in_window<0>, is_in_window<SHARED_WINDOW>, is_in_window<LOCAL_WINDOW>};
     int which = opcode.which({"global", "shared", "local"});
@@ -161,7 +123,11 @@ MaybeForm memory_form(const Opcode& opcode) {
     Form form{load<T>, std::vector(opcode.groups.size(), Slot::any), uint32_t(opcode.space()),
               Role::load};
     if (opcode.has("fixed") && opcode.space() == Space::param) form.run = load_fixed_parameter<T>;
-    if (opcode.which({"volatile", "relaxed", "acquire", "cv"}) >= 0) form.run = poll<T>;
+    form.is_private = opcode.space() == Space::param || opcode.space() == Space::local;
+    form.releases = opcode.releases();
+    if (opcode.which({"volatile", "cv"}) >= 0) form.strength = Strength::is_volatile;
+    if (opcode.which({"relaxed", "acquire", "release"}) >= 0) form.strength = Strength::atomic;
+    if (form.strength != Strength::plain) form.run = poll<T>;
     if (!stores) return form;
     form.run = store<std::make_unsigned_t<T>>;
     form.slots[1] = slot_for(opcode.type());

@@ -139,12 +139,6 @@ Handler added::special_register(std::string_view name, uint32_t& mode, bool& wid
   return nullptr;
 }
 
-Dim3 Warp::thread_index(int lane) const {
-  uint32_t thread = first_thread + lane, width = launch->block.x, height = launch->block.y;
-  if (thread < width) return {thread, 0, 0};
-  return {thread % width, thread / width % height, thread / width / height};
-}
-
 MaybeForm move_form(const Opcode& opcode) {
   int bits = bits_of(opcode.type());
   if (!bits || bits > 64 || opcode.groups.size() < 2) return {};

@@ -5,6 +5,8 @@
 #include <utility>
 #include <vector>
 
+#include "checks/barriers.h"
+#include "checks/undefined.h"
 #include "interpreter/warp.h"
 
 namespace cudasim {
@@ -25,7 +27,8 @@ class WarpRun {
  public:
   Warp warp{};
 
-  void start(Launch& launch, uint32_t first_thread, char* memory) {
+  void start(Launch& launch, uint32_t first_thread, char* memory, BarrierWatch& barriers) {
+    barriers_ = &barriers;
     const Kernel& kernel = launch.kernel;
     uint32_t threads = std::min<uint32_t>(WARP, launch.block.count() - first_thread);
     warp.bases[0] = memory;
@@ -36,6 +39,9 @@ class WarpRun {
     warp.local = memory + kernel.register_bytes;
     warp.first_thread = first_thread;
     if (std::exchange(warp.has_bad_load, false)) warp.tainted.clear();
+    warp.is_watched = warp.has_twin = warp.on_twin = false;
+    warp.meeting_time = warp.has_raced_at = 0;
+    warp.copies.clear();
     memset(warp.local, device.poison, size_t(kernel.local_bytes) * threads);
     paths_[0] = {0, warp.live, Path::ready};
     count_ = 1;
@@ -114,6 +120,18 @@ class WarpRun {
         stop_as_void("the lanes of a warp exchange values across branches");
   }
 
+  void step_with_care(const Instruction& in, Mask mask) {
+    if (warp.has_bad_load) follow_bad_load(warp, in);
+    warp.mask = in.guard ? mask & warp.predicate(in.guard) : mask;
+    if (Trace* trace = warp.launch->trace; trace && in.guard)
+      trace->guards[&in - warp.launch->kernel.instructions.items].count(mask, warp.mask);
+    Mask on_twin = warp.has_twin ? lanes_on_twin(warp, in, mask) : warp.mask;
+    if (warp.mask) in.run(warp, in);
+    warp.mask = on_twin;
+    if (warp.has_twin) run_on_twin(warp, in);
+    warp.mask = mask;
+  }
+
   void execute(const Kernel& kernel, uint32_t number, Mask mask) {
     const Block& block = kernel.blocks[number];
     if (device.coverage) {
@@ -127,17 +145,17 @@ class WarpRun {
     warp.mask = mask;
     const Instruction* end = &kernel.instructions[block.first] + block.count;
     for (const Instruction* in = end - block.count; in < end; in++) {
-      if (__builtin_expect(!(in->guard | warp.has_bad_load), true)) {
-        in->run(warp, *in);
+      if (__builtin_expect(in->guard | warp.is_watched, false)) {
+        step_with_care(*in, mask);
         continue;
       }
-      if (warp.has_bad_load)
-        step_after_bad_load(warp, *in);
-      else if ((warp.mask &= warp.predicate(in->guard)))
-        in->run(warp, *in);
-      warp.mask = mask;
+      in->run(warp, *in);
+      if (__builtin_expect(warp.has_twin, false)) run_on_twin(warp, *in);
     }
-    if (warp.has_bad_load && block.condition) check_branch_after_bad_load(warp, block.condition);
+    if (block.touches_memory) barriers_->note_work(warp, number);
+    if (!warp.is_watched || !block.condition) return;
+    if (warp.has_bad_load) check_branch_after_bad_load(warp, block.condition);
+    if (warp.has_twin) check_branch_on_twin(warp, block);
   }
 
   // Until it has to wait, or another path is further behind.
@@ -154,8 +172,20 @@ class WarpRun {
         path.state = Path::gathering;
         break;
       }
+      if (block.members) {
+        warp.mask = path.mask;
+        check_members(warp, block, has_waited);
+        warp.meet();
+      }
       execute(kernel, path.block, path.mask);
       Mask taken = block.condition ? warp.predicate(block.condition) & path.mask : 0;
+      if (Trace* trace = warp.launch->trace) {
+        trace->runs[path.block]++;
+        trace->branches[path.block].count(path.mask, taken);
+      }
+      // Warps that have roles of their own meet at numbered barriers, each from its own code.
+      if (block.ends_in_barrier && !warp.barrier && !warp.launch->barriers[0].threads)
+        barriers_->note_arrival(warp, path.block);
       path.block = taken == path.mask ? block.taken : block.next;
       if (taken && taken != path.mask) {
         add({block.taken, taken, Path::ready});
@@ -171,6 +201,7 @@ class WarpRun {
     add(path);
   }
 
+  BarrierWatch* barriers_ = nullptr;
   Path paths_[WARP];
   int count_ = 0;
 };
@@ -192,18 +223,28 @@ class Scheduler {
     for (uint32_t number = warp_count_; number--;)
       spare_.push_back(launch.shared + aligned(launch.shared_bytes) + number * warp_bytes_);
     unused_load_ = {};
+    shared_twin_.resize(launch.shared_bytes);
+    shared_shadow_.twin = shared_twin_.data();
+    if (launch.shared_bytes != std::exchange(shared_bytes_, launch.shared_bytes))
+      shared_shadow_.histories.reset();
+    launch.shared_shadow = &shared_shadow_;
+    launch.order.begin_launch();
+    barriers_.begin_launch();
 
+    auto after = [&](uint32_t index, uint32_t size) {
+      return launch.is_sampled ? std::max(index + 1, size - 1) : index + 1;
+    };
     uint64_t done = 0;
     int64_t cheapest = INT64_MAX;
     Dim3& index = launch.block_index;
-    for (index.z = 0; index.z < launch.grid.z; index.z++)
-      for (index.y = 0; index.y < launch.grid.y; index.y++)
-        for (index.x = 0; index.x < launch.grid.x; index.x++) {
+    for (index.z = 0; index.z < launch.grid.z; index.z = after(index.z, launch.grid.z))
+      for (index.y = 0; index.y < launch.grid.y; index.y = after(index.y, launch.grid.y))
+        for (index.x = 0; index.x < launch.grid.x; index.x = after(index.x, launch.grid.x)) {
           int64_t before = device.budget;
           run_block(launch);
           cheapest = std::min(cheapest, before - device.budget);
           // Why spend it all, to learn that it was too little?
-          if (++done > 2 && launch.grid.count() - done > uint64_t(device.budget / cheapest))
+          if (++done > 2 && !launch.is_sampled && launch.grid.count() - done > uint64_t(device.budget / cheapest))
             stop_as_void("it is over the budget");
         }
     if (!unused_load_.what.empty()) report_unused_load(unused_load_);
@@ -214,19 +255,26 @@ class Scheduler {
 
   void run_block(Launch& launch) {
     memset(launch.shared, device.poison, launch.shared_bytes);
+    poison_twin(shared_twin_.data(), launch.shared_bytes, device.poison);
+    shared_shadow_.origin = {};
+    launch.order.begin_block(launch.block_index);
+    barriers_.begin_block();
     std::fill_n(launch.barriers, BARRIERS, Barrier{});
     unfinished_.clear();
     bool paused = false;
     // A warp that needs no barrier is done before the next starts, which then has its registers.
     for (uint32_t number = 0; number < warp_count_; number++) {
       WarpRun& one = warps_[unfinished_.size()];
-      one.start(launch, number * WARP, spare_.back());
+      one.start(launch, number * WARP, spare_.back(), barriers_);
       spare_.pop_back();
       paused |= resume(one, launch);
       if (one.warp.live) unfinished_.push_back(&one);
     }
     while (!unfinished_.empty()) {
-      if (!open_barriers(launch) && !paused) stop_as_void("its threads wait at a barrier for ever");
+      if (!open_barriers(launch) && !paused) {
+        barriers_.report_deadlock(unfinished_[0]->warp);
+        stop_with(LAUNCH_FAILURE);
+      }
       paused = false;
       for (WarpRun* one : unfinished_)
         if (!one->is_at_barrier()) paused |= resume(*one, launch);
@@ -258,6 +306,8 @@ class Scheduler {
       one->warp.vote = barrier;
       one->pass_barrier();
     }
+    if (open & 1) barriers_.check_opening(launch);
+    if (open) launch.order.pass_barrier();
     for (int number : Lanes(open)) launch.barriers[number] = {};
     return open;
   }
@@ -269,6 +319,10 @@ class Scheduler {
   size_t memory_bytes_ = 0, warp_bytes_ = 0;
   uint32_t warp_count_ = 0;
   BadLoad unused_load_;
+  BarrierWatch barriers_;
+  std::vector<char> shared_twin_;
+  Shadow shared_shadow_;
+  uint32_t shared_bytes_ = 0;
 };
 
 }  // namespace

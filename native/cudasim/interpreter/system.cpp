@@ -12,9 +12,10 @@ using std::string, std::to_string;
 constexpr size_t MAX_TEXT_BYTES = 1 << 14;
 
 template <class T> T read(Warp& warp, int lane, uint64_t address) {
+  static constexpr Instruction IN_A_LIBRARY{};
   T value;
-  memcpy(&value, Accessor(warp, Space::generic, Access::read, sizeof value).need(address, lane),
-         sizeof value);
+  Accessor accessor(warp, IN_A_LIBRARY, Space::generic, Access::read, sizeof value);
+  memcpy(&value, accessor.read(address, lane), sizeof value);
   return value;
 }
 
@@ -39,6 +40,7 @@ void assertion_failure(Warp& warp, const Instruction& in) {
   print(text(1) + ":" + to_string(argument<uint32_t>(warp, in, lane, 2)) + ": " + text(3) +
         ": block: [" + text_of(warp.launch->block_index) + "], thread: [" +
         text_of(warp.thread_index(lane)) + "] Assertion `" + text(0) + "` failed.\n");
+  print(report_text("device assert", warp.site(in, lane)));
   stop_with(ASSERT);
 }
 
@@ -64,6 +66,7 @@ string formatted(Warp& warp, int lane, const string& specifier, uint64_t& values
 }
 
 void print_formatted(Warp& warp, const Instruction& in) {
+  if (warp.on_twin) return;
   for (int lane : Lanes(warp.mask)) {
     string format = text_at(warp, lane, argument<uint64_t>(warp, in, lane, 0)), text;
     uint64_t values = argument<uint64_t>(warp, in, lane, 1);
@@ -78,8 +81,10 @@ void print_formatted(Warp& warp, const Instruction& in) {
   fflush(stdout);
 }
 
-void trap(Warp& warp, const Instruction&) {
-  print(report_text("trap", warp.who(warp.first_lane())));
+void fence(Warp& warp, const Instruction&) { warp.launch->order.release(); }
+
+void trap(Warp& warp, const Instruction& in) {
+  print(report_text("trap", warp.site(in, warp.first_lane())));
   stop_with(LAUNCH_FAILURE);
 }
 
@@ -94,16 +99,13 @@ void unknown(Warp& warp, const Instruction& in) {
 const Handler added::unknown = cudasim::unknown, added::print = print_formatted;
 const Handler added::assertion_failure = cudasim::assertion_failure;
 
-string Warp::who(int lane) const {
-  return "by thread (" + text_of(thread_index(lane)) + ") of block (" +
-         text_of(launch->block_index) + ") in " + demangled(launch->name);
-}
-
 MaybeForm system_form(const Opcode& opcode) {
   std::string_view name = opcode.name;
-  if (name == "trap" || name == "brkpt") return Form{trap, {}, 0, Role::effect, false};
+  if (name == "trap" || name == "brkpt") return Form{trap, {}, 0, Role::control, false};
+  if (name == "membar" || name == "fence")
+    return Form{fence, std::vector(opcode.groups.size(), Slot::any), 0, Role::compute, false};
   if (name == "nanosleep") return Form{sleep, {Slot::u32}, 0, Role::compute, false};
-  for (std::string_view idle : {"membar", "fence", "prefetch", "prefetchu", "griddepcontrol",
+  for (std::string_view idle : {"prefetch", "prefetchu", "griddepcontrol",
                                 "createpolicy", "setmaxnreg", "pmevent"})
     if (name == idle) return Form{};
   return {};

@@ -3,7 +3,11 @@
 
 #include <string>
 #include <unordered_map>
+#include <utility>
+#include <vector>
 
+#include "checks/races.h"
+#include "checks/trace.h"
 #include "device/status.h"
 #include "ptx/kernel.h"
 
@@ -24,33 +28,65 @@ struct Launch {
   uint32_t shared_bytes;  // with the dynamic part
   std::string_view parameters;
   const uint64_t* variables;
+  Order& order;
+  Trace* trace;     // null while none is kept
+  bool is_sampled;  // only the blocks at the corners of the grid run
 
   Dim3 block_index{};
   char* shared = nullptr;
+  Shadow* shared_shadow = nullptr;
   Barrier barriers[BARRIERS]{};
   int64_t first_budget = 0;
+  std::vector<Origin> origins{1};  // that registers' numbers stand for; the first is none
+
+  Site site(uint32_t place) const;
+  // Of a thread in the running block.
+  Site site(uint32_t place, uint32_t thread) const;
+  Dim3 thread_index(uint32_t thread) const;
+};
+
+// What cp.async has read, and writes to shared memory only once it is waited for.
+struct Copy {
+  const Instruction* in;
+  uint32_t address;
+  uint8_t lane, bytes, age;  // in groups that have been committed since
+  char data[16];
 };
 
 // A load from outside its allocation, whose value has so far gone nowhere.
 struct BadLoad {
-  std::string what, who;
+  std::string what;
+  Site site;
 };
 
 struct Warp {
   char* bases[2];  // of its registers, and of the kernel's constants
   const Operand* operands;
   Mask mask;  // the lanes that carry out this instruction
-  bool has_bad_load;
+  bool is_watched;  // it has a bad load or a twin
+  bool has_bad_load, has_twin, on_twin;
   Mask live;
   Mask carry;
   Launch* launch;
   char* local;  // one lane's after another
   uint32_t first_thread;
   uint32_t polls;  // of memory that another thread may change
-  uint32_t barrier;
+  uint32_t barrier, barrier_place;
+  uint32_t meeting_time;  // when its lanes last waited for each other
+  uint32_t has_raced_at;  // one more than the place of its last race
+  std::vector<Copy> copies;
   Barrier vote;  // of the barrier that it has last passed
   BadLoad bad_load;
   std::unordered_map<Operand, Mask> tainted;  // the lanes whose values come from a bad load
+
+  // checks/undefined.h
+  std::vector<char> twin_memory;
+  char* twin_base;
+  Mask twin_carry;
+  std::vector<Copy> twin_copies;
+  std::vector<uint8_t> origins;  // for each word of its registers
+  uint8_t new_origin;
+  Origin local_origin;
 
   const Operand* of(const Instruction& in) const { return operands + in.first_operand; }
 
@@ -80,9 +116,11 @@ struct Warp {
   }
 
   int first_lane() const { return __builtin_ctz(mask); }
-  Dim3 thread_index(int lane) const;
-  // Names the thread and the kernel, for a report.
-  std::string who(int lane) const;
+  Dim3 thread_index(int lane) const { return launch->thread_index(first_thread + lane); }
+  Site site(const Instruction& in, int lane) const {
+    return launch->site(in.place, first_thread + lane);
+  }
+  void meet() { meeting_time = launch->order.tick(); }
 };
 
 // The lanes of a mask: `for (int lane : Lanes(mask))`.
@@ -102,9 +140,10 @@ class Lanes {
 // Runs every block, one after another. Throws Stop at a fault, and where the call is void.
 void run(Launch& launch);
 
-// bad_loads.cpp. A GPU may drop a load whose value is not needed, so that is looked into.
+// checks/bad_loads.cpp. A GPU may drop a load whose value is not needed, so that is looked into.
 void note_bad_load(Warp& warp, const Instruction& in, int lane, std::string what);
-void step_after_bad_load(Warp& warp, const Instruction& in);
+// Before the instruction runs. `warp.mask` is still without its guard.
+void follow_bad_load(Warp& warp, const Instruction& in);
 void check_branch_after_bad_load(Warp& warp, Operand condition);
 void report_unused_load(const BadLoad& load);
 

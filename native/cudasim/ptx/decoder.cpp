@@ -4,6 +4,7 @@
 
 #include "device/status.h"
 #include "ptx/cache.h"
+#include "ptx/places.h"
 #include "ptx/statement.h"
 
 namespace cudasim {
@@ -28,7 +29,7 @@ template <class Read> void read_list(Lexer& lexer, Read read) {
 class Decoder {
  public:
   explicit Decoder(Module& module)
-      : module_(module), names_(draft_, module), statements_(draft_, names_) {}
+      : module_(module), names_(draft_, module), statements_(draft_, names_), places_(draft_, module) {}
 
   const Kernel* read_kernel(const std::string& text, string_view name) {
     Lexer lexer(text.c_str());
@@ -109,7 +110,8 @@ class Decoder {
 
   void read_directive(Lexer& lexer) {
     string_view word = lexer.peek_word();
-    if (word == ".loc" || word == ".file") return lexer.skip_line();
+    if (word == ".loc") return places_.read(lexer);
+    if (word == ".file") return lexer.skip_line();
     if (starts_with(word, ".reg")) return names_.declare_registers(lexer);
     if (word == ".local" || word == ".shared" || word == ".param" || word == ".global" ||
         word == ".const")
@@ -134,6 +136,7 @@ class Decoder {
       jumps.push_back({uint32_t(draft_.blocks.size() - 1), name == "bra" ? lexer.word() : ""});
     lexer.expect(';');
     draft_.blocks.back().condition = guard;
+    if (guard) draft_.blocks.back().place = draft_.place;
     draft_.open_block(!guard);
   }
 
@@ -168,7 +171,9 @@ class Decoder {
     if (std::count(callers_.begin(), callers_.end(), name) == MAX_RECURSION)
       return statements_.emit_unknown("recursion that is this deep", 0);
     callers_.push_back(name);
+    uint32_t place = draft_.place;
     inline_function(known->second, results, arguments);
+    draft_.place = place;
     callers_.pop_back();
   }
 
@@ -176,7 +181,7 @@ class Decoder {
     std::vector<Operand> addresses;
     for (const Value& argument : arguments)
       addresses.push_back(draft_.constant(argument.bits.bits, WIDE));
-    draft_.emit(run, addresses.data(), 0, addresses.size());
+    draft_.emit(run, addresses.data(), 0, addresses.size()).role = Role::control;
   }
 
   // Its parameters become other names for the caller's.
@@ -204,6 +209,7 @@ class Decoder {
   Draft draft_;
   Names names_;
   StatementReader statements_;
+  PlaceReader places_;
   std::unordered_map<std::string, std::string> functions_;
   std::vector<std::string> callers_;
 };

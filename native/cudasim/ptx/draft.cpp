@@ -22,15 +22,39 @@ template <class Items> auto cached_copy(const Items& items) {
   return Array<Item>{copy, uint32_t(items.size())};
 }
 
-void mark_loads_of_swapped_words(Draft& draft) {
+// A load is part of an atomic update if it looks at an address before an atomic does.
+void mark_loads_before_atomics(Draft& draft) {
   auto address = [&](const Instruction& in) {
     return std::pair(draft.operands[in.first_operand + in.results], in.offset);
   };
-  std::set<std::pair<Operand, int32_t>> swapped;
+  std::set<std::pair<Operand, int32_t>> swapped, updated;
   for (const Instruction& in : draft.instructions)
     if (in.role == Role::swap) swapped.insert(address(in));
-  for (Instruction& in : draft.instructions)
-    if (in.role == Role::load && swapped.count(address(in))) in.mode |= OF_SWAPPED_WORD;
+  for (auto in = draft.instructions.rbegin(); in != draft.instructions.rend(); in++) {
+    if (in->role != Role::load) {
+      if (in->strength == Strength::atomic) updated.insert(address(*in));
+      continue;
+    }
+    if (swapped.count(address(*in))) in->mode |= OF_SWAPPED_WORD;
+    if (updated.count(address(*in))) in->strength = Strength::atomic;
+  }
+}
+
+bool has_spin(const Draft& draft) {
+  for (uint32_t last = 0; last < draft.blocks.size(); last++) {
+    const Block& end = draft.blocks[last];
+    bool polls = false, works = false;
+    for (uint32_t number = std::min(end.next, end.taken); number <= last && !works; number++) {
+      const Block& block = draft.blocks[number];
+      for (uint32_t index = block.first; index < block.first + block.count; index++) {
+        const Instruction& in = draft.instructions[index];
+        polls |= in.strength != Strength::plain && in.results;
+        works |= in.role > Role::load && !in.results;
+      }
+    }
+    if (polls && !works) return true;
+  }
+  return false;
 }
 
 }  // namespace
@@ -72,8 +96,9 @@ uint32_t Draft::add_string(std::string_view text) {
 
 Instruction& Draft::emit(Handler run, const Operand* given, int results, int inputs) {
   if (instructions.size() == MAX_INSTRUCTIONS) throw Unsupported{"too many instructions"};
-  instructions.push_back({run, uint32_t(operands.size()), 0, 0, 0, uint8_t(results),
-                          uint8_t(inputs), Role::compute, false});
+  instructions.push_back({run, uint32_t(operands.size()), 0, 0, 0, place, uint8_t(results),
+                          uint8_t(inputs), Role::compute});
+  blocks.back().place = place;
   operands.insert(operands.end(), given, given + results + inputs);
   blocks.back().count++;
   return instructions.back();
@@ -86,14 +111,16 @@ uint32_t Draft::open_block(bool left) {
 }
 
 const Kernel* Draft::finish() {
-  mark_loads_of_swapped_words(*this);
+  mark_loads_before_atomics(*this);
   order_blocks(blocks);
+  facts.spins = has_spin(*this);
   place_registers(*this);
   facts.blocks = cached_copy(blocks);
   facts.instructions = cached_copy(instructions);
   facts.operands = cached_copy(operands);
   facts.constants = cached_copy(constants);
   facts.strings = cached_copy(strings);
+  facts.places = cached_copy(places);
   facts.parameters = cached_copy(parameters);
   facts.variables = cached_copy(variables);
   return new (cache::allocate(sizeof facts)) Kernel(facts);

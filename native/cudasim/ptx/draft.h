@@ -17,7 +17,9 @@ struct Draft {
   std::vector<Operand> operands;
   std::vector<Parameter> parameters;
   std::vector<uint32_t> variables;
+  std::vector<Place> places{{}};
   std::string constants, strings;
+  uint32_t place = 0;      // of what is emitted now
   uint32_t registers = 1;  // no operand is 0
 
   Operand new_registers(Operand tags, uint32_t count = 1);

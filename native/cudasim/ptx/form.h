@@ -30,6 +30,7 @@ struct Opcode {
   }
   Space space() const;
   Rounding rounding() const;
+  bool releases() const { return which({"release", "acq_rel"}) >= 0; }
 };
 
 // 0 for a word that is no type.
@@ -44,6 +45,9 @@ struct Form {
   uint32_t mode = 0;
   Role role = Role::compute;
   bool has_result = true;
+  Strength strength = Strength::plain;
+  bool releases = false;
+  bool is_private = false;  // it touches only a thread's own memory, or parameters
 
   // The decoder adds instructions for these, which concern float and double.
   bool flushes = false, saturates = false;

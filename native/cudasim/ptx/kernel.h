@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "device/limits.h"
+#include "device/shadow.h"
 
 namespace cudasim {
 
@@ -23,9 +24,9 @@ struct Warp;
 struct Instruction;
 using Handler = void (*)(Warp&, const Instruction&);
 
-// What an instruction does with its inputs, for following the value of a bad load. From `load` on,
-// that is a use.
-enum class Role : uint8_t { compute, select, both, either, exchange, load, effect, swap };
+// What an instruction does with its inputs, for following a bad or undefined value. From `load`
+// on, that is a use. Those before `control` take an address first, and `copy` takes two.
+enum class Role : uint8_t { compute, select, both, either, exchange, load, effect, swap, copy, control };
 
 // In the mode of a load that starts a compare-and-swap loop. That is how a GPU updates one or two
 // bytes atomically, by way of the aligned word around them, which may end past their allocation.
@@ -37,9 +38,20 @@ struct Instruction {
   Operand guard;           // 0 without one
   int32_t offset;          // of its address, or of its text among the strings
   uint32_t mode;           // its handler's to define
+  uint32_t place;
   uint8_t results, inputs;
   Role role;
-  bool owns_results;  // no lane that is now inactive will read them
+  bool owns_results : 1;  // no lane that is now inactive will read them
+  bool releases : 1;      // it publishes what its block has written
+  Strength strength : 2;
+};
+
+// A line of source. The first place of a kernel stands for none.
+struct Place {
+  uint32_t file;  // among the strings
+  uint32_t line;
+  uint32_t caller;  // the place that it is inlined at
+  uint32_t shown;   // itself or, inside a library's function, the user's call of that
 };
 
 constexpr uint32_t EXIT = UINT32_MAX;
@@ -52,6 +64,8 @@ struct Block {
   Operand members;  // the lanes to wait for before it runs, or 0
   bool exchanges;   // they hand each other values in it
   bool ends_in_barrier;
+  bool touches_memory = false;  // that other threads can see
+  uint32_t place = 0;           // of its last instruction or its branch
 };
 
 struct Parameter {
@@ -73,6 +87,7 @@ struct Kernel {
   Array<Operand> operands;
   Array<char> constants;
   Array<char> strings;
+  Array<Place> places;
   Array<Parameter> parameters;
   Array<uint32_t> variables;  // their names among the strings; each process has its own addresses
   uint32_t register_bytes, local_bytes, parameter_bytes;
@@ -80,6 +95,8 @@ struct Kernel {
   uint32_t max_threads;
   Dim3 required_block;  // zeros where any will do
   uint64_t coverage_key;
+  uint32_t place;  // where it starts
+  bool spins;      // it has a loop that only waits for memory to change
 };
 
 }  // namespace cudasim

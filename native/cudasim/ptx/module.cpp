@@ -1,5 +1,7 @@
 #include "ptx/module.h"
 
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <new>
 
@@ -55,7 +57,7 @@ void read_initializer(Lexer& lexer, Module& module, std::string_view type, char*
 
 }  // namespace
 
-Module::Module(const void* image, bool copies) : image_(image) {
+Module::Module(const void* image, bool copies) : image_(image), linked_at_(copies ? nullptr : image) {
   if (!copies || !has_ptx()) return;
   text_.bytes = copy_ = text_.bytes;
   key_ = cache::key_of(copy_);
@@ -78,16 +80,43 @@ uint64_t Module::key() {
 
 int Module::architecture() { return index().architecture; }
 
+bool Module::has_lines() { return has_ptx() && index().has_lines; }
+
+std::string Module::file_name(uint32_t number) {
+  std::string text = definition(".file " + std::to_string(number));
+  size_t start = text.find('"') + 1;
+  return start ? text.substr(start, text.find('"', start) - start) : "";
+}
+
+const std::string& Module::library() {
+  Dl_info found;
+  if (!library_) library_ = linked_at_ && dladdr(linked_at_, &found) ? found.dli_fname : "";
+  return *library_;
+}
+
+bool Module::is_torchs() {
+  std::string_view name = library();
+  name.remove_prefix(name.rfind('/') + 1);
+  for (std::string_view start : {"libtorch_", "libc10", "libmagma", "libnccl"})
+    if (name.substr(0, start.size()) == start) return true;
+  return false;
+}
+
 // Each statement is packed by itself: a module has up to 32 MB of text, and a kernel needs little.
 const Module::Index& Module::index() {
   if (const void* known = cache::find(key())) return *static_cast<const Index*>(known);
   During preparing(PREPARING);
   std::string text = text_.unpacked();
-  Index found{0};
+  Index found{0, false};
   for (Lexer lexer(text.c_str()); lexer.peek();) {
     Lexer start = lexer;
     std::string_view word = lexer.word(), name;
     if (word == ".target") found.architecture = atoi(lexer.word().data() + strlen("sm_"));
+    if (word == ".file") {
+      found.has_lines = true;
+      std::string number = std::to_string(lexer.number().bits);
+      keep(".file " + number, {lexer.position(), strcspn(lexer.position(), "\n")});
+    }
     if (is_any(word, {".version", ".target", ".address_size", ".file"})) {
       lexer.skip_line();
       continue;
@@ -132,8 +161,9 @@ uint64_t Module::address_of(const std::string& name, uint64_t bytes) {
   uint64_t address = allocate(bytes, true);
   if (!address) throw std::bad_alloc();
   addresses_[name] = address;
-  char* data = allocation_around(address)->data;
-  memset(data, 0, bytes);
+  Allocation& made = *allocation_around(address);
+  made.fill(address, bytes, {"", 1});
+  char* data = made.span_at(address).data;
   if (lexer.accept('=')) read_initializer(lexer, *this, variable.type, data, data + bytes);
   return address;
 }

@@ -182,6 +182,10 @@ void StatementReader::emit(const Form& form, Operand guard) {
   in.offset = offset_.value_or(0);
   in.mode = form.mode;
   in.role = form.role;
+  in.strength = form.strength;
+  in.releases = form.releases;
+  draft_.blocks.back().touches_memory |=
+      form.role >= Role::load && form.role != Role::control && !form.is_private;
   if (rounds) draft_.emit(added::set_rounding, nullptr, 0, 0).mode = uint32_t(Rounding::nearest);
 
   auto amend = [&](Handler run, Operand result) {

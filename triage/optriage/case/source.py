@@ -2,6 +2,7 @@
 
 import keyword
 import math
+import re
 from collections.abc import Callable, Collection, Sequence
 from itertools import cycle, islice
 from typing import Any
@@ -40,6 +41,8 @@ LEAVES = "torch.utils._pytree.tree_leaves(result)"
 # Up to here a tensor's elements are written out; a longer one repeats its pattern.
 _MOST_LISTED_ELEMENTS = 32
 _MOST_ELEMENTS_IN_A_LIST = 1 << 22
+# A larger tensor is made on its device, where it may take no memory of the host's.
+_MOST_MOVED_ELEMENTS, _MADE_IN_PLACE = 1 << 22, re.compile(r"torch\.(?:zeros|ones|full)\([^()]*\)")
 
 
 def number_source(value: Element) -> str:
@@ -151,6 +154,10 @@ class CallWriter:
             f'outputs = [t for t in {LEAVES} if getattr(t, "requires_grad", False)]',
             "torch.autograd.backward(outputs, [torch.ones_like(t) for t in outputs])",
         ]
+
+    def variable(self, argument: str) -> str:
+        """Gives the variable of a `named` argument."""
+        return self._variables[argument]
 
     def one_line(self) -> str:
         callee, arguments = self._spelled(keywords=False)
@@ -268,7 +275,10 @@ class CallWriter:
     def _dense(self, tensor: Tensor, path: Path) -> str:
         viewed = tensor.strides is not None or tensor.offset
         source = _filled(tensor, (tensor.storage_elements,) if viewed else tensor.shape)
-        source = self._guard(source + self._moving(tensor), path)
+        moving = self._moving(tensor)
+        if moving and tensor.numel > _MOST_MOVED_ELEMENTS and _MADE_IN_PLACE.fullmatch(source):
+            source, moving = f"{source[:-1]}, device={self._device_source(tensor.device)})", ""
+        source = self._guard(source + moving, path)
         if viewed:
             strides = contiguous_strides(tensor.shape) if tensor.strides is None else tensor.strides
             offset = f", {tensor.offset}" if tensor.offset else ""

@@ -1,11 +1,13 @@
 """Reads what GPU drivers, kernels and checkers print about a fault. Each format is a row."""
 
 import re
-from typing import Any, NamedTuple
+from collections.abc import Container
+from typing import Any, NamedTuple, get_args
 
 from optriage.evidence.cpp_names import leading_name, simplify
 from optriage.evidence.error_messages import mask
-from optriage.evidence.outcome import DeviceFault, DeviceReport
+from optriage.evidence.kernel_sites import read_kernel_site
+from optriage.evidence.outcome import DeviceFault, DeviceReport, KernelSite
 
 _SANITIZER = r"========= +"
 _AT_KERNEL = rf"[^\n]*\n{_SANITIZER}at (?:0x\w+ in )?(?P<kernel>[^\n]+)"
@@ -37,10 +39,18 @@ class _Format(NamedTuple):
     pattern: str  # may name a `kernel`, `file`, `check` and `access`, and an assert's `function`
 
 
+def _simulated(fault: DeviceFault, start: str) -> _Format:
+    return _Format("cudasim", fault, rf"cudasim: {start}[^\n]*{SIMULATED_KERNEL}")
+
+
 # The most telling first: one fault often prints several of these.
 _FORMATS = (
     _Format("cudasim", "bad-access", SIMULATED_ACCESS[0]),
-    _Format("cudasim", "failure", rf"cudasim: trap{SIMULATED_KERNEL}"),
+    _simulated("device", "wrong device: "),
+    _simulated("failure", "trap"),
+    _simulated("barrier", "divergent barrier: "),
+    _simulated("mask", "wrong mask: "),
+    _simulated("race", r"race: \w+ (?P<access>read|write|atomic) "),
     _Format(
         "memcheck",
         "bad-access",
@@ -66,7 +76,11 @@ _FORMATS = (
         r"block: \[[\d, ]+\], thread: \[[\d, ]+\]:? "
         r"Assertion (?:failed: )?`(?P<check>[^\n]*?)`",
     ),
+    _simulated("uninitialized", "uninitialized: "),
+    _simulated("unwritten", "unwritten: "),
     _Format("cudasim", "bad-access", SIMULATED_ACCESS[1]),
+    _simulated("stream", "wrong stream: "),
+    _simulated("launch", "refused a launch "),
     _Format("ROCm", "bad-access", r"Memory access fault by GPU[^\n]*"),
     _Format(
         "driver",
@@ -82,6 +96,8 @@ _FORMATS = (
     _Format("Objective-C", "failure", r"uncaught exception '\w+', reason: '(?P<check>[^\n]*)"),
     _Format("Metal", "failure", r"(?P<check>command buffer exited with error status)"),
 )
+# A refused launch is a fault only where it ends in no error, which takes more than a text to tell.
+_USUAL_FAULTS = frozenset(get_args(DeviceFault)) - {"launch"}
 _ACCESSES = {"read": "read", "load": "read", "write": "write", "store": "write", "atomic": "write"}
 FAILED_ALLOCATION = r"out.of.memory|allocat|requested alloc|calloc"
 _NO_ACCESS = re.compile(rf"{FAILED_ALLOCATION}|(?:SEGV|FPE|BUS|ILL|ABRT|stack-overflow)\b")
@@ -129,11 +145,21 @@ def read_sanitizer_report(text: str) -> DeviceReport | None:
     return DeviceReport("AddressSanitizer", fault, "", said[:_TEXT_CHARACTERS], access)
 
 
-def read_device_report(text: str) -> DeviceReport | None:
+def _site_of(found: re.Match[str], tool: str) -> KernelSite | None:
+    text = found.string[found.start() :]
+    if tool == "kernel":  # the simulator follows a GPU's words with its own
+        text = text.partition("cudasim: device assert")[2]
+    elif tool != "cudasim":
+        source = re.search(r" in (\S+:\d+)\s*$", found.groupdict().get("kernel", "")[-1000:])
+        return source and KernelSite(source[1])
+    return read_kernel_site(text) if text else None
+
+
+def read_device_report(text: str, sought: Container[str] = _USUAL_FAULTS) -> DeviceReport | None:
     if report := read_sanitizer_report(text):
         return report
     for tool, fault, pattern in _FORMATS:
-        if found := re.search(pattern, text):
+        if fault in sought and (found := re.search(pattern, text)):
             parts = found.groupdict()
             check = mask(_VARYING.sub("T", parts.get("check", ""))).rstrip("'")
             names = (parts.get("file"), _kernel_site(parts.get("kernel", "")), check)
@@ -148,5 +174,6 @@ def read_device_report(text: str) -> DeviceReport | None:
             if fault == "failure" and (named := _NAMED.search(text)):
                 kernel = "".join(filter(None, named.groups()))
             location = f"{parts['file']}:{parts['line']}" if "file" in parts else ""
-            return DeviceReport(tool, fault, site, quoted, access, kernel, location)  # type: ignore[arg-type]
+            at = _site_of(found, tool)
+            return DeviceReport(tool, fault, site, quoted, access, kernel, location, at)  # type: ignore[arg-type]
     return None

@@ -8,8 +8,12 @@ from msgspec.structs import replace
 
 Placement: TypeAlias = Literal["off", "end", "start", "freed"]
 DeviceFault: TypeAlias = Literal[
-    "bad-access", "freed", "uninitialized", "race", "assert", "failure"
-]
+    "bad-access", "freed", "uninitialized", "race", "assert", "failure",
+    "unwritten", "barrier", "mask", "stream", "device", "launch",
+]  # fmt: skip
+# How a call on the simulated GPU differs from the usual: the current stream is not the default
+# one, its tensors are not on the current device, or large ones are only reserved.
+Setting: TypeAlias = Literal["", "side-stream", "other-device", "reserved"]
 
 # Fields and small indices are reached at small offsets from a null pointer.
 _NULL_PAGE_BYTES = 1 << 16
@@ -29,6 +33,7 @@ class Detectors(_Record, frozen=True):
     check: str = ""  # the only check that observes, in a rerun of its finding
     audit: bool = False  # the checks that compute the result in other ways run too
     rule: str = ""  # the only rule of an audit that is tried, in a rerun of its finding
+    setting: Setting = ""
 
     def for_variant(self) -> "Detectors":
         """Keeps only what watches the call itself."""
@@ -73,6 +78,17 @@ class KernelAccess(_Record, frozen=True):
     misaligned: bool = False
     used: bool | None = None  # whether a load's value decided a store, an address or a branch
     thread: str = ""
+
+
+class KernelSite(_Record, frozen=True):
+    """Where in a launch a fault is. Any part may be unknown."""
+
+    source: str = ""  # file:line
+    thread: str = ""  # with its block
+    launch: str = ""  # the grid, block and shared memory
+    relation: str = ""  # of the other party, such as "against a write" or "used"
+    other_source: str = ""
+    other_thread: str = ""
 
 
 class Product(_Record, frozen=True):
@@ -153,11 +169,14 @@ class DeviceReport(_Observation, frozen=True):
     access: Literal["read", "write"] | None = None
     kernel: str = ""
     location: str = ""  # the file and line of an assert
+    at: KernelSite | None = None
+    product: Product | None = None  # that an undefined value has reached
 
 
 class RefusedLaunch(_Observation, frozen=True):
     kernel: str
     text: str  # its grid, block and shared memory
+    source: str = ""  # where the kernel starts
 
 
 class Reference(_Observation, frozen=True):

@@ -6,6 +6,7 @@ from typing import Any
 from optriage.case.model import Case
 from optriage.case.tree import tensors
 from optriage.evidence.device_reports import SIMULATED_ACCESS, SIMULATED_KERNEL, kernel_name
+from optriage.evidence.kernel_sites import read_kernel_site
 from optriage.evidence.outcome import Access, KernelAccess, Overrun, RefusedLaunch
 
 # What it says when it could not run all that it was given.
@@ -56,4 +57,7 @@ def read_access(text: str, case: Case | None) -> Access | None:
 
 def read_refused_launch(text: str) -> RefusedLaunch | None:
     found = _REFUSAL.search(text)
-    return found and RefusedLaunch(kernel_name(found["kernel"]), found["launch"])
+    if found is None:
+        return None
+    source = read_kernel_site(text[found.start() :]).source
+    return RefusedLaunch(kernel_name(found["kernel"]), found["launch"], source)

@@ -7,6 +7,7 @@ from optriage.base.errors import InputError
 from optriage.base.text import count, shorten
 from optriage.case.source import CallWriter
 from optriage.evidence.error_messages import gist
+from optriage.finding.kernel_wording import site_lines
 from optriage.finding.model import NO_OPERATOR, UNKNOWN, Finding, Form
 from optriage.oracle.judging import sentence
 from optriage.script.assemble import Script, script_parts, write_script
@@ -83,13 +84,15 @@ class BucketView:
     @property
     def source(self) -> str:
         """The file and line of the fault, where there was debug information."""
-        return next(
-            (frame.source for frame in self.finding.outcome.death.frames if frame.source), ""
-        )
+        outcome = self.finding.outcome
+        places = outcome.report and outcome.report.at, outcome.refused_launch, *outcome.death.frames
+        return next((place.source for place in places if place and place.source), "")
 
     def _kernel_lines(self) -> list[str]:
         outcome = self.finding.outcome
-        if outcome.report and outcome.access.kernel:
+        if outcome.report and outcome.report.at:
+            return site_lines(outcome.report, outcome.report.at)
+        if outcome.report and outcome.access.kernel:  # as it was stored before it had a site
             thread = outcome.access.kernel.thread
             return [f"In {outcome.report.kernel}{thread and f', by {thread}'}."]
         launch = outcome.refused_launch

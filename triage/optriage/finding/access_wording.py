@@ -14,6 +14,12 @@ REPORTED_FAULTS = {
     "race": "race",
     "assert": "device assert",
     "failure": "device failure",
+    "unwritten": "unwritten result",
+    "barrier": "divergent barrier",
+    "mask": "wrong mask",
+    "stream": "wrong stream",
+    "device": "wrong device",
+    "launch": "unchecked failed launch",
 }
 _USES = {
     None: "",

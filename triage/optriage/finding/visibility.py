@@ -7,6 +7,7 @@ from optriage.environment.loads import NO_LOADS, Loads
 from optriage.evidence.cryptic_rules import USUAL_RULES, Rules, why_cryptic
 from optriage.evidence.error_messages import gist, is_misuse
 from optriage.evidence.outcome import Outcome
+from optriage.finding.model import Finding
 
 
 class Capabilities(NamedTuple):
@@ -33,6 +34,23 @@ class Needs(NamedTuple):
     checker: str = ""
     reference: str = ""  # a function of the user's
     message: str = ""  # that a rule has to find cryptic
+
+
+def sanitizer_tool(finding: Finding) -> str:
+    """Names the tool of compute-sanitizer that can show a simulated fault on a GPU, if one can."""
+    report = finding.outcome.report
+    if report is None or report.tool != "cudasim":
+        return ""
+    is_shared = "shared" in report.text
+    tools = {
+        "bad-access": "memcheck",
+        "race": "racecheck" * is_shared,
+        "uninitialized": "initcheck" * (not is_shared),
+        "unwritten": "initcheck",
+        "barrier": "synccheck",
+        "mask": "synccheck",
+    }
+    return tools.get(report.fault, "")
 
 
 def is_among(expression: str, loaded: Collection[str]) -> bool:

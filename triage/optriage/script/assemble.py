@@ -14,9 +14,10 @@ from optriage.checks import check_of
 from optriage.checks.base.check import RETURNED
 from optriage.environment.loads import Loads
 from optriage.finding.model import Finding, Form
+from optriage.finding.visibility import sanitizer_tool
 from optriage.oracle.judging import sentence
 
-_SANITIZER_COMMAND = "PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer python repro.py"
+_SANITIZER_COMMAND = "PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer"
 _MAY_USE_CUDNN = re.compile(
     r"::(?:_?conv(?!ert)|_?batch_norm(?:_impl|_with|_no|_backward$|$)|instance_norm|ctc_loss|cudnn"
     r"|(?:rnn_\w{4}|lstm|gru)\.|grid_sampler$|_use_cudnn|(?:_fused_sdp|scaled_dot_product))"
@@ -108,8 +109,9 @@ def _advice(finding: Finding, form: Form, loads: Loads) -> list[str]:
     if not finding.profile.simulated:
         return [f"Plain Python may not notice. Run: {command}"] if form == "opfuzz" else []
     advice = [f"Found on a simulated GPU. With no GPU, run: {command}"]
-    if finding.outcome.access.kernel:
-        advice.append(f"A GPU may not notice without: {_SANITIZER_COMMAND}")
+    if tool := sanitizer_tool(finding):
+        flag = "" if tool == "memcheck" else f" --tool {tool}"
+        advice.append(f"A GPU may not notice without: {_SANITIZER_COMMAND}{flag} python repro.py")
     return advice
 
 

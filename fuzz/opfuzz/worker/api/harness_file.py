@@ -11,6 +11,7 @@ from opfuzz._catalog.loads import resolve_loads
 from opfuzz._protocol.messages import Build
 from opfuzz.worker.api.call import Call
 from opfuzz.worker.api.function_names import name_of
+from opfuzz.worker.backends import prepare_for
 from opfuzz.worker.operators.catalog_export import describe_loaded, mapped_libraries
 from opfuzz.worker.operators.loading import load, run_file
 from opfuzz.worker.operators.targets import Target, references, targets, with_apply
@@ -95,6 +96,7 @@ def declare(harness: Declaration) -> tuple[Loads, tuple[Case, ...]]:
 def describe(loads: Loads, device: str, harness: Declaration | str | None = None) -> Build:
     """Loads everything and describes the build. `harness` may be the path of one."""
     own_names, own_libraries = set(torch._C._dispatch_get_all_op_names()), mapped_libraries()
+    prepare_for(loads, device, has_harness=harness is not None)
     load(loads)
     if harness is None:
         return describe_loaded(loads, own_names, own_libraries, device)

@@ -11,7 +11,8 @@ from opfuzz.worker.backends.mps import Mps
 from opfuzz.worker.backends.private_use import PrivateUse
 from optriage.base.errors import CannotFuzz
 from optriage.base.text import type_of_device
-from optriage.environment.devices import BUILT_IN_DEVICES
+from optriage.environment.devices import BUILT_IN_DEVICES, profile_of
+from optriage.environment.loads import Loads, is_library
 
 _BACKENDS: dict[str, type[Backend]] = {
     "cpu": Cpu,
@@ -33,3 +34,10 @@ def backend_for(device: str) -> Backend:
         f"device {device} is not available: opfuzz knows {', '.join(BUILT_IN_DEVICES)}, "
         "and any PrivateUse1 device that a --load registers"
     )
+
+
+def prepare_for(loads: Loads, device: str, has_harness: bool = False) -> None:
+    """Readies a simulated device for code that may use it as soon as it is loaded."""
+    if profile_of(device).simulated and (loads or has_harness):
+        has_python = has_harness or not all(map(is_library, loads.sources))
+        backend_for(device).prepare_for_users_code(has_python)

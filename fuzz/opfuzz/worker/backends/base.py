@@ -29,6 +29,9 @@ class Backend(abc.ABC):
     def prepare(self) -> None:  # noqa: B027
         """Sets up what all children share, without starting the device."""
 
+    def prepare_for_users_code(self, has_python: bool) -> None:  # noqa: B027
+        """Sets up what only a user's operators and scripts need, before they are loaded."""
+
     def start(self, memory_bytes: int) -> None:  # noqa: B027
         """Starts the device in a process that is to run cases, and caps its memory."""
 

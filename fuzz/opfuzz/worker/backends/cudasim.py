@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import sys
 from collections.abc import Iterator
 
 import torch
@@ -9,16 +10,18 @@ from msgspec.structs import replace
 
 from opfuzz._native import cudasim
 from opfuzz._protocol.device_traits import DeviceTraits
+from opfuzz.worker.backends import cpu_stand_in, triton_kernels
 from opfuzz.worker.backends.cuda import Cuda
 from optriage.base.errors import CannotFuzz
 from optriage.base.log import suppressed
 from optriage.evidence.outcome import Detectors
 
 _CUDA_VERSIONS = ("12", "13")
-_NO_PTX = (
-    "this torch has no PTX, so only their host code is fuzzed. "
-    "`make fuzz-cuda` installs a torch that has"
-)
+_NO_PTX = {
+    False: "this torch has no PTX, so only their host code is fuzzed. "
+    "`make fuzz-cuda` installs a torch that has",
+    True: "this torch has no PTX, so the CPU computes their values for your operators",
+}
 
 
 def start_simulator() -> ctypes.PyDLL:
@@ -41,6 +44,7 @@ def start_simulator() -> ctypes.PyDLL:
 
 class Cudasim(Cuda):
     _has_ptx = True  # of this process's torch, once the device has started
+    _has_stand_in = False
 
     def traits(self) -> DeviceTraits:
         return replace(
@@ -54,7 +58,7 @@ class Cudasim(Cuda):
             guards_host=True,
             grace_seconds=0.05,
             default_jobs=None,
-            without_kernels="" if self._has_ptx else _NO_PTX,
+            without_kernels="" if self._has_ptx else _NO_PTX[self._has_stand_in],
         )
 
     def prepare(self) -> None:
@@ -64,10 +68,20 @@ class Cudasim(Cuda):
         with self._unjudged():
             square = torch.ones(2, 2, device=self.device)
             torch.nn.functional.linear(square.mm(square), square, square[0])
+        if "triton" in sys.modules:
+            triton_kernels.warm_up()
         # These load NVRTC, and torch's library for linear algebra.
         for load in (torch.special.i1, torch.linalg.cholesky):
             with self._unjudged():
                 load(square)
+
+    def prepare_for_users_code(self, has_python: bool) -> None:
+        self._simulator = start_simulator()
+        self._look_for_ptx()
+        if not self._has_ptx:
+            Cudasim._has_stand_in = cpu_stand_in.install() is not None
+        if has_python:
+            triton_kernels.install()
 
     @contextlib.contextmanager
     def _unjudged(self) -> Iterator[None]:
@@ -85,6 +99,9 @@ class Cudasim(Cuda):
         """Raises what a GPU would leave to the next call. There is nothing to wait for."""
         if error := self._simulator.cudaGetLastError():
             raise RuntimeError(f"CUDA error: {self._simulator.cudaGetErrorString(error).decode()}")
+
+    def count(self) -> int:
+        return 1  # the second device is for the calls that look for a launch on the wrong one
 
     def held_bytes(self) -> int:
         return 0  # it is on the heap, which has a meter of its own

@@ -8,8 +8,11 @@ from typing import Any
 
 import torch
 
+from opfuzz.worker.operators.schemas import schema_of
 from optriage.base.log import suppressed, trace
+from optriage.case.model import Case
 from optriage.case.tree import Path
+from optriage.evidence.outcome import Product
 
 VARIES = "the result differs from call to call"
 _MOST_ELEMENTS_READ = 1 << 17
@@ -23,6 +26,23 @@ def leaves(result: Any) -> list[Any]:
 
 def tensors_in(result: Any) -> list[Any]:
     return [leaf for leaf in leaves(result) if isinstance(leaf, torch.Tensor)]
+
+
+def products_of(case: Case, result: Any, arguments: dict[str, Any]) -> dict[Product, Any]:
+    """Lists what a call has returned or written, and the gradients that it has left."""
+    several = isinstance(result, tuple | list)
+    products = {
+        Product("result", (number,) if several else ()): leaf
+        for number, leaf in enumerate(leaves(result))
+    }
+    # Otherwise they are among the results.
+    written = schema_of(case.operator).written if result is None else ()
+    for path, tensor in tensors_by_path(arguments) if written or case.backward else ():
+        if path[0] in written:
+            products[Product("argument", path)] = tensor
+        if case.backward and tensor.is_leaf:
+            products[Product("gradient", path)] = tensor.grad
+    return products
 
 
 def is_opaque(result: Any) -> bool:

@@ -8,11 +8,16 @@ import torch
 from msgspec.structs import replace
 
 from opfuzz.worker.call.caller import Attempt
-from opfuzz.worker.call.results import first_outside_storage, is_dense, leaves, tensors_by_path
+from opfuzz.worker.call.results import (
+    first_outside_storage,
+    is_dense,
+    leaves,
+    products_of,
+)
 from opfuzz.worker.compare import numerics
 from opfuzz.worker.compare.tolerance import Tolerance, tolerance_for
 from opfuzz.worker.execute.run import Run
-from opfuzz.worker.operators.schemas import has_overlap, schema_of
+from opfuzz.worker.operators.schemas import has_overlap
 from optriage.base.log import trace
 from optriage.case import guarantees
 from optriage.case.model import Case, Sparse, contiguous_strides, with_dtype
@@ -35,22 +40,6 @@ def _is_well_formed(case: Case) -> bool:
 
 def is_comparable(case: Case) -> bool:
     return not (guarantees.depends_on_storage(case.operator) or has_overlap(case))
-
-
-def _products(case: Case, attempt: Attempt) -> _Products:
-    several = isinstance(attempt.result, tuple | list)
-    products = {
-        Product("result", (number,) if several else ()): leaf
-        for number, leaf in enumerate(leaves(attempt.result))
-    }
-    # Otherwise they are among the results.
-    written = schema_of(case.operator).written if attempt.result is None else ()
-    for path, tensor in tensors_by_path(attempt.arguments):
-        if path[0] in written:
-            products[Product("argument", path)] = tensor
-        if case.backward and tensor.is_leaf:
-            products[Product("gradient", path)] = tensor.grad
-    return products
 
 
 def _slice_starts(tensor: Any) -> list[int]:
@@ -169,7 +158,10 @@ class Comparison:
         counts = [len(leaves(attempt.result)) for attempt in (actual, expected)]
         if counts[0] != counts[1]:
             return Difference("count", Product("result", ()), str(counts[0]), str(counts[1]))
-        ours, theirs = _products(case, actual), _products(case, expected)
+        ours, theirs = (
+            products_of(case, actual.result, actual.arguments),
+            products_of(case, expected.result, expected.arguments),
+        )
         promised = [product for product in ours if product in theirs and self._is_promised(product)]
         for product in promised:
             if difference := _form_difference(product, ours[product], theirs[product]):
@@ -228,7 +220,7 @@ class Comparison:
 
     def _products_of(self, attempt: Attempt) -> _Products:
         failed = attempt.error is not None or first_outside_storage(attempt.result) is not None
-        return {} if failed else _products(self._case, attempt)
+        return {} if failed else products_of(self._case, attempt.result, attempt.arguments)
 
     def _precise(self, noise: float) -> _Products:
         """Runs it in double precision, with each input moved by about `noise` of its size."""

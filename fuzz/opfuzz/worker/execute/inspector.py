@@ -39,6 +39,8 @@ class Inspector:
         return any(one.check == check for one in self._watchers)
 
     def _due(self, detectors: Detectors) -> list[_Watcher]:
+        if detectors.setting:  # only the simulator looks at such a call
+            return []
         due = {"every": True, "inspected": detectors.inspect, "repeated": detectors.repeated}
         due["audited"] = detectors.audit
         wanted = (one for one in self._watchers if detectors.check in ("", one.check))

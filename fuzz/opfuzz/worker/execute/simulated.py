@@ -11,26 +11,39 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+import torch
+from msgspec.structs import replace
+
 from opfuzz._native import cudasim, runtime
-from opfuzz._native.cudasim import FAULT, REFUSED_LAUNCH, SKIPPED_KERNEL, VOIDED
+from opfuzz._native.cudasim import FAULT, HAZARD, LAUNCHED, REFUSED_LAUNCH, SKIPPED_KERNEL, VOIDED
 from opfuzz._protocol.device_traits import DeviceTraits
+from opfuzz.worker.backends import cpu_stand_in
 from opfuzz.worker.backends.base import Backend
 from opfuzz.worker.call.arguments import Builder, Unbuildable
 from opfuzz.worker.call.caller import Attempt, Caller
 from opfuzz.worker.execute.cpu import Look
 from opfuzz.worker.execute.device import LACKS_LAYOUT, DeviceExecutor, is_usable
 from opfuzz.worker.execute.run import Run
+from opfuzz.worker.execute.simulator_faults import first_undefined, report_against
 from opfuzz.worker.operators.loading import users_operators
 from opfuzz.worker.process.crash_printer import unnamed_file
 from opfuzz.worker.process.journal import CPU_REJECTED, Journal
 from optriage.case.model import Case
 from optriage.case.tree import keeps_to
-from optriage.evidence.device_reports import read_device_report
-from optriage.evidence.outcome import Detectors, DeviceReport, DeviceState
+from optriage.evidence.outcome import (
+    Detectors,
+    DeviceReport,
+    DeviceState,
+    Product,
+    RefusedLaunch,
+    Setting,
+)
 from optriage.evidence.simulator_reports import read_access, read_refused_launch
 
 # Warp instructions. While fuzzing, a call gets as many as take the time of some fifty others.
 _FUZZING_BUDGET, _BUDGET_PER_SECOND = 500_000, 20_000_000
+# A launch on reserved tensors runs a few blocks, but each may stride through billions of elements.
+_RESERVED_BYTES, _SAMPLING_BUDGET = 1 << 18, 1_500_000
 _REPORT_BYTES, _MOST_SHARED_ERRORS = 1 << 15, 2000
 _RUNTIME_EVENTS = runtime.SAW_NEW_BLOCKS | runtime.SAW_FAILED_ALLOCATION
 
@@ -45,6 +58,9 @@ class SimulatedExecutor(DeviceExecutor):
         super().__init__(journal, backend, output, traits)
         simulator = cudasim.loaded()
         assert simulator, "the backend has started"
+        self._simulator = simulator
+        self._side_stream, self._on_other_device = torch.cuda.Stream(), Builder("cuda:1")
+        self._undefined: Product | None = None  # of the latest call
         self._status, self._begin_call = journal.simulator, simulator.cudasim_begin_call
         simulator.cudasim_report_to(ctypes.byref(self._status), False)
         simulator.cudasim_print_to(output)
@@ -66,6 +82,10 @@ class SimulatedExecutor(DeviceExecutor):
             run.attempt = Attempt().skipped(LACKS_LAYOUT)
             return
         self._counters[CPU_REJECTED] = False
+        cpu_stand_in.switch(case.operator in users_operators)
+        if run.detectors.setting:
+            self._call_in_setting(run)
+            return
         run.attempt = attempt = self._on_device(case, self.builder, run.detectors, look_before=look)
         self._has_skipped = bool(self._met & SKIPPED_KERNEL)
         if self._note_faults(run):
@@ -89,6 +109,31 @@ class SimulatedExecutor(DeviceExecutor):
             if len(self._shared_errors) > _MOST_SHARED_ERRORS:
                 self._shared_errors.clear()
             self._shared_errors.add(error)
+
+    def _call_in_setting(self, run: Run) -> None:
+        with self._in_setting(run.detectors.setting) as builder:
+            run.attempt = self._on_device(run.case, builder, run.detectors)
+        self._note_faults(run)
+        run.suspicious |= any(type(one) is RefusedLaunch for one in run.observations)
+        self._renew(run.detectors)
+
+    @contextlib.contextmanager
+    def _in_setting(self, setting: Setting) -> Iterator[Builder]:
+        """Yields what builds the arguments there."""
+        if setting == "side-stream":
+            with torch.cuda.stream(self._side_stream):
+                yield self.builder
+        elif setting == "other-device":
+            with torch.cuda.device(0):  # which comes back, whatever the operator has set
+                yield self._on_other_device
+        else:
+            budget, self._budget = self._budget, max(self._budget, _SAMPLING_BUDGET)
+            self._simulator.cudasim_reserve_from(_RESERVED_BYTES)
+            try:
+                yield self.builder
+            finally:
+                self._simulator.cudasim_reserve_from(0)
+                self._budget = budget
 
     def end(self, run: Run) -> None:
         if run.returned and self._status.events & (FAULT | VOIDED) and not self._met & FAULT:
@@ -124,7 +169,7 @@ class SimulatedExecutor(DeviceExecutor):
 
     def _note_trouble(self) -> None:
         """Looks at what the simulator has met since it was last asked, and renews its budget."""
-        if self._status.events & (FAULT | VOIDED | SKIPPED_KERNEL | REFUSED_LAUNCH):
+        if self._status.events & (FAULT | HAZARD | VOIDED | SKIPPED_KERNEL | REFUSED_LAUNCH):
             self._trouble = "a further call faults, or cannot be simulated"
             self._new_output()
         self._renew(self._aside_detectors)
@@ -144,6 +189,9 @@ class SimulatedExecutor(DeviceExecutor):
         options["look_before"] = partial(self._after_building, options.get("look_before"))
         attempt = super()._on_device(case, builder, detectors, caller, **options)
         attempt.events |= self._status.events & _RUNTIME_EVENTS
+        is_whole = self._status.events & (LAUNCHED | SKIPPED_KERNEL | FAULT | VOIDED) == LAUNCHED
+        has_results = is_whole and attempt.error is None and not detectors.setting
+        self._undefined = first_undefined(self._simulator, case, attempt) if has_results else None
         self._met = self._status.events
         return attempt
 
@@ -156,22 +204,29 @@ class SimulatedExecutor(DeviceExecutor):
 
     def _note_faults(self, run: Run) -> bool:
         """Notes what the simulator has reported. True for a fault, and for a call that is void."""
-        if not self._met & (FAULT | VOIDED | REFUSED_LAUNCH):
+        if not self._met & (FAULT | HAZARD | VOIDED | REFUSED_LAUNCH):
             return False
-        text, attempt = self._new_output(), run.attempt
+        text, attempt, setting = self._new_output(), run.attempt, run.detectors.setting
+        report = report_against(run.case, setting, text)
+        if report and report.fault == "launch" and not run.returned:  # then its error is judged
+            report = None
         if reason := self._status.why_void:
             run.voided, attempt.error = reason, ""
             # Such a runtime asks only once, and later calls would fail unseen.
             self.worn_out |= reason.startswith(cudasim.OTHER_RUNTIME)
         elif attempt.unbuilt:
             return True
-        elif self._met & FAULT and (report := read_device_report(text)):
-            run.note(report, DeviceState(recovered=True), read_access(text, run.case))
+        elif report:
+            is_of_values = report.text.endswith("reaches a result")
+            report = replace(report, product=self._undefined if is_of_values else None)
+            access = read_access(text, run.case) if report.fault == "bad-access" else None
+            run.note(report, DeviceState(recovered=True), access)
             run.suspicious = True
         elif self._met & FAULT:  # the parent trims the file now and then
-            run.voided, attempt.error = "the report of its fault was lost", ""
+            lost = "another fault comes first" if setting else "the report of its fault was lost"
+            run.voided, attempt.error = lost, ""
         else:
-            run.note(read_refused_launch(text))
+            run.note(read_refused_launch(text) if setting in ("", "reserved") else None)
             return False
         run.has_fault = True
         return True

@@ -3,10 +3,11 @@
 from msgspec.structs import replace
 
 from opfuzz._protocol.messages import Setup
-from optriage.evidence.outcome import NO_DETECTORS, Detectors
+from optriage.evidence.outcome import NO_DETECTORS, Detectors, Setting
 
 _PLACEMENTS = (Detectors(), Detectors(guard="start"), Detectors(guard="freed"), NO_DETECTORS)
 _END, _START, FREED, _OFF = range(len(_PLACEMENTS))
+SETTINGS: tuple[Setting, ...] = ("side-stream", "other-device", "reserved")
 _INSPECTING = len(_PLACEMENTS)  # added to a placement
 
 
@@ -22,6 +23,8 @@ class DetectorMix:
         self.thorough = usual + _INSPECTING
         self.auditing, self.auditing_thoroughly = len(self.choices), len(self.choices) + 1
         self.choices += tuple(replace(self.choices[n], audit=True) for n in (usual, self.thorough))
+        self.in_setting = {name: len(self.choices) + n for n, name in enumerate(SETTINGS)}
+        self.choices += tuple(replace(self.choices[usual], setting=name) for name in SETTINGS)
         # Most strays go past the end. Protecting freed blocks costs two system calls for each, and
         # inspecting costs more calls, though on a real device nothing else sees a stray access.
         rare = [*[_START] * 16, FREED] if setup.guards else []

@@ -36,7 +36,11 @@ def _sort_of(case: Case, outcome: Outcome) -> Hashable:
         cpu_error and (error_site(cpu_error, operator), bool(conflict(case, message, cpu_error))),
         (reference and reference.binding, outcome.unjudged, outcome.allocation_failed),
         *((sign.check, sign.rule, getattr(sign, "result", 0), _rule_of(sign)) for sign in signs),
-        (report and report.site, overrun and overrun.argument, outcome.access.is_unused_load),
+        (
+            report and (report.fault, report.site),
+            overrun and overrun.argument,
+            outcome.access.is_unused_load,
+        ),
         (outcome.device.lost, is_exotic(case), has_alias(case)),
     )
 

@@ -4,16 +4,21 @@ from typing import TypeAlias
 
 from opfuzz._generation.breeder import NO_MOVE, Breeder
 from opfuzz._generation.device_moves import enlarge, misplace, neighbour, regrow
+from opfuzz._generation.limit_moves import past_a_limit
 from opfuzz._generation.pools import MOST_CASE_BYTES
 from opfuzz._generation.rng import Rng
 from opfuzz._protocol.messages import Setup
 from optriage.case.codec import pack, unpack_case
 from optriage.case.model import Case
-from optriage.case.schema import Operator
+from optriage.case.schema import Operator, is_torchs
+from optriage.evidence.outcome import Setting
 
 # Why a case is run. Up to ASIDE it gets any detectors, and from INSPECT on it is inspected.
 # One that is run ASIDE never has offspring.
 EXPLORE, ASIDE, WATCH_FREED, INSPECT, PARENT, NEW_PARENT = range(6)
+# These are run aside too, each in a setting of the simulated GPU.
+SETTING_OF: dict[int, Setting] = {-1: "side-stream", -2: "other-device", -3: "reserved"}
+_RESERVED = -3
 # A case, packed too, the first and last move that made it, and why it is run.
 Planned: TypeAlias = tuple[Case, bytes, int, int, int]
 
@@ -24,6 +29,7 @@ _MISPLACED_SHARE, _REGROWN_SHARE, _PAIRED_SHARE = 0.08, 0.08, 0.15
 # A call needs room for its arguments and results on both sides, and for a copy to take slices of.
 _LARGE_CASE_SHARE_OF_MEMORY = 1 / 5
 _TRIES_TO_ENLARGE = 20
+_SETTING_SHARE, _SETTING_SHARE_OF_TORCHS = 0.1, 0.025
 
 
 class Planner:
@@ -33,6 +39,8 @@ class Planner:
         self._operator, self._untried = operator, untried[::-1]
         self._setup, self._rng, self.breeder = setup, rng, breeder
         self._on_device = not setup.traits.is_cpu and setup.traits.has_values
+        share = _SETTING_SHARE_OF_TORCHS if is_torchs(operator.name) else _SETTING_SHARE
+        self._setting_share = share if setup.traits.profile.simulated else 0
 
     def batch(self, offered: Case | None) -> list[Planned]:
         breeder = self.breeder
@@ -51,7 +59,22 @@ class Planner:
                     batch.append(
                         (sequel, pack(sequel), breeder.first_move, breeder.last_move, ASIDE)
                     )
+                if (
+                    breeder.accepted
+                    and self._setting_share
+                    and self._rng.random() < self._setting_share
+                ):
+                    batch += self._in_a_setting()
         return batch
+
+    def _in_a_setting(self) -> list[Planned]:
+        rng = self._rng
+        purpose = _RESERVED if rng.random() < 0.6 else rng.pick([*SETTING_OF])
+        valid = rng.pick(self.breeder.accepted)
+        case = past_a_limit(rng, valid) if purpose == _RESERVED else valid
+        # Only a failure is of interest, and the backward pass has kernels of its own.
+        case = case and ((rng.random() < 0.2 and self.breeder.with_backward(case)) or case)
+        return [(case, pack(case), NO_MOVE, NO_MOVE, purpose)] if case else []
 
     def _sequel(self, case: Case) -> Case | None:
         rng, valid, luck = self._rng, self.breeder.accepted, self._rng.random()

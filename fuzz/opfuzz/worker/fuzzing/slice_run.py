@@ -30,6 +30,7 @@ from opfuzz.worker.fuzzing.planner import (
     INSPECT,
     NEW_PARENT,
     PARENT,
+    SETTING_OF,
     WATCH_FREED,
     Planned,
     Planner,
@@ -122,7 +123,9 @@ class SliceRun:
     def _run(self, planned: Planned) -> bool:
         counters, mix = self._counters, self._mix
         case, packed, counters[FIRST_MOVE], counters[LAST_MOVE], purpose = planned
-        if purpose <= ASIDE:
+        if purpose < EXPLORE:
+            choice, purpose = mix.in_setting[SETTING_OF[purpose]], ASIDE
+        elif purpose <= ASIDE:
             choice = self._rng.pick(mix.turns)
         else:
             choice = FREED if purpose == WATCH_FREED else mix.thorough

@@ -10,7 +10,9 @@ from pathlib import Path
 import torch
 from msgspec.structs import replace
 
+from opfuzz._native import cudasim
 from opfuzz._native.elf import library_at
+from opfuzz._native.kernel_libraries import advice_on, has_kernels
 from opfuzz._protocol.device_traits import DeviceTraits
 from opfuzz._protocol.messages import Build
 from opfuzz.worker.backends import backend_for
@@ -80,7 +82,10 @@ def describe_loaded(
     wanted = ("libtorch_cpu.so", f"libtorch_{traits.profile.torch_device}.so")
     libraries = sorted(path for path in own_libraries if Path(path).name in wanted)
     if loads:
-        libraries += sorted(filter(_works_with_tensors, mapped_libraries() - own_libraries))
+        added = mapped_libraries() - own_libraries
+        libraries += sorted(one for one in added if _works_with_tensors(one) or has_kernels(one))
+        if simulator := cudasim.loaded():
+            traits = replace(traits, unfit_libraries=advice_on(simulator, added))
     if sanitizer := next(filter(is_sanitizer, mapped_libraries()), None):
         traits, loads = _under_sanitizer(traits, sanitizer), replace(loads, sanitizer=sanitizer)
     environment = Environment(

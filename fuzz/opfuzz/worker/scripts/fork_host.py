@@ -1,13 +1,14 @@
 """A plain interpreter that has imported torch and nothing else, and runs each script in a fork.
 
 It reads a folder's path from each line of its input, runs repro.py there, and answers with the exit
-status. It runs as a bare script, so that no part of opfuzz is in the process, and any Python
-with torch will do.
+status. It runs as a bare script, so that any Python with torch will do. Only a simulated GPU
+brings a part of opfuzz into the process.
 """
 
 import ctypes
 import faulthandler
 import gc
+import importlib.util
 import os
 import runpy
 import signal
@@ -35,15 +36,24 @@ def _run(folder: str) -> int:
     return 0
 
 
+def _prepare_simulator() -> None:
+    """Sets it up as `opfuzz replay` does, as far as this Python has opfuzz."""
+    sys.modules["torch"]._C._set_cudnn_enabled(False)
+    if importlib.util.find_spec("opfuzz"):
+        backends = importlib.import_module("opfuzz.worker.backends")
+        backends.backend_for("cudasim").prepare_for_users_code(has_python=True)
+        backends.backend_for("cudasim").prepare()
+
+
 if __name__ == "__main__":
     gc.disable()  # which takes a fifth off the import
-    import torch
+    import torch  # noqa: F401
 
     gc.freeze()
     gc.enable()
 
-    if hasattr(ctypes.CDLL(None), "cudasim_status"):  # as `opfuzz replay` sets it up
-        torch._C._set_cudnn_enabled(False)
+    if hasattr(ctypes.CDLL(None), "cudasim_status"):
+        _prepare_simulator()
 
     signal.alarm(0)  # the limit that it was started under is for single scripts
     for line in sys.stdin:

@@ -1,14 +1,21 @@
-"""`opfuzz replay`: runs a script under the detectors, and describes a crash."""
+"""`opfuzz replay`: runs a script or a module under the detectors, and describes a crash."""
 
+import ctypes
 import importlib
+import os
 import runpy
 import sys
+import tempfile
 import traceback
+from pathlib import Path
 
 import msgspec
 
 from opfuzz._native import cudasim, runtime
-from opfuzz.worker.backends import backend_for
+from opfuzz._native.kernel_libraries import advice_on
+from opfuzz._native.kernel_trace import FOLDER_VARIABLE, KernelTrace
+from opfuzz.worker.backends.cudasim import Cudasim
+from opfuzz.worker.operators.catalog_export import mapped_libraries
 from opfuzz.worker.operators.loading import load
 from opfuzz.worker.process.crash_printer import print_crashes
 from opfuzz.worker.process.limits import forbid_core_dumps
@@ -17,52 +24,91 @@ from optriage.base.errors import CannotFuzz
 from optriage.environment.loads import NO_LOADS
 from optriage.evidence.outcome import Detectors
 
-
-def _verdict(status: cudasim.Status, has_failed: bool) -> None:
-    """Ends with a failure if the device has had one, which the script may have caught or missed."""
-    if status.events & cudasim.FAULT:
-        sys.exit("opfuzz: a kernel faulted on the simulated GPU")
-    was_skipped = status.events & cudasim.SKIPPED_KERNEL and not has_failed
-    if status.events & cudasim.VOIDED or was_skipped:
-        reason = status.why_void or "kernels were skipped"
-        print(f"opfuzz: the script could not be checked: {reason}", file=sys.stderr)
-        sys.exit(CannotFuzz.exit_status)
+_PYTEST_PLUGIN = "opfuzz.worker.scripts.pytest_replay"
 
 
-def main(settings: str, script: str, device: str) -> None:
-    native = runtime.loaded()
+def _say(line: str) -> None:
+    print(line, file=sys.stderr)
+
+
+def _run(program: str, arguments: list[str], detectors: Detectors) -> int | str | None:
+    """Returns what the program exits with."""
+    native, is_file = runtime.loaded(), os.path.isfile(program)
     assert native, "the command that starts this preloads the runtime"
-    forbid_core_dumps()
-    load(NO_LOADS)
-    if simulator := cudasim.loaded():
-        try:
-            backend_for(device).prepare()
-        except CannotFuzz as error:
-            print(f"Error: {error}", file=sys.stderr)
-            sys.exit(error.exit_status)
-        print("cudasim: CUDA calls go to a simulated GPU", file=sys.stderr)  # marks a saved log
-    with open(script, "rb") as source:
-        if b"backward" in source.read():
-            # Imported on first use, when it would use up the guarded slots.
-            importlib.import_module("torch.fx.experimental.symbolic_shapes")
+    if not is_file or b"backward" in Path(program).read_bytes():
+        # Imported on first use, when it would use up the guarded slots.
+        importlib.import_module("torch.fx.experimental.symbolic_shapes")
     for note in start_guards(allocation_limit=sys.maxsize):
-        print(f"Running without {note}", file=sys.stderr)
+        _say(f"Running without {note}")
     print_crashes()
-    sys.argv = [script]
-    native.opfuzz_begin_case(runtime.mode_bits(msgspec.json.decode(settings, type=Detectors)))
+    sys.argv = [program, *arguments]
+    sys.path.insert(0, os.path.dirname(os.path.abspath(program)) if is_file else os.getcwd())
+    native.opfuzz_begin_case(runtime.mode_bits(detectors))
     native.opfuzz_begin_call()
-    has_failed = False
     try:
-        runpy.run_path(script, run_name="__main__")
+        if is_file:
+            runpy.run_path(program, run_name="__main__")
+        else:
+            runpy.run_module(program, run_name="__main__", alter_sys=True)
+    except SystemExit as ending:
+        return ending.code
     except Exception:
-        has_failed = True
         traceback.print_exc()
-        sys.exit(1)
+        return 1
     finally:
         native.opfuzz_end_call()
-        if simulator:
-            _verdict(simulator.cudasim_status().contents, has_failed)
+    return 0
+
+
+def _verdict(trace: KernelTrace, status: int | str | None) -> int | str | None:
+    """Makes a failure of any on the device, which the program may have caught or missed."""
+    if trace.events & (cudasim.FAULT | cudasim.HAZARD):
+        return "opfuzz: a kernel faulted on the simulated GPU"
+    if trace.events & cudasim.REFUSED_LAUNCH and not status:
+        return "opfuzz: a launch failed on the simulated GPU"
+    if reason := cudasim.why_unchecked(trace.events, trace.why_void, bool(status)):
+        _say(f"opfuzz: the script could not be checked: {reason}")
+        return CannotFuzz.exit_status
+    return status
+
+
+def _run_simulated(
+    simulator: ctypes.PyDLL, program: str, arguments: list[str], detectors: Detectors, lcov: str
+) -> int | str | None:
+    try:
+        backend = Cudasim("cudasim")
+        backend.prepare()
+        backend.prepare_for_users_code(has_python=True)
+    except CannotFuzz as error:
+        _say(f"Error: {error}")
+        return error.exit_status
+    _say("cudasim: CUDA calls go to a simulated GPU")  # marks a saved log
+    simulator.cudasim_forget_events()
+    plugins = filter(None, (os.environ.get("PYTEST_PLUGINS"), _PYTEST_PLUGIN))
+    with tempfile.TemporaryDirectory(prefix="opfuzz-trace-") as folder:
+        os.environ |= {FOLDER_VARIABLE: folder, "PYTEST_PLUGINS": ",".join(plugins)}
+        status = _run(program, arguments, detectors)
+        simulator.cudasim_write_trace()
+        del os.environ[FOLDER_VARIABLE]
+        trace = KernelTrace(Path(folder))
+    sys.stdout.flush()
+    for line in trace.summary():
+        _say(line)
+    for note in advice_on(simulator, mapped_libraries()):
+        _say(f"Ran without {note}")
+    if lcov:
+        Path(lcov).write_text(trace.lcov(), encoding="utf-8")
+    return _verdict(trace, status)
+
+
+def main(settings: str, program: str, lcov: str, *arguments: str) -> int | str | None:
+    forbid_core_dumps()
+    load(NO_LOADS)
+    detectors = msgspec.json.decode(settings, type=Detectors)
+    if simulator := cudasim.loaded():
+        return _run_simulated(simulator, program, [*arguments], detectors, lcov)
+    return _run(program, [*arguments], detectors)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    sys.exit(main(*sys.argv[1:]))

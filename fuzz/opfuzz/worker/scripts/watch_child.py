@@ -73,6 +73,8 @@ def run_watched(
     folder: Path, script: str, loads: list[str], dispatched: Journal, written: Journal
 ) -> NoReturn:
     warnings.simplefilter("ignore")
+    if cudasim.loaded():
+        Cudasim("cudasim").prepare_for_users_code(has_python=True)
     load(stored_loads(tuple(loads)))
     if cudasim.loaded():
         Cudasim("cudasim").prepare()

@@ -13,7 +13,7 @@ import msgspec
 
 from opfuzz._files.scratch import tail, trim_output
 from opfuzz._launch.worker_process import checked_environment
-from opfuzz._native import runtime
+from opfuzz._native import cudasim, runtime
 from opfuzz._native.crash_report import death_by, read_death
 from opfuzz._protocol.channel import Channel
 from opfuzz._protocol.messages import (
@@ -59,6 +59,7 @@ from optriage.case.codec import pack, unpack_case
 from optriage.case.model import Case
 from optriage.case.tree import total_elements
 from optriage.case.workload import may_be_slow
+from optriage.evidence.outcome import DeviceState, Outcome
 from optriage.finding.runner import HANG_SECONDS
 
 # Where a spawned child finds its files: above any that a worker has open.
@@ -346,6 +347,9 @@ class Child:
             detectors = detectors.guarding("end")
         output = self._tail(self._output, _REPORT_BYTES)
         died = read_death(self._tail(self._crash, 1 << 20), case, death_by(status), output)
+        if timed_out and self.journal.simulator.activity == cudasim.PREPARING:
+            compiling = DeviceState(voided="its kernel takes too long to compile")
+            return Incident(cases, detectors, Outcome("timed-out", (compiling,)), moves)
         if self.journal.simulator.activity:
             frames = "\n".join(frame.function for frame in died.death.frames)
             return OwnFault("a worker died or hung inside cudasim", f"{frames}\n{case}")

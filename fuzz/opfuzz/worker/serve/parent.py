@@ -22,7 +22,7 @@ from opfuzz._native import runtime
 from opfuzz._protocol.channel import Channel
 from opfuzz._protocol.messages import Kept, Ready, Rerun, Setup, Slice, Spawned
 from opfuzz.worker.audit.simd_peer import start_peer
-from opfuzz.worker.backends import backend_for
+from opfuzz.worker.backends import backend_for, prepare_for
 from opfuzz.worker.fuzzing.feedback import NoveltyCounters
 from opfuzz.worker.operators.loading import load, users_operators
 from opfuzz.worker.process.journal import Journal
@@ -61,6 +61,7 @@ def _bring_up(setup: Setup, folder: Path, channel: Channel) -> list[str]:
     can_fork = setup.traits.is_cpu and setup.traits.start == "fork"
     if can_fork and "execution" not in setup.options.checks_off:
         start_peer(setup.loads, setup.options.memory_bytes, channel.socket)
+    prepare_for(setup.loads, setup.device)
     load(setup.loads)
     os.chdir(folder)  # or what operators write would land wherever a load has moved to
     backend_for(setup.device).prepare()

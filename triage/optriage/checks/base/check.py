@@ -169,8 +169,7 @@ class Check(abc.ABC):
         outcome, death = finding.outcome, finding.outcome.death
         killed_by_checker = finding.detectors.checker and death.signal in ("SIGSEGV", "SIGBUS")
         if outcome.report and not killed_by_checker:
-            printed = read_device_report(run.stdout + run.stderr)
-            return printed is not None and printed.fault == outcome.report.fault
+            return bool(read_device_report(run.stdout + run.stderr, {outcome.report.fault}))
         if (complaint := self.complaint(finding)) is not None:
             error = f"\nAssertionError: {complaint}".removesuffix(": ")
             return run.exit_status == 1 and error in run.stderr

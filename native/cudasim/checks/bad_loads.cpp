@@ -12,7 +12,7 @@ Mask taint_of(const Warp& warp, Operand operand) {
 
 void stop_if_any(Warp& warp, Mask used) {
   if (!(used & warp.mask)) return;
-  print(report_text(warp.bad_load.what + "; its value is used", warp.bad_load.who));
+  print(report_text(warp.bad_load.what + "; its value is used", warp.bad_load.site));
   stop_with(ILLEGAL_ADDRESS);
 }
 
@@ -38,13 +38,13 @@ Mask taint_of_result(const Warp& warp, const Instruction& in) {
 }  // namespace
 
 void note_bad_load(Warp& warp, const Instruction& in, int lane, std::string what) {
-  if (!warp.has_bad_load) warp.bad_load = {std::move(what), warp.who(lane)};
-  warp.has_bad_load = true;
+  if (!warp.has_bad_load) warp.bad_load = {std::move(what), warp.site(in, lane)};
+  warp.has_bad_load = warp.is_watched = true;
   for (int number = 0; number < in.results; number++)
     warp.tainted[warp.of(in)[number]] |= Mask(1) << lane;
 }
 
-void step_after_bad_load(Warp& warp, const Instruction& in) {
+void follow_bad_load(Warp& warp, const Instruction& in) {
   if (in.guard) {
     stop_if_any(warp, taint_of(warp, in.guard));
     if (!(warp.mask &= warp.predicate(in.guard))) return;
@@ -55,7 +55,6 @@ void step_after_bad_load(Warp& warp, const Instruction& in) {
     Mask& place = warp.tainted[warp.of(in)[number]];
     place = (place & ~warp.mask) | (taint & warp.mask);
   }
-  in.run(warp, in);
 }
 
 void check_branch_after_bad_load(Warp& warp, Operand condition) {
@@ -63,7 +62,7 @@ void check_branch_after_bad_load(Warp& warp, Operand condition) {
 }
 
 void report_unused_load(const BadLoad& load) {
-  print(report_text(load.what + "; its value is not used", load.who));
+  print(report_text(load.what + "; its value is not used", load.site));
   device.status->events |= FAULT;
 }
 

@@ -1,0 +1,49 @@
+// Finds races: two threads touch the same bytes, one changes them, and nothing orders the two.
+//
+// Threads run one after another here, so each access is held against the stamps of earlier ones.
+#pragma once
+
+#include <vector>
+
+#include "device/shadow.h"
+
+namespace cudasim {
+
+// What has put the threads of a launch in order so far.
+class Order {
+ public:
+  void begin_launch();
+  void begin_block(Dim3 index);
+  void pass_barrier() { barrier_time_ = tick(); }
+  uint32_t tick() { return ++time_; }
+  // A fence or a release publishes all that the block has done, and any strong write its reads.
+  void release() { blocks_.back().released = blocks_.back().reads_released = tick(); }
+  void release_reads() { blocks_.back().reads_released = tick(); }
+  void acquire() { has_acquired_ = true; }
+
+  uint32_t now() const { return time_; }
+  uint32_t era() const { return era_; }
+  // Before this, nothing in that sort of memory can race with what comes now.
+  uint32_t beginning(bool is_shared) const { return is_shared ? block_time_ : launch_time_; }
+  bool is_of_this_block(Stamp stamp) const { return stamp.time >= block_time_; }
+  bool is_before_barrier(Stamp stamp) const { return stamp.time < barrier_time_; }
+  bool is_handed_over(Stamp stamp, bool is_read) const;
+  Dim3 block_of(Stamp stamp) const { return record_of(stamp).index; }
+
+ private:
+  struct BlockRecord {
+    Dim3 index;
+    uint32_t start, released, reads_released;
+  };
+  const BlockRecord& record_of(Stamp stamp) const;
+
+  uint32_t time_ = 0, era_ = 1;  // a new era begins before the time can wrap around
+  uint32_t launch_time_ = 0, block_time_ = 0, barrier_time_ = 0;
+  bool has_acquired_ = false;
+  std::vector<BlockRecord> blocks_;
+};
+
+// Makes room for the history of accesses of `bytes` each. False where the memory is too large.
+bool prepare_histories(Shadow& shadow, uint64_t size, uint32_t bytes, uint32_t era);
+
+}  // namespace cudasim

@@ -1,0 +1,150 @@
+#include "checks/undefined.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "device/faults.h"
+#include "interpreter/lanewise.h"
+
+namespace cudasim {
+namespace {
+
+constexpr size_t MAX_ORIGINS = 255;
+
+uint8_t& origin_number(const Warp& warp, Operand operand) {
+  return const_cast<uint8_t&>(warp.origins[(operand >> TAG_BITS) / sizeof(Mask)]);
+}
+
+template <class T> Mask differing(const char* first, const char* second) {
+  return lanes_where([&](int lane) {
+    return reinterpret_cast<const T*>(first)[lane] != reinterpret_cast<const T*>(second)[lane];
+  });
+}
+
+Mask undefined_lanes(const Warp& warp, Operand operand) {
+  if (operand & CONSTANT) return 0;
+  const char* real = warp.bases[0] + (operand >> TAG_BITS);
+  const char* twin = warp.twin_base + (operand >> TAG_BITS);
+  if (operand & PREDICATE)
+    return *reinterpret_cast<const Mask*>(real) ^ *reinterpret_cast<const Mask*>(twin);
+  return operand & WIDE ? differing<uint64_t>(real, twin) : differing<uint32_t>(real, twin);
+}
+
+uint8_t origin_among_inputs(const Warp& warp, const Instruction& in) {
+  const Operand* inputs = warp.of(in) + in.results;
+  for (int number = 0; number < in.inputs; number++)
+    if (!(inputs[number] & CONSTANT) && origin_number(warp, inputs[number]))
+      return origin_number(warp, inputs[number]);
+  return in.guard && !(in.guard & CONSTANT) ? origin_number(warp, in.guard) : 0;
+}
+
+// The finding is at the read, which is where the mistake shows in the source.
+void report(const Origin& origin, const std::string& use, const Site& user) {
+  const char* sources[] = {"a value", "a read of global memory that was never written",
+                           "a read of shared memory that was never written",
+                           "a shuffle reads a lane that does not take part, and that"};
+  const char* sort = origin.kind == Origin::idle_lane ? "wrong mask" : "uninitialized";
+  report_hazard(sort, sources[origin.kind] + (" " + use), origin.kind ? origin.site : user, "used",
+                origin.kind ? user : Site{});
+}
+
+Mask reported_lanes(Warp& warp, Operand operand, Mask among, uint32_t place, const char* use) {
+  Mask lanes = undefined_lanes(warp, operand) & among;
+  if (lanes)
+    report(warp.launch->origins[origin_number(warp, operand)], use,
+           warp.launch->site(place, warp.first_thread + __builtin_ctz(lanes)));
+  return lanes;
+}
+
+void start_twin(Warp& warp) {
+  const Kernel& kernel = warp.launch->kernel;
+  size_t bytes = kernel.register_bytes + size_t(kernel.local_bytes) * WARP;
+  warp.twin_memory.assign(warp.bases[0], warp.bases[0] + bytes);
+  warp.twin_base = warp.twin_memory.data();
+  warp.origins.assign(kernel.register_bytes / sizeof(Mask), 0);
+  warp.twin_carry = warp.carry;
+  warp.twin_copies = warp.copies;
+  warp.has_twin = warp.is_watched = true;
+}
+
+void swap_twins(Warp& warp) {
+  std::swap(warp.bases[0], warp.twin_base);
+  std::swap(warp.carry, warp.twin_carry);
+  std::swap(warp.copies, warp.twin_copies);
+  warp.local = warp.bases[0] + warp.launch->kernel.register_bytes;
+  warp.on_twin = !warp.on_twin;
+}
+
+}  // namespace
+
+void meet_undefined(Warp& warp, const Origin& origin) {
+  if (!warp.has_twin) start_twin(warp);
+  std::vector<Origin>& known = warp.launch->origins;
+  auto found = std::find_if(known.begin(), known.end(), [&](const Origin& one) {
+    return one.kind == origin.kind && one.site.kernel == origin.site.kernel &&
+           one.site.line == origin.site.line;
+  });
+  if (found == known.end() && known.size() < MAX_ORIGINS) found = known.insert(found, origin);
+  warp.new_origin = found == known.end() ? 0 : found - known.begin();
+}
+
+Mask lanes_on_twin(Warp& warp, const Instruction& in, Mask unguarded) {
+  if (in.role < Role::load)  // to such an instruction, a guard is one more input
+    return (warp.mask ^ (in.guard ? undefined_lanes(warp, in.guard) : 0)) & unguarded;
+  if (in.guard) warp.mask &= ~reported_lanes(warp, in.guard, unguarded, in.place, "decides a branch");
+  const Operand* inputs = warp.of(in) + in.results;
+  if (in.role == Role::control) {
+    for (int number = 0; number < in.inputs; number++)
+      reported_lanes(warp, inputs[number], warp.mask, in.place, "decides a branch");
+    return 0;
+  }
+  for (int number = 0; number < std::min<int>(in.inputs, in.role == Role::copy ? 2 : 1); number++)
+    warp.mask &= ~reported_lanes(warp, inputs[number], warp.mask, in.place, "decides an address");
+  return warp.mask;
+}
+
+void run_on_twin(Warp& warp, const Instruction& in) {
+  if (warp.mask) {
+    swap_twins(warp);
+    in.run(warp, in);
+    swap_twins(warp);
+  }
+  uint8_t origin = std::exchange(warp.new_origin, 0);
+  if (!origin) origin = origin_among_inputs(warp, in);
+  for (int number = 0; number < in.results; number++) {
+    Operand result = warp.of(in)[number];
+    uint8_t& known = origin_number(warp, result);
+    if (origin || known) known = !undefined_lanes(warp, result) ? 0 : origin ? origin : known;
+  }
+}
+
+void check_branch_on_twin(Warp& warp, const Block& block) {
+  reported_lanes(warp, block.condition, warp.mask, block.place, "decides a branch");
+}
+
+const Origin& origin_of_inputs(const Warp& warp, const Instruction& in) {
+  return warp.launch->origins[warp.new_origin ? warp.new_origin : origin_among_inputs(warp, in)];
+}
+
+bool check_defined(const Allocation& allocation, uint64_t address, uint64_t bytes,
+                   const char* whither) {
+  if (allocation.is_reserved || !allocation.has_known_contents()) return false;
+  Span span = allocation.span_at(address);
+  const Shadow& shadow = *span.shadow;
+  uint64_t start = address - span.start;
+  if (!shadow.twin || !shadow.writer.kernel || !memcmp(span.data + start, shadow.twin + start, bytes))
+    return false;
+  uint64_t at = std::mismatch(span.data + start, span.data + start + bytes, shadow.twin + start).first -
+                span.data;
+  if (shadow.origin.kind && !is_untouched(span, at, std::min<uint64_t>(2, span.size - at))) {
+    report(shadow.origin, std::string("reaches ") + whither, shadow.writer);
+    return true;
+  }
+  report_hazard("unwritten",
+                "memory that no thread wrote, " + place_text(span.start + at, 1, {}) +
+                    ", reaches " + whither,
+                shadow.writer);
+  return true;
+}
+
+}  // namespace cudasim

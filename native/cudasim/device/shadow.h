@@ -1,0 +1,65 @@
+// What the checks keep beside a block of memory.
+#pragma once
+
+#include <cstdint>
+#include <cstdlib>
+#include <memory>
+
+#include "device/site.h"
+
+namespace cudasim {
+
+enum class Strength : uint8_t { plain, is_volatile, atomic };
+
+// One access. Time passes wherever threads may have been put in order.
+struct Stamp {
+  uint32_t time;  // 0 for none
+  uint32_t place : 19, thread : 10, strength : 2;
+  uint32_t is_silent : 1;  // a write that left the value as it was
+};
+constexpr uint32_t MAX_PLACES = 1 << 19;
+
+// The accesses that a later one to these bytes could race with.
+struct History {
+  Stamp write, reads[2];
+};
+
+// Where an undefined value came from.
+struct Origin {
+  enum Kind : uint8_t { none, global, shared, idle_lane } kind = none;
+  Site site{};
+};
+
+struct Freer {
+  void operator()(void* block) const { free(block); }
+};
+
+struct Shadow {
+  // The same memory, as it would be had the undefined bytes held something else. A value is
+  // undefined where the two differ. Null while all is defined.
+  char* twin = nullptr;
+  Origin origin;  // of an undefined value that was stored here
+  Site writer;    // the last store, or else the last launch that was given this memory
+
+  std::unique_ptr<History[], Freer> histories;
+  int history_shift = 0;  // each is for as many bytes as the smallest access so far
+  uint32_t era = 0;       // of their times
+  bool is_vast = false;   // part of an allocation that 32 bits cannot index
+};
+
+// What the twin of memory that was never written holds: by turns huge, zero, and NaN or -1.
+inline uint8_t twin_poison(uint64_t offset, uint8_t poison) {
+  uint8_t byte = uint32_t(0xFF007F) >> offset / 8 % 3 * 8;
+  return byte == poison ? 0x55 : byte;
+}
+
+void poison_twin(char* twin, uint64_t bytes, uint8_t poison);
+
+// For memory that has got undefined bytes from other memory, by way of no kernel.
+inline void inherit(Shadow& to, const Shadow& from) {
+  if (!from.writer.kernel) return;
+  to.origin = from.origin;
+  to.writer = from.writer;
+}
+
+}  // namespace cudasim
