@@ -3,6 +3,8 @@ PYTHON ?= python3
 CONSTRAINTS ?= constraints.txt
 TIME ?= 1m
 GPU_PYTHON ?= 3.12
+# `make gpu-check` replays the simulated buckets of this database.
+DB ?= $(wildcard opfuzz.db)
 
 # pip compiles nothing here, and without caches each import of torch takes three times as long.
 unexport PYTHONDONTWRITEBYTECODE
@@ -64,7 +66,8 @@ gpu-check: build/without-torch.txt
 	rm -rf build/gpu-site
 	$(PIP_TO_SITE) --requirement $<
 	$(PIP_TO_SITE) --upgrade --no-deps $(or $(WHEEL),.)
-	PYTHONPATH=$(CURDIR)/build/gpu-site $(PYTHON) benchmarks/gpu_check.py $(GPU_CHECK_FLAGS)
+	PYTHONPATH=$(CURDIR)/build/gpu-site $(PYTHON) benchmarks/gpu_check.py \
+		$(if $(DB),--db $(DB)) $(GPU_CHECK_FLAGS)
 
 # For a Linux GPU machine with no network. Run it on one that has, and copy build/wheels along.
 gpu-wheels: build/without-torch.txt

@@ -10,6 +10,7 @@ import contextlib
 import itertools
 import os
 import re
+import sys
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -27,6 +28,7 @@ TOLERANCES = {torch.float32: 1e-3, torch.float16: 3e-2, torch.int64: 1e-3}
 BUDGET = 200_000_000
 POISON = 0xBE
 # Their values are drawn, or left unset, so only shapes and dtypes can agree.
+UNSET = re.compile(r"empty|^resize_")
 UNPREDICTABLE = re.compile(
     r"rand|empty|dropout|bernoulli|multinomial|normal$|^(cauchy|exponential|geometric|uniform)$"
     r"|rrelu|fractional_max_pool|_lowrank"
@@ -82,11 +84,17 @@ def verdicts(info: Any, dtype: Any, sample: Any) -> Iterator[str]:
         error = None
         try:
             ours = next(on_device, None)
+            if not UNSET.search(info.name):
+                tree_map(on_cpu, ours)  # which is when undefined values are reported
         except Exception as raised:
             error = str(raised).partition("\n")[0][:80]
         if status.events & (cudasim.VOIDED | cudasim.FAULT) or error:
             trouble = f"void: {status.why_void}" if status.why_void else f"raises: {error}"
             yield "faults" if status.events & cudasim.FAULT else trouble
+            return
+        if status.events & cudasim.HAZARD:
+            print(f"That was {info.full_name} in {dtype}.", file=sys.stderr)
+            yield "faults with a race, an undefined value or their kin"
             return
         try:
             theirs = next(reference, None)
@@ -125,6 +133,7 @@ def main() -> None:
                         notable[verdict][f"{info.full_name} {dtype} {step}"] += 1
                 simulator.cudasim_begin_call(BUDGET, POISON)
     simulator.cudasim_begin_call(BUDGET, POISON)
+    simulator.cudasim_forget_events()
     for (verdict, step), number in sorted(totals.items()):
         print(f"{number:6} {step:8} {verdict}")
     for verdict, places in notable.items():

@@ -1,7 +1,8 @@
-"""Runs the conformance suite, the planted faults and a short campaign on a GPU, in under 8 minutes.
+"""Runs the conformance suite, the planted faults and a short campaign on a GPU.
 
-    python benchmarks/gpu_check.py [--device cuda] [--out build/gpu-check]
+    python benchmarks/gpu_check.py [--device cuda] [--out build/gpu-check] [--db FILE] [--load FILE]
 
+With a database, it first replays that one's simulated buckets, worst first, for up to 4 minutes.
 It writes summary.md, and exits 1 if opfuzz itself does not work there, and 3 if there is no GPU.
 Bugs in torch, and detectors that the machine lacks, are reported and fail nothing.
 """
@@ -11,13 +12,18 @@ import json
 import subprocess
 import sys
 import time
+from collections import Counter
 from pathlib import Path
+
+from optriage.store.reader import Reader
+from optriage.store.records import RESULTS
 
 _MOST_SECONDS = 460
 _DOCTOR_SECONDS = 200
 # What the campaign takes besides: starting, the blocks of a new build, and its last triage step.
 _OVERHEAD_SECONDS = 70
 _SHOWN_BUCKETS = 40
+_REPLAY_SECONDS, _REPLAYED_AT_ONCE = 240, 5
 
 
 class Checkup:
@@ -71,8 +77,39 @@ class Checkup:
             self._fail("the backend does not conform")
         return True
 
+    def replay(self, db: Path, loads: list[str]) -> None:
+        """Each answer is stored at once, so the next run goes on with the rest."""
+        deadline = time.monotonic() + _REPLAY_SECONDS
+        status, printed = self._opfuzz("list", f"--db={db}", "--json")
+        if status:
+            self._fail(f"{db} cannot be read")
+            return
+        buckets = [bucket["id"] for bucket in json.loads(printed) if bucket["simulated"]]
+        with Reader.open(db) as store:
+            buckets.sort(key=lambda bucket: len(store.gpu_replays(bucket)))
+        answers: list[dict[str, str]] = []
+        while len(answers) < len(buckets) and time.monotonic() < deadline:
+            batch = buckets[len(answers) :][:_REPLAYED_AT_ONCE]
+            flags = "--device=cuda", f"--db={db}", "--json", *(f"--load={one}" for one in loads)
+            printed = self._opfuzz("recheck", *batch, *flags, seconds=_REPLAY_SECONDS)[1]
+            if not printed:
+                self._fail("`opfuzz recheck --device cuda` did not finish")
+                break
+            answers += json.loads(printed)
+        self.lines += ["", f"## {len(answers)} of {len(buckets)} simulated buckets, replayed", ""]
+        self.lines += [f"| Kind | {' | '.join(RESULTS)} |", "|---" * (len(RESULTS) + 1) + "|"]
+        tally = Counter((answer["kind"], answer["result"]) for answer in answers)
+        for kind in dict.fromkeys(kind for kind, _ in tally):
+            self.lines.append(f"| {kind} | {' | '.join(str(tally[kind, r]) for r in RESULTS)} |")
+        others = (one for one in answers if one["result"] != "same fault")
+        self.lines += [
+            "",
+            *(f"    {one['id']}  {one['result']}: {one['detail']!r}" for one in others),
+        ]
+
     def campaign(self, device: str) -> None:
         left = self._deadline - time.monotonic()
+        left = max(left, 2 * _OVERHEAD_SECONDS)
         share = int((left - _OVERHEAD_SECONDS) / 2)
         flags = (f"--device={device}", f"--time={share}", f"--triage-time={share}", "--seed=1")
         self.lines += ["", f"## A campaign of {share} s", ""]
@@ -91,12 +128,19 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="mps" if sys.platform == "darwin" else "cuda")
     parser.add_argument("--out", type=Path, default=Path("build/gpu-check"))
+    parser.add_argument("--db", type=Path, help="a database with simulated buckets")
+    parser.add_argument("--load", action="append", default=[], help="what they were found with")
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
     for stale in (*options.out.glob("opfuzz.db*"), *options.out.glob("log.txt")):
         stale.unlink()
     checkup = Checkup(options.out)
     if present := checkup.doctor(options.device):
+        if options.db:
+            loads = [
+                str(Path(one).resolve()) if Path(one).exists() else one for one in options.load
+            ]
+            checkup.replay(options.db.resolve(), loads)
         checkup.campaign(options.device)
     summary = "\n".join(checkup.lines) + "\n"
     (options.out / "summary.md").write_text(summary)

@@ -69,7 +69,7 @@ _COUNTS = "global_race", "vote_mask", "uninitialized_shared"
 
 
 def build(output: Path, *flags: str) -> Path:
-    """Compiles kernels.cu. pip's packages have no `libcudart.so`, so the runtime is named in full."""
+    """Compiles kernels.cu. pip installs no `libcudart.so`, so the runtime is named in full."""
     if not output.exists() or output.stat().st_mtime < SOURCE.stat().st_mtime:
         home = next(found for path in nvidia.__path__ for found in Path(path).glob("cu13"))
         flags = flags or ("-arch=compute_80", "-lineinfo", "-cudart=none", "-l:libcudart.so.13")

@@ -20,6 +20,7 @@ from opfuzz._files.scratch import scratch_folder
 from opfuzz._workflows.lazy_jobs import LazyJobs
 from opfuzz._workflows.recheck import Interpreter, ThisPython, recheck_bucket
 from opfuzz._workflows.recheck_elsewhere import OtherPython, find_interpreter
+from opfuzz._workflows.recheck_on_gpu import RealGpu
 from optriage.base.errors import CannotFuzz
 from optriage.base.text import count, shorten
 from optriage.confirm.recheck import Answer
@@ -77,6 +78,36 @@ def _entry(bucket: Bucket, places: list[Interpreter], answers: list[Answer]) -> 
     return {"id": bucket.id, "status": bucket.status, "results": results, "history": history}
 
 
+def _replay_on_gpu(ids: tuple[str, ...], device: str, loads: Loads, db: Path, as_json: bool) -> int:
+    with Writer.open(db) as store, scratch_folder() as scratch:
+        chosen = [store.bucket(one) for one in dict.fromkeys(map(store.resolve, ids))]
+        chosen = chosen or [b for b in store.buckets() if b.listed_by_default and b.simulated]
+        with RealGpu(store, device, loads, scratch, say) as gpu:
+            results = [(bucket, gpu.replay(bucket.id)) for bucket in chosen]
+    hardware, tally = gpu.environment.hardware, Counter(answer.result for _, answer in results)
+    if as_json:
+        print_json(
+            [
+                {
+                    "id": b.id,
+                    "kind": b.kind,
+                    "hardware": hardware,
+                    "result": a.result,
+                    "detail": a.detail,
+                }
+                for b, a in results
+            ]
+        )
+    elif results:
+        rows = [(b.id, b.kind_text, b.operators_text, a.result, a.detail) for b, a in results]
+        click.echo("\n".join(table([("ID", "KIND", "OPERATOR", hardware, ""), *rows])))
+    counts = ", ".join(f"{n} {result}" for result, n in tally.most_common())
+    say(f"On {hardware}: {counts}" if results else "There is no simulated bucket to replay.")
+    if any(answer.fails for _, answer in results):
+        return _FAILING
+    return CannotFuzz.exit_status if tally["could not run"] else 0
+
+
 @click.command("recheck")
 @click.argument("ids", nargs=-1, metavar="[ID]...", shell_complete=complete_ids)
 @click.option(
@@ -87,6 +118,11 @@ def _entry(bucket: Bucket, places: list[Interpreter], answers: list[Answer]) -> 
     help="An interpreter or environment to use in place of this one. It needs only torch. "
     "Repeat it for a table by version.",
 )
+@click.option(
+    "--device",
+    type=click.Choice(["cuda"]),
+    help="Run simulated buckets' scripts on a real GPU, and store whether it agrees.",
+)
 @triage_time_option
 @load_options
 @rules_option
@@ -95,6 +131,7 @@ def _entry(bucket: Bucket, places: list[Interpreter], answers: list[Answer]) -> 
 def recheck_command(
     ids: tuple[str, ...],
     pythons: tuple[str, ...],
+    device: str | None,
     triage_time: float,
     loads: Loads,
     rules: Rules,
@@ -108,6 +145,10 @@ def recheck_command(
 
     Example: opfuzz recheck 3f9a --python old/bin/python --python nightly/bin/python
     """
+    if device:
+        if pythons:
+            raise click.UsageError("--device runs in this Python, so it cannot go with --python")
+        return _replay_on_gpu(ids, device, loads, db, as_json)
     interpreters = list(dict.fromkeys(map(find_interpreter, pythons)))
     with contextlib.ExitStack() as cleanup:
         store = cleanup.enter_context(Writer.open(db))

@@ -80,7 +80,8 @@ class LazyJobs(contextlib.ExitStack):
         flags = shlex.join(chain(*(flag for flag in used.flags if flag not in self.loads.flags)))
         hint = f"; it was found with {flags}" if flags else ""
         try:
-            device_job = self.on(finding.device_type, any(map(is_large, finding.cases)))
+            needs_room = any(map(is_large, finding.cases)) and not finding.detectors.setting
+            device_job = self.on(finding.device_type, needs_room)
         except CannotFuzz as error:
             raise CannotFuzz(f"{error}{hint}") from None
         if finding.case.operator not in device_job.catalog.operators:

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <set>
 
 #include "device/faults.h"
 #include "interpreter/lanewise.h"
@@ -56,6 +57,20 @@ Mask reported_lanes(Warp& warp, Operand operand, Mask among, uint32_t place, con
   return lanes;
 }
 
+// Whether either way touches global memory before the two meet again. Sound kernels do compare
+// undefined values, in lanes whose results they then drop.
+bool has_effect(const Kernel& kernel, const Block& branch) {
+  std::set<uint32_t> ahead{branch.taken, branch.next}, seen;
+  while (ahead.size() > 1) {
+    uint32_t number = ahead.extract(ahead.begin()).value();
+    if (!seen.insert(number).second) continue;
+    const Block& block = kernel.blocks[number];
+    if (block.touches_global) return true;
+    ahead.insert({block.condition ? block.taken : block.next, block.next});
+  }
+  return false;
+}
+
 void start_twin(Warp& warp) {
   const Kernel& kernel = warp.launch->kernel;
   size_t bytes = kernel.register_bytes + size_t(kernel.local_bytes) * WARP;
@@ -89,9 +104,10 @@ void meet_undefined(Warp& warp, const Origin& origin) {
 }
 
 Mask lanes_on_twin(Warp& warp, const Instruction& in, Mask unguarded) {
-  if (in.role < Role::load)  // to such an instruction, a guard is one more input
-    return (warp.mask ^ (in.guard ? undefined_lanes(warp, in.guard) : 0)) & unguarded;
-  if (in.guard) warp.mask &= ~reported_lanes(warp, in.guard, unguarded, in.place, "decides a branch");
+  Mask flipped = in.guard ? undefined_lanes(warp, in.guard) & unguarded : 0;
+  if (in.role < Role::load) return warp.mask ^ flipped;  // its guard is one more input
+  if (flipped && (in.touches_global || in.role == Role::control))
+    warp.mask &= ~reported_lanes(warp, in.guard, unguarded, in.place, "decides a branch");
   const Operand* inputs = warp.of(in) + in.results;
   if (in.role == Role::control) {
     for (int number = 0; number < in.inputs; number++)
@@ -100,7 +116,7 @@ Mask lanes_on_twin(Warp& warp, const Instruction& in, Mask unguarded) {
   }
   for (int number = 0; number < std::min<int>(in.inputs, in.role == Role::copy ? 2 : 1); number++)
     warp.mask &= ~reported_lanes(warp, inputs[number], warp.mask, in.place, "decides an address");
-  return warp.mask;
+  return warp.mask & ~flipped;
 }
 
 void run_on_twin(Warp& warp, const Instruction& in) {
@@ -119,7 +135,8 @@ void run_on_twin(Warp& warp, const Instruction& in) {
 }
 
 void check_branch_on_twin(Warp& warp, const Block& block) {
-  reported_lanes(warp, block.condition, warp.mask, block.place, "decides a branch");
+  if (undefined_lanes(warp, block.condition) & warp.mask && has_effect(warp.launch->kernel, block))
+    reported_lanes(warp, block.condition, warp.mask, block.place, "decides a branch");
 }
 
 const Origin& origin_of_inputs(const Warp& warp, const Instruction& in) {

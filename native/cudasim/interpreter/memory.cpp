@@ -123,7 +123,6 @@ MaybeForm memory_form(const Opcode& opcode) {
     Form form{load<T>, std::vector(opcode.groups.size(), Slot::any), uint32_t(opcode.space()),
               Role::load};
     if (opcode.has("fixed") && opcode.space() == Space::param) form.run = load_fixed_parameter<T>;
-    form.is_private = opcode.space() == Space::param || opcode.space() == Space::local;
     form.releases = opcode.releases();
     if (opcode.which({"volatile", "cv"}) >= 0) form.strength = Strength::is_volatile;
     if (opcode.which({"relaxed", "acquire", "release"}) >= 0) form.strength = Strength::atomic;

@@ -47,7 +47,7 @@ struct Form {
   bool has_result = true;
   Strength strength = Strength::plain;
   bool releases = false;
-  bool is_private = false;  // it touches only a thread's own memory, or parameters
+  Space space = Space::generic;  // that its opcode names; the decoder fills it in
 
   // The decoder adds instructions for these, which concern float and double.
   bool flushes = false, saturates = false;

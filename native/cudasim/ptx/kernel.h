@@ -43,6 +43,7 @@ struct Instruction {
   Role role;
   bool owns_results : 1;  // no lane that is now inactive will read them
   bool releases : 1;      // it publishes what its block has written
+  bool touches_global : 1;
   Strength strength : 2;
 };
 
@@ -65,6 +66,7 @@ struct Block {
   bool exchanges;   // they hand each other values in it
   bool ends_in_barrier;
   bool touches_memory = false;  // that other threads can see
+  bool touches_global = false;
   uint32_t place = 0;           // of its last instruction or its branch
 };
 

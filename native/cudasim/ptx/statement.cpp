@@ -87,6 +87,7 @@ const MaybeForm& StatementReader::form_for(std::string_view opcode) {
   Opcode parsed(opcode, groups_);
   if (is_fixed) parsed.modifiers.push_back("fixed");
   MaybeForm form = form_of(parsed);
+  if (form) form->space = parsed.space();
   if (form && (!form->run || form->slots.size() == groups_.size())) entry->second = form;
   return entry->second;
 }
@@ -184,8 +185,11 @@ void StatementReader::emit(const Form& form, Operand guard) {
   in.role = form.role;
   in.strength = form.strength;
   in.releases = form.releases;
-  draft_.blocks.back().touches_memory |=
-      form.role >= Role::load && form.role != Role::control && !form.is_private;
+  if (form.role >= Role::load && form.role != Role::control) {
+    in.touches_global = form.space <= Space::global || form.role == Role::copy;
+    draft_.blocks.back().touches_global |= in.touches_global;
+    draft_.blocks.back().touches_memory |= in.touches_global || form.space == Space::shared;
+  }
   if (rounds) draft_.emit(added::set_rounding, nullptr, 0, 0).mode = uint32_t(Rounding::nearest);
 
   auto amend = [&](Handler run, Operand result) {

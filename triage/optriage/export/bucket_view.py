@@ -180,11 +180,14 @@ class BucketView:
 
     @property
     def rechecks(self) -> list[str]:
-        """The latest for each version of torch."""
+        """The latest for each version of torch, and for each GPU that has replayed it."""
         latest = {recheck.torch: recheck for recheck in self.store.rechecks(self.bucket.id)}
+        said = {f"torch {torch}": (one.result, one.detail) for torch, one in latest.items()}
+        replays = self.store.gpu_replays(self.bucket.id)
+        said |= {f"on {one.hardware}": (one.result, one.detail) for one in replays}
         return [
-            f"torch {torch}: {recheck.result}" + (f" ({recheck.detail})" if recheck.detail else "")
-            for torch, recheck in latest.items()
+            f"{where}: {result}" + (f" ({detail})" if detail else "")
+            for where, (result, detail) in said.items()
         ]
 
     @property

@@ -9,7 +9,7 @@ from optriage.finding.model import Finding
 _RACE = re.compile(r"race: (\w+) (\w+) of (\d+ bytes) at \d+ bytes into .*?(?:tensor (\d+)\))?$")
 _OTHERS = {
     "used": "It is used",
-    "skipped": "It is skipped",
+    "skipped": "They go on",
     "another is reached": "Another is reached",
 }
 

@@ -165,6 +165,9 @@ class Bucketing:
         summed = summary(
             findings, lead, reproducer, cause, self._reader.decisions(bucket), sightings
         )
+        if summed.simulated:
+            replays = self._reader.gpu_replays(bucket)
+            summed.simulated = all(one.result != "same fault" for one in replays)
         self._db.rows(
             """update buckets set lead = ?2, summary = ?3, (hits, last_seen) =
                    (select sum(count), max(h.last_seen) from hits h

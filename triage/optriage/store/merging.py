@@ -168,7 +168,7 @@ RULES = {
     "causes": _Rule(_each(body=_longer), _check_cause),
     "twins": _Rule(_greater(), _check_twin),
     "hits": _Rule(_each(count=max, last_seen=max)),
-    "rechecks": _Rule(_greater()),
+    **dict.fromkeys(("rechecks", "gpu_replays"), _Rule(_greater())),
     "decisions": _Rule(_each(), _check_decision),
     **dict.fromkeys(("decided", "support_gaps"), _Rule(_each())),
     "suspects": _Rule(_each(), _check_suspect),

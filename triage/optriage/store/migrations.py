@@ -82,3 +82,9 @@ def upgrade_to_format_2(db: Database) -> None:
 def count_each_check(db: Database) -> None:
     counts = dict.fromkeys(("ran", "skipped", "unjudged"), int)
     _create(db, "check_calls", "campaign name", campaign=str, name=str, **counts)
+
+
+@migrations()
+def keep_gpu_replays(db: Database) -> None:
+    columns = {"finding": str, "time": float, "environment": str, "result": str, "detail": str}
+    _create(db, "gpu_replays", "finding time", **columns)

@@ -30,6 +30,7 @@ from optriage.store.records import (
     Bucket,
     CheckCalls,
     Decision,
+    GpuReplay,
     Progress,
     Recheck,
     Stats,
@@ -164,6 +165,13 @@ class Reader:
             for time, environment, *rest in worst_last
         }
         return list(by_time.values())
+
+    def gpu_replays(self, bucket: str) -> list[GpuReplay]:
+        """Lists what real GPUs have made of a simulated bucket's script, oldest first."""
+        sql = """select r.environment, result, detail
+                 from gpu_replays r join findings on id = finding where bucket = ? order by time"""
+        rows = self.rows(sql, bucket)
+        return [GpuReplay(self.environment(one).hardware, *rest) for one, *rest in rows]
 
     def sightings(self, bucket: str) -> list[Sighting]:
         """Lists when each finding's call was seen to fail, or to pass."""

@@ -61,6 +61,12 @@ class Recheck(NamedTuple):
     detail: str
 
 
+class GpuReplay(NamedTuple):
+    hardware: str
+    result: RecheckResult
+    detail: str
+
+
 class Bucket(msgspec.Struct):
     """One row of `opfuzz list --json`."""
 

@@ -260,6 +260,17 @@ class Writer(Reader):
                 self.database.put("rechecks", finding=finding, result=result, detail=detail, **said)
             self.bucketing.refresh(self.resolve(bucket))
 
+    def save_gpu_replay(
+        self, stored: StoredFinding, environment: Environment, result: RecheckResult, detail: str
+    ) -> None:
+        """Stores what a GPU has made of a simulated finding. A pass there is no fix."""
+        with self.database.transaction():
+            said = {"environment": self.database.environment_id(environment), "time": time.time()}
+            self.database.put(
+                "gpu_replays", finding=stored.id, result=result, detail=detail, **said
+            )
+            self.bucketing.refresh(self.resolve(stored.bucket))
+
     def add_suspect(self, finding: Finding) -> None:
         self.database.put("suspects", id=digest(body := finding_to_json(finding)), body=body)
 

@@ -95,8 +95,8 @@ def declare(harness: Declaration) -> tuple[Loads, tuple[Case, ...]]:
 
 def describe(loads: Loads, device: str, harness: Declaration | str | None = None) -> Build:
     """Loads everything and describes the build. `harness` may be the path of one."""
-    own_names, own_libraries = set(torch._C._dispatch_get_all_op_names()), mapped_libraries()
     prepare_for(loads, device, has_harness=harness is not None)
+    own_names, own_libraries = set(torch._C._dispatch_get_all_op_names()), mapped_libraries()
     load(loads)
     if harness is None:
         return describe_loaded(loads, own_names, own_libraries, device)

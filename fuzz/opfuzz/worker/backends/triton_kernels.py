@@ -4,21 +4,24 @@ import ctypes
 import functools
 import importlib
 import importlib.util
+import inspect
 import os
-import zlib
 from collections.abc import Callable
 from typing import Any
 
 from opfuzz._files.cache import cache_folder
 from opfuzz._native import cudasim
 from optriage.base.log import suppressed
+from optriage.case.codec import digest
+
+_MOST_TRIED = 4  # each configuration has to be compiled
 
 
 def _driver_folder() -> str:
     """Makes a folder in which Triton's linker finds the simulator under the driver's names."""
     library = cudasim.library_path()
     assert library
-    folder = cache_folder() / f"cudasim-driver-{zlib.crc32(os.fsencode(library)):x}"
+    folder = cache_folder() / f"cudasim-driver-{digest(str(library))}"
     folder.mkdir(parents=True, exist_ok=True)
     for name in ("libcuda.so", "libcuda.so.1"):
         with suppressed(FileExistsError):
@@ -43,33 +46,54 @@ def _leave_ptx_as_it_is() -> None:
     own_hash = backend.hash
     backend.hash = lambda self: f"{own_hash(self)}-cudasim"  # no real GPU may find it in a cache
     backend.make_cubin = staticmethod(lambda ptx, *rest: ptx.encode() + b"\0")
+    source = importlib.import_module("triton.compiler").ASTSource
+    source_hash = source.hash
+    # Or a kernel that has moved to another file would keep its old one.
+    source.hash = lambda self: f"{source_hash(self)}-{inspect.getfile(self.fn.fn)}"
 
 
 def _tune_without_clock() -> None:
-    """Has every call try each configuration once, as the first call of a process does.
+    """Has the sizes of a call's arguments pick its configuration, so that each has its turn.
 
-    Which one wins goes by the arguments' sizes, so that all of them have their values checked.
+    Most calls run only that one, as on a GPU once the tuning is done. The others first try all of
+    a few, as the first call of a process does.
     """
     tuner = importlib.import_module("triton.runtime.autotuner").Autotuner
     bench, run = tuner._bench, tuner.run
 
     def bench_once(self: Any, *args: Any, config: Any, **options: Any) -> Any:
-        sizes = [getattr(one, "shape", None) for one in (*args, *options.values())]
-        rank = zlib.crc32(f"{sizes} {config}".encode())
-
         def once(kernel_call: Callable[[], None], **settings: Any) -> list[int]:
             kernel_call()
-            return [rank] * 3
+            return [_rank(config, args, options)] * 3
 
         self.do_bench = once
         return bench(self, *args, config=config, **options)
 
     def run_afresh(self: Any, *args: Any, **options: Any) -> Any:
         self.cache.clear()
-        self.cache_results = False
-        return run(self, *args, **options)
+        self.cache_results, every = False, self.configs
+        if len(every) < 2 or (len(every) <= _MOST_TRIED and not _rank("", args, options) % 4):
+            return run(self, *args, **options)
+        self.nargs = dict(zip(self.arg_names, args, strict=False))
+        *others, last = sorted(self.prune_configs(options), key=lambda c: _rank(c, args, options))
+        try:
+            for config in others:
+                self.configs = [config]
+                with suppressed(*unfit):
+                    return run(self, *args, **options)
+            self.configs = [last]
+            return run(self, *args, **options)
+        finally:
+            self.configs = every
 
+    errors = importlib.import_module("triton.compiler.errors")
+    unfit = importlib.import_module("triton").OutOfResources, errors.CompileTimeAssertionFailure
     tuner._bench, tuner.run = bench_once, run_afresh
+
+
+def _rank(config: Any, args: Any, options: Any) -> int:
+    sizes = [getattr(one, "shape", None) for one in (*args, *options.values())]
+    return int(digest(f"{sizes} {config}"), 16)
 
 
 @functools.cache

@@ -21,11 +21,13 @@ from opfuzz.worker.operators.schemas import has_overlap
 from optriage.base.log import trace
 from optriage.case import guarantees
 from optriage.case.model import Case, Sparse, contiguous_strides, with_dtype
+from optriage.case.schema import is_torchs
 from optriage.case.sparse import is_well_formed
 from optriage.case.tree import as_contiguous, map_dense, total_elements, walk
 from optriage.case.widths import WIDER_FLOATS, with_wider_constants
 from optriage.evidence.outcome import Detectors, Difference, Product, Unjudged
 
+_ROUNDINGS = 4  # that an input is moved by, where there is no more precise result
 _Products: TypeAlias = dict[Product, Any]
 
 # Past this, only slices of a tensor are compared, and nothing is run again in higher precision.
@@ -213,6 +215,10 @@ class Comparison:
         else:
             runs = (self._precise(sign * rule.noise) for sign in (0, 1, -1))
             precise = [_on_host(run.get(product)) for run in runs]
+            if precise[0] is None and not is_torchs(self._case.operator):
+                # Most users' kernels take no float64, so their own dtype has to do.
+                runs = (self._moved(sign * _ROUNDINGS * rule.noise) for sign in (1, -1))
+                precise = [plain, *(_on_host(run.get(product)) for run in runs)]
         if not precise or any(t is None or t.shape != plain.shape for t in precise):
             self._doubt = "there is no result in double precision to judge rounding by"
             return None
@@ -234,6 +240,13 @@ class Comparison:
         finish = functools.partial(numerics.widened, noise=noise, source=source)
         detectors = self._run.detectors.guarding("end")
         return self._products_of(self._rerun(case, detectors, finish, wide, 0))
+
+    def _moved(self, noise: float) -> _Products:
+        source, detectors = torch.Generator().manual_seed(0), self._run.detectors.guarding("end")
+        finish = functools.partial(numerics.moved, noise=noise, source=source)
+        return self._products_of(
+            self._rerun(self._case, detectors, finish, as_contiguous(self._case), 0)
+        )
 
     def _repeats(self, product: Product, expected: Any, tolerance: float | None = None) -> bool:
         """Whether the other call gives the same again, and depends on no luck or stray memory."""

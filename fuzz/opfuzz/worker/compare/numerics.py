@@ -46,6 +46,11 @@ def widened(tensor: Any, noise: float, source: Any) -> Any:
     return torch.where(wide.isfinite(), moved, wide)
 
 
+def moved(tensor: Any, noise: float, source: Any) -> Any:
+    """Moves it as `widened` does, but in its own dtype."""
+    return widened(tensor, noise, source).to(tensor.dtype)
+
+
 def _at_first(
     what: Any, product: Product, wrong: Any, actual: Any, plain: Any, allowed: Any = None
 ) -> Difference | None:

@@ -147,6 +147,8 @@ class SliceRun:
         self._clock[0] = self._now
         slow = self._now - before > self._slow_seconds
         new_blocks = bool(attempt.events & runtime.SAW_NEW_BLOCKS)
+        if run.voided and run.detectors.setting:  # the call itself has had its verdict
+            return False
         if run.voided:
             self._journal.note(Voided(run.voided))
             self._avoid_last_moves()

@@ -35,7 +35,8 @@ def _watch_definitions() -> None:
     @functools.wraps(define)
     def watched(library: Any, schema: str, *args: Any, **kwargs: Any) -> Any:
         stack = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))
-        module = next((code for code in stack if code.co_name == "<module>"), None)
+        # torch also defines some when CUDA starts.
+        module = next((code for code in stack if code.co_name in ("<module>", "_lazy_init")), None)
         if module and is_torchs_file(module.co_filename):
             name = schema.partition("(")[0].strip().rpartition("::")[2]
             torchs_late_operators.add(f"{library.ns}::{name}")

@@ -161,6 +161,8 @@ class Check(abc.ABC):
             return "AssertionError"
         if outcome.access.kernel:
             return "a report of that access"
+        if outcome.report and outcome.report.tool == "cudasim":
+            return "a report of that"
         plain = {"raised": "that error", "returned": "that report"}
         return plain.get(outcome.ending) or outcome.death.signal or "no output"
 
