@@ -5,7 +5,6 @@ OPFUZZ_PLANTED_DEFECTS=all opfuzz run --device cudasim --load native/ops/triton_
 
 import os
 from collections.abc import Callable
-from typing import Any
 
 import torch
 import triton
@@ -18,21 +17,21 @@ _Launcher = Callable[[Tensor, bool], Tensor]
 
 
 @triton.jit
-def twice(y: Any, x: Any, n: int, BLOCK: tl.constexpr, BROKEN: tl.constexpr) -> None:
+def twice(y, x, n, BLOCK: tl.constexpr, BROKEN: tl.constexpr):
     at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     values = tl.load(x + at, mask=at < n)
     tl.store(y + at, 2 * values, mask=(at < n) | BROKEN)  # missing_mask
 
 
 @triton.jit
-def halve(y: Any, x: Any, n: int, BLOCK: tl.constexpr, BROKEN: tl.constexpr) -> None:
+def halve(y, x, n, BLOCK: tl.constexpr, BROKEN: tl.constexpr):
     at = tl.program_id(0).to(tl.int32 if BROKEN else tl.int64) * BLOCK + tl.arange(0, BLOCK)
     values = tl.load(x + at, mask=at < n)  # narrow_offsets
     tl.store(y + at, values / 2, mask=at < n)  # narrow_offsets
 
 
 @triton.jit
-def count_positive(y: Any, x: Any, n: int, BLOCK: tl.constexpr, BROKEN: tl.constexpr) -> None:
+def count_positive(y, x, n, BLOCK: tl.constexpr, BROKEN: tl.constexpr):
     at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     found = tl.sum((tl.load(x + at, mask=at < n, other=0) > 0).to(tl.int32))
     if BROKEN:
@@ -43,15 +42,15 @@ def count_positive(y: Any, x: Any, n: int, BLOCK: tl.constexpr, BROKEN: tl.const
 
 @triton.autotune([triton.Config({"BLOCK": size}) for size in (_BLOCK, 32)], key=["n"])
 @triton.jit
-def negate(y: Any, x: Any, n: int, BLOCK: tl.constexpr) -> None:
+def negate(y, x, n, BLOCK: tl.constexpr):
     at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     tl.store(y + at, -tl.load(x + at, mask=at < n), mask=at < n)  # tuned_grid
 
 
 @triton.jit
 def row_sums(
-    y: Any, x: Any, rows: int, columns: int, TILE: tl.constexpr, BROKEN: tl.constexpr
-) -> None:
+    y, x, rows, columns, TILE: tl.constexpr, BROKEN: tl.constexpr
+):
     """Multiplies by a matrix of ones, on tensor cores."""
     row = tl.program_id(0).to(tl.int64) * TILE + tl.arange(0, TILE)[:, None]
     column = tl.arange(0, TILE)[None, :]

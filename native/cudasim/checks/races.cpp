@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "checks/undefined.h"
 #include "interpreter/access.h"
 
 namespace cudasim {
@@ -9,6 +10,10 @@ namespace {
 
 constexpr uint64_t MAX_HISTORIES = 1 << 21;
 constexpr int MAX_SHIFT = 3;
+
+const char* relation_to(Stamp write) {
+  return Strength(write.strength) == Strength::atomic ? "against an atomic" : "against a write";
+}
 
 }  // namespace
 
@@ -21,6 +26,7 @@ void Order::begin_launch() {
 void Order::begin_block(Dim3 index) {
   block_time_ = barrier_time_ = tick();
   has_acquired_ = false;
+  barriers_ = 0;
   blocks_.push_back({index, block_time_, 0, 0});
 }
 
@@ -45,7 +51,11 @@ bool prepare_histories(Shadow& shadow, uint64_t size, uint32_t bytes, uint32_t e
   auto* finer = static_cast<History*>(calloc(count, sizeof(History)));
   if (!finer) return false;
   for (uint64_t index = 0; is_current && index < count; index++)
-    finer[index] = shadow.histories[index >> (shadow.history_shift - shift)];
+  {
+    int split = shadow.history_shift - shift;
+    History& history = finer[index] = shadow.histories[index >> split];
+    memmove(history.before, history.before + (index % (1 << split) << shift), 1 << shift);
+  }
   shadow.histories.reset(finer);
   shadow.history_shift = shift;
   shadow.era = era;
@@ -60,23 +70,34 @@ inline bool Accessor::follows(Stamp earlier, uint32_t thread) const {
          (earlier.thread / WARP == thread / WARP && earlier.time < warp_.meeting_time);
 }
 
-void Accessor::check_pair(Stamp earlier, bool is_read, uint64_t address, int lane) const {
-  if (order_.is_handed_over(earlier, is_read)) return;
+bool Accessor::races_with(Stamp earlier, bool is_read) const {
+  if (order_.is_handed_over(earlier, is_read)) return false;
   Strength theirs = Strength(earlier.strength), ours = in_.strength;
-  if (theirs != Strength::plain && ours != Strength::plain) {
-    // In shared memory `volatile` does not stand in for a barrier, unless a thread waits on it.
-    bool is_one_warp = earlier.thread / WARP == warp_.first_thread / WARP;
-    bool are_atomic = theirs == Strength::atomic && ours == Strength::atomic;
-    if (!is_shared_ || is_one_warp || are_atomic || warp_.launch->kernel.spins) return;
+  if (theirs == Strength::plain || ours == Strength::plain) return true;
+  // In shared memory `volatile` does not stand in for a barrier, unless a thread waits on it.
+  bool is_one_warp = earlier.thread / WARP == warp_.first_thread / WARP;
+  bool are_atomic = theirs == Strength::atomic && ours == Strength::atomic;
+  return is_shared_ && !is_one_warp && !are_atomic && !warp_.launch->kernel.spins;
+}
+
+Site Accessor::site_of(Stamp stamp) const {
+  Site site = warp_.launch->site(stamp.place, stamp.thread);
+  site.block = order_.block_of(stamp);
+  return site;
+}
+
+// `before` and `after` are what the history's bytes at `at` hold around the write.
+void Accessor::note_racy_read(Stamp read, Stamp write, uint64_t at, const char* before,
+                              const char* after) {
+  RacyReads& racy = warp_.launch->racy_reads;
+  if (!race_) {  // one wording serves for all lanes
+    std::string access = Accessor(warp_, in_, space_, Access::read, bytes_).described(span_.start + at);
+    race_ = racy.add({access, relation_to(write), site_of(read), site_of(write)});
   }
-  if (warp_.has_raced_at == in_.place + 1) return;  // wording it again would only take time
-  warp_.has_raced_at = in_.place + 1;
-  Site other = warp_.launch->site(earlier.place, earlier.thread);
-  other.block = order_.block_of(earlier);
-  const char* relation = is_read                     ? "against a read"
-                         : theirs == Strength::atomic ? "against an atomic"
-                                                      : "against a write";
-  report_hazard("race", described(address), warp_.site(in_, lane), relation, other);
+  uint64_t block = order_.moment_of(0).block;
+  for (uint32_t byte = 0; byte < 1u << shift_; byte++)
+    racy.mark(RacyReads::key_of(span_.start + at + byte, is_shared_, block),
+              {order_.moment_of(write), before[byte], after[byte], *race_});
 }
 
 void Accessor::note_read(uint64_t offset, int lane) {
@@ -84,8 +105,9 @@ void Accessor::note_read(uint64_t offset, int lane) {
   Stamp stamp{order_.now(), in_.place, thread, uint32_t(in_.strength), false};
   History* history = histories_ + (offset >> shift_);
   for (uint32_t done = 0; done < bytes_; done += 1 << shift_, history++) {
-    if (!follows(history->write, thread) && !history->write.is_silent)
-      check_pair(history->write, false, span_.start + offset, lane);
+    Stamp write = history->write;
+    if (!follows(write, thread) && !write.is_silent && races_with(write, false))
+      note_racy_read(stamp, write, offset + done, history->before, span_.data + offset + done);
     history->reads[!follows(history->reads[0], thread)] = stamp;
   }
 }
@@ -95,21 +117,47 @@ void Accessor::note_write(uint64_t offset, int lane, const char* bytes) {
   History* history = histories_ + (offset >> shift_);
   for (uint32_t done = 0; done < bytes_; done += step, history++) {
     uint64_t at = offset + done;
-    // What is undefined changes with any write.
+    Stamp last = history->write;
+    bool is_rival = !follows(last, thread);
+    // What is undefined changes with any write. And where a tensor is vast, blocks that write the
+    // same bytes have wrapped their index around, whatever they write.
     bool changes = !is_same(span_.data + at, bytes + done, step) ||
-                   (twin_ && !warp_.has_twin && !is_same(twin_ + at, bytes + done, step));
-    bool is_rival = !follows(history->write, thread);
-    // There, blocks that meet have wrapped their index around, whatever they write.
-    changes |= is_rival && span_.shadow->is_vast && !order_.is_of_this_block(history->write);
-    if (changes && is_rival) check_pair(history->write, false, span_.start + offset, lane);
+                   (twin_ && !warp_.has_twin && !is_same(twin_ + at, bytes + done, step)) ||
+                   (is_rival && span_.shadow->is_vast && !order_.is_of_this_block(last));
+    Stamp stamp{order_.now(), in_.place, thread, uint32_t(in_.strength), !changes};
+    if (!changes) {
+      if (is_rival && access_ == Access::write) history->write.is_silent = true;  // all write alike
+      if (!is_rival && order_.is_before_barrier(last)) history->write = stamp;
+      continue;
+    }
+    if (is_rival && races_with(last, false) && !std::exchange(has_raced_, true))
+      report_hazard("race", described(span_.start + offset), warp_.site(in_, lane),
+                    relation_to(last), site_of(last));
     for (Stamp read : history->reads)
-      if (changes && !follows(read, thread)) check_pair(read, true, span_.start + offset, lane);
-    if (changes || (!is_rival && !order_.is_of_this_block(history->write)) ||
-        (!is_rival && order_.is_before_barrier(history->write)))
-      history->write = {order_.now(), in_.place, thread, uint32_t(in_.strength), !changes};
-    else if (is_rival && access_ == Access::write)  // they all write the same
-      history->write.is_silent = true;
+      if (!follows(read, thread) && races_with(read, true))
+        note_racy_read(read, stamp, at, span_.data + at, bytes + done);
+    history->write = stamp;
+    copy_bytes(history->before, span_.data + at, step);
   }
+}
+
+// The twin gets what the read would have given in the other order.
+const char* Accessor::read_again(uint64_t offset, int lane) {
+  static char others[WARP][MAX_ACCESS_BYTES];
+  const char* data = (warp_.on_twin && twin_ ? twin_ : span_.data) + offset;
+  Moment moment = order_.moment_of(warp_.first_thread + lane);
+  memcpy(others[lane], data, bytes_);
+  for (uint32_t byte = 0; access_ == Access::read && span_.shadow && byte < bytes_; byte++) {
+    uint64_t key = RacyReads::key_of(span_.start + offset + byte, is_shared_, moment.block);
+    const RacyByte* racy = warp_.launch->racy_reads.find(key, moment);
+    if (!racy) continue;
+    others[lane][byte] = span_.data[offset + byte] == racy->after ? racy->before : racy->after;
+    if (!warp_.on_twin && !std::exchange(has_met_undefined_, true))
+      meet_undefined(warp_, {Origin::racy_read, warp_.site(in_, lane), racy->race});
+  }
+  if (warp_.on_twin) return others[lane];
+  if (twin_ && !is_same(data, twin_ + offset, bytes_)) note_undefined(offset, lane);
+  return data;
 }
 
 }  // namespace cudasim

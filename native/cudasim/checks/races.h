@@ -5,6 +5,7 @@
 
 #include <vector>
 
+#include "checks/racy_reads.h"
 #include "device/shadow.h"
 
 namespace cudasim {
@@ -14,7 +15,7 @@ class Order {
  public:
   void begin_launch();
   void begin_block(Dim3 index);
-  void pass_barrier() { barrier_time_ = tick(); }
+  void pass_barrier() { barrier_time_ = tick(), barriers_++; }
   uint32_t tick() { return ++time_; }
   // A fence or a release publishes all that the block has done, and any strong write its reads.
   void release() { blocks_.back().released = blocks_.back().reads_released = tick(); }
@@ -28,6 +29,11 @@ class Order {
   bool is_of_this_block(Stamp stamp) const { return stamp.time >= block_time_; }
   bool is_before_barrier(Stamp stamp) const { return stamp.time < barrier_time_; }
   bool is_handed_over(Stamp stamp, bool is_read) const;
+  // Of an access that nothing orders before this moment.
+  Moment moment_of(Stamp stamp) const {
+    return {uint64_t(&record_of(stamp) - blocks_.data()), stamp.thread, barriers_};
+  }
+  Moment moment_of(uint32_t thread) const { return {blocks_.size() - 1, thread, barriers_}; }
   Dim3 block_of(Stamp stamp) const { return record_of(stamp).index; }
 
  private:
@@ -38,7 +44,7 @@ class Order {
   const BlockRecord& record_of(Stamp stamp) const;
 
   uint32_t time_ = 0, era_ = 1;  // a new era begins before the time can wrap around
-  uint32_t launch_time_ = 0, block_time_ = 0, barrier_time_ = 0;
+  uint32_t launch_time_ = 0, block_time_ = 0, barrier_time_ = 0, barriers_ = 0;
   bool has_acquired_ = false;
   std::vector<BlockRecord> blocks_;
 };

@@ -51,9 +51,12 @@ void report(const Origin& origin, const std::string& use, const Site& user) {
 
 Mask reported_lanes(Warp& warp, Operand operand, Mask among, uint32_t place, const char* use) {
   Mask lanes = undefined_lanes(warp, operand) & among;
-  if (lanes)
-    report(warp.launch->origins[origin_number(warp, operand)], use,
-           warp.launch->site(place, warp.first_thread + __builtin_ctz(lanes)));
+  if (!lanes) return 0;
+  const Origin& origin = warp.launch->origins[origin_number(warp, operand)];
+  if (const RacyReads& racy = warp.launch->racy_reads; racy.is_second_run())
+    racy.confirm(origin.race, origin.kind == Origin::racy_read ? &origin.site : nullptr);
+  else
+    report(origin, use, warp.launch->site(place, warp.first_thread + __builtin_ctz(lanes)));
   return lanes;
 }
 
@@ -106,8 +109,10 @@ void meet_undefined(Warp& warp, const Origin& origin) {
 Mask lanes_on_twin(Warp& warp, const Instruction& in, Mask unguarded) {
   Mask flipped = in.guard ? undefined_lanes(warp, in.guard) & unguarded : 0;
   if (in.role < Role::load) return warp.mask ^ flipped;  // its guard is one more input
-  if (flipped && (in.touches_global || in.role == Role::control))
-    warp.mask &= ~reported_lanes(warp, in.guard, unguarded, in.place, "decides a branch");
+  RacyReads& racy = warp.launch->racy_reads;
+  Mask reported = 0;
+  if (flipped && (in.touches_global || in.role == Role::control || racy.is_second_run()))
+    reported = reported_lanes(warp, in.guard, unguarded, in.place, "decides a branch");
   const Operand* inputs = warp.of(in) + in.results;
   if (in.role == Role::control) {
     for (int number = 0; number < in.inputs; number++)
@@ -115,12 +120,28 @@ Mask lanes_on_twin(Warp& warp, const Instruction& in, Mask unguarded) {
     return 0;
   }
   for (int number = 0; number < std::min<int>(in.inputs, in.role == Role::copy ? 2 : 1); number++)
-    warp.mask &= ~reported_lanes(warp, inputs[number], warp.mask, in.place, "decides an address");
+    reported |= reported_lanes(warp, inputs[number], warp.mask, in.place, "decides an address");
+  if (racy.is_second_run() && in.touches_global && in.role > Role::load && in.role != Role::copy) {
+    // Global memory has no twin then, so what would be stored is compared here.
+    for (int number = 1; number < in.inputs; number++)
+      reported_lanes(warp, inputs[number], warp.mask, in.place, "");
+    return 0;
+  }
+  if (racy.is_second_run()) return warp.mask & ~(flipped | reported);
+  if (reported & warp.mask) racy.forbid_second_run();
+  warp.mask &= ~reported;
   return warp.mask & ~flipped;
 }
 
-void run_on_twin(Warp& warp, const Instruction& in) {
-  if (warp.mask) {
+void run_on_twin(Warp& warp, const Instruction& in, Mask lanes) {
+  // An access that only the real registers have made gives both the same.
+  for (int number = 0; in.role >= Role::load && number < in.results; number++) {
+    Operand result = warp.of(in)[number];
+    size_t at = result >> TAG_BITS, bytes = result & WIDE ? 8 : 4;
+    for (int lane : Lanes(warp.mask & ~lanes))
+      memcpy(warp.twin_base + at + lane * bytes, warp.bases[0] + at + lane * bytes, bytes);
+  }
+  if ((warp.mask = lanes)) {
     swap_twins(warp);
     in.run(warp, in);
     swap_twins(warp);
@@ -135,7 +156,9 @@ void run_on_twin(Warp& warp, const Instruction& in) {
 }
 
 void check_branch_on_twin(Warp& warp, const Block& block) {
-  if (undefined_lanes(warp, block.condition) & warp.mask && has_effect(warp.launch->kernel, block))
+  const Launch& launch = *warp.launch;
+  if (undefined_lanes(warp, block.condition) & warp.mask &&
+      (launch.racy_reads.is_second_run() || has_effect(launch.kernel, block)))
     reported_lanes(warp, block.condition, warp.mask, block.place, "decides a branch");
 }
 

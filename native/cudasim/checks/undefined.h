@@ -14,9 +14,10 @@ namespace cudasim {
 void meet_undefined(Warp& warp, const Origin& origin);
 
 // The lanes that are to run it on the twin. Those whose address or guard is undefined are
-// reported, and taken out of `warp.mask`. That comes without the guard, and goes with it.
+// reported, and taken out of `warp.mask`.
 Mask lanes_on_twin(Warp& warp, const Instruction& in, Mask unguarded);
-void run_on_twin(Warp& warp, const Instruction& in);
+// After it has run for real, on the lanes of `warp.mask`.
+void run_on_twin(Warp& warp, const Instruction& in, Mask lanes);
 void check_branch_on_twin(Warp& warp, const Block& block);
 // Of the undefined input of a store.
 const Origin& origin_of_inputs(const Warp& warp, const Instruction& in);

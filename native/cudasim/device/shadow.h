@@ -22,12 +22,14 @@ constexpr uint32_t MAX_PLACES = 1 << 19;
 // The accesses that a later one to these bytes could race with.
 struct History {
   Stamp write, reads[2];
+  char before[8];  // that write
 };
 
 // Where an undefined value came from.
 struct Origin {
-  enum Kind : uint8_t { none, global, shared, idle_lane } kind = none;
+  enum Kind : uint8_t { none, global, shared, idle_lane, racy_read } kind = none;
   Site site{};
+  uint32_t race = 0;  // the number of a racy read's
 };
 
 struct Freer {

@@ -38,11 +38,13 @@ Span Accessor::global_span(uint64_t address, int lane) {
          lane, ILLEGAL_ADDRESS);
   if (access_ != Access::write && !found->has_known_contents())
     stop_as_void("it needs values from a kernel that was not run");
-  if (access_ != Access::read && warp_.has_twin) found->make_twin();
   Span span = found->span_at(address);
+  if (access_ == Access::read || is_second_run_) return span;
+  if (warp_.has_twin) found->make_twin();
+  warp_.launch->racy_reads.save(span);
   Site& writer = span.shadow->writer;
   // An undefined value keeps the store that brought it.
-  if (access_ != Access::read && !span.shadow->origin.kind) writer = warp_.launch->site(in_.place);
+  if (!span.shadow->origin.kind) writer = warp_.launch->site(in_.place);
   return span;
 }
 
@@ -54,8 +56,8 @@ bool Accessor::look_up(uint64_t address, int lane) {
   is_shared_ = space == Space::shared;
   twin_ = nullptr, histories_ = nullptr;
   if (Shadow* shadow = span_.shadow; shadow && space != Space::constant) {
-    twin_ = shadow->twin;
-    if (!warp_.on_twin && prepare_histories(*shadow, span_.size, bytes_, order_.era()))
+    if (is_shared_ || !is_second_run_) twin_ = shadow->twin;
+    if (!warp_.on_twin && !is_second_run_ && prepare_histories(*shadow, span_.size, bytes_, order_.era()))
       histories_ = shadow->histories.get();
     shift_ = shadow->history_shift;
     beginning_ = order_.beginning(is_shared_);
@@ -98,7 +100,7 @@ char* Accessor::find_last_word(uint64_t address, uint32_t& inside) const {
     return nullptr;
   inside = found->start + found->size - address;
   Span span = found->span_at(address);
-  if (access_ != Access::read) found->make_twin();
+  if (access_ != Access::read) found->make_twin(), warp_.launch->racy_reads.forbid_second_run();
   bool is_twins = warp_.on_twin && span.shadow->twin;
   return (is_twins ? span.shadow->twin : span.data) + (address - span.start);
 }

@@ -2,6 +2,8 @@
 // for races, and for what is undefined.
 #pragma once
 
+#include <optional>
+
 #include "device/faults.h"
 #include "device/memory.h"
 #include "interpreter/warp.h"
@@ -37,6 +39,7 @@ class Accessor {
   const char* find(uint64_t address, int lane) {
     if (!reach(address, lane)) return nullptr;
     uint64_t offset = address - span_.start + lane * lane_bytes_;
+    if (is_second_run_) return read_again(offset, lane);
     if (warp_.on_twin) return (twin_ ? twin_ : span_.data) + offset;
     if (histories_ && access_ == Access::read) note_read(offset, lane);
     if (twin_ && !is_same(span_.data + offset, twin_ + offset, bytes_)) note_undefined(offset, lane);
@@ -84,7 +87,10 @@ class Accessor {
   void note_read(uint64_t offset, int lane);
   void note_write(uint64_t offset, int lane, const char* bytes);
   bool follows(Stamp earlier, uint32_t thread) const;
-  void check_pair(Stamp earlier, bool is_read, uint64_t address, int lane) const;
+  bool races_with(Stamp earlier, bool is_read) const;
+  Site site_of(Stamp stamp) const;
+  void note_racy_read(Stamp read, Stamp write, uint64_t at, const char* before, const char* after);
+  const char* read_again(uint64_t offset, int lane);
 
   Warp& warp_;
   const Instruction& in_;
@@ -100,7 +106,9 @@ class Accessor {
   History* histories_ = nullptr;
   int shift_ = 0;
   uint32_t beginning_ = 0;
-  bool is_shared_ = false, has_met_undefined_ = false;
+  bool is_shared_ = false, has_met_undefined_ = false, has_raced_ = false;
+  bool is_second_run_ = warp_.launch->racy_reads.is_second_run();
+  std::optional<uint32_t> race_;
 };
 
 // An address in 32 bits wraps there.

@@ -32,9 +32,10 @@ template <Shuffle way> void shuffle(Warp& warp, const Instruction& in) {
   Mask lost = warp.mask & lanes_where([&](int lane) {
                 return !((members(warp, in, lane) | LANE_BITS[lane]) >> sources[lane] & 1);
               });
-  if (lost && !warp.on_twin)
+  bool counts = !warp.launch->racy_reads.is_second_run();
+  if (lost && counts && !warp.on_twin)
     meet_undefined(warp, {Origin::idle_lane, warp.site(in, __builtin_ctz(lost))});
-  for (int lane : Lanes(lost)) values[lane] = warp.on_twin ? 0x7F7F7F7F : 0;
+  for (int lane : Lanes(lost)) values[lane] = warp.on_twin && counts ? 0x7F7F7F7F : 0;
   write(warp, in, warp.of(in)[0], values);
   if (in.results == 2)
     warp.set_predicate(warp.of(in)[1], lanes_where([&](int lane) { return is_in_range[lane]; }));

@@ -40,7 +40,7 @@ class WarpRun {
     warp.first_thread = first_thread;
     if (std::exchange(warp.has_bad_load, false)) warp.tainted.clear();
     warp.is_watched = warp.has_twin = warp.on_twin = false;
-    warp.meeting_time = warp.has_raced_at = 0;
+    warp.meeting_time = 0;
     warp.copies.clear();
     memset(warp.local, device.poison, size_t(kernel.local_bytes) * threads);
     paths_[0] = {0, warp.live, Path::ready};
@@ -127,8 +127,7 @@ class WarpRun {
       trace->guards[&in - warp.launch->kernel.instructions.items].count(mask, warp.mask);
     Mask on_twin = warp.has_twin ? lanes_on_twin(warp, in, mask) : warp.mask;
     if (warp.mask) in.run(warp, in);
-    warp.mask = on_twin;
-    if (warp.has_twin) run_on_twin(warp, in);
+    if (warp.has_twin) run_on_twin(warp, in, on_twin);
     warp.mask = mask;
   }
 
@@ -150,7 +149,7 @@ class WarpRun {
         continue;
       }
       in->run(warp, *in);
-      if (__builtin_expect(warp.has_twin, false)) run_on_twin(warp, *in);
+      if (__builtin_expect(warp.has_twin, false)) run_on_twin(warp, *in, mask);
     }
     if (block.touches_memory) barriers_->note_work(warp, number);
     if (!warp.is_watched || !block.condition) return;
@@ -247,7 +246,7 @@ class Scheduler {
           if (++done > 2 && !launch.is_sampled && launch.grid.count() - done > uint64_t(device.budget / cheapest))
             stop_as_void("it is over the budget");
         }
-    if (!unused_load_.what.empty()) report_unused_load(unused_load_);
+    if (!unused_load_.what.empty() && !launch.racy_reads.is_second_run()) report_unused_load(unused_load_);
   }
 
  private:
@@ -255,7 +254,10 @@ class Scheduler {
 
   void run_block(Launch& launch) {
     memset(launch.shared, device.poison, launch.shared_bytes);
-    poison_twin(shared_twin_.data(), launch.shared_bytes, device.poison);
+    if (launch.racy_reads.is_second_run())
+      std::fill(shared_twin_.begin(), shared_twin_.end(), device.poison);
+    else
+      poison_twin(shared_twin_.data(), launch.shared_bytes, device.poison);
     shared_shadow_.origin = {};
     launch.order.begin_block(launch.block_index);
     barriers_.begin_block();
@@ -335,6 +337,11 @@ void run(Launch& launch) {
     ~Meter() { device.instructions += budget - device.budget; }
   } meter;
   launch.first_budget = device.budget;
+  scheduler.run(launch);
+  if (!launch.racy_reads.begin_second_run()) return;
+  device.budget = launch.first_budget;
+  launch.trace = nullptr;
+  launch.origins.resize(1);
   scheduler.run(launch);
 }
 

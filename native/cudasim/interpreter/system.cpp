@@ -66,7 +66,7 @@ string formatted(Warp& warp, int lane, const string& specifier, uint64_t& values
 }
 
 void print_formatted(Warp& warp, const Instruction& in) {
-  if (warp.on_twin) return;
+  if (warp.on_twin || warp.launch->racy_reads.is_second_run()) return;
   for (int lane : Lanes(warp.mask)) {
     string format = text_at(warp, lane, argument<uint64_t>(warp, in, lane, 0)), text;
     uint64_t values = argument<uint64_t>(warp, in, lane, 1);

@@ -37,6 +37,7 @@ struct Launch {
   Shadow* shared_shadow = nullptr;
   Barrier barriers[BARRIERS]{};
   int64_t first_budget = 0;
+  RacyReads racy_reads{};
   std::vector<Origin> origins{1};  // that registers' numbers stand for; the first is none
 
   Site site(uint32_t place) const;
@@ -73,7 +74,6 @@ struct Warp {
   uint32_t polls;  // of memory that another thread may change
   uint32_t barrier, barrier_place;
   uint32_t meeting_time;  // when its lanes last waited for each other
-  uint32_t has_raced_at;  // one more than the place of its last race
   std::vector<Copy> copies;
   Barrier vote;  // of the barrier that it has last passed
   BadLoad bad_load;

@@ -2,6 +2,8 @@
 
 import contextlib
 import ctypes
+import functools
+import os
 import sys
 from collections.abc import Iterator
 
@@ -24,6 +26,7 @@ _NO_PTX = {
 }
 
 
+@functools.cache
 def start_simulator() -> ctypes.PyDLL:
     """Raises CannotFuzz for a torch that cannot run on it."""
     if (torch.version.cuda or "").partition(".")[0] not in _CUDA_VERSIONS:
@@ -39,6 +42,8 @@ def start_simulator() -> ctypes.PyDLL:
     torch._C._set_cudnn_enabled(False)
     torch.cuda._is_in_bad_fork = lambda: False  # the simulator has no threads to lose
     torch.cuda.init()
+    # Or, after a fork, autograd's threads for the two devices race to make a new pool.
+    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
     return simulator
 
 

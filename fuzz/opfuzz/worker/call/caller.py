@@ -166,5 +166,7 @@ def _backward(result: Any) -> None:
 
 def _message(error: BaseException) -> str:
     """Gives an error's text in a form that any encoder takes: torch may quote raw bytes."""
+    while type(error).__name__ == "CompilationError" and error.__cause__:
+        error = error.__cause__  # Triton's own text only quotes the kernel
     text = str(error)
     return text if text.isascii() else text.encode(errors="replace").decode()
