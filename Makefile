@@ -14,11 +14,13 @@ INSTALLED := .venv/installed
 # The environment whose torch has PTX for every CUDA kernel.
 CUDA_ENV ?= .venv-cuda
 CUDA_BIN := $(CUDA_ENV)/bin
+# The environment of someone who writes kernels: PyPI's torch for CUDA, with Triton, and nvcc.
+KERNELS_ENV ?= .venv-kernels
 COMPILED := CMakeLists.txt $(shell find native/runtime native/tensors native/cudasim -type f)
 SHIPPED := $(wildcard native/ops/lab.* native/ops/faults.* corpus/*)
 
-.PHONY: fuzz fuzz-cuda planted smoke test test-all test-cuda lint install install-cuda
-.PHONY: gpu-check gpu-wheels
+.PHONY: fuzz fuzz-cuda planted smoke test test-all test-cuda test-kernels lint
+.PHONY: install install-cuda install-kernels gpu-check gpu-wheels
 
 fuzz: $(INSTALLED)
 	$(BIN)/opfuzz run --time $(TIME)
@@ -40,12 +42,15 @@ smoke: planted
 		$(addprefix --ops aten::,linear var constant_pad_nd cat mm dot addmv addr baddbmm)
 
 test: planted
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --ignore tests/cuda
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --ignore tests/cuda --ignore tests/kernels
 
 test-cuda: $(CUDA_ENV)/installed
 	$(CUDA_BIN)/pytest --numprocesses 2 --dist loadfile tests/cuda
 
-test-all: test test-cuda
+test-kernels: $(KERNELS_ENV)/installed
+	$(KERNELS_ENV)/bin/pytest --numprocesses 2 --dist loadfile tests/kernels
+
+test-all: test test-cuda test-kernels
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -56,6 +61,8 @@ lint: $(INSTALLED)
 install: $(INSTALLED)
 
 install-cuda: $(CUDA_ENV)/installed
+
+install-kernels: $(KERNELS_ENV)/installed
 
 # Beside the torch that $(PYTHON) has, and from build/wheels alone where there are any.
 WHEEL := $(wildcard build/wheels/opfuzz-*.whl)
@@ -98,4 +105,10 @@ $(CUDA_ENV)/installed: $(CUDA_ENV)/has-torch pyproject.toml $(COMPILED) $(SHIPPE
 	$(CUDA_BIN)/python -m pip install --quiet --no-compile --root-user-action ignore \
 		--editable '.[seeds]' pytest pytest-xdist
 	$(CUDA_BIN)/python -W ignore -c 'import torch'
+	touch $@
+
+$(KERNELS_ENV)/installed: examples/kernel/requirements.txt pyproject.toml $(COMPILED) $(SHIPPED)
+	test -x $(KERNELS_ENV)/bin/python || $(PYTHON) -m venv $(KERNELS_ENV)
+	$(KERNELS_ENV)/bin/pip install --quiet --no-compile --requirement $< --editable . pytest pytest-xdist
+	$(KERNELS_ENV)/bin/python -W ignore -c 'import torch, triton'
 	touch $@

@@ -6,4 +6,10 @@ from torch.utils.cpp_extension import load
 
 os.environ["TORCH_CUDA_ARCH_LIST"] = "8.0+PTX"
 os.makedirs("build", exist_ok=True)
-load("mine", ["flip.cu"], extra_cuda_cflags=["-lineinfo"], build_directory="build", is_python_module=False)
+load(
+    "mine",
+    ["flip.cu"],
+    extra_cuda_cflags=["-lineinfo"],
+    build_directory="build",
+    is_python_module=False,
+)

@@ -1,6 +1,8 @@
-// CUDA kernels with a planted defect each, and launchers for ctypes. kernels.py makes them operators.
+// CUDA kernels with a planted defect each, and launchers for ctypes. kernels.py makes them
+// operators.
 //
-// With `broken` false each is its own mended twin. A finding belongs on a line that names its defect.
+// With `broken` false each is its own mended twin. A finding belongs on a line that names its
+// defect.
 #include <cuda_pipeline.h>
 #include <cuda_runtime.h>
 #include <mma.h>
@@ -136,8 +138,8 @@ template <bool broken> __global__ void rectify(float* y, const float* x, int64_t
 
 // Launches. A launch's finding is at its kernel's first line.
 
-#define PLUS_ONE(name) \
-  __global__ void name(float* y, const float* x, int64_t n) { \
+#define PLUS_ONE(name)                                                                        \
+  __global__ void name(float* y, const float* x, int64_t n) {                                 \
     for (int64_t i = element(); i < n; i += int64_t(gridDim.x) * blockDim.x) y[i] = x[i] + 1; \
   }
 PLUS_ONE(on_any_grid)    // empty_launch
@@ -201,12 +203,15 @@ struct Call {
   int64_t n, k, broken;
 
   unsigned blocks(int each = THREADS) const { return (n + each - 1) / each; }
-  unsigned few_blocks() const { return std::min<int64_t>((n + THREADS - 1) / THREADS, MOST_BLOCKS); }
+  unsigned few_blocks() const {
+    return std::min<int64_t>((n + THREADS - 1) / THREADS, MOST_BLOCKS);
+  }
 
   template <class Y, class... More, class... Given>
   void launch(void (*kernel)(Y*, const float*, int64_t, More...), dim3 grid, int threads,
               size_t shared, Given... more) const {
-    kernel<<<grid, threads, shared, stream>>>(static_cast<Y*>(y), static_cast<float*>(x), n, more...);
+    kernel<<<grid, threads, shared, stream>>>(static_cast<Y*>(y), static_cast<float*>(x), n,
+                                              more...);
   }
 
   template <class Kernel, class... Given> void run(Kernel kernel, Given... more) const {

@@ -17,21 +17,21 @@ _Launcher = Callable[[Tensor, bool], Tensor]
 
 
 @triton.jit
-def twice(y, x, n, BLOCK: tl.constexpr, BROKEN: tl.constexpr):
+def twice_kernel(y, x, n, BLOCK: tl.constexpr, BROKEN: tl.constexpr):
     at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     values = tl.load(x + at, mask=at < n)
     tl.store(y + at, 2 * values, mask=(at < n) | BROKEN)  # missing_mask
 
 
 @triton.jit
-def halve(y, x, n, BLOCK: tl.constexpr, BROKEN: tl.constexpr):
+def halve_kernel(y, x, n, BLOCK: tl.constexpr, BROKEN: tl.constexpr):
     at = tl.program_id(0).to(tl.int32 if BROKEN else tl.int64) * BLOCK + tl.arange(0, BLOCK)
     values = tl.load(x + at, mask=at < n)  # narrow_offsets
     tl.store(y + at, values / 2, mask=at < n)  # narrow_offsets
 
 
 @triton.jit
-def count_positive(y, x, n, BLOCK: tl.constexpr, BROKEN: tl.constexpr):
+def count_positive_kernel(y, x, n, BLOCK: tl.constexpr, BROKEN: tl.constexpr):
     at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     found = tl.sum((tl.load(x + at, mask=at < n, other=0) > 0).to(tl.int32))
     if BROKEN:
@@ -42,15 +42,13 @@ def count_positive(y, x, n, BLOCK: tl.constexpr, BROKEN: tl.constexpr):
 
 @triton.autotune([triton.Config({"BLOCK": size}) for size in (_BLOCK, 32)], key=["n"])
 @triton.jit
-def negate(y, x, n, BLOCK: tl.constexpr):
+def negate_kernel(y, x, n, BLOCK: tl.constexpr):
     at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     tl.store(y + at, -tl.load(x + at, mask=at < n), mask=at < n)  # tuned_grid
 
 
 @triton.jit
-def row_sums(
-    y, x, rows, columns, TILE: tl.constexpr, BROKEN: tl.constexpr
-):
+def row_sums_kernel(y, x, rows, columns, TILE: tl.constexpr, BROKEN: tl.constexpr):
     """Multiplies by a matrix of ones, on tensor cores."""
     row = tl.program_id(0).to(tl.int64) * TILE + tl.arange(0, TILE)[:, None]
     column = tl.arange(0, TILE)[None, :]
@@ -90,23 +88,23 @@ def _blockwise(kernel: triton.JITFunction, y: Tensor, x: Tensor, is_broken: bool
 
 @_operator(lambda x: 2 * x)
 def missing_mask(x: Tensor, is_broken: bool) -> Tensor:
-    return _blockwise(twice, torch.empty_like(x), x, is_broken)
+    return _blockwise(twice_kernel, torch.empty_like(x), x, is_broken)
 
 
 @_operator(lambda x: x / 2)
 def narrow_offsets(x: Tensor, is_broken: bool) -> Tensor:
-    return _blockwise(halve, torch.empty_like(x), x, is_broken)
+    return _blockwise(halve_kernel, torch.empty_like(x), x, is_broken)
 
 
 @_operator(lambda x: (x > 0).sum(dtype=torch.int32))
 def lost_update(x: Tensor, is_broken: bool) -> Tensor:
-    return _blockwise(count_positive, x.new_zeros((), dtype=torch.int32), x, is_broken)
+    return _blockwise(count_positive_kernel, x.new_zeros((), dtype=torch.int32), x, is_broken)
 
 
 @_operator(lambda x: -x)
 def tuned_grid(x: Tensor, is_broken: bool) -> Tensor:
     y, count = torch.empty_like(x), x.numel()
-    negate[lambda tuned: (triton.cdiv(count, _BLOCK if is_broken else tuned["BLOCK"]),)](
+    negate_kernel[lambda tuned: (triton.cdiv(count, _BLOCK if is_broken else tuned["BLOCK"]),)](
         y, x, count
     )
     return y
@@ -115,5 +113,5 @@ def tuned_grid(x: Tensor, is_broken: bool) -> Tensor:
 @_operator(lambda x: (x > 0).float().sum(1))
 def ragged_tile(x: Tensor, is_broken: bool) -> Tensor:
     y = x.new_empty(len(x))
-    row_sums[triton.cdiv(len(x), _TILE),](y, x, *x.shape, _TILE, is_broken)
+    row_sums_kernel[triton.cdiv(len(x), _TILE),](y, x, *x.shape, _TILE, is_broken)
     return y

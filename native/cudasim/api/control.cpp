@@ -72,7 +72,8 @@ EXPORT int cudasim_kernels_in(const char* path) {
     for (Function* function : registered_functions()) {
       Module& module = *function->module;
       std::error_code unreadable;
-      if (best < 3 && !module.is_torchs() && std::filesystem::equivalent(module.library(), path, unreadable))
+      if (best < 3 && !module.is_torchs() &&
+          std::filesystem::equivalent(module.library(), path, unreadable))
         best = std::max(best, 1 + module.has_ptx() + module.has_lines());
     }
     return SUCCESS;
@@ -123,7 +124,8 @@ EXPORT __attribute__((destructor)) void cudasim_write_trace() {
     attempt([&] {
       Module& module = *function->module;
       if (!module.is_torchs() && module.has_lines())
-        if (const Kernel* kernel = kernel_named(module, function->name)) trace_of(*kernel, function->name);
+        if (const Kernel* kernel = kernel_named(module, function->name))
+          trace_of(*kernel, function->name);
       return SUCCESS;
     });
   write_traces(earlier_events | device.status->events, device.status->reason);

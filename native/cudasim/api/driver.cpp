@@ -122,9 +122,12 @@ EXPORT int cuModuleGetFunction(Function** function, Module* module, const char* 
 }
 
 ALSO_NAMED(cuModuleGetFunction, cuLibraryGetKernel);
-EXPORT int cuKernelGetFunction(Function** function, Function* kernel) { return give(function, kernel); }
+EXPORT int cuKernelGetFunction(Function** function, Function* kernel) {
+  return give(function, kernel);
+}
 
-EXPORT int cuModuleGetGlobal_v2(uint64_t* address, size_t* bytes, Module* module, const char* name) {
+EXPORT int cuModuleGetGlobal_v2(uint64_t* address, size_t* bytes, Module* module,
+                                const char* name) {
   return attempt_in_driver([&] {
     if (module->definition(name).empty()) return NOT_FOUND;
     const Allocation* found = allocation_around(module->address_of(name));

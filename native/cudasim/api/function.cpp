@@ -117,8 +117,16 @@ Error Function::launch(const Geometry& geometry, void* stream, void** pointers,
   static Order& order = *new Order;
   Trace* trace = trace_of(*decoded, name);
   if (trace) trace->launches++;
-  Launch launch{*decoded,   name,  grid,  block,     uint32_t(decoded->shared_bytes + dynamic_shared_bytes),
-                parameters, variables.data(), order, trace, is_sampled};
+  Launch launch{*decoded,
+                name,
+                grid,
+                block,
+                uint32_t(decoded->shared_bytes + dynamic_shared_bytes),
+                parameters,
+                variables.data(),
+                order,
+                trace,
+                is_sampled};
   device.status->events |= LAUNCHED | is_sampled * SAMPLED;
   run(launch);
   if (is_sampled) forget_contents();

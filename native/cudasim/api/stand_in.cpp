@@ -57,7 +57,8 @@ EXPORT void cudasim_end_stand_in(bool is_made_up_for) {
   device.says_why = before.says_why;
 }
 
-// Copies memory to the host, or its twin. Gives -1 where it has no values, else whether they differ.
+// Copies memory to the host, or its twin. Gives -1 where it has no values, else whether they
+// differ.
 EXPORT int cudasim_read(uint64_t address, uint64_t bytes, char* host, bool of_twin) {
   Entered entered;
   const Allocation* found = with_values(address, bytes);
@@ -80,5 +81,6 @@ EXPORT void cudasim_write(uint64_t address, uint64_t bytes, const char* host, co
   if (!twin || !memcmp(host, twin, bytes)) return found->define(address, bytes);
   found->make_twin();
   if (span.shadow->twin) memcpy(span.shadow->twin + (address - span.start), twin, bytes);
-  if (const Allocation* from = with_values(source, 0)) inherit(*span.shadow, *from->span_at(source).shadow);
+  if (const Allocation* from = with_values(source, 0))
+    inherit(*span.shadow, *from->span_at(source).shadow);
 }

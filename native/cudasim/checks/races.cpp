@@ -11,6 +11,14 @@ namespace {
 constexpr uint64_t MAX_HISTORIES = 1 << 21;
 constexpr int MAX_SHIFT = 3;
 
+// A GPU's arithmetic has one NaN, where the host's has one of each sign.
+bool is_same_value(const char* first, const char* second, uint32_t bytes) {
+  auto is_nan = [](const char* data) {
+    return !memcmp(data, "\0\0\xC0\x7F", 4) || !memcmp(data, "\0\0\xC0\xFF", 4);
+  };
+  return is_same(first, second, bytes) || (bytes == 4 && is_nan(first) && is_nan(second));
+}
+
 const char* relation_to(Stamp write) {
   return Strength(write.strength) == Strength::atomic ? "against an atomic" : "against a write";
 }
@@ -50,8 +58,7 @@ bool prepare_histories(Shadow& shadow, uint64_t size, uint32_t bytes, uint32_t e
   if (count > MAX_HISTORIES) return false;
   auto* finer = static_cast<History*>(calloc(count, sizeof(History)));
   if (!finer) return false;
-  for (uint64_t index = 0; is_current && index < count; index++)
-  {
+  for (uint64_t index = 0; is_current && index < count; index++) {
     int split = shadow.history_shift - shift;
     History& history = finer[index] = shadow.histories[index >> split];
     memmove(history.before, history.before + (index % (1 << split) << shift), 1 << shift);
@@ -91,7 +98,8 @@ void Accessor::note_racy_read(Stamp read, Stamp write, uint64_t at, const char* 
                               const char* after) {
   RacyReads& racy = warp_.launch->racy_reads;
   if (!race_) {  // one wording serves for all lanes
-    std::string access = Accessor(warp_, in_, space_, Access::read, bytes_).described(span_.start + at);
+    std::string access =
+        Accessor(warp_, in_, space_, Access::read, bytes_).described(span_.start + at);
     race_ = racy.add({access, relation_to(write), site_of(read), site_of(write)});
   }
   uint64_t block = order_.moment_of(0).block;
@@ -121,8 +129,8 @@ void Accessor::note_write(uint64_t offset, int lane, const char* bytes) {
     bool is_rival = !follows(last, thread);
     // What is undefined changes with any write. And where a tensor is vast, blocks that write the
     // same bytes have wrapped their index around, whatever they write.
-    bool changes = !is_same(span_.data + at, bytes + done, step) ||
-                   (twin_ && !warp_.has_twin && !is_same(twin_ + at, bytes + done, step)) ||
+    bool changes = !is_same_value(span_.data + at, bytes + done, step) ||
+                   (twin_ && !warp_.has_twin && !is_same_value(twin_ + at, bytes + done, step)) ||
                    (is_rival && span_.shadow->is_vast && !order_.is_of_this_block(last));
     Stamp stamp{order_.now(), in_.place, thread, uint32_t(in_.strength), !changes};
     if (!changes) {

@@ -34,8 +34,8 @@ const RacyByte* RacyReads::find(uint64_t key, Moment read) const {
   auto found = bytes_.find(key);
   if (found == bytes_.end()) return nullptr;
   Moment write = found->second.write;
-  bool races = read.block != write.block ||
-               (read.thread != write.thread && read.barriers == write.barriers);
+  bool races =
+      read.block != write.block || (read.thread != write.thread && read.barriers == write.barriers);
   return races ? &found->second : nullptr;
 }
 

@@ -17,7 +17,7 @@ struct Trace {
 
   std::string name;
   uint64_t launches = 0;
-  std::vector<uint64_t> runs{};              // by block
+  std::vector<uint64_t> runs{};            // by block
   std::vector<Ways> branches{}, guards{};  // by block, and by instruction
 };
 

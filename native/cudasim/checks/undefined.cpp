@@ -172,18 +172,20 @@ bool check_defined(const Allocation& allocation, uint64_t address, uint64_t byte
   Span span = allocation.span_at(address);
   const Shadow& shadow = *span.shadow;
   uint64_t start = address - span.start;
-  if (!shadow.twin || !shadow.writer.kernel || !memcmp(span.data + start, shadow.twin + start, bytes))
+  if (!shadow.twin || !shadow.writer.kernel ||
+      !memcmp(span.data + start, shadow.twin + start, bytes))
     return false;
-  uint64_t at = std::mismatch(span.data + start, span.data + start + bytes, shadow.twin + start).first -
-                span.data;
-  if (shadow.origin.kind && !is_untouched(span, at, std::min<uint64_t>(2, span.size - at))) {
+  uint64_t at =
+      std::mismatch(span.data + start, span.data + start + bytes, shadow.twin + start).first -
+      span.data;
+  if (shadow.was_stored(at)) {
     report(shadow.origin, std::string("reaches ") + whither, shadow.writer);
     return true;
   }
-  report_hazard("unwritten",
-                "memory that no thread wrote, " + place_text(span.start + at, 1, {}) +
-                    ", reaches " + whither,
-                shadow.writer);
+  report_hazard(
+      "unwritten",
+      "memory that no thread wrote, " + place_text(span.start + at, 1, {}) + ", reaches " + whither,
+      shadow.writer);
   return true;
 }
 

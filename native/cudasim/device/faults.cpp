@@ -54,8 +54,7 @@ bool is_mapped(uint64_t address) {
 
 string access_text(const char* space, Access access, uint64_t bytes) {
   const char* verbs[] = {"read", "write", "atomic"};
-  return string(space) + " " + verbs[int(access)] + " of " + to_string(bytes) +
-         " bytes ";
+  return string(space) + " " + verbs[int(access)] + " of " + to_string(bytes) + " bytes ";
 }
 
 string beside_text(uint64_t address, uint64_t start, uint64_t size, std::string_view block) {
@@ -96,7 +95,8 @@ char* checked_range(const void* pointer, uint64_t bytes, Access access, const ch
   }
   if (is_pinned(address, bytes)) return static_cast<char*>(const_cast<void*>(pointer));
   print(report_text(
-      "invalid " + access_text("global", access, bytes) + place_text(address, bytes, {}), function));
+      "invalid " + access_text("global", access, bytes) + place_text(address, bytes, {}),
+      function));
   stop_with(ILLEGAL_ADDRESS);
 }
 

@@ -49,14 +49,6 @@ uint64_t refuse() {
 
 uint64_t last_forgotten_serial;
 
-bool is_untouched(const Span& span, uint64_t offset, uint64_t bytes) {
-  for (uint64_t at = offset; at < offset + bytes; at++)
-    if (uint8_t(span.data[at]) != device.poison ||
-        uint8_t(span.shadow->twin[at]) != twin_poison(at, device.poison))
-      return false;
-  return true;
-}
-
 bool Allocation::has_known_contents() const { return serial > last_forgotten_serial; }
 
 Span Allocation::span_at(uint64_t address) const {
@@ -87,7 +79,10 @@ uint64_t allocate(uint64_t size, bool constant) {
     if (!number || records[number].contents || !are_slots_free(first, slots)) continue;
     Contents* contents = new Contents(size, is_reserved);
     uint64_t start = DEVICE_START + first * SLOT_BYTES;
-    records[number] = {start, size, contents, constant ? UINT64_MAX : ++serials, NO_LABEL, constant ? EVERY_DEVICE : current_device, is_reserved};
+    records[number] = {start,      size,
+                       contents,   constant ? UINT64_MAX : ++serials,
+                       NO_LABEL,   constant ? EVERY_DEVICE : current_device,
+                       is_reserved};
     for (uint32_t slot = first; slot < first + slots; slot++) record_of_slot[slot] = number;
     bytes_in_use += is_reserved ? 0 : size;
     return start;

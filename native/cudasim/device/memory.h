@@ -21,9 +21,6 @@ struct Span {
   Shadow* shadow;
 };
 
-// Whether these bytes, and their twins, are as they were when the memory was new.
-bool is_untouched(const Span& span, uint64_t offset, uint64_t bytes);
-
 class Contents;
 
 struct Allocation {

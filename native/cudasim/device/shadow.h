@@ -41,12 +41,18 @@ struct Shadow {
   // undefined where the two differ. Null while all is defined.
   char* twin = nullptr;
   Origin origin;  // of an undefined value that was stored here
-  Site writer;    // the last store, or else the last launch that was given this memory
+  uint64_t first_stored = UINT64_MAX, last_stored = 0;  // such values lie between these
+  Site writer;  // the last store, or else the last launch that was given this memory
 
   std::unique_ptr<History[], Freer> histories;
   int history_shift = 0;  // each is for as many bytes as the smallest access so far
   uint32_t era = 0;       // of their times
   bool is_vast = false;   // part of an allocation that 32 bits cannot index
+
+  // Of an undefined byte. Otherwise nothing has been written there.
+  bool was_stored(uint64_t at) const {
+    return origin.kind && first_stored <= at && at <= last_stored;
+  }
 };
 
 // What the twin of memory that was never written holds: by turns huge, zero, and NaN or -1.
@@ -61,6 +67,7 @@ void poison_twin(char* twin, uint64_t bytes, uint8_t poison);
 inline void inherit(Shadow& to, const Shadow& from) {
   if (!from.writer.kernel) return;
   to.origin = from.origin;
+  to.first_stored = 0, to.last_stored = UINT64_MAX;
   to.writer = from.writer;
 }
 

@@ -23,7 +23,8 @@ auto& reported() {
 string lines_of(const Site& site) {
   string text = "in " + demangled(site.kernel) + "\n";
   if (site.has_thread)
-    text = "by thread (" + text_of(site.thread) + ") of block (" + text_of(site.block) + ") " + text;
+    text =
+        "by thread (" + text_of(site.thread) + ") of block (" + text_of(site.block) + ") " + text;
   return site.file ? text + MORE + "at " + site.file + ":" + to_string(site.line) + "\n" : text;
 }
 

@@ -19,7 +19,7 @@ std::recursive_mutex lock;
 
 }  // namespace
 
-Device device = {&own_status, SUCCESS, SUCCESS, INT64_MAX, 0, UINT64_MAX, RESERVED_BYTES,
+Device device = {&own_status, SUCCESS, SUCCESS, INT64_MAX, 0, UINT64_MAX,   RESERVED_BYTES,
                  0xBE,        true,    true,    {},        0, STDERR_FILENO};
 thread_local int current_device;
 

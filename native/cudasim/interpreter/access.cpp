@@ -57,7 +57,9 @@ bool Accessor::look_up(uint64_t address, int lane) {
   twin_ = nullptr, histories_ = nullptr;
   if (Shadow* shadow = span_.shadow; shadow && space != Space::constant) {
     if (is_shared_ || !is_second_run_) twin_ = shadow->twin;
-    if (!warp_.on_twin && !is_second_run_ && prepare_histories(*shadow, span_.size, bytes_, order_.era()))
+    bool is_compilers = is_shared_ && warp_.launch->kernel.is_tritons;
+    if (!warp_.on_twin && !is_second_run_ && !is_compilers &&
+        prepare_histories(*shadow, span_.size, bytes_, order_.era()))
       histories_ = shadow->histories.get();
     shift_ = shadow->history_shift;
     beginning_ = order_.beginning(is_shared_);
@@ -74,16 +76,21 @@ void Accessor::note_undefined(uint64_t offset, int lane) {
   if (!span_.shadow) return meet_undefined(warp_, warp_.local_origin);
   uint64_t at = offset;
   while (span_.data[at] == twin_[at]) at++;
-  if (span_.shadow->origin.kind && !is_untouched(span_, at, offset + bytes_ - at))
-    return meet_undefined(warp_, span_.shadow->origin);
+  if (span_.shadow->was_stored(at)) return meet_undefined(warp_, span_.shadow->origin);
   meet_undefined(warp_, {is_shared_ ? Origin::shared : Origin::global, warp_.site(in_, lane)});
 }
 
 void Accessor::write_twin(uint64_t offset, int lane, const char* bytes) {
   if (!twin_) return;
   copy_bytes(twin_ + offset, bytes, bytes_);
-  const char* real = span_.shadow ? span_.data : warp_.twin_base + warp_.launch->kernel.register_bytes;
-  if (is_same(real + offset, bytes, bytes_) || std::exchange(has_met_undefined_, true)) return;
+  const char* real =
+      span_.shadow ? span_.data : warp_.twin_base + warp_.launch->kernel.register_bytes;
+  if (is_same(real + offset, bytes, bytes_)) return;
+  if (Shadow* shadow = span_.shadow) {
+    shadow->first_stored = std::min(shadow->first_stored, offset);
+    shadow->last_stored = std::max(shadow->last_stored, offset + bytes_ - 1);
+  }
+  if (std::exchange(has_met_undefined_, true)) return;
   const Origin& origin = origin_of_inputs(warp_, in_);
   if (!origin.kind) return;
   if (!span_.shadow) {
@@ -111,7 +118,9 @@ std::string Accessor::described(uint64_t address) const {
     return access_text(space == Space::global ? "global" : "constant", access_, bytes_) +
            place_text(address, bytes_, warp_.launch->parameters);
   Span window = window_of(warp_, space);
-  const char* sort = space == Space::shared ? "shared" : space == Space::param ? "parameter" : "local";
+  const char* sort = space == Space::shared  ? "shared"
+                     : space == Space::param ? "parameter"
+                                             : "local";
   std::string name = to_string(window.size) + " bytes of " + sort + " memory";
   bool inside =
       address - window.start < window.size && bytes_ <= window.size - (address - window.start);

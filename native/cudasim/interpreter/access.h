@@ -32,7 +32,11 @@ class Accessor {
  public:
   // `bytes` is a power of two, and the alignment that is needed.
   Accessor(Warp& warp, const Instruction& in, Space space, Access access, uint32_t bytes)
-      : warp_(warp), in_(in), order_(warp.launch->order), space_(space), access_(access),
+      : warp_(warp),
+        in_(in),
+        order_(warp.launch->order),
+        space_(space),
+        access_(access),
         bytes_(bytes) {}
 
   // Null where it is not all there. Stops at a misaligned address.
@@ -42,7 +46,8 @@ class Accessor {
     if (is_second_run_) return read_again(offset, lane);
     if (warp_.on_twin) return (twin_ ? twin_ : span_.data) + offset;
     if (histories_ && access_ == Access::read) note_read(offset, lane);
-    if (twin_ && !is_same(span_.data + offset, twin_ + offset, bytes_)) note_undefined(offset, lane);
+    if (twin_ && !is_same(span_.data + offset, twin_ + offset, bytes_))
+      note_undefined(offset, lane);
     return span_.data + offset;
   }
 

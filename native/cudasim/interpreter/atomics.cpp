@@ -123,7 +123,7 @@ MaybeForm atomic_form(const Opcode& opcode) {
   if (type[0] == 'f') kind = type == "f32" ? Kind::f32 : type == "f64" ? Kind::f64 : Kind::f16;
   if (type[1] == 'f') kind = Kind::bf16;
   Mode mode{opcode.space(), Update(update), kind, uint8_t(bits / 8),
- uint8_t(1 << (opcode.which({"v2", "v4", "v8"}) + 1))};
+            uint8_t(1 << (opcode.which({"v2", "v4", "v8"}) + 1))};
   Form form{atomic, std::vector(has_result + 2 + (mode.update == Update::cas), slot_for(type)),
             bits_as<uint32_t>(mode), Role::effect};
   if (opcode.has("L2::cache_hint")) form.slots.push_back(Slot::any);

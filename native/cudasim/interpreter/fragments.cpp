@@ -37,7 +37,7 @@ void for_each_element(const Warp& warp, const Instruction& in, int registers, Vi
   const Operand* inputs = warp.of(in) + in.results;
   int each = 4 / mode.bytes, count = mode.rows * mode.columns;
   for (int lane : Lanes(warp.mask)) {
-    int64_t stride = mode.has_stride ? int32_t(warp.get(inputs[in.inputs - 1], lane))
+    int64_t stride = mode.has_stride      ? int32_t(warp.get(inputs[in.inputs - 1], lane))
                      : mode.is_by_columns ? mode.rows
                                           : mode.columns;
     uint64_t start = address_of(warp, inputs[0], in.offset, lane);
@@ -60,7 +60,8 @@ void check_alignment(Warp& warp, const Instruction& in, Access access) {
   // What it needs for other types is less than the manual asks for.
   uint32_t needed = mode.bytes == 2 && mode.space == Space::shared ? 16 : 4;
   if ((start | step) % needed)
-    Accessor(warp, in, mode.space, access, needed).find(start % needed ? start : start + step, lane);
+    Accessor(warp, in, mode.space, access, needed)
+        .find(start % needed ? start : start + step, lane);
 }
 
 void load(Warp& warp, const Instruction& in) {
@@ -143,8 +144,10 @@ MaybeForm product_form(const Opcode& opcode, int shape) {
                          factors = element_named(is_short ? "f16" : opcode.type(1)),
                          addend = element_named(opcode.type(is_short ? 1 : 3));
   if (!result || !factors || !addend || opcode.groups.size() != 4) return {};
-  if (opcode.groups[0] != bits_in(*result) / 4 || opcode.groups[3] != bits_in(*addend) / 4) return {};
-  Product mode{uint8_t(shape), opcode.has("satfinite"), opcode.groups[1], *result, *factors, *addend};
+  if (opcode.groups[0] != bits_in(*result) / 4 || opcode.groups[3] != bits_in(*addend) / 4)
+    return {};
+  Product mode{uint8_t(shape), opcode.has("satfinite"), opcode.groups[1], *result, *factors,
+               *addend};
   return Form{multiply, std::vector(4, Slot::u32), bits_as<uint32_t>(mode), Role::exchange};
 }
 

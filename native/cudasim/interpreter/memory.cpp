@@ -47,7 +47,8 @@ template <class T> void load(Warp& warp, const Instruction& in) {
       continue;
     static const char nothing[MAX_ACCESS_BYTES] = {};
     sources[lane] = nothing;
-    note_bad_load(warp, in, lane, warp.has_bad_load ? "" : "invalid " + accessor.described(address));
+    note_bad_load(warp, in, lane,
+                  warp.has_bad_load ? "" : "invalid " + accessor.described(address));
   }
   for (int number = 0; number < in.results; number++) {
     Operand result = operands[number];

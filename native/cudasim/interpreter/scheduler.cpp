@@ -243,10 +243,12 @@ class Scheduler {
           run_block(launch);
           cheapest = std::min(cheapest, before - device.budget);
           // Why spend it all, to learn that it was too little?
-          if (++done > 2 && !launch.is_sampled && launch.grid.count() - done > uint64_t(device.budget / cheapest))
+          if (++done > 2 && !launch.is_sampled &&
+              launch.grid.count() - done > uint64_t(device.budget / cheapest))
             stop_as_void("it is over the budget");
         }
-    if (!unused_load_.what.empty() && !launch.racy_reads.is_second_run()) report_unused_load(unused_load_);
+    if (!unused_load_.what.empty() && !launch.racy_reads.is_second_run())
+      report_unused_load(unused_load_);
   }
 
  private:
@@ -259,6 +261,7 @@ class Scheduler {
     else
       poison_twin(shared_twin_.data(), launch.shared_bytes, device.poison);
     shared_shadow_.origin = {};
+    shared_shadow_.first_stored = UINT64_MAX, shared_shadow_.last_stored = 0;
     launch.order.begin_block(launch.block_index);
     barriers_.begin_block();
     std::fill_n(launch.barriers, BARRIERS, Barrier{});

@@ -105,8 +105,8 @@ MaybeForm system_form(const Opcode& opcode) {
   if (name == "membar" || name == "fence")
     return Form{fence, std::vector(opcode.groups.size(), Slot::any), 0, Role::compute, false};
   if (name == "nanosleep") return Form{sleep, {Slot::u32}, 0, Role::compute, false};
-  for (std::string_view idle : {"prefetch", "prefetchu", "griddepcontrol",
-                                "createpolicy", "setmaxnreg", "pmevent"})
+  for (std::string_view idle :
+       {"prefetch", "prefetchu", "griddepcontrol", "createpolicy", "setmaxnreg", "pmevent"})
     if (name == idle) return Form{};
   return {};
 }

@@ -63,7 +63,7 @@ struct BadLoad {
 struct Warp {
   char* bases[2];  // of its registers, and of the kernel's constants
   const Operand* operands;
-  Mask mask;  // the lanes that carry out this instruction
+  Mask mask;        // the lanes that carry out this instruction
   bool is_watched;  // it has a bad load or a twin
   bool has_bad_load, has_twin, on_twin;
   Mask live;

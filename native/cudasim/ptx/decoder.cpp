@@ -29,7 +29,10 @@ template <class Read> void read_list(Lexer& lexer, Read read) {
 class Decoder {
  public:
   explicit Decoder(Module& module)
-      : module_(module), names_(draft_, module), statements_(draft_, names_), places_(draft_, module) {}
+      : module_(module),
+        names_(draft_, module),
+        statements_(draft_, names_),
+        places_(draft_, module) {}
 
   const Kernel* read_kernel(const std::string& text, string_view name) {
     Lexer lexer(text.c_str());

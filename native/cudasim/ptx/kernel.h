@@ -26,7 +26,18 @@ using Handler = void (*)(Warp&, const Instruction&);
 
 // What an instruction does with its inputs, for following a bad or undefined value. From `load`
 // on, that is a use. Those before `control` take an address first, and `copy` takes two.
-enum class Role : uint8_t { compute, select, both, either, exchange, load, effect, swap, copy, control };
+enum class Role : uint8_t {
+  compute,
+  select,
+  both,
+  either,
+  exchange,
+  load,
+  effect,
+  swap,
+  copy,
+  control
+};
 
 // In the mode of a load that starts a compare-and-swap loop. That is how a GPU updates one or two
 // bytes atomically, by way of the aligned word around them, which may end past their allocation.
@@ -67,7 +78,7 @@ struct Block {
   bool ends_in_barrier;
   bool touches_memory = false;  // that other threads can see
   bool touches_global = false;
-  uint32_t place = 0;           // of its last instruction or its branch
+  uint32_t place = 0;  // of its last instruction or its branch
 };
 
 struct Parameter {
@@ -97,8 +108,9 @@ struct Kernel {
   uint32_t max_threads;
   Dim3 required_block;  // zeros where any will do
   uint64_t coverage_key;
-  uint32_t place;  // where it starts
-  bool spins;      // it has a loop that only waits for memory to change
+  uint32_t place;   // where it starts
+  bool is_tritons;  // whose compiler, and not its author, answers for shared memory
+  bool spins;       // it has a loop that only waits for memory to change
 };
 
 }  // namespace cudasim

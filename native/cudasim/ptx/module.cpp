@@ -57,7 +57,8 @@ void read_initializer(Lexer& lexer, Module& module, std::string_view type, char*
 
 }  // namespace
 
-Module::Module(const void* image, bool copies) : image_(image), linked_at_(copies ? nullptr : image) {
+Module::Module(const void* image, bool copies)
+    : image_(image), linked_at_(copies ? nullptr : image) {
   if (!copies || !has_ptx()) return;
   text_.bytes = copy_ = text_.bytes;
   key_ = cache::key_of(copy_);

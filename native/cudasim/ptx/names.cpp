@@ -49,6 +49,7 @@ void Names::declare_registers(Lexer& lexer) {
 Value Names::place(const Declaration& variable) {
   Kernel& facts = draft_.facts;
   if (variable.space == Space::shared && !variable.bytes) {
+    facts.is_tritons |= variable.name == "global_smem";
     dynamic_alignment_ = std::max(dynamic_alignment_, variable.alignment);
     return {Value::dynamic_shared};
   }

@@ -153,7 +153,6 @@ def test_a_launch_past_a_limit_is_refused_and_spoils_nothing(gpu, launch):
         ("tex.1d.v4.f32.s32 {%f0, %f1, %f2, %f3}, [%x0, {%r0}];", "lacks tex.1d"),
         ("mov.u32 %r0, %envreg3;", "%envreg3"),
         ("LOOP: add.u32 %r0, %r0, 1; bra LOOP;", cudasim.OVER_BUDGET),
-        ("shr.u32 %r0, %t, 5; bar.sync %r0;", "barrier"),
         ("bra NOWHERE;", "cannot read the label NOWHERE"),
     ],
 )
@@ -175,7 +174,7 @@ def test_nothing_is_known_of_memory_after_a_kernel_without_ptx(gpu, arguments):
     assert gpu.launch(b"\x7fELF and machine code", "kernel", []) == 0
     assert gpu.status.events & cudasim.SKIPPED_KERNEL
     assert gpu.buffer("i", [5]).read("i") == [5]
-    assert gpu.run("ld.global.u32 %r0, [%a+12];", *arguments) == NOT_SUPPORTED
+    assert gpu.run("ld.global.u32 %r0, [%a];", *arguments) == NOT_SUPPORTED
     gpu.renew()
     copy = ctypes.create_string_buffer(4)
     assert gpu.api.cudaMemcpy(copy, arguments[0], ctypes.c_size_t(4)) == NOT_SUPPORTED

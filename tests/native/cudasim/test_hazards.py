@@ -26,61 +26,106 @@ CASES = {
     "lanes that meet": (None, FILL + WARP_SYNC + PEEK + GIVE, {}),
     "a meeting of one warp, between two": ("race", FILL + WARP_SYNC + PEEK + GIVE, {"other": 32}),
     "a write after a read": (
-        "race", FILL + SYNC + PEEK + "st.shared.u32 [%r1], 99;" + GIVE, {"other": 32}
+        "race",
+        FILL + SYNC + PEEK + "st.shared.u32 [%r1], 99;" + GIVE,
+        {"other": 32},
     ),
     "a racy read that is dropped": (
-        None, FILL + SYNC + PEEK + "st.shared.u32 [%r1], 99; and.b32 %r3, %r3, 0;" + GIVE, {"other": 32}
+        None,
+        FILL + SYNC + PEEK + "st.shared.u32 [%r1], 99; and.b32 %r3, %r3, 0;" + GIVE,
+        {"other": 32},
     ),
     "copies of a load, of which one is stored": (
-        None, "ld.global.u32 %r3, [%a]; add.u32 %r3, %r3, 1; @%p0 st.global.u32 [%a], %r3;", {}
+        None,
+        "ld.global.u32 %r3, [%a]; add.u32 %r3, %r3, 1; @%p0 st.global.u32 [%a], %r3;",
+        {},
     ),
     "copies of a load, which all use": (
         "race",
-        "ld.global.u32 %r3, [%a]; add.u32 %r4, %r3, 1; @%p0 st.global.u32 [%a], %r4;"
-        "@!%p0" + GIVE,
+        "ld.global.u32 %r3, [%a]; add.u32 %r4, %r3, 1; @%p0 st.global.u32 [%a], %r4;@!%p0 " + GIVE,
         {},
     ),
     "writes of different values": ("race", "st.global.u32 [%a], %t;", {}),
     "writes of one value, then reads": (
-        None, "st.shared.u32 [tile], 5; ld.shared.u32 %r3, [tile];" + GIVE, {}
+        None,
+        "st.shared.u32 [tile], 5; ld.shared.u32 %r3, [tile];" + GIVE,
+        {},
     ),
-    "neighbouring bytes": (None, "cvt.u64.u32 %x1, %t; add.u64 %x1, %x1, %a; st.global.u8 [%x1], %t;", {}),
+    "neighbouring bytes": (
+        None,
+        "cvt.u64.u32 %x1, %t; add.u64 %x1, %x1, %a; st.global.u8 [%x1], %t;",
+        {},
+    ),
     "atomics": (None, "red.global.add.u32 [%a], 1;", {"blocks": 3}),
-    "a store among atomics": ("race", "red.global.add.u32 [%a], 1; @%p0 st.global.u32 [%a], 0;", {}),
+    "a store among atomics": (
+        "race",
+        "red.global.add.u32 [%a], 1; @%p0 st.global.u32 [%a], 0;",
+        {},
+    ),
     "volatile in place of a barrier": (
-        "race", (FILL + PEEK).replace(".shared", ".volatile.shared") + GIVE, {"other": 32}
+        "race",
+        (FILL + PEEK).replace(".shared", ".volatile.shared") + GIVE,
+        {"other": 32},
     ),
     "a lost update between blocks": (
         "race",
         "ld.global.u32 %r3, [%a]; add.u32 %r3, %r3, 1; st.global.u32 [%a], %r3;",
         {"blocks": 2, "threads": 1},
     ),
-    "a last block after a fence": (None, PUBLISH.format(fence="membar.gl;"), {"blocks": 2, "threads": 1}),
+    "a last block after a fence": (
+        None,
+        PUBLISH.format(fence="membar.gl;"),
+        {"blocks": 2, "threads": 1},
+    ),
     "a last block with no fence": ("race", PUBLISH.format(fence=""), {"blocks": 2, "threads": 1}),
     "a barrier that some go round": ("barrier", "@%p0 bra past;" + SYNC + "past:" + FILL, {}),
     "a thread that has left": (None, "@%p0 ret;" + SYNC + FILL, {}),
-    "two barriers": ("barrier", f"setp.lt.u32 %p1, %t, 32; @%p1 bra low; {SYNC} ret; low: {SYNC}", {}),
+    "two barriers": (
+        "barrier",
+        f"setp.lt.u32 %p1, %t, 32; @%p1 bra low; {SYNC} ret; low: {SYNC}",
+        {},
+    ),
     "a barrier for more threads than come": (
-        "barrier", "setp.lt.u32 %p1, %t, 32; @%p1 bra low; bar.sync 1, 64; ret; low: bar.sync 2, 64;", {}
+        "barrier",
+        "setp.lt.u32 %p1, %t, 32; @%p1 bra low; bar.sync 1, 64; ret; low: bar.sync 2, 64;",
+        {},
     ),
     "a mask without its lane": ("mask", "shfl.sync.idx.b32 %r3, %t, 0, 31, 0xffff;", {}),
     "a mask that names a lane at a barrier": (
-        "mask", f"@%p0 bra past; vote.sync.any.pred %p1, %p0, -1; past: {SYNC}", {}
+        "mask",
+        f"@%p0 bra past; vote.sync.any.pred %p1, %p0, -1; past: {SYNC}",
+        {},
     ),
-    "an idle lane's value": ("mask", "shfl.sync.down.b32 %r3, %t, 8, 31, -1;" + GIVE, {"threads": 16}),
+    "an idle lane's value": (
+        "mask",
+        "shfl.sync.down.b32 %r3, %t, 8, 31, -1;" + GIVE,
+        {"threads": 16},
+    ),
     "an idle lane's value that is dropped": (
-        None, "shfl.sync.down.b32 %r3, %t, 8, 31, -1; @%p0" + GIVE, {"threads": 16}
+        None,
+        "shfl.sync.down.b32 %r3, %t, 8, 31, -1; @%p0 " + GIVE,
+        {"threads": 16},
     ),
     "undefined in a result": ("uninitialized", PEEK + GIVE, {}),
     "undefined in an address": (
-        "uninitialized", PEEK + "and.b32 %r3, %r3, 3; mad.wide.u32 %x1, %r3, 4, %a; ld.global.u32 %r3, [%x1];", {}
+        "uninitialized",
+        PEEK + "and.b32 %r3, %r3, 3; mad.wide.u32 %x1, %r3, 4, %a; ld.global.u32 %r3, [%x1];",
+        {},
     ),
     "undefined in a branch": (
-        "uninitialized", PEEK + f"setp.gt.s32 %p1, %r3, 0; @%p1 bra past; mov.u32 %r3, 1; {GIVE} past:", {}
+        "uninitialized",
+        PEEK + f"setp.gt.s32 %p1, %r3, 0; @%p1 bra past; mov.u32 %r3, 1; {GIVE} past:",
+        {},
     ),
-    "undefined, and not selected": (None, PEEK + "setp.lt.u32 %p1, %t, 99; selp.b32 %r3, %t, %r3, %p1;" + GIVE, {}),
+    "undefined, and not selected": (
+        None,
+        PEEK + "setp.lt.u32 %p1, %t, 99; selp.b32 %r3, %t, %r3, %p1;" + GIVE,
+        {},
+    ),
     "undefined padding that is masked": (
-        None, "st.shared.u16 [%r1], 3; ld.shared.u32 %r3, [%r1]; and.b32 %r3, %r3, 0xffff;" + GIVE, {}
+        None,
+        "st.shared.u16 [%r1], 3; ld.shared.u32 %r3, [%r1]; and.b32 %r3, %r3, 0xffff;" + GIVE,
+        {},
     ),
     "a copy that is not waited for": (
         "uninitialized",
@@ -94,7 +139,7 @@ CASES = {
         "ld.shared.u32 %r3, [%r1];" + GIVE,
         {},
     ),
-}  # fmt: skip
+}
 
 
 def fault_of(gpu, body, other=1, threads=64, **options):
@@ -120,7 +165,10 @@ def test_a_race_names_both_accesses_by_their_lines_outside_any_library(gpu):
     body = PLACES.format(other=32) + "\n.loc 1 10 3\n" + FILL + inlined + PEEK + GIVE
     gpu.run(body, gpu.buffer("I", [0] * 64), threads=64, before=files + TILE)
     site = read_device_report(gpu.printed).at
-    assert (site.source, site.other_source) == ("/home/me/my kernel.cu:12", "/home/me/my kernel.cu:10")
+    assert (site.source, site.other_source) == (
+        "/home/me/my kernel.cu:12",
+        "/home/me/my kernel.cu:10",
+    )
     threads = [int(re.search(r"\d+", one)[0]) for one in (site.thread, site.other_thread)]
     assert threads[0] ^ threads[1] == 32 and "block (64,1,1)" in site.launch
 
@@ -144,7 +192,9 @@ def test_what_no_thread_wrote_is_reported_as_the_host_reads_it(gpu, threads, fau
     result = allocated(gpu, 128)
     gpu.run("mad.wide.u32 %x0, %t, 4, %a; st.global.u32 [%x0], %t;", result, threads=threads)
     assert gpu.printed == ""
-    gpu.api.cudaMemcpy(ctypes.create_string_buffer(128), ctypes.c_void_p(result), ctypes.c_size_t(128))
+    gpu.api.cudaMemcpy(
+        ctypes.create_string_buffer(128), ctypes.c_void_p(result), ctypes.c_size_t(128)
+    )
     report = read_device_report(gpu.printed)
     assert (report and report.fault) == fault
 
@@ -178,7 +228,10 @@ def test_a_kernel_cannot_reach_the_other_devices_memory(gpu):
 
 def test_vector_atomics_and_the_product_of_doubles(gpu):
     sums = gpu.buffer("f", [1, 2])
-    assert gpu.run("mov.f32 %f0, 1.0; mov.f32 %f1, 0.5; red.global.add.v2.f32 [%a], {%f0, %f1};", sums) == 0
+    assert (
+        gpu.run("mov.f32 %f0, 1.0; mov.f32 %f1, 0.5; red.global.add.v2.f32 [%a], {%f0, %f1};", sums)
+        == 0
+    )
     assert sums.read("f") == [33, 18]
     # A holds its rows' numbers and B its columns', four deep.
     body = """shr.u32 %r1, %t, 2; cvt.rn.f64.u32 %g0, %r1; mov.f64 %g1, 1.0;

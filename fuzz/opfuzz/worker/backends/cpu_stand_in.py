@@ -12,7 +12,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map
 
 from opfuzz._native import cudasim
 
@@ -49,6 +48,22 @@ class _Mirror:
         self.tensor = view._neg_view() if tensor.is_neg() else view
 
 
+# torch's pytree takes longer than most of these operators.
+def _mapped(change: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        items = [_mapped(change, item) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    if isinstance(value, dict):
+        return {name: _mapped(change, item) for name, item in value.items()}
+    return change(value)
+
+
+def _leaves(value: Any) -> list[Any]:
+    found: list[Any] = []
+    _mapped(found.append, value)
+    return found
+
+
 def _is_on_device(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.is_cuda
 
@@ -61,7 +76,7 @@ class _HostCall:
         self.mirrors: list[tuple[Any, _Mirror]] = []
         self.device = torch.device("cuda")
         self.generator: Any = None
-        self._args, self._kwargs = tree_map(self._moved, arguments)
+        self._args, self._kwargs = _mapped(self._moved, arguments)
 
     def _moved(self, value: Any) -> Any:
         if _is_on_device(value):
@@ -167,20 +182,20 @@ class CpuStandIn:
             if any(tensor is one for one in written):
                 given[id(mirror.tensor)] = tensor
                 self._store(tensor, mirror.tensor, other.tensor, source)
-        leaves = zip(tree_leaves(twins), [*tree_leaves(made), *tree_leaves(values)], strict=False)
+        leaves = zip(_leaves(twins), [*_leaves(made), *_leaves(values)], strict=False)
 
         def on_device(value: Any) -> Any:
             other, own = next(leaves, (value, None))
             if not isinstance(value, torch.Tensor) or id(value) in given:
                 return given.get(id(value), value)
-            if any(value is one for one in tree_leaves(arguments)):  # it was on the CPU all along
+            if any(value is one for one in _leaves(arguments)):  # it was on the CPU all along
                 return value
             if not (_is_on_device(own) and (own.shape, own.dtype) == (value.shape, value.dtype)):
                 own = torch.empty_like(value, device=real.device)
             self._store(own, value, other, source)
             return own
 
-        return tree_map(on_device, values)
+        return _mapped(on_device, values)
 
     def _store(self, tensor: Any, value: Any, twin: Any, source: int) -> None:
         if tensor.shape != value.shape:
@@ -205,7 +220,7 @@ def _written(operator: Any, args: Any, kwargs: Any) -> list[Any]:
     parameters = operator._schema.arguments
     named = dict(zip((one.name for one in parameters), args, strict=False), **kwargs)
     values = [named.get(one.name) for one in parameters if one.alias_info and one.is_write]
-    return [*filter(_is_on_device, tree_leaves(values))]
+    return [*filter(_is_on_device, _leaves(values))]
 
 
 def _with_tensors(operator: Any, args: Any) -> Any:
