@@ -20,4 +20,4 @@ def toolkit():
     path = os.pathsep.join(
         [str(Path(sys.executable).parent), str(home / "bin"), os.environ["PATH"]]
     )
-    return os.environ | {"PATH": path, "CUDA_HOME": str(home)}
+    return os.environ | {"PATH": path, "CUDA_HOME": str(home), "LIBRARY_PATH": str(home / "lib")}

@@ -16,7 +16,9 @@ def test_it_goes_from_red_to_green(tmp_path, toolkit):
 
     def run(commands):
         shell = ["bash", "-ec", commands]
-        return subprocess.run(shell, cwd=folder, env=toolkit, capture_output=True, text=True)
+        return subprocess.run(
+            shell, cwd=folder, env=toolkit | {"LIBRARY_PATH": ""}, capture_output=True, text=True
+        )
 
     red = run(failing)
     assert red.returncode == 1, red.stderr

@@ -1,4 +1,4 @@
-"""Cases that matter only on a device: a misplaced tensor, a pair of calls, a larger size."""
+"""Cases that matter only on a device: a stray tensor, a pair of calls, a larger size."""
 
 import math
 
@@ -33,6 +33,15 @@ def misplace(rng: Rng, case: Case, operator: Operator) -> Case | None:
         return None
     path, tensor = rng.pick(whole)
     return with_value(case, path, replace(tensor, device="cpu"))
+
+
+def misalign(rng: Rng, case: Case) -> Case | None:
+    """Starts one tensor an element into its storage, which a vectorized load may not expect."""
+    whole = [(path, t) for path, t in tensors(case) if is_whole_argument(path) and t.numel > 1]
+    if not whole:
+        return None
+    path, tensor = rng.pick(whole)
+    return with_value(case, path, replace(tensor, offset=1))
 
 
 def neighbour(rng: Rng, case: Case, operator: Operator) -> Case | None:

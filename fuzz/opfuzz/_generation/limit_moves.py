@@ -42,7 +42,7 @@ def _new_size(rng: Rng, rest: int, uses: int) -> int:
     """Picks a size for a tensor that has it `uses` times, and `rest` elements besides."""
     if rng.random() < 0.55:
         return rng.pick(rng.pick(_SIZES))
-    return math.ceil((rng.pick(_ELEMENTS) / rest) ** (1 / uses)) + rng.pick((1, 1, 2, 1025))
+    return math.ceil(math.pow(rng.pick(_ELEMENTS) / rest, 1 / uses)) + rng.pick((1, 1, 2, 1025))
 
 
 def _with_size_grown(rng: Rng, case: Case, size: int) -> Case:

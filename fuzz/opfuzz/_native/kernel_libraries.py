@@ -25,7 +25,7 @@ def has_kernels(path: str) -> bool:
     """Whether it is a user's library with CUDA kernels."""
     if not _OF_OTHERS.match(Path(path).name):
         with suppressed(OSError, ELFError), open(path, "rb") as file:
-            return ELFFile(file).get_section_by_name(".nv_fatbin") is not None  # type: ignore[no-untyped-call]
+            return ELFFile(file).get_section_by_name(".nv_fatbin") is not None
     return False
 
 

@@ -105,12 +105,9 @@ Error Function::launch(const Geometry& geometry, void* stream, void** pointers,
   for (const Parameter& parameter : decoded->parameters)
     memcpy(&parameters[parameter.offset], packed ? packed + parameter.offset : *pointers++,
            parameter.bytes);
-  bool is_sampled = false;
-  for (const Allocation* given : pointed_to(parameters)) {
-    is_sampled |= given->is_reserved;
-    Site* writer = given->is_reserved ? nullptr : &given->span_at(given->start).shadow->writer;
-    if (writer && !writer->kernel) *writer = site(geometry);
-  }
+  std::vector<const Allocation*> given = pointed_to(parameters);
+  auto is_reserved = [](const Allocation* one) { return one->is_reserved; };
+  bool is_sampled = std::any_of(given.begin(), given.end(), is_reserved);
   // Sampling would leave most of a tensor unfilled, and the next kernel nothing known to read.
   if (is_sampled && fill_as_torch(name, first_pointer)) return SUCCESS;
   is_sampled &= grid.x > 2 || grid.y > 2 || grid.z > 2;
@@ -128,6 +125,10 @@ Error Function::launch(const Geometry& geometry, void* stream, void** pointers,
                 trace,
                 is_sampled};
   device.status->events |= LAUNCHED | is_sampled * SAMPLED;
+  for (const Allocation* one : given) {
+    Site* writer = one->is_reserved ? nullptr : &one->span_at(one->start).shadow->writer;
+    if (writer && !writer->kernel) *writer = launch.site(decoded->store_place);
+  }
   run(launch);
   if (is_sampled) forget_contents();
   return SUCCESS;

@@ -109,6 +109,7 @@ struct Kernel {
   Dim3 required_block;  // zeros where any will do
   uint64_t coverage_key;
   uint32_t place;   // where it starts
+  uint32_t store_place;  // of its last store to global memory
   bool is_tritons;  // whose compiler, and not its author, answers for shared memory
   bool spins;       // it has a loop that only waits for memory to change
 };

@@ -187,6 +187,7 @@ void StatementReader::emit(const Form& form, Operand guard) {
   in.releases = form.releases;
   if (form.role >= Role::load && form.role != Role::control) {
     in.touches_global = form.space <= Space::global || form.role == Role::copy;
+    if (in.touches_global && form.role == Role::effect) draft_.facts.store_place = in.place;
     draft_.blocks.back().touches_global |= in.touches_global;
     draft_.blocks.back().touches_memory |= in.touches_global || form.space == Space::shared;
   }

@@ -185,7 +185,7 @@ class CpuStandIn:
         leaves = zip(_leaves(twins), [*_leaves(made), *_leaves(values)], strict=False)
 
         def on_device(value: Any) -> Any:
-            other, own = next(leaves, (value, None))
+            other, own = next(leaves, (value, value))
             if not isinstance(value, torch.Tensor) or id(value) in given:
                 return given.get(id(value), value)
             if any(value is one for one in _leaves(arguments)):  # it was on the CPU all along

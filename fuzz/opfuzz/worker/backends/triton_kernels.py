@@ -104,7 +104,7 @@ def install() -> None:
         return
     os.environ["TRITON_LIBCUDA_PATH"] = _driver_folder()
     os.environ["TRITON_CACHE_DIR"] = str(cache_folder() / "cudasim-triton")
-    triton = importlib.import_module("triton")
+    triton: Any = importlib.import_module("triton")
     _leave_ptx_as_it_is()
     _tune_without_clock()
     triton.compile = triton.compiler.compile = _as_compiling(simulator, triton.compiler.compile)

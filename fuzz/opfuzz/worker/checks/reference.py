@@ -12,9 +12,10 @@ from opfuzz.worker.execute.cpu import Executor
 from opfuzz.worker.execute.observer import Observer
 from opfuzz.worker.execute.run import Run
 from opfuzz.worker.operators.schemas import has_overlap, schema_of
-from opfuzz.worker.operators.targets import call_in_order, reference_for, references
+from opfuzz.worker.operators.targets import call_in_order, reference_for, references, targets
 from opfuzz.worker.process.journal import CHECK
 from optriage.case.model import Case
+from optriage.case.tree import tensors
 from optriage.evidence.outcome import Detectors, Reference, Sign, Unjudged
 
 
@@ -35,6 +36,9 @@ class UsersReference(Observer):
 
     def applies(self, run: Run) -> bool:
         has_one = reference_for(run.case.operator) and not (run.case.via or has_overlap(run.case))
+        # The dispatcher resolves a lazy negation for an operator. No plain function expects one.
+        if run.case.operator in targets and any(t.neg or t.conj for _, t in tensors(run.case)):
+            return False
         return bool(has_one and (run.returned or (run.asks_reference and run.attempt.error)))
 
     def observe(self, run: Run) -> Sign | None:

@@ -3,7 +3,7 @@
 from typing import TypeAlias
 
 from opfuzz._generation.breeder import NO_MOVE, Breeder
-from opfuzz._generation.device_moves import enlarge, misplace, neighbour, regrow
+from opfuzz._generation.device_moves import enlarge, misalign, misplace, neighbour, regrow
 from opfuzz._generation.limit_moves import past_a_limit
 from opfuzz._generation.pools import MOST_CASE_BYTES
 from opfuzz._generation.rng import Rng
@@ -25,7 +25,7 @@ Planned: TypeAlias = tuple[Case, bytes, int, int, int]
 # One input of the engine stands for this many cases. A turn of libFuzzer's loop costs as much as a
 # call, and mutating and calling are each faster while their own code stays in the CPU's cache.
 _BATCH = 24
-_MISPLACED_SHARE, _REGROWN_SHARE, _PAIRED_SHARE = 0.08, 0.08, 0.15
+_MISPLACED_SHARE, _REGROWN_SHARE, _MISALIGNED_SHARE, _PAIRED_SHARE = 0.08, 0.08, 0.03, 0.15
 # A call needs room for its arguments and results on both sides, and for a copy to take slices of.
 _LARGE_CASE_SHARE_OF_MEMORY = 1 / 5
 _TRIES_TO_ENLARGE = 20
@@ -82,6 +82,8 @@ class Planner:
             return misplace(rng, rng.pick(valid) if valid else case, self._operator)
         if valid and luck < _MISPLACED_SHARE + _REGROWN_SHARE:
             return regrow(rng, rng.pick(valid))
+        if valid and luck < _MISPLACED_SHARE + _REGROWN_SHARE + _MISALIGNED_SHARE:
+            return misalign(rng, rng.pick(valid))
         return neighbour(rng, case, self._operator) if luck > 1 - _PAIRED_SHARE else None
 
     def _large_case(self) -> Case | None:
