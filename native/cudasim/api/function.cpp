@@ -52,7 +52,9 @@ const Kernel* Function::kernel() {
   return decoded = found;
 }
 
-uint32_t Function::static_shared_bytes() { return kernel() ? decoded->shared_bytes : 0; }
+uint32_t Function::static_shared_bytes() {
+  return kernel() ? decoded->shared_bytes - decoded->shared_gaps.count * SHARED_GAP_BYTES : 0;
+}
 
 uint32_t Function::max_threads() { return kernel() ? decoded->max_threads : MAX_THREADS; }
 
@@ -100,16 +102,16 @@ Error Function::launch(const Geometry& geometry, void* stream, void** pointers,
     if (!device.runs_kernels || !fill_as_torch(name, pointers)) skip_kernel(*this);
     return SUCCESS;
   }
-  void** first_pointer = pointers;
   std::string parameters(decoded->parameter_bytes, '\0');
+  void** next = pointers;
   for (const Parameter& parameter : decoded->parameters)
-    memcpy(&parameters[parameter.offset], packed ? packed + parameter.offset : *pointers++,
+    memcpy(&parameters[parameter.offset], packed ? packed + parameter.offset : *next++,
            parameter.bytes);
   std::vector<const Allocation*> given = pointed_to(parameters);
   auto is_reserved = [](const Allocation* one) { return one->is_reserved; };
   bool is_sampled = std::any_of(given.begin(), given.end(), is_reserved);
   // Sampling would leave most of a tensor unfilled, and the next kernel nothing known to read.
-  if (is_sampled && fill_as_torch(name, first_pointer)) return SUCCESS;
+  if (is_sampled && fill_as_torch(name, pointers)) return SUCCESS;
   is_sampled &= grid.x > 2 || grid.y > 2 || grid.z > 2;
   static Order& order = *new Order;
   Trace* trace = trace_of(*decoded, name);

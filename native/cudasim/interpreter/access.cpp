@@ -16,6 +16,19 @@ Span window_of(const Warp& warp, Space space) {
   return {LOCAL_WINDOW, launch.kernel.local_bytes, warp.local};
 }
 
+// The shared variable that is nearest to an address, or any other window as a whole.
+Span part_of(const Warp& warp, Space space, uint64_t address) {
+  Span part = window_of(warp, space);
+  if (space != Space::shared) return part;
+  uint64_t end = part.start + part.size;
+  for (uint32_t gap : warp.launch->kernel.shared_gaps) {
+    if (int64_t(address - SHARED_WINDOW) < gap + SHARED_GAP_BYTES / 2)
+      return {part.start, SHARED_WINDOW + gap - part.start};
+    part.start = SHARED_WINDOW + gap + SHARED_GAP_BYTES;
+  }
+  return {part.start, end - part.start};
+}
+
 bool is_global(Space space) { return space == Space::global || space == Space::constant; }
 
 }  // namespace
@@ -51,7 +64,9 @@ Span Accessor::global_span(uint64_t address, int lane) {
 bool Accessor::look_up(uint64_t address, int lane) {
   Space space = space_at(address);
   span_ = is_global(space) ? global_span(address, lane) : window_of(warp_, space);
-  starts_ = span_.size < bytes_ ? 0 : span_.size - bytes_ + 1;
+  Span part = is_global(space) ? span_ : part_of(warp_, space, address);
+  first_ = part.start;
+  starts_ = part.size < bytes_ ? 0 : part.size - bytes_ + 1;
   lane_bytes_ = space == Space::local ? span_.size : 0;
   is_shared_ = space == Space::shared;
   twin_ = nullptr, histories_ = nullptr;
@@ -66,7 +81,7 @@ bool Accessor::look_up(uint64_t address, int lane) {
   } else if (space == Space::local && warp_.has_twin) {
     twin_ = warp_.on_twin ? warp_.local : warp_.twin_base + warp_.launch->kernel.register_bytes;
   }
-  if (address - span_.start >= starts_) return false;
+  if (address - first_ >= starts_) return false;
   if (address & (bytes_ - 1)) stop("misaligned " + described(address), lane, MISALIGNED_ADDRESS);
   return true;
 }
@@ -117,7 +132,7 @@ std::string Accessor::described(uint64_t address) const {
   if (is_global(space))
     return access_text(space == Space::global ? "global" : "constant", access_, bytes_) +
            place_text(address, bytes_, warp_.launch->parameters);
-  Span window = window_of(warp_, space);
+  Span window = part_of(warp_, space, address);
   const char* sort = space == Space::shared  ? "shared"
                      : space == Space::param ? "parameter"
                                              : "local";

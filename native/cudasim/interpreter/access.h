@@ -79,7 +79,7 @@ class Accessor {
  private:
   bool reach(uint64_t address, int lane) {
     // Lanes nearly always share an allocation.
-    return (address - span_.start < starts_ && !(address & (bytes_ - 1))) || look_up(address, lane);
+    return (address - first_ < starts_ && !(address & (bytes_ - 1))) || look_up(address, lane);
   }
   Space space_at(uint64_t address) const;
   bool look_up(uint64_t address, int lane);
@@ -104,9 +104,9 @@ class Accessor {
   Access access_;
   uint32_t bytes_;
 
-  // The last block that was found, and how many addresses in it an access can start at.
+  // The last block that was found, and the addresses in it that an access can start at.
   Span span_{};
-  uint64_t starts_ = 0, lane_bytes_ = 0;
+  uint64_t first_ = 0, starts_ = 0, lane_bytes_ = 0;
   char* twin_ = nullptr;
   History* histories_ = nullptr;
   int shift_ = 0;

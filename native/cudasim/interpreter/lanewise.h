@@ -133,6 +133,7 @@ MaybeForm integer_form(const Opcode& opcode);
 MaybeForm bitwise_form(const Opcode& opcode);
 MaybeForm floating_form(const Opcode& opcode);
 MaybeForm half_form(const Opcode& opcode);
+MaybeForm pair_form(const Opcode& opcode);
 MaybeForm comparison_form(const Opcode& opcode);
 MaybeForm conversion_form(const Opcode& opcode);
 MaybeForm move_form(const Opcode& opcode);

@@ -121,6 +121,7 @@ const Kernel* Draft::finish() {
   facts.constants = cached_copy(constants);
   facts.strings = cached_copy(strings);
   facts.places = cached_copy(places);
+  facts.shared_gaps = cached_copy(shared_gaps);
   facts.parameters = cached_copy(parameters);
   facts.variables = cached_copy(variables);
   return new (cache::allocate(sizeof facts)) Kernel(facts);

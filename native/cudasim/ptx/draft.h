@@ -16,7 +16,7 @@ struct Draft {
   std::vector<Instruction> instructions;
   std::vector<Operand> operands;
   std::vector<Parameter> parameters;
-  std::vector<uint32_t> variables;
+  std::vector<uint32_t> variables, shared_gaps;
   std::vector<Place> places{{}};
   std::string constants, strings;
   uint32_t place = 0;      // of what is emitted now

@@ -20,6 +20,9 @@ constexpr int TAG_BITS = 4;
 constexpr uint64_t SHARED_WINDOW = 0x4000'0000, LOCAL_WINDOW = 0x5000'0000;
 constexpr uint64_t PARAM_WINDOW = 0x6000'0000, WINDOW_BYTES = 0x0100'0000;
 
+// Nothing may touch so many bytes after each shared variable but the last.
+constexpr uint32_t SHARED_GAP_BYTES = 1024;
+
 struct Warp;
 struct Instruction;
 using Handler = void (*)(Warp&, const Instruction&);
@@ -101,17 +104,18 @@ struct Kernel {
   Array<char> constants;
   Array<char> strings;
   Array<Place> places;
+  Array<uint32_t> shared_gaps;  // where each starts
   Array<Parameter> parameters;
   Array<uint32_t> variables;  // their names among the strings; each process has its own addresses
   uint32_t register_bytes, local_bytes, parameter_bytes;
-  uint32_t shared_bytes;  // before the dynamic part
+  uint32_t shared_bytes;  // before the dynamic part, and with the gaps
   uint32_t max_threads;
   Dim3 required_block;  // zeros where any will do
   uint64_t coverage_key;
-  uint32_t place;   // where it starts
+  uint32_t place;        // where it starts
   uint32_t store_place;  // of its last store to global memory
-  bool is_tritons;  // whose compiler, and not its author, answers for shared memory
-  bool spins;       // it has a loop that only waits for memory to change
+  bool is_tritons;       // whose compiler, and not its author, answers for shared memory
+  bool spins;            // it has a loop that only waits for memory to change
 };
 
 }  // namespace cudasim

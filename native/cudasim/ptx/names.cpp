@@ -11,6 +11,12 @@ uint32_t take(uint32_t& end, const Declaration& variable) {
   return start;
 }
 
+void leave_shared_gap(Draft& draft) {
+  if (!draft.facts.shared_bytes) return;
+  draft.shared_gaps.push_back(draft.facts.shared_bytes);
+  draft.facts.shared_bytes += SHARED_GAP_BYTES;
+}
+
 Value address(uint64_t value) { return {Value::number, 0, {Number::integer, value}}; }
 
 }  // namespace
@@ -53,8 +59,10 @@ Value Names::place(const Declaration& variable) {
     dynamic_alignment_ = std::max(dynamic_alignment_, variable.alignment);
     return {Value::dynamic_shared};
   }
-  if (variable.space == Space::shared)
+  if (variable.space == Space::shared) {
+    leave_shared_gap(draft_);
     return address(SHARED_WINDOW + take(facts.shared_bytes, variable));
+  }
   // The parameters of calls are in local memory too.
   if (variable.space != Space::local && variable.space != Space::param)
     throw Unsupported{"a global variable inside a function"};
@@ -119,6 +127,8 @@ bool Names::find_in_module(std::string_view name, Value& value) {
 
 uint64_t Names::close_shared_memory() {
   uint32_t& bytes = draft_.facts.shared_bytes;
+  if (!dynamic_alignment_) return SHARED_WINDOW + bytes;
+  leave_shared_gap(draft_);
   return SHARED_WINDOW + (bytes += -bytes % dynamic_alignment_);
 }
 

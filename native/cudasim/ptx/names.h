@@ -56,7 +56,7 @@ class Names {
   Module& module_;
   std::vector<Name> names_;
   size_t hidden_ = 0;
-  uint32_t local_bytes_ = 0, dynamic_alignment_ = 1;
+  uint32_t local_bytes_ = 0, dynamic_alignment_ = 0;  // of dynamic shared memory, if there is any
   std::unordered_map<std::string, Value> module_wide_;
 };
 

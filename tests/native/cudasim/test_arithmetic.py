@@ -161,3 +161,12 @@ def test_values_are_packed_and_unpacked_lowest_first(gpu):
     body = """mov.b64 %x0, {0x11112222, %t}; mov.b64 {%h0, %h1, %h2, _}, %x0;
               mov.b32 %r1, {%h2, %h0}; lop3.b32 %r0, %r1, 0xff00ffff, 0x100, 0xea;"""
     assert gpu.each_thread(body, threads=2) == [0x22000100, 0x22000101]
+
+
+def test_both_floats_of_a_pair_are_computed(gpu):
+    def pair(low, high):
+        return struct.unpack("Q", struct.pack("2f", low, high))[0]
+
+    rows = [(pair(2, 3), pair(5, -7), pair(1, 0.5))]
+    assert gpu.apply("fma.rn.f32x2", "QQQQ", rows) == [pair(11, -20.5)]
+    assert gpu.apply("sub.f32x2", "QQQ", [rows[0][:2]]) == [pair(-3, 10)]

@@ -181,6 +181,15 @@ def test_looking_into_a_race_leaves_memory_as_one_run_does(gpu):
     assert counter.read("I") == [6, 64] and gpu.printed == ""
 
 
+@pytest.mark.parametrize("other", ["second[4]", "second[]"])
+def test_an_overrun_of_a_shared_array_does_not_land_in_the_next(gpu, other):
+    before = f".shared .align 4 .b32 first[4]; .extern .shared .align 4 .b32 {other};"
+    body = "st.shared.u32 [first+{}], 1; st.shared.u32 [second+12], 1;"
+    assert gpu.run(body.format(12), before=before, shared=(48 << 10) - 32) == 0
+    assert gpu.run(body.format(16), before=before, shared=16) != 0
+    assert "at 0 bytes past the end of 16 bytes of shared memory" in gpu.printed
+
+
 def allocated(gpu, size):
     pointer = ctypes.c_void_p()
     assert gpu.api.cudaMalloc(ctypes.byref(pointer), ctypes.c_size_t(size)) == 0

@@ -80,6 +80,8 @@ def _running(view: BucketView, file: str, unfixed: str) -> list[str]:
     passed = "run.returncode == 0"
     if finding.profile.simulated and finding.outcome.died_in_host_code:
         passed = f"({passed} or 'kernels were skipped' in output)"
+    elif finding.detectors.setting == "reserved":
+        passed = f"({passed} or 'could not be checked: only the first' in output)"
     return [
         f"command = [sys.executable, {', '.join(map(repr, arguments))}, {file}]",
         "run = subprocess.run(command, capture_output=True, errors='replace', timeout=600)",

@@ -137,7 +137,12 @@ FORMATS = (
         _device_report,
         8,
     ),
-    Format(r"cudasim: (?:invalid|misaligned|trap)\b", "report", _simulator_report, 2),
+    Format(
+        r"cudasim: (?:invalid|misaligned|trap|race|un(?:initialized|written)|wrong|divergent)\b",
+        "report",
+        _simulator_report,
+        6,
+    ),
     Format(
         rf'^\s*(?:"exception" ?: ?\{{|Exception Type: +EXC_)|{CRASHED_THREAD}',
         "debugger",
