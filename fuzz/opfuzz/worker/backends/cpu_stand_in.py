@@ -130,7 +130,10 @@ class CpuStandIn:
 
     def _call(self, operator: Any, own: Any, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         simulator = self._simulator
-        on_device = functools.partial(own, keys, *_with_tensors(operator, args), **kwargs)
+        wrapped = _with_tensors(operator, args)
+        on_device = functools.partial(own, keys, *wrapped, **kwargs)
+        if not torch._C._should_allow_numbers_as_tensors(operator.overloadpacket.__name__):
+            args = tuple(wrapped)
         try:
             calls = self._host_calls((args, kwargs)) if self.is_on else []
         except _NoValues:
