@@ -55,6 +55,7 @@ def test_torchs_operators_give_real_values(opfuzz):
             z = torch.zeros_like(x)
             z[index, 1:3] = 7
             torch.add(z, x.detach(), alpha=2, out=z)
+            z.fmod_(4.5)
             made = torch.arange(5, device=x.device) * 2.5, z.half().max(1), x[x > 0], x @ x.t()
             return y, x.grad, z, *made, torch.linalg.inv(x[:, :4]), torch.cat([z, z]).cumsum(0)
         arguments = torch.randn(4, 5, generator=torch.manual_seed(0)), torch.tensor([0, 2])

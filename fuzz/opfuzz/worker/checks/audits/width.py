@@ -12,6 +12,7 @@ from opfuzz.worker.audit.call import Call, dtype_name, is_inexact
 from opfuzz.worker.audit.subjects import require_values
 from opfuzz.worker.call.results import first_outside_storage, is_dense, leaves
 from opfuzz.worker.execute.observer import Skip
+from opfuzz.worker.operators.targets import targets
 from optriage.case import guarantees
 from optriage.case.dtypes import DTYPES
 from optriage.case.parameter_roles import role_of
@@ -41,6 +42,9 @@ def _widening(call: Call) -> tuple[list[str], list[Path]]:
         return [], kept
     if names & WIDENINGS["float64"].keys():
         return ["float64", *(["float32"] if names & WIDENINGS["float32"].keys() else [])], kept
+    # Nothing tells whether a plain function's integers wrapped around in torch's operators.
+    if call.operator in targets and any(is_dense(t) and is_inexact(t) for t in call.results.values()):
+        return [], kept
     narrow = names & WIDENINGS["int64"].keys()
     tensors = [t.long() for at, t in pairs if at not in kept and not is_inexact(t)]
     # Converting a number that does not fit is the caller's doing.
