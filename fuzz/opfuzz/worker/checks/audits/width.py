@@ -43,7 +43,9 @@ def _widening(call: Call) -> tuple[list[str], list[Path]]:
     if names & WIDENINGS["float64"].keys():
         return ["float64", *(["float32"] if names & WIDENINGS["float32"].keys() else [])], kept
     # Nothing tells whether a plain function's integers wrapped around in torch's operators.
-    if call.operator in targets and any(is_dense(t) and is_inexact(t) for t in call.results.values()):
+    if call.operator in targets and any(
+        is_dense(t) and is_inexact(t) for t in call.results.values()
+    ):
         return [], kept
     narrow = names & WIDENINGS["int64"].keys()
     tensors = [t.long() for at, t in pairs if at not in kept and not is_inexact(t)]
