@@ -49,7 +49,7 @@ def why_unchecked(events: int, why_void: str, has_failed: bool) -> str:
     if events & SKIPPED_KERNEL and not has_failed:
         return "kernels were skipped"
     is_partial = events & SAMPLED and not has_failed
-    return "only the first and last blocks of a huge launch ran" if is_partial else ""
+    return "only a few blocks of a huge launch ran" if is_partial else ""
 
 
 _POINTER, _SIZE, _INT = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int

@@ -24,11 +24,13 @@ Traces& traces() {
 }
 
 void write_lines(FILE* file, const Kernel& kernel, const Trace& trace) {
-  std::map<std::pair<uint32_t, uint32_t>, uint64_t> lines;  // by file and line
-  auto note = [&](uint32_t number, uint64_t runs) {
+  // Compilers hoist arithmetic out of branches, so a line that has effects is counted by those.
+  using Count = std::pair<bool, uint64_t>;
+  std::map<std::pair<uint32_t, uint32_t>, Count> lines;  // by file and line
+  auto note = [&](uint32_t number, bool has_effect, uint64_t runs) {
     for (; number; number = kernel.places[number].caller) {
-      uint64_t& most = lines[{kernel.places[number].file, kernel.places[number].line}];
-      most = std::max(most, runs);
+      Count& most = lines[{kernel.places[number].file, kernel.places[number].line}];
+      most = std::max(most, Count{has_effect, runs});
     }
   };
   // What lies inside a library's function is not the user's to reach.
@@ -42,16 +44,18 @@ void write_lines(FILE* file, const Kernel& kernel, const Trace& trace) {
     const Block& block = kernel.blocks[number];
     for (uint32_t index = block.first; index < block.first + block.count; index++) {
       const Instruction& in = kernel.instructions[index];
-      note(in.place, trace.runs[number]);
+      note(in.place, in.role > Role::load, trace.runs[number]);
       if (in.guard && !(in.guard & CONSTANT)) write_branch(in.place, trace.guards[index]);
     }
     if (!block.condition) continue;
-    note(block.place, trace.runs[number]);
+    note(block.place, true, trace.runs[number]);
     write_branch(block.place, trace.branches[number]);
   }
-  for (auto [place, runs] : lines)
-    if (!is_library_file(&kernel.strings[place.first]))
-      fprintf(file, "line\t%u\t%lu\t0\t%s\n", place.second, runs, &kernel.strings[place.first]);
+  for (auto [place, count] : lines) {
+    const char* path = &kernel.strings[place.first];
+    if (!is_library_file(path))
+      fprintf(file, "line\t%u\t%lu\t0\t%s\n", place.second, count.second, path);
+  }
 }
 
 }  // namespace

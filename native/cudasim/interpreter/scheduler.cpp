@@ -231,7 +231,10 @@ class Scheduler {
     barriers_.begin_launch();
 
     auto after = [&](uint32_t index, uint32_t size) {
-      return launch.is_sampled ? std::max(index + 1, size - 1) : index + 1;
+      if (!launch.is_sampled || index + 1 == size) return index + 1;
+      // An index that wraps around does so at a power of two, whose block then meets the first.
+      uint32_t power_of_two = 1u << (31 - __builtin_clz(size - 1));
+      return index < power_of_two ? power_of_two : size - 1;
     };
     uint64_t done = 0;
     int64_t cheapest = INT64_MAX;

@@ -30,7 +30,7 @@ struct Launch {
   const uint64_t* variables;
   Order& order;
   Trace* trace;     // null while none is kept
-  bool is_sampled;  // only the blocks at the corners of the grid run
+  bool is_sampled;  // at most three blocks run along each side of the grid
 
   Dim3 block_index{};
   char* shared = nullptr;

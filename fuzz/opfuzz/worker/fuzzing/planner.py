@@ -28,7 +28,7 @@ _BATCH = 24
 _MISPLACED_SHARE, _REGROWN_SHARE, _MISALIGNED_SHARE, _PAIRED_SHARE = 0.08, 0.08, 0.03, 0.15
 # A call needs room for its arguments and results on both sides, and for a copy to take slices of.
 _LARGE_CASE_SHARE_OF_MEMORY = 1 / 5
-_TRIES_TO_ENLARGE = 20
+_TRIES_TO_ENLARGE, _TRIES_TO_GROW = 20, 4
 _SETTING_SHARE, _SETTING_SHARE_OF_TORCHS = 0.1, 0.025
 
 
@@ -70,8 +70,9 @@ class Planner:
     def _in_a_setting(self) -> list[Planned]:
         rng = self._rng
         purpose = _RESERVED if rng.random() < 0.6 else rng.pick([*SETTING_OF])
-        valid = rng.pick(self.breeder.accepted)
-        case = past_a_limit(rng, valid) if purpose == _RESERVED else valid
+        valid = (rng.pick(self.breeder.accepted) for _ in range(_TRIES_TO_GROW))
+        cases = (past_a_limit(rng, one) if purpose == _RESERVED else one for one in valid)
+        case = next(filter(None, cases), None)
         # Only a failure is of interest, and the backward pass has kernels of its own.
         case = case and ((rng.random() < 0.2 and self.breeder.with_backward(case)) or case)
         return [(case, pack(case), NO_MOVE, NO_MOVE, purpose)] if case else []
