@@ -86,6 +86,7 @@ KERNEL void store(const Tensor& self, const Tensor& target) {
   const float* from = source.data_ptr<float>();
   volatile float* to = into.data_ptr<float>();
   for (int64_t i = 0; i < source.numel(); i++) to[i] = from[i];
+  if (!into.is_same(target)) target.copy_(into);
 }
 
 KERNEL double element(const Tensor& self, int64_t index) {

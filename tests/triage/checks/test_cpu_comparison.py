@@ -6,6 +6,7 @@ import torch
 from helpers import floats
 from opfuzz._protocol.device_traits import DeviceTraits
 from opfuzz.worker.checks import OBSERVERS
+from opfuzz.worker.compare import comparison
 from opfuzz.worker.execute.cpu import Executor
 from opfuzz.worker.execute.inspector import Inspector
 from opfuzz.worker.execute.run import Run
@@ -87,7 +88,7 @@ def test_sound_operators_pass(operator):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("form", ["coo", "csr", "nested"])
+@pytest.mark.parametrize("form", CONVERSIONS)
 def test_results_that_are_not_dense_are_compared_too(form):
     transposed = floats(2, 2, values=VALUES, strides=(1, 2))
     assert finding_of(f"sloppy::right_{form}", x=transposed) is None
@@ -99,7 +100,9 @@ def test_results_that_are_not_dense_are_compared_too(form):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("form", ["mkldnn", "quantized"])
-def test_a_difference_that_cannot_be_told_from_rounding_is_no_agreement(form):
+def test_a_difference_that_cannot_be_told_from_rounding_is_no_agreement(form, monkeypatch):
+    # Only a user's operator is judged in its own dtype.
+    monkeypatch.setattr(comparison, "is_torchs", lambda name: True)
     args = {"x": floats(2, 2, values=VALUES, strides=(1, 2))}
     right, wrong = (outcome_of(Case(f"sloppy::{k}_{form}", args)) for k in ("right", "wrong"))
     assert not right.unjudged and "double precision" in wrong.unjudged.reason
