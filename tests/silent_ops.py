@@ -76,3 +76,10 @@ operator(
     lambda x: x + (x.round() - x).detach(),
     "CompositeImplicitAutograd",
 )
+operator("in_float32(Tensor x, float gain) -> Tensor", lambda x, g: own((g * x + 4).float().to(x)))
+torch.library.register_autograd(
+    "silent::in_float32",
+    lambda context, gradient: (gradient * context.gain, None),
+    setup_context=lambda ctx, inputs, output: setattr(ctx, "gain", inputs[1]),
+    lib=_library,
+)

@@ -60,15 +60,15 @@ Mask reported_lanes(Warp& warp, Operand operand, Mask among, uint32_t place, con
   return lanes;
 }
 
-// Whether either way touches global memory before the two meet again. Sound kernels do compare
-// undefined values, in lanes whose results they then drop.
-bool has_effect(const Kernel& kernel, const Block& branch) {
+// Whether either way touches memory before the two meet again. Sound kernels do compare undefined
+// or racy values, as `tanh` does, in lanes whose results they then drop.
+bool has_effect(const Kernel& kernel, const Block& branch, bool counts_shared) {
   std::set<uint32_t> ahead{branch.taken, branch.next}, seen;
   while (ahead.size() > 1) {
     uint32_t number = ahead.extract(ahead.begin()).value();
     if (!seen.insert(number).second) continue;
     const Block& block = kernel.blocks[number];
-    if (block.touches_global) return true;
+    if (counts_shared ? block.touches_memory : block.touches_global) return true;
     ahead.insert({block.condition ? block.taken : block.next, block.next});
   }
   return false;
@@ -158,7 +158,7 @@ void run_on_twin(Warp& warp, const Instruction& in, Mask lanes) {
 void check_branch_on_twin(Warp& warp, const Block& block) {
   const Launch& launch = *warp.launch;
   if (undefined_lanes(warp, block.condition) & warp.mask &&
-      (launch.racy_reads.is_second_run() || has_effect(launch.kernel, block)))
+      has_effect(launch.kernel, block, launch.racy_reads.is_second_run()))
     reported_lanes(warp, block.condition, warp.mask, block.place, "decides a branch");
 }
 

@@ -46,8 +46,8 @@ Span Accessor::global_span(uint64_t address, int lane) {
     return is_pinned(address, bytes_) ? Span{address, bytes_, reinterpret_cast<char*>(address)}
                                       : Span{};
   if (found->device != current_device && found->device != EVERY_DEVICE)
-    stop("wrong device: a kernel that runs on device " + to_string(current_device) +
-             " uses memory of device " + to_string(found->device),
+    stop("wrong device: a kernel for device " + to_string(current_device) +
+             " is given memory of device " + to_string(found->device),
          lane, ILLEGAL_ADDRESS);
   if (access_ != Access::write && !found->has_known_contents())
     stop_as_void("it needs values from a kernel that was not run");

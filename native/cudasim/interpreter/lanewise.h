@@ -134,6 +134,7 @@ MaybeForm bitwise_form(const Opcode& opcode);
 MaybeForm floating_form(const Opcode& opcode);
 MaybeForm half_form(const Opcode& opcode);
 MaybeForm pair_form(const Opcode& opcode);
+MaybeForm mixed_form(const Opcode& opcode);
 MaybeForm comparison_form(const Opcode& opcode);
 MaybeForm conversion_form(const Opcode& opcode);
 MaybeForm move_form(const Opcode& opcode);

@@ -170,3 +170,11 @@ def test_both_floats_of_a_pair_are_computed(gpu):
     rows = [(pair(2, 3), pair(5, -7), pair(1, 0.5))]
     assert gpu.apply("fma.rn.f32x2", "QQQQ", rows) == [pair(11, -20.5)]
     assert gpu.apply("sub.f32x2", "QQQ", [rows[0][:2]]) == [pair(-3, 10)]
+
+
+def test_16_bit_inputs_are_widened_for_a_float_result(gpu):
+    assert gpu.apply("add.rn.f32.f16", "fef", [(1.5, 2**-20)]) == [1.5 + 2**-20]
+    assert gpu.apply("fma.rn.f32.f16", "feef", [(1024, 1024, 1)]) == [2**20 + 1]
+    three = 0x4040  # in bfloat16
+    assert gpu.apply("sub.f32.bf16", "fHf", [(three, 0.25)]) == [2.75]
+    assert gpu.apply("sub.sat.f32.bf16", "fHf", [(three, 0.25)]) == [1]

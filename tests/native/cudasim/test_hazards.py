@@ -40,6 +40,18 @@ CASES = {
         "ld.global.u32 %r3, [%a]; add.u32 %r3, %r3, 1; @%p0 st.global.u32 [%a], %r3;",
         {},
     ),
+    "copies of a load, which steer only arithmetic": (
+        None,
+        """ld.global.u32 %r3, [%a]; and.b32 %r4, %r3, 1; setp.eq.u32 %p1, %r4, 0; @%p1 bra DONE;
+        add.u32 %r3, %r3, 2; DONE: add.u32 %r3, %r3, 1; @%p0 st.global.u32 [%a], %r3;""",
+        {},
+    ),
+    "a racy read that steers a store": (
+        "race",
+        f"""{FILL} {SYNC} {PEEK} st.shared.u32 [%r1], 99; setp.eq.u32 %p1, %r3, 99; @%p1 bra DONE;
+        {GIVE} DONE: ret;""",
+        {"other": 32},
+    ),
     "copies of a load, which all use": (
         "race",
         "ld.global.u32 %r3, [%a]; add.u32 %r4, %r3, 1; @%p0 st.global.u32 [%a], %r4;@!%p0 " + GIVE,

@@ -219,6 +219,13 @@ def test_rounding_conventions_and_documented_limits_are_no_findings(auditor, nam
     assert [*map(sentence, verdict.findings)] == []
 
 
+def test_a_result_that_is_rounded_to_float32_on_the_way_has_no_wrong_gradient(auditor):
+    # For some gains, each short step moves the result by the same few roundings.
+    for gain in range(120, 145):
+        case = call("silent::in_float32", x=listed(0.3, dtype="float64"), gain=gain / 100)
+        assert [*map(sentence, audited(auditor, case, check="derivatives").findings)] == []
+
+
 def whole(*values):
     return listed(*values, dtype="int64")
 

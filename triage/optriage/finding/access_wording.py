@@ -69,7 +69,8 @@ def _plain_sentence(finding: Finding, access: Access) -> str:
     if overrun.place == "host":
         return f"{action} of {block if overrun.argument else 'a block'}, which is in host memory."
     if overrun.place == "device":
-        return f"Host code {action.lower()} of {block}, which is in device memory."
+        part = f"{action.lower()} of" if access.size else verb.lower()
+        return f"Host code {part} {block}, which is in device memory."
     if overrun.place == "freed":
         return f"{action} from {block} after it was freed."
     side = "past the end" if overrun.place == "after" else "before the start"

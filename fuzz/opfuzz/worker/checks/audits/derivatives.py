@@ -102,7 +102,8 @@ class _Comparison:
         gap, allowed = abs(self.actual - self.expected), 0.02 * (abs(self.expected) + 0.1)
         allowed = 0.1 * gap if math.isfinite(gap) and not self.agrees else allowed
         line, distance = self.line, self._accuracy.nearby
-        lines = [(line, -1, 0), (line, 0, 1), (line, -4, 4)]
+        far = distance / self._step  # which shows up a kernel that rounds to float32 on the way
+        lines = [(line, -1, 0), (line, 0, 1), (line, -4, 4), (line, -far, far)]
         for seed in (10, 20, 30):
             lines += ((line.beside(signed, seed), -1, 1) for signed in (distance, -distance))
         if any(abs(self._quotient(*one) - self.expected) > allowed for one in lines):
