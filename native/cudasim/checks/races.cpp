@@ -154,10 +154,11 @@ const char* Accessor::read_again(uint64_t offset, int lane) {
   static char others[WARP][MAX_ACCESS_BYTES];
   const char* data = (warp_.on_twin && twin_ ? twin_ : span_.data) + offset;
   Moment moment = order_.moment_of(warp_.first_thread + lane);
+  uint32_t met = order_.since_launch(warp_.meeting_time);
   memcpy(others[lane], data, bytes_);
   for (uint32_t byte = 0; access_ == Access::read && span_.shadow && byte < bytes_; byte++) {
     uint64_t key = RacyReads::key_of(span_.start + offset + byte, is_shared_, moment.block);
-    const RacyByte* racy = warp_.launch->racy_reads.find(key, moment);
+    const RacyByte* racy = warp_.launch->racy_reads.find(key, moment, met);
     if (!racy) continue;
     others[lane][byte] = span_.data[offset + byte] == racy->after ? racy->before : racy->after;
     if (!warp_.on_twin && !std::exchange(has_met_undefined_, true))

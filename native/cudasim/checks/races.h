@@ -31,9 +31,15 @@ class Order {
   bool is_handed_over(Stamp stamp, bool is_read) const;
   // Of an access that nothing orders before this moment.
   Moment moment_of(Stamp stamp) const {
-    return {uint64_t(&record_of(stamp) - blocks_.data()), stamp.thread, barriers_};
+    return {uint64_t(&record_of(stamp) - blocks_.data()), stamp.thread, barriers_,
+            since_launch(stamp.time)};
   }
-  Moment moment_of(uint32_t thread) const { return {blocks_.size() - 1, thread, barriers_}; }
+  Moment moment_of(uint32_t thread) const {
+    return {blocks_.size() - 1, thread, barriers_, since_launch(time_)};
+  }
+  uint32_t since_launch(uint32_t time) const {
+    return time < launch_time_ ? 0 : time - launch_time_;
+  }
   Dim3 block_of(Stamp stamp) const { return record_of(stamp).index; }
 
  private:

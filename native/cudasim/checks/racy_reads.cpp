@@ -30,12 +30,14 @@ bool RacyReads::begin_second_run() {
   return is_second_run_ = true;
 }
 
-const RacyByte* RacyReads::find(uint64_t key, Moment read) const {
+const RacyByte* RacyReads::find(uint64_t key, Moment read, uint32_t met) const {
   auto found = bytes_.find(key);
   if (found == bytes_.end()) return nullptr;
   Moment write = found->second.write;
-  bool races =
-      read.block != write.block || (read.thread != write.thread && read.barriers == write.barriers);
+  if (read.block != write.block) return &found->second;
+  bool have_met =
+      read.thread / WARP == write.thread / WARP && (write.time < met || read.time < write.time);
+  bool races = read.thread != write.thread && read.barriers == write.barriers && !have_met;
   return races ? &found->second : nullptr;
 }
 

@@ -14,10 +14,10 @@
 
 namespace cudasim {
 
-// A thread, and how many barriers its block has passed.
+// A thread, how many barriers its block has passed, and the time since the launch began.
 struct Moment {
   uint64_t block;
-  uint32_t thread, barriers;
+  uint32_t thread, barriers, time;
 };
 
 struct RacyByte {
@@ -44,8 +44,9 @@ class RacyReads {
   bool begin_second_run();
   bool is_second_run() const { return is_second_run_; }
 
-  // In the second run. Null unless a read of that byte at this moment races.
-  const RacyByte* find(uint64_t key, Moment read) const;
+  // In the second run. Null unless a read of that byte at this moment races. Its warp's lanes
+  // last met at the time `met`.
+  const RacyByte* find(uint64_t key, Moment read, uint32_t met) const;
   // `read` is the one that has mattered, if that is known.
   void confirm(uint32_t race, const Site* read) const;
 

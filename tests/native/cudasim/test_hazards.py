@@ -46,6 +46,12 @@ CASES = {
         add.u32 %r3, %r3, 2; DONE: add.u32 %r3, %r3, 1; @%p0 st.global.u32 [%a], %r3;""",
         {},
     ),
+    "a read that a meeting orders, beside a racy one that is dropped": (
+        None,
+        f"""ld.global.u32 %r3, [%a]; {WARP_SYNC} ld.global.u32 %r4, [%a]; add.u32 %r5, %r3, 1;
+        @%p0 st.global.u32 [%a], %r5; setp.eq.u32 %p1, %t, 1; @%p1 {GIVE}""",
+        {},
+    ),
     "a racy read that steers a store": (
         "race",
         f"""{FILL} {SYNC} {PEEK} st.shared.u32 [%r1], 99; setp.eq.u32 %p1, %r3, 99; @%p1 bra DONE;
