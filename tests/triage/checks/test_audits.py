@@ -268,6 +268,13 @@ EXCUSED = {
         "ormqr", self=full(Complex(-3.0, -3.0), 1, 5, 3, dtype="complex64"),
         input2=Tensor("complex64", (1, 3), TAU), input3=full(1.0, 1, 5, 2, dtype="complex64"),
         transpose=True)),
+    "a number that rounds to the element": ("width", call("ne.Scalar", self=listed(0.1), other=0.1)),
+    "a dtype that no forward had": ("contract", call(
+        "_log_softmax_backward_data", grad_output=ZERO, output=ZERO, dim=0,
+        input_dtype=Constant("int64"))),
+    "statistics of another length, for no rows": ("contract", call(
+        "_native_batch_norm_legit", input=full(0.0, 0, 1), weight=None, bias=None,
+        running_mean=ZERO, running_var=full(0.0, 2), training=False, momentum=0.0, eps=0.0)),
     "a function of steps": ("derivatives", call("nextafter", self=ZERO, other=ZERO)),
     "an input that is reshaped": ("contiguous", call(
         "slow_conv_transpose2d", self=Tensor("float32", (1, 2, 2), (0.0,), (4, 1, 2)),
@@ -349,6 +356,15 @@ def test_a_composite_passes_a_fault_on_to_the_bucket_of_its_kernel(auditor):
     (outer,), (inner,) = (audited(auditor, case).findings for case in (distance, norm))
     assert signature(outer) == signature(inner) == "v2 width/wider cpu aten: vector_norm"
     assert sentence(outer).endswith("It comes from aten::linalg_vector_norm.")
+
+
+@pytest.mark.real_bug
+def test_forward_formulas_that_hold_one_by_product_constant_share_a_bucket(auditor):
+    matrix = Tensor("float64", (2, 2), VARIED[:4])
+    cases = call("_linalg_slogdet", A=matrix), call("_linalg_solve_ex", A=matrix, B=matrix)
+    verdicts = (audited(auditor, one, check="derivatives", rule="double-forward") for one in cases)
+    first, second = (signature(verdict.findings[0]) for verdict in verdicts)
+    assert first == second
 
 
 @pytest.mark.real_bug

@@ -147,6 +147,18 @@ def code_family(operator: str) -> str:
     return kin(operator)
 
 
+# The forward-mode formulas of each set take the same by-product for a constant.
+_SHARED_BY_PRODUCTS = {
+    **dict.fromkeys(("batch_norm", "group_norm", "layer_norm"), "layer_norm"),
+    **dict.fromkeys(("det", "solve"), "det"),
+}
+
+
+def by_product_family(name: str) -> str:
+    """Joins the code families whose second derivatives in forward mode go wrong together."""
+    return _SHARED_BY_PRODUCTS.get(name, name)
+
+
 # They move or pick values and compute none, so any difference is a fault.
 _moves_values = _of_family(
     r"copy|clone|to|cat|concat\w*|[hvd]?stack|(constant_|reflection_|replication_)?pad(_nd|[123]d)?"

@@ -170,6 +170,16 @@ class _Opinions:
         except (Rejected, KeyError):
             raise Doubt("there is no result to judge rounding by") from None
 
+    def with_numbers_as(self, dtype: Any) -> Any:
+        """Rounds the call's numbers as a kernel may, which can make one equal to an element."""
+
+        def rounded(value: Any) -> Any:
+            is_real = type(value) is float
+            return torch.tensor(value, dtype=dtype).real.item() if is_real else value
+
+        arguments = {name: mapped(value, rounded) for name, value in self._call.arguments.items()}
+        return self._of(self._call.with_arguments(arguments))
+
     def moved(self, noise: float, floor: float) -> list[Any]:
         signed = ((seed, sign * noise) for seed in range(_MOVES) for sign in (1, -1))
         others = [self._of(_moved(self._call, step, seed, floor)) for seed, step in signed]
@@ -252,7 +262,11 @@ class _Judge:
         if inputs.is_extreme or not (fits or (actual.dtype == torch.bool and self._is_elementwise)):
             raise Doubt("converting such a value to an integer is undefined")
         opinions = _Opinions(call, self._product, self._standard)
-        for other in opinions.moved(inputs.precision.rounding, 1e-3):
+        narrowest = getattr(
+            torch, max(inputs.dtypes, key=PRECISIONS.__getitem__, default="float32")
+        )
+        others = opinions.moved(inputs.precision.rounding, 1e-3)
+        for other in (*others, opinions.with_numbers_as(narrowest)):
             steady = other == opinions.truth
             wrong &= steady if self._is_elementwise else steady.all()
         if not wrong.any():

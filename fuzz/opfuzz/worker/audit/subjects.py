@@ -72,8 +72,10 @@ def may_be_malformed(call: Call, difference: Difference) -> bool:
             return True
     if aspect == "shape" and not all(tensor.numel() for tensor in call.tensors[:1]):
         sizes = map(json.loads, (difference.actual, difference.expected))
-        return is_torchs(call.operator) and len({0 in shape for shape in sizes}) > 1
+        if is_torchs(call.operator) and len({0 in shape for shape in sizes}) > 1:
+            return True
     if guarantees.is_internal(call.operator):
+        dtypes |= {value for value in call.arguments.values() if isinstance(value, torch.dtype)}
         is_uniform = len(dtypes) == 1 and is_inexact(call.tensors[0])
         return not is_uniform or aspect in ("shape", "count", "rejects", "accepts")
     # Where torch has written a check for it, the call is invalid, whoever else takes it.

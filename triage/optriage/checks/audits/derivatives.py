@@ -2,7 +2,9 @@
 
 from typing import ClassVar
 
+from optriage.case import guarantees
 from optriage.case.dtypes import is_floating
+from optriage.case.schema import is_torchs
 from optriage.case.tree import Path
 from optriage.case.widths import WIDER_FLOATS, with_wider_constants
 from optriage.checks.base.audit_check import (
@@ -13,6 +15,7 @@ from optriage.checks.base.audit_check import (
     relation_in,
 )
 from optriage.checks.base.call_script import CallScript
+from optriage.checks.base.check import Site
 from optriage.evidence.outcome import Product
 from optriage.finding.model import Finding
 
@@ -72,6 +75,13 @@ class Derivatives(AuditCheck):
             "wrong second forward derivative", "by forward mode over forward mode", _BY_DIFFERENCES
         ),
     }
+
+    def site(self, finding: Finding) -> Site:
+        site = super().site(finding)
+        operator = relation_in(finding).origin or finding.case.operator
+        if relation_in(finding).name != "double-forward" or not is_torchs(operator):
+            return site
+        return Site(guarantees.by_product_family(site[0]), site[1])
 
     def subject(self, finding: Finding) -> str:
         relation = relation_in(finding)
