@@ -268,7 +268,7 @@ EXCUSED = {
         "ormqr", self=full(Complex(-3.0, -3.0), 1, 5, 3, dtype="complex64"),
         input2=Tensor("complex64", (1, 3), TAU), input3=full(1.0, 1, 5, 2, dtype="complex64"),
         transpose=True)),
-    "a number that rounds to the element": ("width", call("ne.Scalar", self=listed(0.1), other=0.1)),
+    "a number that rounds to it": ("width", call("ne.Scalar", self=listed(0.1), other=0.1)),
     "a dtype that no forward had": ("contract", call(
         "_log_softmax_backward_data", grad_output=ZERO, output=ZERO, dim=0,
         input_dtype=Constant("int64"))),

@@ -262,11 +262,9 @@ class _Judge:
         if inputs.is_extreme or not (fits or (actual.dtype == torch.bool and self._is_elementwise)):
             raise Doubt("converting such a value to an integer is undefined")
         opinions = _Opinions(call, self._product, self._standard)
-        narrowest = getattr(
-            torch, max(inputs.dtypes, key=PRECISIONS.__getitem__, default="float32")
-        )
+        narrowest = max(inputs.dtypes, key=PRECISIONS.__getitem__, default="float32")
         others = opinions.moved(inputs.precision.rounding, 1e-3)
-        for other in (*others, opinions.with_numbers_as(narrowest)):
+        for other in (*others, opinions.with_numbers_as(getattr(torch, narrowest))):
             steady = other == opinions.truth
             wrong &= steady if self._is_elementwise else steady.all()
         if not wrong.any():

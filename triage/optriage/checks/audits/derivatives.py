@@ -81,7 +81,7 @@ class Derivatives(AuditCheck):
         operator = relation_in(finding).origin or finding.case.operator
         if relation_in(finding).name != "double-forward" or not is_torchs(operator):
             return site
-        return Site(guarantees.by_product_family(site[0]), site[1])
+        return site._replace(name=guarantees.by_product_family(site.name))
 
     def subject(self, finding: Finding) -> str:
         relation = relation_in(finding)
