@@ -150,3 +150,15 @@ def test_nothing_is_made_of_what_a_skipped_kernel_would_have_written(host_only_j
 )
 def test_the_mended_reference_bugs_give_no_finding(job, case, message):
     assert message in outcome_of(job, case).message
+
+
+def test_ties_padding_and_the_callers_own_overlap_are_no_findings(job):
+    tied, block = floats(1, 2, 2, values=(0.0, 1.0)), floats(2, 2, values=(0.0, 1.0))
+    for case in (
+        aten("median.dim", self=tied, dim=1),
+        aten("kthvalue", self=floats(37), k=1),
+        aten("mode", self=floats(2049)),
+        aten("as_strided_scatter", self=floats(4), src=block, size=[2, 2], stride=[1, 1]),
+    ):
+        outcome = outcome_of(job, case)
+        assert (outcome.ending, outcome.device.voided) == ("returned", "")

@@ -20,7 +20,7 @@ bool is_same_value(const char* first, const char* second, uint32_t bytes) {
 }
 
 const char* relation_to(Stamp write) {
-  return Strength(write.strength) == Strength::atomic ? "against an atomic" : "against a write";
+  return Strength(write.strength) == Strength::atomic ? AGAINST_ATOMIC : "against a write";
 }
 
 }  // namespace

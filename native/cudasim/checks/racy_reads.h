@@ -26,6 +26,8 @@ struct RacyByte {
   uint32_t race;  // its number
 };
 
+inline constexpr char AGAINST_ATOMIC[] = "against an atomic";
+
 struct Race {
   std::string access;  // as the read is described
   const char* relation;
@@ -47,6 +49,7 @@ class RacyReads {
   // In the second run. Null unless a read of that byte at this moment races. Its warp's lanes
   // last met at the time `met`.
   const RacyByte* find(uint64_t key, Moment read, uint32_t met) const;
+  bool is_against_atomic(uint32_t race) const { return races_[race].relation == AGAINST_ATOMIC; }
   // `read` is the one that has mattered, if that is known.
   void confirm(uint32_t race, const Site* read) const;
 

@@ -74,6 +74,14 @@ bool has_effect(const Kernel& kernel, const Block& branch, bool counts_shared) {
   return false;
 }
 
+// `if (x < *least) atomicMin(least, x)` ends with the same minimum, whichever value it has read.
+bool is_peek_at_extreme(const Warp& warp, Operand condition) {
+  const Launch& launch = *warp.launch;
+  if (!launch.racy_reads.is_second_run() || !launch.kernel.keeps_extremes) return false;
+  const Origin& origin = launch.origins[origin_number(warp, condition)];
+  return origin.kind == Origin::racy_read && launch.racy_reads.is_against_atomic(origin.race);
+}
+
 void start_twin(Warp& warp) {
   const Kernel& kernel = warp.launch->kernel;
   size_t bytes = kernel.register_bytes + size_t(kernel.local_bytes) * WARP;
@@ -111,7 +119,8 @@ Mask lanes_on_twin(Warp& warp, const Instruction& in, Mask unguarded) {
   if (in.role < Role::load) return warp.mask ^ flipped;  // its guard is one more input
   RacyReads& racy = warp.launch->racy_reads;
   Mask reported = 0;
-  if (flipped && (in.touches_global || in.role == Role::control || racy.is_second_run()))
+  if (flipped && (in.touches_global || in.role == Role::control || racy.is_second_run()) &&
+      !is_peek_at_extreme(warp, in.guard))
     reported = reported_lanes(warp, in.guard, unguarded, in.place, "decides a branch");
   const Operand* inputs = warp.of(in) + in.results;
   if (in.role == Role::control) {
@@ -158,6 +167,7 @@ void run_on_twin(Warp& warp, const Instruction& in, Mask lanes) {
 void check_branch_on_twin(Warp& warp, const Block& block) {
   const Launch& launch = *warp.launch;
   if (undefined_lanes(warp, block.condition) & warp.mask &&
+      !is_peek_at_extreme(warp, block.condition) &&
       has_effect(launch.kernel, block, launch.racy_reads.is_second_run()))
     reported_lanes(warp, block.condition, warp.mask, block.place, "decides a branch");
 }
@@ -182,6 +192,8 @@ bool check_defined(const Allocation& allocation, uint64_t address, uint64_t byte
     report(shadow.origin, std::string("reaches ") + whither, shadow.writer);
     return true;
   }
+  // CUB's reductions hand structures with padding to the host, as for `thrust::find`.
+  if (strstr(shadow.writer.kernel, "DeviceReduce")) return false;
   report_hazard(
       "unwritten",
       "memory that no thread wrote, " + place_text(span.start + at, 1, {}) + ", reaches " + whither,

@@ -116,6 +116,7 @@ struct Kernel {
   uint32_t store_place;  // of its last store to global memory
   bool is_tritons;       // whose compiler, and not its author, answers for shared memory
   bool spins;            // it has a loop that only waits for memory to change
+  bool keeps_extremes;   // it has an atomic minimum or maximum
 };
 
 }  // namespace cudasim

@@ -24,6 +24,8 @@ void StatementReader::read(std::string_view opcode, Operand guard, Lexer& lexer)
   }
   const MaybeForm& form = form_for(opcode);
   if (!form) return emit_unknown(opcode, guard);
+  auto has = [&](std::string_view part) { return opcode.find(part) != opcode.npos; };
+  draft_.facts.keeps_extremes |= form->strength == Strength::atomic && (has(".min") || has(".max"));
   if (!form->run) return;  // it only orders or speeds up what is in order here anyway
   if (form->waits_for != Form::nobody) return guarded(guard, [&] { emit_waiting(*form); });
   emit(*form, guard);

@@ -74,6 +74,16 @@ CASES = {
         "cvt.u64.u32 %x1, %t; add.u64 %x1, %x1, %a; st.global.u8 [%x1], %t;",
         {},
     ),
+    "a look at a maximum, before an atomic raises it": (
+        None,
+        "ld.global.u32 %r3, [%a]; setp.gt.u32 %p1, %t, %r3; @%p1 red.global.max.u32 [%a], %t;",
+        {},
+    ),
+    "a maximum that is used before it is complete": (
+        "race",
+        f"{FILL} {SYNC} red.shared.max.u32 [tile], %t; ld.shared.u32 %r3, [tile]; {GIVE}",
+        {"other": 32},
+    ),
     "atomics": (None, "red.global.add.u32 [%a], 1;", {"blocks": 3}),
     "a store among atomics": (
         "race",

@@ -27,7 +27,7 @@ def _race_sentence(finding: Finding, report: DeviceReport, race: re.Match[str]) 
     is_named = label and int(label) < len(arguments)
     memory = f"`{path_text(arguments[int(label)][0])}`" if is_named else f"{space} memory"
     if finding.detectors.setting == "reserved" and max(t.numel for _, t in arguments) >> 30:
-        return f"Two blocks far apart write the same {size} of {memory}: an index wraps around."
+        return f"Two threads write the same {size} of {memory}: an index wraps around."
     first, other = (
         "An atomic" if access == "atomic" else f"A {access}",
         site.relation.removeprefix("against "),

@@ -9,8 +9,14 @@ from opfuzz.worker.call.caller import Attempt
 from opfuzz.worker.call.results import is_dense, products_of
 from opfuzz.worker.operators.schemas import has_overlap
 from optriage.case.dtypes import DTYPES
-from optriage.case.guarantees import is_workspace, leaves_memory_unset
+from optriage.case.guarantees import (
+    breaks_ties_freely,
+    depends_on_storage,
+    is_workspace,
+    leaves_memory_unset,
+)
 from optriage.case.model import Case, Tensor
+from optriage.case.schema import is_torchs
 from optriage.case.tree import has_alias, tensors
 from optriage.evidence.device_reports import read_device_report
 from optriage.evidence.outcome import DeviceFault, DeviceReport, Product, Setting
@@ -31,16 +37,21 @@ def _may_repeat_an_index(tensor: Tensor) -> bool:
 
 
 def _is_callers_race(case: Case, report: DeviceReport) -> bool:
-    """Whether the arguments overlap, or name one element twice, which leaves the winner open."""
+    """Whether the winner is left open, as where arguments overlap or name one element twice."""
     is_of_writes = report.access == "write" and report.at and report.at.relation.endswith("write")
     has_repeats = any(_may_repeat_an_index(tensor) for _, tensor in tensors(case))
-    is_global = "global" in report.text
+    is_global, operator = "global" in report.text, case.operator
+    # Any of several equal elements may win, and the caller's own strides may overlap.
+    is_open = breaks_ties_freely(operator) or depends_on_storage(operator)
+    if is_of_writes and is_open and is_torchs(operator):
+        return True
     return is_global and (has_overlap(case) or bool(is_of_writes and has_repeats))
 
 
 def report_against(case: Case, setting: Setting, text: str) -> DeviceReport | None:
     """Returns the gravest that the operator has to answer for."""
-    sought = _SOUGHT[setting]
+    # An output that is resized may take an input with it.
+    sought = _SOUGHT[setting] - ({"uninitialized"} if has_overlap(case) else set())
     report = read_device_report(text, sought)
     if report and report.fault == "race" and _is_callers_race(case, report):
         return read_device_report(text, sought - {"race"})
@@ -59,7 +70,9 @@ def first_undefined(simulator: ctypes.PyDLL, case: Case, attempt: Attempt) -> Pr
             continue
         number = int(product.path[0]) if product.of == "result" and product.path else 0
         is_open = leaves_memory_unset(case.operator) or is_workspace(case.operator, number)
-        if is_open or has_alias(case):
+        wanted: Any = case.args.get("output_mask")
+        is_unwanted = isinstance(wanted, list | tuple) and not all(wanted[number : number + 1])
+        if is_open or is_unwanted or has_alias(case):
             continue
         if simulator.cudasim_check_result(tensor.data_ptr(), tensor.nbytes):
             return product
