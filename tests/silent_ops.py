@@ -83,3 +83,13 @@ torch.library.register_autograd(
     setup_context=lambda ctx, inputs, output: setattr(ctx, "gain", inputs[1]),
     lib=_library,
 )
+
+
+def _only_vectors(x):
+    torch._check(x.dim() == 1)
+    return torch.empty_like(x)
+
+
+for _name in "trusting", "_trusting":
+    operator(f"{_name}(Tensor x) -> Tensor", own)
+    _library.impl(_name, _only_vectors, "Meta")

@@ -226,6 +226,14 @@ def test_a_result_that_is_rounded_to_float32_on_the_way_has_no_wrong_gradient(au
         assert [*map(sentence, audited(auditor, case, check="derivatives").findings)] == []
 
 
+def test_a_fake_kernel_may_be_stricter_than_the_real_one_only_for_a_private_operator(auditor):
+    public, private = (
+        audited(auditor, call(f"silent::{name}", x=varied(2, 2)), check="contract").findings
+        for name in ("trusting", "_trusting")
+    )
+    assert [*map(rule_of, public)] == ["contract/fake-rejects"] and not private
+
+
 def whole(*values):
     return listed(*values, dtype="int64")
 

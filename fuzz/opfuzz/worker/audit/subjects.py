@@ -78,6 +78,8 @@ def may_be_malformed(call: Call, difference: Difference) -> bool:
         dtypes |= {value for value in call.arguments.values() if isinstance(value, torch.dtype)}
         is_uniform = len(dtypes) == 1 and is_inexact(call.tensors[0])
         return not is_uniform or aspect in ("shape", "count", "rejects", "accepts")
+    if aspect == "rejects" and "::_" in call.operator and "::_foreach" not in call.operator:
+        return True  # a library's private operator trusts its caller too
     # Where torch has written a check for it, the call is invalid, whoever else takes it.
     error = {"rejects": difference.actual, "accepts": difference.expected}.get(aspect, "")
     return is_torchs(call.operator) and bool(error) and not error.startswith(_ACCIDENTS)
