@@ -299,7 +299,7 @@ KERNEL double first_value(const Tensor& self) {
   TORCH_CHECK(self.layout() == at::kStrided && !self.is_nested(), "expected a dense tensor");
   TORCH_CHECK(self.scalar_type() == at::kFloat, "expected a float32 tensor");
   CHECK_UNLESS("empty_tensor", self.numel() > 0, "expected a tensor with elements");
-  return *static_cast<const volatile float*>(self.const_data_ptr());
+  return *static_cast<const volatile float*>(self.resolve_neg().const_data_ptr());
 }
 
 KERNEL int64_t share(int64_t total, int64_t shares) {
