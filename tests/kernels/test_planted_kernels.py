@@ -35,7 +35,7 @@ def views(tmp_path_factory):
     opfuzz("run", *FLAGS, "--calls", 30_000)
     # Calls are shared out by their cost, so on a busy machine some operators get very few.
     buckets = opfuzz.json("list")
-    found = {(bucket["operator"].partition("::")[2], bucket["title"]) for bucket in buckets}
+    found = {(name.partition("::")[2], b["title"]) for b in buckets for name in b["operators"]}
     for name, title in DEFECTS.items():
         if not any(own == name and said.startswith(title) for own, said in found):
             opfuzz("run", *FLAGS, f"--ops=*::{name}", "--calls", 8000)
