@@ -147,11 +147,8 @@ def code_family(operator: str) -> str:
     return kin(operator)
 
 
-# The forward-mode formulas of each set take the same by-product for a constant.
-_SHARED_BY_PRODUCTS = {
-    **dict.fromkeys(("batch_norm", "group_norm", "layer_norm"), "layer_norm"),
-    **dict.fromkeys(("det", "solve"), "det"),
-}
+# The forward-mode formulas of each pair take the same by-product for a constant.
+_SHARED_BY_PRODUCTS = {"batch_norm": "layer_norm", "group_norm": "layer_norm", "solve": "det"}
 
 
 def by_product_family(name: str) -> str:

@@ -16,7 +16,6 @@ from optriage.case.guarantees import (
     leaves_memory_unset,
 )
 from optriage.case.model import Case, Tensor
-from optriage.case.schema import is_torchs
 from optriage.case.tree import has_alias, tensors
 from optriage.evidence.device_reports import read_device_report
 from optriage.evidence.outcome import DeviceFault, DeviceReport, Product, Setting
@@ -39,12 +38,11 @@ def _may_repeat_an_index(tensor: Tensor) -> bool:
 def _is_callers_race(case: Case, report: DeviceReport) -> bool:
     """Whether the winner is left open, as where arguments overlap or name one element twice."""
     is_of_writes = report.access == "write" and report.at and report.at.relation.endswith("write")
-    has_repeats = any(_may_repeat_an_index(tensor) for _, tensor in tensors(case))
-    is_global, operator = "global" in report.text, case.operator
     # Any of several equal elements may win, and the caller's own strides may overlap.
-    is_open = breaks_ties_freely(operator) or depends_on_storage(operator)
-    if is_of_writes and is_open and is_torchs(operator):
+    if is_of_writes and (breaks_ties_freely(case.operator) or depends_on_storage(case.operator)):
         return True
+    has_repeats = any(_may_repeat_an_index(tensor) for _, tensor in tensors(case))
+    is_global = "global" in report.text
     return is_global and (has_overlap(case) or bool(is_of_writes and has_repeats))
 
 
