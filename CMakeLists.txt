@@ -1,31 +1,29 @@
 cmake_minimum_required(VERSION 3.18)
 project(opfuzz LANGUAGES NONE)
 
-# The runtime replaces glibc's allocator. Elsewhere opfuzz installs without it and says so.
-if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+option(OPFUZZ_REQUIRE_ALL "Fail where a native part that this platform can have is left out" OFF)
+function(left_out part reason)
+  if(OPFUZZ_REQUIRE_ALL)
+    message(FATAL_ERROR "opfuzz cannot build ${part}: ${reason}")
+  endif()
+  message(WARNING "opfuzz is built without ${part}: ${reason}")
+endfunction()
+
+# A Mac may have no compiler. opfuzz then installs without the runtime, and each run says so.
+include(CheckLanguage)
+if(APPLE)
+  check_language(C)
+endif()
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux" OR (APPLE AND CMAKE_C_COMPILER))
   enable_language(C)
-  include(CheckFunctionExists)
-  check_function_exists(__libc_memalign HAVE_GLIBC)
+  add_subdirectory(native/runtime)
 endif()
 
-if(HAVE_GLIBC)
-  add_library(opfuzz_runtime SHARED
-    native/runtime/allocator.c
-    native/runtime/coverage.c
-    native/runtime/crash.c
-    native/runtime/frames.c
-    native/runtime/slots.c)
-  set_target_properties(opfuzz_runtime PROPERTIES C_STANDARD 11 C_VISIBILITY_PRESET hidden)
-  # Without -fno-builtin the compiler may turn our calloc into a call to itself.
-  target_compile_options(opfuzz_runtime PRIVATE
-    -O2 -Wall -Wextra -fno-builtin-malloc -fno-builtin-calloc -fasynchronous-unwind-tables)
-  # Bind now: a signal handler must not enter the dynamic linker.
-  target_link_options(opfuzz_runtime PRIVATE -Wl,-z,now)
-  target_link_libraries(opfuzz_runtime PRIVATE ${CMAKE_DL_LIBS} pthread gcc_s)
-  install(TARGETS opfuzz_runtime LIBRARY DESTINATION opfuzz/_native)
-
-  enable_language(CXX)
-  add_subdirectory(native/cudasim)
+if(TARGET opfuzz_runtime)
+  if(NOT APPLE)
+    enable_language(CXX)
+    add_subdirectory(native/cudasim)
+  endif()
 
   # Only a shortcut, so Python's headers are optional.
   find_package(Python COMPONENTS Interpreter Development.Module)
@@ -35,7 +33,11 @@ if(HAVE_GLIBC)
     target_compile_options(tensors PRIVATE -O2 -Wall -Wextra)
     target_link_libraries(tensors PRIVATE ${CMAKE_DL_LIBS})
     install(TARGETS tensors LIBRARY DESTINATION opfuzz/_native)
+  else()
+    left_out("its fast way to make tensors" "Python's headers are missing")
   endif()
+else()
+  left_out("its native runtime" "that needs a C compiler, and glibc or macOS on Apple silicon")
 endif()
 
 install(FILES

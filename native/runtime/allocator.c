@@ -2,17 +2,10 @@
  *
  * A tensor is whatever libc10 asks of posix_memalign. That needs no torch header or symbol name,
  * so one build serves every torch version. */
-#define _GNU_SOURCE
-#include <dlfcn.h>
 #include <errno.h>
-#include <link.h>
 #include <string.h>
 
 #include "runtime.h"
-
-extern void *__libc_malloc(size_t), *__libc_calloc(size_t, size_t), *__libc_realloc(void *, size_t),
-    *__libc_memalign(size_t, size_t);
-extern void __libc_free(void *);
 
 /* Bigger heap blocks are scratch space for honest work; guarding them costs more than it finds. */
 #define MAX_GUARDED_HEAP_BYTES ((size_t)1 << 20)
@@ -20,14 +13,16 @@ extern void __libc_free(void *);
  * whose size is no multiple of 16 holds no type that needs it. From this size on it may: a C++
  * exception is such a header followed by an object of any size. */
 #define FULLY_ALIGNED_FROM 128
+/* Reading the footprint is a system call, so it waits until this much has been asked for. */
+#define BYTES_BETWEEN_FOOTPRINTS ((size_t)8 << 20)
 
 int call_events;
-THREAD_LOCAL bool in_call;
 
 static int mode;
 static bool in_case;
 static size_t allocation_limit = SIZE_MAX;
-static uintptr_t c10_start, c10_bytes;
+static size_t footprint_cap; /* 0 where the system caps memory */
+static Code c10;
 
 static void *noting_failure(void *block, size_t size) {
   if (!block && size && in_case) {
@@ -37,97 +32,93 @@ static void *noting_failure(void *block, size_t size) {
   return block;
 }
 
-static bool over_limit(size_t size) { return in_call && size > allocation_limit; }
+static bool over_cap(size_t size) {
+  static size_t asked;
+  if (size < BYTES_BETWEEN_FOOTPRINTS && (asked += size) < BYTES_BETWEEN_FOOTPRINTS) return false;
+  if (is_systems_request()) return false;
+  asked = 0; /* so the small blocks of the error that follows are granted */
+  return size > footprint_cap || footprint_bytes() > footprint_cap - size;
+}
+
+static inline bool over_limit(size_t size) {
+  if (in_call() && size > allocation_limit) return !is_systems_request();
+  return footprint_cap && in_case && over_cap(size);
+}
+
+bool refuses(size_t size) { return over_limit(size) && !noting_failure(NULL, size); }
 
 static void *guarded_heap_block(size_t size, size_t alignment) {
-  if (!in_call || !(mode & GUARD_HEAP) || size - 1 >= MAX_GUARDED_HEAP_BYTES) return NULL;
-  return slot_take(size, alignment, OWNER_HEAP, mode);
+  if (!in_call() || !(mode & GUARD_HEAP) || size - 1 >= MAX_GUARDED_HEAP_BYTES) return NULL;
+  return is_systems_request() ? NULL : slot_take(size, alignment, OWNER_HEAP, mode);
+}
+
+void *guarded_tensor(size_t size, size_t alignment) {
+  if (!in_case || !(mode & GUARD_TENSORS) || size - 1 >= MAX_BLOCK_BYTES) return NULL;
+  return slot_take(size, mode & GUARD_ALIGNED ? alignment : 1, OWNER_TENSOR, mode);
 }
 
 static size_t heap_alignment(size_t size) {
   return size < FULLY_ALIGNED_FROM && !(mode & GUARD_ALIGNED) ? 8 : 16;
 }
 
-EXPORT void *malloc(size_t size) {
+REPLACING void *REPLACEMENT(malloc)(size_t size) {
+  if (over_limit(size)) return noting_failure(NULL, size);
   void *block = guarded_heap_block(size, heap_alignment(size));
-  return block ? block : noting_failure(over_limit(size) ? NULL : __libc_malloc(size), size);
+  return block ? block : noting_failure(system_malloc(size), size);
 }
 
-EXPORT void *calloc(size_t count, size_t each) {
+REPLACING void *REPLACEMENT(calloc)(size_t count, size_t each) {
   size_t size;
   if (__builtin_mul_overflow(count, each, &size) || over_limit(size)) return noting_failure(NULL, 1);
   void *block = guarded_heap_block(size, heap_alignment(size));
-  return block ? memset(block, 0, size) : noting_failure(__libc_calloc(count, each), size);
+  return block ? memset(block, 0, size) : noting_failure(system_calloc(count, each), size);
 }
 
-EXPORT void free(void *block) {
+REPLACING void REPLACEMENT(free)(void *block) {
   if (pool_holds(block))
-    slot_release(block, in_call && (mode & GUARD_FREED));
+    slot_release(block, in_call() && (mode & GUARD_FREED));
   else
-    __libc_free(block);
+    system_free(block);
 }
 
-EXPORT void *realloc(void *old, size_t size) {
-  if (!old) return malloc(size);
+REPLACING void *REPLACEMENT(realloc)(void *old, size_t size) {
+  if (!old) return REPLACEMENT(malloc)(size);
   if (!pool_holds(old))
-    return noting_failure(over_limit(size) ? NULL : __libc_realloc(old, size), size);
+    return noting_failure(over_limit(size) ? NULL : system_realloc(old, size), size);
   Slot *slot = slot_at(old);
   if (!slot || slot->state != SLOT_LIVE || slot->start != old) crash_on_bad_free(old);
-  void *block = size ? malloc(size) : NULL;
+  void *block = size ? REPLACEMENT(malloc)(size) : NULL;
   if (block) memcpy(block, old, size < slot->size ? size : slot->size);
-  if (block || !size) free(old);
+  if (block || !size) REPLACEMENT(free)(old);
   return block;
 }
 
-EXPORT size_t malloc_usable_size(void *block) {
-  static size_t (*original)(void *);
-  Slot *slot = slot_at(block);
-  if (slot) return slot->size;
-  if (!original) original = (size_t(*)(void *))dlsym(RTLD_NEXT, "malloc_usable_size");
-  return original(block);
-}
-
-EXPORT int posix_memalign(void **result, size_t alignment, size_t size) {
+REPLACING int REPLACEMENT(posix_memalign)(void **result, size_t alignment, size_t size) {
   if (alignment < sizeof(void *) || (alignment & (alignment - 1))) return EINVAL;
-  bool tensor = (uintptr_t)__builtin_return_address(0) - c10_start < c10_bytes;
+  bool tensor = code_holds(&c10, (uintptr_t)__builtin_return_address(0));
   void *block = NULL;
   if (!over_limit(size)) {
-    if (!tensor)
-      block = guarded_heap_block(size, alignment);
-    else if (in_case && (mode & GUARD_TENSORS) && size - 1 < MAX_BLOCK_BYTES)
-      block = slot_take(size, mode & GUARD_ALIGNED ? alignment : 1, OWNER_TENSOR, mode);
-    if (!block) block = __libc_memalign(alignment, size);
+    block = tensor ? guarded_tensor(size, alignment) : guarded_heap_block(size, alignment);
+    if (!block) block = system_memalign(alignment, size);
   }
   if (!noting_failure(block, size)) return ENOMEM;
   *result = block;
   return 0;
 }
 
-/* Every c10::Error collects a backtrace that nobody reads, a large part of a rejected call. */
-EXPORT int backtrace(void **frames, int most) {
-  static int (*original)(void **, int);
-  if (in_call) return 0;
-  if (!original) original = (int (*)(void **, int))dlsym(RTLD_NEXT, "backtrace");
-  return original(frames, most);
-}
-
-static int find_c10(struct dl_phdr_info *library, size_t size, void *unused) {
-  (void)size, (void)unused;
-  const char *name = strrchr(library->dlpi_name, '/');
-  if (!name || strcmp(name, "/libc10.so")) return 0;
-  for (int i = 0; i < library->dlpi_phnum; i++) {
-    const ElfW(Phdr) *segment = &library->dlpi_phdr[i];
-    if (segment->p_type != PT_LOAD || !(segment->p_flags & PF_X)) continue;
-    c10_start = library->dlpi_addr + segment->p_vaddr;
-    c10_bytes = segment->p_memsz;
-  }
-  return 1;
-}
-
 /* Call once torch is loaded. During a call, a request above `limit` fails at once. */
 EXPORT bool opfuzz_prepare_guards(size_t limit) {
   allocation_limit = limit;
-  return dl_iterate_phdr(find_c10, NULL) && pool_reserve();
+  find_library(&c10, C10_LIBRARY);
+  return prepare_heap() && pool_reserve();
+}
+
+/* For a system with no usable cap of its own: during a case, requests fail once the process has
+ * grown by `extra` bytes. */
+EXPORT bool opfuzz_cap_footprint(size_t extra) {
+  size_t now = footprint_bytes();
+  footprint_cap = now && prepare_heap() ? now + extra : 0;
+  return footprint_cap != 0;
 }
 
 EXPORT bool opfuzz_is_guarded(void *block) { return pool_holds(block); }
@@ -148,12 +139,12 @@ EXPORT void opfuzz_fill_argument(char *block, size_t size, const char *pattern, 
   if (slot) slot->owner = number;
 }
 
-EXPORT void opfuzz_begin_call(void) { in_call = true; }
+EXPORT void opfuzz_begin_call(void) { set_in_call(true); }
 
 /* The next two are for native/cudasim. */
 EXPORT bool opfuzz_set_in_call(bool now) {
-  bool earlier = in_call;
-  in_call = now;
+  bool earlier = in_call();
+  set_in_call(now);
   return earlier;
 }
 
@@ -163,7 +154,8 @@ EXPORT int opfuzz_owner_of(const void *address) {
 }
 
 EXPORT int opfuzz_end_call(void) {
-  in_call = in_case = false;
+  set_in_call(false);
+  in_case = false;
   slots_end_call(mode & GUARD_ALIGNED);
   return call_events;
 }

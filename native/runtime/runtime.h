@@ -2,13 +2,9 @@
 #ifndef OPFUZZ_RUNTIME_H
 #define OPFUZZ_RUNTIME_H
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "platform.h"
 
 #define EXPORT __attribute__((visibility("default")))
-/* The default TLS model may call malloc, which we replace. */
-#define THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))
 
 /* Bits of the argument of opfuzz_begin_case, mirrored in opfuzz/_native/runtime.py. */
 enum {
@@ -51,13 +47,36 @@ Slot *slot_at(const void *address);
 void slots_end_call(bool check_padding);
 
 /* allocator.c */
-extern THREAD_LOCAL bool in_call;
+bool refuses(size_t size); /* notes the failure, if it does */
+void *guarded_tensor(size_t size, size_t alignment);
+
+/* coverage.c */
+bool pass_breakpoint(void *signal_context); /* false if it is none of ours */
 
 /* crash.c */
+bool catch_traps(void);
 _Noreturn void crash_on_bad_free(void *block);
+void report_exit(int status);
 __attribute__((format(printf, 1, 2))) void report(const char *format, ...);
 
-/* frames.c: from where a signal struck, or without its context from the caller */
-void report_frames(void *signal_context);
+/* frames.c */
+#define MAX_FRAMES 80
+/* Even the shallowest operator has more frames than this between it and the start of its thread. */
+#define FEWEST_IN_A_WHOLE_STACK 12
+#define MAX_SEARCHED_STACK_BYTES ((size_t)512 << 10)
+typedef struct {
+  uintptr_t address;
+  uintptr_t offset;
+  const char *library; /* NULL if the address is in no library's code */
+  bool from_link;      /* from Arm's link register: the caller, or the same function again */
+} Place;
+typedef struct {
+  int count;
+  Place places[MAX_FRAMES];
+} Walk;
+bool find_library(Code *found, const char *file_name);
+Place locate(uintptr_t address);
+bool is_whole(const Walk *walk);
+void report_walk(const Walk *walk);
 
 #endif

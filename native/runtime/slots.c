@@ -2,7 +2,6 @@
  *
  * The pool is reserved without access and slots open on first use, so a parent that has run no
  * case forks as fast as it would without it. A small block in a reused slot costs no system call. */
-#define _GNU_SOURCE
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -10,7 +9,6 @@
 
 #include "runtime.h"
 
-#define MAX_SLOTS 4096
 #define MIN_SLOTS 256
 /* Heap blocks can outlive a call (caches, statics); they may not take the slots that tensors need. */
 #define SLOTS_KEPT_FOR_TENSORS 128
@@ -64,7 +62,7 @@ static bool set_open_bytes(Slot *slot, size_t wanted) {
   size_t now = slot->open_bytes;
   if (wanted > now && mprotect(top - wanted, wanted - now, PROT_READ | PROT_WRITE)) return false;
   if (wanted < now) {
-    if (now > KEPT_RESIDENT_BYTES) madvise(top - now, now - wanted, MADV_DONTNEED);
+    if (now > KEPT_RESIDENT_BYTES) discard_pages(top - now, now - wanted);
     if (mprotect(top - now, now - wanted, PROT_NONE)) return false;
   }
   slot->open_bytes = wanted;
