@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from opfuzz._native import cudasim, runtime
-from opfuzz._native.coverage_plan import plan_coverage, why_no_coverage
+from opfuzz._native import cudasim, runtime, self_test
+from opfuzz._native.coverage_plan import plan_coverage
 from opfuzz._native.lines import why_no_lines
 from opfuzz._protocol.device_traits import Checker, DeviceTraits
 from opfuzz._protocol.messages import Build, Engine, Setup
@@ -62,20 +62,23 @@ def plan_launch(
     elif not has_atheris:
         reason = off if "atheris" in without else "not installed"
         missing.append(f"Atheris: {reason}; the built-in loop drives the same mutator")
-    preload = "runtime" not in without and runtime.library_path() is not None
+    broken = {runtime.RUNTIME: off} if "runtime" in without else self_test.broken_parts()
+    preload = runtime.RUNTIME not in broken
     if not preload:
-        reason = off if "runtime" in without else "it is built only on Linux with glibc"
+        reason = broken[runtime.RUNTIME]
         missing.append(f"the native runtime (guard pages, coverage, frames): {reason}")
-    elif reason := (off if "coverage" in without else why_no_coverage() or ""):
+    elif reason := (off if "coverage" in without else broken.get(runtime.COVERAGE, "")):
         missing.append(f"coverage: {reason}")
     else:
         kernel_bytes = cudasim.COVERAGE_BYTES if traits.profile.simulated else 0
         plan, uncovered = plan_coverage(build.libraries, scratch, say, kernel_bytes)
         missing += uncovered
     no_guards = "AddressSanitizer takes their place" if traits.sanitized else ""
-    no_guards = off if "guards" in without else no_guards
+    no_guards = off if "guards" in without else no_guards or broken.get(runtime.GUARDS, "")
     if preload and no_guards:
         missing.append(f"guard pages: {no_guards}")
+    if no_reports := broken.get(runtime.CRASH_REPORTS):
+        missing.append(f"crash reports (frames, read or write): {no_reports}")
     if preload and (reason := why_no_lines(build.libraries) or ""):
         missing.append(f"files and lines in frames: {reason}")
     engine: Engine = "atheris" if has_atheris else "builtin"

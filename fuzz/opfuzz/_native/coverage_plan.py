@@ -13,10 +13,12 @@ import msgspec
 from msgspec.structs import replace
 
 from opfuzz._files.cache import cached
-from opfuzz._native.elf import Library, library_at
+from opfuzz._native import arm64, x86_64
+from opfuzz._native.libraries import library_at
+from opfuzz._native.symbol_table import ARM64, Library
 
-# Mangled names in at::native and at::meta, lambdas included: where checks and kernels are.
-_TORCH_KERNELS = re.compile(rb"_Z+NK?2at(?:6native|4meta)")
+# Mangled names in at::native and at::meta, lambdas and blocks included: the checks and kernels.
+TORCH_KERNELS = re.compile(rb"_+Z+NK?2at(?:6native|4meta)")
 _EVERYTHING = re.compile(rb"")
 
 
@@ -45,30 +47,22 @@ class CoveragePlan(msgspec.Struct, frozen=True):
 
 
 def why_no_coverage() -> str | None:
+    if platform.machine() in ("aarch64", "arm64"):
+        return None
     if platform.machine() != "x86_64":
-        return f"it needs x86-64, and this is {platform.machine()}"
+        return f"it needs x86-64 or Arm, and this is {platform.machine()}"
     if importlib.util.find_spec("iced_x86") is None:
         return "iced-x86 is not installed"
     return None
 
 
-def _block_starts(library: Library, wanted: re.Pattern[bytes]) -> bytes:
-    from iced_x86 import Decoder, FlowControl
-
-    conditional, jump = FlowControl.CONDITIONAL_BRANCH, FlowControl.UNCONDITIONAL_BRANCH
+def blocks_of(library: Library, wanted: re.Pattern[bytes]) -> list[int]:
+    """Lists where the blocks of the wanted functions start, in order."""
+    block_starts = arm64.block_starts if library.processor == ARM64 else x86_64.block_starts
     starts = set()
     for address, code in library.functions(wanted):
-        instructions, found = set(), {address}
-        for instruction in Decoder(64, code, ip=address):
-            instructions.add(instruction.ip)
-            flow = instruction.flow_control
-            if flow == conditional:
-                found.add(instruction.next_ip)
-            if flow in (conditional, jump):
-                found.add(instruction.near_branch_target)
-        # A breakpoint anywhere but at the start of an instruction would change the code.
-        starts |= found & instructions
-    return array("I", sorted(start for start in starts if start < 2**32)).tobytes()
+        starts |= block_starts(address, code)
+    return sorted(start for start in starts if start < 2**32)
 
 
 def plan_coverage(
@@ -79,13 +73,13 @@ def plan_coverage(
     def decode(path: str, library: Library) -> bytes:
         say(f"Finding the blocks of {Path(path).name} (once for each build)")
         is_torch = Path(path).name.startswith("libtorch_")
-        return _block_starts(library, _TORCH_KERNELS if is_torch else _EVERYTHING)
+        return array("I", blocks_of(library, TORCH_KERNELS if is_torch else _EVERYTHING)).tobytes()
 
     offsets, covered, missing = bytearray(), [], []
     for path in paths:
         library = library_at(path)
         if library is None or library.stripped:
-            reason = "it is stripped" if library else "it is not a readable ELF library"
+            reason = "it is stripped" if library else "it is not a readable library"
             missing.append(f"coverage and frame names in {Path(path).name}: {reason}")
             continue
         if table := cached(f"blocks-1-{library.key}", partial(decode, path, library)):

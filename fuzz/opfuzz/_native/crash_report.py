@@ -6,15 +6,20 @@ import signal
 import sys
 from typing import Any
 
-from opfuzz._native.elf import demangle, library_at
+from opfuzz._native import arm64, x86_64
+from opfuzz._native.demangling import function_of
+from opfuzz._native.libraries import library_at
 from opfuzz._native.runtime import OWNER_HEAP, OWNER_TENSOR
 from optriage.case.model import Case
 from optriage.case.tree import tensors
-from optriage.evidence.cpp_names import simplify
+from optriage.evidence.frames import APPLES_LIBRARY
 from optriage.evidence.outcome import Access, Death, Frame, Outcome, Overrun
 
 # The frames below the call from Python are the same for every fault.
-_PYTHON_ENTRY = ("libtorch_python", "libpython", "python")
+_PYTHON_ENTRY = ("libtorch_python", "libpython", "python", "Python")
+_APPLES_FOLDERS = ("/System/", "/usr/lib/")
+# memcpy's step is not the caller's size.
+_MEMCPY_LIBRARIES = ("libc.", "libsystem_platform.")
 
 # A process prints nothing before one of these, so any output is from earlier calls.
 _SILENT_SIGNALS = ("SIGSEGV", "SIGBUS", "SIGFPE")
@@ -31,11 +36,24 @@ def signal_name(number: int) -> str:
 def _frame(path: str, offset: int) -> Frame:
     path = path or os.path.realpath(sys.executable)
     library = library_at(path)
-    mangled = library.name_at(offset) if library else None
-    function, owners = simplify(demangle(mangled)) if mangled else ("", ())
-    if function and "::" not in function and mangled and mangled.startswith(b"_Z"):
-        function = f"::{function}"  # tells C++ outside any namespace from a vendored C library
-    return Frame(function, os.path.basename(path), offset, owners)
+    symbol = library.name_at(offset) if library else None
+    function, owners = function_of(symbol) if symbol else ("", ())
+    name = os.path.basename(path)
+    if path.startswith(_APPLES_FOLDERS) and not os.path.exists(path):  # it is in dyld's cache
+        name += APPLES_LIBRARY
+    return Frame(function, name, offset, owners)
+
+
+def _frames(lines: list[tuple[str, str]]) -> list[Frame]:
+    frames: list[Frame] = []
+    for key, value in lines:
+        if key in ("frame", "link"):
+            offset, _, path = value.partition(" ")
+            frame = _frame(path, int(offset))
+            # Once a function has called another, Arm's link register points back into it.
+            if key == "frame" or not (frames and frame.function == frames[-1].function != ""):
+                frames.append(frame)
+    return frames
 
 
 def _overrun(text: str, case: Case | None) -> Overrun:
@@ -47,19 +65,21 @@ def _overrun(text: str, case: Case | None) -> Overrun:
     return Overrun(**fields, owner="heap" if owner == OWNER_HEAP else "tensor")
 
 
-def _instruction(code: str) -> tuple[int | None, bool]:
-    """Returns how many bytes it accesses, and whether they have to be aligned."""
-    try:
-        from iced_x86 import Decoder, EncodingKind, MemorySizeExt
-    except ImportError:
-        return None, False
-    instruction = Decoder(64, bytes.fromhex(code)).decode()
-    width, text = MemorySizeExt.size(instruction.memory_size), str(instruction)
-    if instruction.encoding == EncodingKind.LEGACY:
-        strict = not text.startswith(("movup", "movdqu", "lddqu"))
-    else:
-        strict = text.startswith(("vmovap", "vmovdqa", "vmovnt"))
-    return width or None, width >= 16 and strict
+def _access(said: dict[str, Any], case: Case | None, frames: list[Frame]) -> Access:
+    kind, size, is_misaligned = None, None, "misaligned" in said
+    if "instruction" in said:
+        size, is_strict = x86_64.access_of(bytes.fromhex(said["instruction"]))
+        is_misaligned = is_strict and "address" not in said  # such a fault comes without one
+    elif "arm_instruction" in said:
+        kind, size = arm64.access_of(int(said["arm_instruction"], 16))
+    return Access(
+        said.get("access", kind),
+        None if frames and frames[0].library.startswith(_MEMCPY_LIBRARIES) else size,
+        int(said["address"]) if "address" in said else None,
+        _overrun(said["block"], case) if "block" in said else None,
+        in_guard_pool="in_pool" in said,
+        needs_alignment=is_misaligned,
+    )
 
 
 def death_by(status: int) -> Death:
@@ -71,25 +91,17 @@ def read_death(report: str, case: Case | None, death: Death, last_words: str = "
     """Adds a report to what is known of a `death`. The running `case` names an overrun argument."""
     lines = [line.partition(" ")[::2] for line in report.splitlines()]
     said: dict[str, Any] = dict(lines)
-    places = (value.partition(" ") for key, value in lines if key == "frame")
-    frames = [_frame(path, int(offset)) for offset, _, path in places]
+    frames = _frames(lines)
     entry = next((i for i, f in enumerate(frames) if f.library.startswith(_PYTHON_ENTRY)), None)
+    if "signal" in said:  # on macOS the runtime then exits, to keep the crash reporter out
+        death = Death(signal_name(int(said["signal"])))
     death = Death(
-        signal_name(int(said["signal"])) if "signal" in said else death.signal,
+        death.signal,
         int(said["exit"]) if "exit" in said else death.exit_status,
         "stack_overflow" in said,
         tuple(frames[: entry or None]),
     )
-    size, is_strict = _instruction(said["instruction"]) if "instruction" in said else (None, False)
-    in_libc = frames and frames[0].library.startswith("libc.")
-    access = Access(
-        said.get("access"),
-        None if in_libc else size,  # memcpy's step is not the caller's size
-        int(said["address"]) if "address" in said else None,
-        _overrun(said["block"], case) if "block" in said else None,
-        in_guard_pool="in_pool" in said,
-        needs_alignment=is_strict and "address" not in said,  # such a fault comes without one
-    )
+    access = _access(said, case, frames)
     message = "" if death.signal in _SILENT_SIGNALS else last_words[-2000:].strip()
     failed = "allocation_failed" in said
     return Outcome("died", (death, access), message=message, allocation_failed=failed)

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from opfuzz._native.elf import library_at
+from opfuzz._native.libraries import library_at
 from optriage.base.log import suppressed
 from optriage.evidence.outcome import Frame
 

@@ -4,13 +4,21 @@ import ctypes
 import functools
 import importlib.resources
 import os
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 
 from optriage.environment.loads import is_sanitizer
 from optriage.evidence.outcome import Detectors
 
-_FILE_NAME = "libopfuzz_runtime.so"
+_ON_MAC = sys.platform == "darwin"
+_FILE_NAME = "libopfuzz_runtime" + (".dylib" if _ON_MAC else ".so")
+_PRELOADED = "DYLD_INSERT_LIBRARIES" if _ON_MAC else "LD_PRELOAD"
+
+# The parts that self_test.py tries, and the variable that tells a process which of them failed.
+RUNTIME, GUARDS, CRASH_REPORTS = "runtime", "guards", "crash reports"
+COVERAGE, MEMORY_CAP = "coverage", "memory cap"
+SWITCHED_OFF = "OPFUZZ_RUNTIME_WITHOUT"
 
 # Mirrors of the enums in native/runtime/runtime.h.
 _GUARD_TENSORS, _GUARD_HEAP, _GUARD_START, _GUARD_FREED, _GUARD_ALIGNED = 1, 2, 4, 8, 16
@@ -22,6 +30,7 @@ UNNAMED_ARGUMENTS = 1 << 20  # tensors numbered from here on belong to no argume
 _POINTER, _SIZE, _INT = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 _SIGNATURES: dict[str, tuple[type | None, list[type]]] = {
     "opfuzz_prepare_guards": (ctypes.c_bool, [_SIZE]),
+    "opfuzz_cap_footprint": (ctypes.c_bool, [_SIZE]),
     "opfuzz_is_guarded": (ctypes.c_bool, [_POINTER]),
     "opfuzz_guarded_bytes": (_SIZE, []),
     "opfuzz_fill_argument": (None, [_POINTER, _SIZE, ctypes.c_char_p, _SIZE, _INT]),
@@ -32,20 +41,19 @@ _SIGNATURES: dict[str, tuple[type | None, list[type]]] = {
 
 
 def library_path() -> Path | None:
-    """Locates the runtime. The wheel has none anywhere but on Linux with glibc."""
+    """Locates the runtime. It is built on Linux with glibc, and on macOS on Apple silicon."""
     file = importlib.resources.files("opfuzz._native") / _FILE_NAME
     return Path(str(file)) if file.is_file() else None
 
 
-def preloading(environment: Mapping[str, str]) -> dict[str, str]:
-    """Returns the environment, changed so that a new process starts with the runtime in place."""
-    return with_preload(environment, library_path())
-
-
 def with_preload(environment: Mapping[str, str], path: Path | None) -> dict[str, str]:
+    """Returns the environment, changed so that a new process starts with a library in place."""
     changed = dict(environment)
     if path is None:
         return changed
+    if _ON_MAC:
+        libraries = [str(path), *environment.get(_PRELOADED, "").split(os.pathsep)]
+        return changed | {_PRELOADED: os.pathsep.join(filter(None, dict.fromkeys(libraries)))}
     # LD_PRELOAD splits at spaces, so the folder goes where they are allowed.
     folders = [str(path.parent), environment.get("LD_LIBRARY_PATH")]
     libraries = [path.name, *environment.get("LD_PRELOAD", "").split(os.pathsep)]
@@ -56,8 +64,19 @@ def with_preload(environment: Mapping[str, str], path: Path | None) -> dict[str,
 
 
 def not_preloading(environment: Mapping[str, str]) -> dict[str, str]:
-    others = [n for n in environment.get("LD_PRELOAD", "").split(os.pathsep) if n != _FILE_NAME]
-    return {**environment, "LD_PRELOAD": os.pathsep.join(others)}
+    libraries = environment.get(_PRELOADED, "").split(os.pathsep)
+    others = [library for library in libraries if os.path.basename(library) != _FILE_NAME]
+    return {**environment, _PRELOADED: os.pathsep.join(others)}
+
+
+def keep_from_other_programs() -> None:
+    """Has only those processes preload it that are given `os.environ` explicitly, as ours are.
+
+    Apple's programs, such as a compiler that a load starts, are arm64e, and dyld ends one rather
+    than leave out a library of another kind.
+    """
+    if _ON_MAC and loaded():
+        os.unsetenv(_PRELOADED)
 
 
 @functools.cache
@@ -72,6 +91,11 @@ def loaded() -> ctypes.PyDLL | None:
     return process
 
 
+def loaded_for(part: str) -> ctypes.PyDLL | None:
+    """Returns the runtime, if it is preloaded and that part has passed its self-test."""
+    return None if part in os.environ.get(SWITCHED_OFF, "").split(",") else loaded()
+
+
 @functools.cache
 def mode_bits(detectors: Detectors) -> int:
     if detectors.guard == "off":
@@ -79,6 +103,11 @@ def mode_bits(detectors: Detectors) -> int:
     side = {"end": 0, "start": _GUARD_START, "freed": _GUARD_FREED}[detectors.guard]
     aligned = _GUARD_ALIGNED if detectors.aligned else 0
     return _GUARD_TENSORS | _GUARD_HEAP | side | aligned | detectors.poison << _POISON_SHIFT
+
+
+def heap_guard_bits(detectors: Detectors) -> int:
+    """Gives a mode in which tensors stay where torch puts them."""
+    return mode_bits(detectors) & ~_GUARD_TENSORS
 
 
 def tensor_guard_bits(detectors: Detectors) -> int:

@@ -5,7 +5,10 @@ import re
 _NOISE = re.compile(
     r"\(anonymous namespace\)::| ?\[clone [^\]]*\]|\[abi:\w+\]| const\b| volatile\b"
     r"|\b(?:DEFAULT|AVX2|AVX512|SVE\d*|VSX|ZVECTOR)::"  # one kernel, compiled for several CPUs
+    r"|(?<=\bstd::)__1::"  # libc++
 )
+# clang numbers some lambdas, as $_0, and LLVM's demangler spells the others 'lambda0'(int).
+_CLANGS_LAMBDA = re.compile(r"\$_\d+|'(?:lambda|unnamed)\d*'")
 _OPERATOR = re.compile(r"\boperator(?:\(\)|\[\]|<=>|<<=?|>>=?|->\*?|[<>]=?| ?new| ?delete) ?")
 _TOKEN = re.compile(r"[<>(){}, ]|[^<>(){}, ]+")
 
@@ -17,7 +20,8 @@ def simplify(demangled: str) -> tuple[str, tuple[str, ...]]:
     """
     names = [""]  # the name being read at each depth of brackets
     owners: dict[str, None] = {}
-    for token in _TOKEN.findall(_OPERATOR.sub("operator", _NOISE.sub("", demangled))):
+    plain = _CLANGS_LAMBDA.sub("{lambda}", _NOISE.sub("", demangled))
+    for token in _TOKEN.findall(_OPERATOR.sub("operator", plain)):
         if token in "<({":
             if token == "{" and names[-1].endswith("::"):
                 owners.setdefault(_before_lambda(names[-1]))

@@ -6,12 +6,14 @@ from collections import Counter
 from optriage.evidence.outcome import Frame
 
 RUNTIME_LIBRARY = "libopfuzz_runtime"
+APPLES_LIBRARY = " (macOS)"  # after the name of a library that is part of the system
 
 _GENERIC_LIBRARY = re.compile(
     rf"(?:{RUNTIME_LIBRARY}|libc|libm|libstdc\+\+|libgcc_s|libgomp|libpthread|ld-linux|libc10\w*"
     r"|libtorch_python|libpython|python|libffi|_ctypes|core_with\w*|native\.cpython|linux-vdso"
     r"|libasan|libclang_rt|libcuda|libcudart|libcudasim|libomp|libiomp5|libsystem_\w+|libobjc|libdispatch"
     r"|libdyld|dyld|CoreFoundation|Foundation|Python)(?![a-z_])|\?$|Metal$"
+    rf"|.*{re.escape(APPLES_LIBRARY)}$"
 )
 _TORCH_LIBRARY = re.compile(r"libtorch")
 # In torch's own libraries, operators live here. The rest is dispatch, BLAS and other vendored code.

@@ -8,8 +8,10 @@ import torch
 
 from opfuzz._protocol.device_traits import Checker, DeviceTraits
 from opfuzz.worker.backends.base import COMPOSITE_KEYS, Backend
+from optriage.case.dtypes import DTYPES
 
 _GUARD_MALLOC = "/usr/lib/libgmalloc.dylib"
+_LACKED_DTYPES = ("float64", "complex128")  # Metal has no doubles
 
 
 def _peak_resident_bytes() -> int:
@@ -24,6 +26,7 @@ class Mps(Backend):
             type="mps",
             own_keys=("MPS",),
             borrowed_keys=COMPOSITE_KEYS,
+            dtypes=tuple(name for name in DTYPES if name not in _LACKED_DTYPES),
             start="spawn",  # Objective-C does not survive a fork
             keeps_spare=True,
             environment={
@@ -40,9 +43,7 @@ class Mps(Backend):
                 ),
                 "gmalloc": Checker(
                     environment={
-                        "DYLD_INSERT_LIBRARIES": _GUARD_MALLOC,
-                        # By default an overrun of up to 15 bytes hides in the padding.
-                        "MALLOC_WORD_SIZE": "1",
+                        "DYLD_INSERT_LIBRARIES": _GUARD_MALLOC,  # in place of our runtime
                         "MALLOC_PERMIT_INSANE_REQUESTS": "1",
                     },
                     missing="" if os.path.exists(_GUARD_MALLOC) else f"there is no {_GUARD_MALLOC}",
@@ -51,7 +52,7 @@ class Mps(Backend):
             },
             confirming_checker="validation",
             caps_host=False,
-            guards_host=False,
+            guards_host_tensors=False,  # Metal reads and writes them in place, at aligned offsets
             grace_seconds=10,
             default_jobs=1,
         )

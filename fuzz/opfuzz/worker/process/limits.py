@@ -2,10 +2,12 @@
 
 import ctypes
 import mmap
+import os
 import resource
 import signal
 import sys
 
+from opfuzz._native import macos, runtime
 from optriage.base.log import suppressed, trace
 
 _PR_SET_PDEATHSIG, _PR_SET_DUMPABLE = 1, 4
@@ -42,12 +44,16 @@ def forbid_core_dumps() -> None:
 
 
 def cap_loading() -> None:
+    runtime.keep_from_other_programs()
     _lower(resource.RLIMIT_FSIZE, _MOST_LOADING_FILE_BYTES)
 
 
-def mapped_bytes(pid: int | str = "self") -> int | None:
+def mapped_bytes(pid: int | None = None) -> int | None:
+    """Measures what the cap counts. On macOS, where any process maps 400 GB, that is its use."""
+    if sys.platform == "darwin":
+        return macos.footprint_bytes(pid or os.getpid())
     try:
-        with open(f"/proc/{pid}/statm") as statm:
+        with open(f"/proc/{pid or 'self'}/statm") as statm:
             return int(statm.read().split()[0]) * mmap.PAGESIZE
     except OSError as error:
         trace(error)
@@ -61,5 +67,10 @@ def cap_resources(extra_memory_bytes: int | None) -> bool:
     mapped = mapped_bytes()
     if mapped is None or extra_memory_bytes is None:
         return False
+    native = runtime.loaded_for(runtime.MEMORY_CAP)
+    if runtime.loaded() and not native:  # the cap has failed its self-test
+        return False
+    if sys.platform == "darwin":  # without the runtime, it is for the parent to watch
+        return not native or bool(native.opfuzz_cap_footprint(extra_memory_bytes))
     _lower(resource.RLIMIT_AS, mapped + extra_memory_bytes)
     return True

@@ -23,7 +23,7 @@ def keep_forever(buffer: object) -> None:
 def start_guards(allocation_limit: int = ALLOCATION_LIMIT_BYTES) -> list[str]:
     if simulator := cudasim.loaded():
         simulator.cudasim_limit_requests(allocation_limit)
-    native = runtime.loaded()
+    native = runtime.loaded_for(runtime.GUARDS)
     if native is None:
         return []
     if not native.opfuzz_prepare_guards(allocation_limit):
@@ -66,7 +66,7 @@ def record_coverage(on: bool) -> None:
 
 
 def report_crashes(fd: int, reader_command: list[str] | None = None) -> None:
-    if native := runtime.loaded():
+    if native := runtime.loaded_for(runtime.CRASH_REPORTS):
         command = None
         if reader_command:
             command = (ctypes.c_char_p * (len(reader_command) + 1))(

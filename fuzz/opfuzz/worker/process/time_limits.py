@@ -1,8 +1,11 @@
 """How long a call may take: in time that it had, and with time to warm up."""
 
 import os
+import sys
 import time
 from collections.abc import Container
+
+from opfuzz._native import macos
 
 # A user's operator may compile or load something when it is first called, and again for a new
 # dtype or shape. Python code may well start a compiler.
@@ -19,6 +22,8 @@ class Stopwatch:
         self._time, self._cpu_seconds = time.monotonic(), self._state()[1]
 
     def _state(self) -> tuple[bytes, float]:
+        if sys.platform == "darwin" and (activity := macos.activity(self._pid)):
+            return b"R" if activity[0] else b"S", activity[1]
         try:
             with open(f"/proc/{self._pid}/stat", "rb") as file:
                 fields = file.read().rpartition(b") ")[2].split()

@@ -1,0 +1,32 @@
+"""Decodes x86-64 code, with iced-x86."""
+
+
+def block_starts(address: int, code: bytes) -> set[int]:
+    from iced_x86 import Decoder, FlowControl
+
+    conditional, jump = FlowControl.CONDITIONAL_BRANCH, FlowControl.UNCONDITIONAL_BRANCH
+    instructions, found = set(), {address}
+    for instruction in Decoder(64, code, ip=address):
+        instructions.add(instruction.ip)
+        flow = instruction.flow_control
+        if flow == conditional:
+            found.add(instruction.next_ip)
+        if flow in (conditional, jump):
+            found.add(instruction.near_branch_target)
+    # A breakpoint anywhere but at the start of an instruction would change the code.
+    return found & instructions
+
+
+def access_of(code: bytes) -> tuple[int | None, bool]:
+    """Returns how many bytes an instruction accesses, and whether they have to be aligned."""
+    try:
+        from iced_x86 import Decoder, EncodingKind, MemorySizeExt
+    except ImportError:
+        return None, False
+    instruction = Decoder(64, code).decode()
+    width, text = MemorySizeExt.size(instruction.memory_size), str(instruction)
+    if instruction.encoding == EncodingKind.LEGACY:
+        strict = not text.startswith(("movup", "movdqu", "lddqu"))
+    else:
+        strict = text.startswith(("vmovap", "vmovdqa", "vmovnt"))
+    return width or None, width >= 16 and strict
