@@ -72,7 +72,7 @@ def change_ranks(rng: Rng, case: Case, operator: Operator) -> Case | None:
 def change_dtypes(rng: Rng, case: Case, operator: Operator) -> Case:
     model = other_tensor(rng, case)
     old = model.dtype if model else scene_of(case).dtype
-    new = rng.pick(pools.COMMON_DTYPES[8:] if rng.random() < 0.7 else rng.dtypes)
+    new = rng.pick_dtype(pools.COMMON_DTYPES[8:] if rng.random() < 0.7 else rng.dtypes)
     return swap_dtype(case, old, new)
 
 

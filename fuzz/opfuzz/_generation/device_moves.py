@@ -53,7 +53,7 @@ def neighbour(rng: Rng, case: Case, operator: Operator) -> Case | None:
         value = draw(rng, parameter, scene, parameter.type.required)
         changed = with_value(case, (parameter.name,), value)
     elif luck < 0.85:
-        changed = swap_dtype(case, scene.dtype, rng.pick(pools.COMMON_DTYPES[9:]))
+        changed = swap_dtype(case, scene.dtype, rng.pick_dtype(pools.COMMON_DTYPES[9:]))
     else:
         changed = with_sizes(case, {nearby_size(rng, case): rng.pick(pools.SMALL_SIZES)})
     return changed if changed != case else None

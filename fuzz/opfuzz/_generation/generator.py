@@ -53,7 +53,7 @@ def generate(rng: Rng, operator: Operator) -> Case:
     if rng.random() < 0.35:  # with one size throughout, most size checks pass by themselves
         shape = (rng.pick((1, 2, 2, 3, 4)),) * len(shape)
     layout = rng.pick(layouts_for(operator) or ("dense",))
-    scene = Scene(shape, rng.pick(pools.COMMON_DTYPES), layout, 1 + rng.below(3))
+    scene = Scene(shape, rng.pick_dtype(pools.COMMON_DTYPES), layout, 1 + rng.below(3))
     keep_default = rng.pick((0.2, 0.5, 0.9))
     args = {}
     for parameter in operator.parameters:
@@ -197,7 +197,7 @@ def _draw_tensor(rng: Rng, role: Role, scene: Scene) -> Item:
     elif role == "mask" and luck < 0.8:
         dtype = "bool"
     elif luck > (0.75 if role == "out" else 0.92):
-        dtype = rng.pick(("int64", "bool", "float32", *pools.COMMON_DTYPES[8:]))
+        dtype = rng.pick_dtype(("int64", "bool", "float32", *pools.COMMON_DTYPES[8:]))
     tensor = dense(rng, dtype, shape, flavour)
     if scene.layout == "dense" or rng.random() < (0.3 if role in ("", "out") else 0.85):
         return tensor

@@ -24,6 +24,10 @@ class Rng:
     def pick(self, options: Sequence[T]) -> T:
         return options[int(self.random() * len(options))]
 
+    def pick_dtype(self, options: Sequence[str]) -> str:
+        """Picks one, with float32 in place of any that the device lacks."""
+        return dtype if (dtype := self.pick(options)) in self.dtypes else "float32"
+
     def below(self, limit: int) -> int:
         return int(self.random() * limit)
 

@@ -94,7 +94,7 @@ def change_dtype(rng: Rng, tensor: Tensor, case: Case) -> Tensor:
     luck = rng.random()
     if luck < 0.2:
         return with_dtype(tensor, (other_tensor(rng, case) or tensor).dtype)
-    return with_dtype(tensor, rng.pick(pools.COMMON_DTYPES[7:] if luck < 0.8 else rng.dtypes))
+    return with_dtype(tensor, rng.pick_dtype(pools.COMMON_DTYPES[7:] if luck < 0.8 else rng.dtypes))
 
 
 def plain_contents(rng: Rng, tensor: Tensor, case: Case) -> Tensor:
