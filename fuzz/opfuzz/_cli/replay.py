@@ -12,7 +12,7 @@ from opfuzz._cli.options import checker_option, device_option, load_options
 from opfuzz._launch.plan import find_checker
 from opfuzz._launch.script_runner import replay_arguments
 from opfuzz._launch.worker_process import child_environment
-from opfuzz._native import cudasim, runtime
+from opfuzz._native import cudasim, runtime, self_test
 from opfuzz._protocol.device_traits import DeviceTraits
 from optriage.base.errors import CannotFuzz
 from optriage.environment.devices import profile_of
@@ -88,8 +88,9 @@ def replay_command(
             *arguments,
         ]
         os.execve(command[0], command, child_environment(False, traits) | found.environment)
-    if runtime.library_path() is None:
-        raise CannotFuzz("replay needs the native runtime, which is built only on Linux with glibc")
+    if not self_test.works(runtime.GUARDS):
+        why = "; ".join(self_test.broken_parts().values())
+        raise CannotFuzz(f"replay needs the guard pages of the native runtime: {why}")
     detectors = Detectors(guard=guard, aligned=aligned)
     traits = DeviceTraits(device, environment={cudasim.WITHOUT_KERNELS: without})
     command = [sys.executable, *replay_arguments(script, detectors, lcov or ""), *arguments]

@@ -14,7 +14,7 @@ from typing import Any
 from opfuzz._files.cache import cache_folder
 from opfuzz._files.scratch import tail, trim_output
 from opfuzz._launch.log_relay import LogRelay
-from opfuzz._native import cudasim, runtime
+from opfuzz._native import cudasim, runtime, self_test
 from opfuzz._protocol.channel import Channel
 from opfuzz._protocol.device_traits import Checker, DeviceTraits
 from opfuzz._protocol.messages import Describe, Message, Refusal, Setup
@@ -47,7 +47,7 @@ def child_environment(preload: bool, traits: DeviceTraits | None = None) -> dict
         environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, entries.split(os.pathsep)))
     if traits and traits.profile.simulated:
         environment = cudasim.preloading(environment)
-    return runtime.preloading(environment) if preload else environment
+    return self_test.preloading(environment) if preload else environment
 
 
 def checked_environment(environment: dict[str, str], checker: Checker) -> dict[str, str]:

@@ -34,6 +34,7 @@ class DeviceTraits(msgspec.Struct, frozen=True):
     # False where the driver needs more address space and heap than a worker's caps would allow.
     caps_host: bool = True
     guards_host: bool = True  # whether host memory is guarded during its calls
+    guards_host_tensors: bool = True  # if not, only the heap is
     sanitized: bool = False  # AddressSanitizer owns the heap, in place of guard pages
     grace_seconds: float = 0.0  # on top of any time limit, for kernels that compile on first use
     default_jobs: int | None = None  # for each device

@@ -15,7 +15,7 @@ from opfuzz._catalog.build import describe_build, with_device
 from opfuzz._catalog.gate import Gate
 from opfuzz._catalog.operators import Catalog
 from opfuzz._launch.script_runner import ScriptRunner
-from opfuzz._native import runtime
+from opfuzz._native import runtime, self_test
 from opfuzz._native.crash_report import read_death
 from opfuzz._protocol.device_traits import DeviceTraits
 from optriage.base.errors import CannotFuzz, InputError
@@ -133,7 +133,7 @@ class OtherPython:
 
     def _capabilities(self, finding: Finding) -> Capabilities:
         """Says what a script can detect by itself: it can guard an argument and poison memory."""
-        guards = runtime.library_path() is not None or finding.argument or finding.outcome.flaw
+        guards = self_test.works(runtime.GUARDS) or finding.argument or finding.outcome.flaw
         sanitizer = bool(self._loads.sanitizer)
         return Capabilities(bool(guards), sanitizer, (), self._loads, self._rules)
 
@@ -142,7 +142,8 @@ class OtherPython:
 
     def _script(self, finding: Finding, detectors: Detectors | None) -> str:
         device, case = finding.device_type, finding.case
-        form: Form = "guarded" if finding.argument and runtime.library_path() is None else "plain"
+        has_guards = self_test.works(runtime.GUARDS)
+        form: Form = "guarded" if finding.argument and not has_guards else "plain"
         loads = with_device(self._loads, device)
         parts = script_parts(finding, form, self._store.operator, loads)
         operator = self._store.operator(case.operator)
@@ -154,7 +155,7 @@ class OtherPython:
         return "\n".join([*lines, *parts.setup, *parts.failing, f"print({RETURNED!r})", ""])
 
     def recheck(self, stored: StoredFinding) -> Answer:
-        finding, guards = stored.finding, runtime.library_path() is not None
+        finding, guards = stored.finding, self_test.works(runtime.GUARDS)
         if reason := (
             why_undetectable(needs_of(finding), self._capabilities(finding))
             or missing_target(finding, self._store.operator, self._loads)

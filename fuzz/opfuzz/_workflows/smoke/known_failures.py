@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from opfuzz._catalog.scope import Scope
 from opfuzz._jobs.job import Job
-from opfuzz._native.elf import library_at
+from opfuzz._native.libraries import library_at
 from opfuzz._workflows.smoke.triage_queue import SmokeQueue
 from optriage.case.schema import namespace_of
 from optriage.confirm.recheck import (

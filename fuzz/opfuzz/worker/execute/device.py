@@ -93,7 +93,8 @@ class DeviceExecutor(Executor):
         caller: Caller | None = None,
         **options: Any,
     ) -> Attempt:
-        mode = runtime.mode_bits(detectors) if self.traits.guards_host else None
+        bits = runtime.mode_bits if self.traits.guards_host_tensors else runtime.heap_guard_bits
+        mode = bits(detectors) if self.traits.guards_host else None
         caller = caller or self._caller
         return caller.call(case, builder, mode, wait=self.backend.synchronize, **options)
 

@@ -4,15 +4,16 @@ import importlib.metadata
 import mmap
 import platform
 import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 from msgspec.structs import replace
 
-from opfuzz._native import cudasim
-from opfuzz._native.elf import library_at
+from opfuzz._native import cudasim, macos
 from opfuzz._native.kernel_libraries import advice_on, has_kernels
+from opfuzz._native.libraries import library_at
 from opfuzz._protocol.device_traits import DeviceTraits
 from opfuzz._protocol.messages import Build
 from opfuzz.worker.backends import backend_for
@@ -26,11 +27,14 @@ from optriage.case.dtypes import DTYPES
 from optriage.environment.loads import ASAN_OPTIONS, Loads, is_sanitizer, sanitizer_preload
 from optriage.finding.model import Environment
 
-_TORCH_SYMBOL = re.compile(rb"\0(?:_ZNK?(?:2at|3c10|5torch)\d|aoti_torch_)")
-_SYMBOL_TABLE_BYTES = 32 << 20  # what a library imports is listed near its start
+_TORCH_SYMBOL = re.compile(rb"\0_?(?:_ZNK?(?:2at|3c10|5torch)\d|aoti_torch_)")
+# An ELF library lists what it imports near its start, and a Mach-O library near its end.
+_SYMBOL_TABLE_BYTES = sys.maxsize if sys.platform == "darwin" else 32 << 20
 
 
 def mapped_libraries() -> set[str]:
+    if sys.platform == "darwin":
+        return macos.loaded_libraries()
     try:
         lines = Path("/proc/self/maps").read_text().splitlines()
     except OSError as error:
@@ -79,8 +83,8 @@ def describe_loaded(
     )
     operators = tuple(operator for name in names if (operator := describe_operator(name, keys)))
     operators += tuple(target.described() for target in targets.values())
-    wanted = ("libtorch_cpu.so", f"libtorch_{traits.profile.torch_device}.so")
-    libraries = sorted(path for path in own_libraries if Path(path).name in wanted)
+    wanted = ("libtorch_cpu", f"libtorch_{traits.profile.torch_device}")
+    libraries = sorted(path for path in own_libraries if Path(path).stem in wanted)
     if loads:
         added = mapped_libraries() - own_libraries
         libraries += sorted(one for one in added if _works_with_tensors(one) or has_kernels(one))

@@ -95,7 +95,7 @@ class Child:
         self._started = False
         flags = os.O_RDWR | os.O_CREAT | os.O_APPEND
         self._output, self._crash = (os.open(f"{name}.{k}", flags) for k in ("out", "crash"))
-        watched = setup.traits.caps_host and runtime.loaded() is None
+        watched = setup.traits.caps_host and runtime.loaded_for(runtime.MEMORY_CAP) is None
         self._most_mapped = (mapped_bytes() or 0) + setup.options.memory_bytes if watched else None
         self._pid = 0
         self._channel: Channel | None = None

@@ -183,7 +183,8 @@ class Check(abc.ABC):
             return run.exit_status == death.exit_status and RETURNED not in run.stdout
         # Inside the call: neither in the guard helper nor later, when the interpreter shuts down.
         in_call = 'repro.py", line' in run.stderr and " in guarded\n" not in run.stderr
-        return run.signal == death.signal and in_call
+        on_mac = (run.signal, death.signal) == ("SIGBUS", "SIGSEGV")  # at a protected page
+        return (run.signal == death.signal or on_mac) and in_call
 
     def fixed_error(self, finding: Finding) -> str | None:
         """Gives a pattern for the error that the call raises once it is fixed, if that is known."""
