@@ -19,12 +19,12 @@ if __name__ == "__main__":
     roomy = sys.argv[1] == "--roomy"
     command = sys.argv[1 + roomy :]
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    caps = {resource.RLIMIT_FSIZE: _MOST_FILE_BYTES}
     if sys.platform == "linux":
-        caps = {resource.RLIMIT_FSIZE: _MOST_FILE_BYTES, resource.RLIMIT_DATA: _MOST_DATA_BYTES}
-        if not roomy:
-            for limit, most in caps.items():
-                if resource.getrlimit(limit)[1] == resource.RLIM_INFINITY:
-                    resource.setrlimit(limit, (most, most))
+        caps[resource.RLIMIT_DATA] = _MOST_DATA_BYTES
         ctypes.CDLL(None).prctl(1, signal.SIGKILL, 0, 0, 0)  # PR_SET_PDEATHSIG
+    for limit, most in caps.items():
+        if not roomy and resource.getrlimit(limit)[1] == resource.RLIM_INFINITY:
+            resource.setrlimit(limit, (most, most))
     signal.alarm(int(os.environ.pop("OPFUZZ_MOST_SECONDS", _MOST_SECONDS)))
     os.execv(command[0], command)

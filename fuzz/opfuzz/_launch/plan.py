@@ -79,6 +79,8 @@ def plan_launch(
         missing.append(f"guard pages: {no_guards}")
     if no_reports := broken.get(runtime.CRASH_REPORTS):
         missing.append(f"crash reports (frames, read or write): {no_reports}")
+    if traits.caps_host and (no_cap := broken.get(runtime.MEMORY_CAP)):
+        missing.append(f"the memory cap: {no_cap}; a process that passes --memory is ended instead")
     if preload and (reason := why_no_lines(build.libraries) or ""):
         missing.append(f"files and lines in frames: {reason}")
     engine: Engine = "atheris" if has_atheris else "builtin"

@@ -98,7 +98,11 @@ def broken_parts() -> Mapping[str, str]:
     with ThreadPoolExecutor(len(parts)) as threads:
         reasons = threads.map(functools.partial(_why_broken, library), parts)
         broken = {part: reason for part, reason in zip(parts, reasons, strict=True) if reason}
-    return {RUNTIME: broken[RUNTIME]} if RUNTIME in broken else broken
+    if RUNTIME in broken:
+        return {RUNTIME: broken[RUNTIME]}
+    if CRASH_REPORTS in broken:  # only a report tells the deaths that these cause from bugs
+        return dict.fromkeys((GUARDS, MEMORY_CAP), "that needs crash reports") | broken
+    return broken
 
 
 def works(part: str) -> bool:

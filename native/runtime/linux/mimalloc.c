@@ -16,8 +16,9 @@ EXPORT void free_cpu(void *block) __asm__(FREE_CPU);
 
 /* Python loads torch privately, where RTLD_NEXT does not look. */
 static void *torchs_own(const char *name) {
-  void *c10 = dlopen(C10_LIBRARY, RTLD_NOLOAD | RTLD_LAZY);
-  void *function = dlsym(c10 ? c10 : RTLD_NEXT, name);
+  Code c10;
+  bool is_loaded = find_library(&c10, C10_LIBRARY);
+  void *function = dlsym(is_loaded ? dlopen(c10.path, RTLD_NOLOAD | RTLD_LAZY) : RTLD_NEXT, name);
   if (!function) abort();
   return function;
 }

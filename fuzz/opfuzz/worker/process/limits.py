@@ -67,10 +67,8 @@ def cap_resources(extra_memory_bytes: int | None) -> bool:
     mapped = mapped_bytes()
     if mapped is None or extra_memory_bytes is None:
         return False
-    native = runtime.loaded_for(runtime.MEMORY_CAP)
-    if runtime.loaded() and not native:  # the cap has failed its self-test
-        return False
-    if sys.platform == "darwin":  # without the runtime, it is for the parent to watch
+    if sys.platform == "darwin":  # without the runtime's cap, it is for the parent to watch
+        native = runtime.loaded_for(runtime.MEMORY_CAP)
         return not native or bool(native.opfuzz_cap_footprint(extra_memory_bytes))
     _lower(resource.RLIMIT_AS, mapped + extra_memory_bytes)
     return True
