@@ -205,7 +205,7 @@ class _Worker:
 
 def _limit_memory(setup: Setup) -> int | None:
     """Returns the size at which a child should retire, or None where memory is not capped."""
-    native = runtime.loaded()
+    native = runtime.loaded_for(runtime.MEMORY_CAP)
     # Only the runtime can tell a death after a failed allocation from a bug. Without it, the
     # parent ends a child that passes the cap, and the system's limit is a far backstop.
     allowed = setup.options.memory_bytes + (0 if native else _BACKSTOP_BYTES)
