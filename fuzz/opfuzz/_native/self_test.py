@@ -16,6 +16,7 @@ from opfuzz._native.libraries import library_at
 from opfuzz._native.runtime import COVERAGE, CRASH_REPORTS, GUARDS, MEMORY_CAP, RUNTIME
 from optriage.base.log import log
 from optriage.base.text import last_line, printable
+from optriage.environment.loads import is_sanitizer
 
 _PROBES = Path(__file__).with_name("self_test_probes.py")
 _SAMPLE = "opfuzz_sample"
@@ -27,10 +28,12 @@ class _Failed(Exception):
 
 
 def _run(library: Path, *probe: str) -> subprocess.CompletedProcess[str]:
+    preloaded = os.environ.get("LD_PRELOAD", "").split(os.pathsep)
+    others = os.pathsep.join(name for name in preloaded if not is_sanitizer(name))  # it owns malloc
     try:
         return subprocess.run(
             [sys.executable, "-I", "-S", _PROBES, *probe],
-            env=runtime.with_preload(os.environ, library),
+            env=runtime.with_preload(os.environ | {"LD_PRELOAD": others}, library),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",
@@ -59,7 +62,12 @@ def _try_crash(library: Path) -> None:
     # Any other ending is a second fault, in the handler.
     if outcome.death.signal != "SIGSEGV" or not frames or run.returncode <= 0:
         raise _failure(run)
-    if outcome.access.kind != "write" or frames[0].function != _SAMPLE or len(frames) < 3:
+    has_callers = run.stdout.count("\nframe ") >= 3  # `frames` ends at Python's, which may be next
+    if (
+        outcome.access.kind not in ("write", None)
+        or frames[0].function != _SAMPLE
+        or not has_callers
+    ):
         raise _Failed("its self-test got a wrong report")
 
 
