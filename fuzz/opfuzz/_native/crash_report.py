@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import signal
 import sys
 from typing import Any
@@ -17,7 +18,6 @@ from optriage.evidence.outcome import Access, Death, Frame, Outcome, Overrun
 
 # The frames below the call from Python are the same for every fault.
 _PYTHON_ENTRY = ("libtorch_python", "libpython", "python", "Python")
-_APPLES_FOLDERS = ("/System/", "/usr/lib/")
 # memcpy's step is not the caller's size.
 _MEMCPY_LIBRARIES = ("libc.", "libsystem_platform.")
 
@@ -39,7 +39,7 @@ def _frame(path: str, offset: int) -> Frame:
     symbol = library.name_at(offset) if library else None
     function, owners = function_of(symbol) if symbol else ("", ())
     name = os.path.basename(path)
-    if path.startswith(_APPLES_FOLDERS) and not os.path.exists(path):  # it is in dyld's cache
+    if path.startswith("/System/Library/") or re.fullmatch(r"/usr/lib/.*\.dylib", path):
         name += APPLES_LIBRARY
     return Frame(function, name, offset, owners)
 

@@ -68,7 +68,8 @@ class MachO(Library):
             raise ValueError(f"{self._path}: not a library for arm64")
         commands, at = self._read(self._start + _HEADER.size, size), 0
         self._tables: dict[int, tuple[int, int]] = {}  # the offset and size of each
-        self._base, sections = 0, []
+        self._base = 0
+        sections: list[tuple[int, ...]] = []
         for _ in range(min(count, len(commands) // 8)):
             kind, length = struct.unpack_from("<II", commands, at)
             command, at = commands[at : at + length], at + length

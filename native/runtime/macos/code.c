@@ -11,6 +11,8 @@
 
 #include "macos/code.h"
 
+#define MAX_APPLES_FILES 64
+
 static uintptr_t text_bytes(const struct mach_header_64 *header) {
   const struct load_command *command = (const void *)(header + 1);
   for (uint32_t i = 0; i < header->ncmds; i++) {
@@ -49,13 +51,43 @@ bool find_base(const char *path, uintptr_t *base) {
   return true;
 }
 
-bool find_system_code(Code *found) {
+/* Nearly all of it is in dyld's shared cache, but a GPU's driver may be a file of its own. */
+static Code apples_code[MAX_APPLES_FILES];
+static _Atomic int apples_count;
+
+bool is_apples_code(uintptr_t address) {
+  for (int i = 0; i < apples_count; i++)
+    if (code_holds(&apples_code[i], address)) return true;
+  return false;
+}
+
+static void add_apples_code(uintptr_t start, uintptr_t bytes) {
+  if (apples_count == MAX_APPLES_FILES) return;
+  apples_code[apples_count] = (Code){"", start, start, bytes};
+  apples_count++;
+}
+
+static bool is_under(const char *path, const char *folder) {
+  return !strncmp(path, folder, strlen(folder));
+}
+
+static void on_loaded(const struct mach_header *header, intptr_t slide) {
+  (void)slide;
+  Dl_info file;
+  if (is_apples_code((uintptr_t)header) || !dladdr(header, &file)) return;
+  if (is_under(file.dli_fname, "/System/Library/") || is_under(file.dli_fname, "/usr/lib/"))
+    add_apples_code((uintptr_t)header, text_bytes((const void *)header));
+}
+
+bool watch_apples_code(void) {
   /* No public header has it, so it is looked up: without it, the library would not even load. */
-  const void *(*range)(size_t *) = dlsym(RTLD_DEFAULT, "_dyld_get_shared_cache_range");
+  const void *(*cache_range)(size_t *) = dlsym(RTLD_DEFAULT, "_dyld_get_shared_cache_range");
   size_t bytes = 0;
-  uintptr_t start = range ? (uintptr_t)range(&bytes) : 0;
-  if (start) *found = (Code){"", start, start, bytes};
-  return start != 0;
+  uintptr_t start = cache_range ? (uintptr_t)cache_range(&bytes) : 0;
+  if (!start) return false;
+  add_apples_code(start, bytes);
+  _dyld_register_func_for_add_image(on_loaded);
+  return true;
 }
 
 /* A page is never both writable and executable here, and another thread may be running in it. So a

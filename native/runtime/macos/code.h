@@ -1,2 +1,3 @@
-/* Finds dyld's shared cache, which holds all of Apple's libraries, whether loaded yet or not. */
-bool find_system_code(Code *found);
+/* Which code is Apple's, in the libraries that are loaded now and in those that come later. */
+bool watch_apples_code(void);
+bool is_apples_code(uintptr_t address);

@@ -33,7 +33,7 @@ static const char *const go_between_names[] = {
     "libopfuzz_runtime.dylib", "libsystem_malloc.dylib", "libc++abi.dylib", "libc++.1.dylib",
     "libffi.dylib"};
 #define GO_BETWEENS (sizeof go_between_names / sizeof *go_between_names)
-static Code go_betweens[GO_BETWEENS], system_code;
+static Code go_betweens[GO_BETWEENS];
 
 static bool is_go_between(uintptr_t address) {
   for (size_t i = 0; i < GO_BETWEENS; i++)
@@ -47,7 +47,7 @@ bool is_systems_request(void) {
   const FrameRecord *record = __builtin_frame_address(0);
   for (int depth = 0; record && depth < MAX_GO_BETWEEN_FRAMES; depth++) {
     uintptr_t caller = without_signature(record->return_address);
-    if (!is_go_between(caller)) return code_holds(&system_code, caller);
+    if (!is_go_between(caller)) return is_apples_code(caller);
     record = (const FrameRecord *)record->previous;
   }
   return true;
@@ -91,11 +91,13 @@ static malloc_zone_t guarded_zone = {
     .destroy = zone_nothing};
 
 bool prepare_heap(void) {
+  static bool is_prepared;
   for (size_t i = 0; i < GO_BETWEENS; i++) find_library(&go_betweens[i], go_between_names[i]);
-  if (system_code.bytes) return true;
-  if (!find_system_code(&system_code)) return false;
-  malloc_zone_register(&guarded_zone);
-  return true;
+  if (!is_prepared && watch_apples_code()) {
+    malloc_zone_register(&guarded_zone);
+    is_prepared = true;
+  }
+  return is_prepared;
 }
 
 /* MADV_DONTNEED is only a hint here. */
