@@ -12,7 +12,7 @@ LINEAR = Case("aten::linear", {"input": floats(2, 3), "weight": floats(4, 3)})
 
 
 def drawn(move, *arguments):
-    rng = Rng(0, ("float32",))
+    rng = Rng(0, ("float32", "float16"))
     return list(filter(None, (move(rng, *arguments) for _ in range(200))))
 
 
