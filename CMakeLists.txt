@@ -14,6 +14,7 @@ if(HAVE_GLIBC)
     native/runtime/coverage.c
     native/runtime/crash.c
     native/runtime/frames.c
+    native/runtime/park.c
     native/runtime/slots.c)
   set_target_properties(opfuzz_runtime PROPERTIES C_STANDARD 11 C_VISIBILITY_PRESET hidden)
   # Without -fno-builtin the compiler may turn our calloc into a call to itself.

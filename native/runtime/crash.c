@@ -122,6 +122,7 @@ static void on_fatal_signal(int number, siginfo_t *info, void *context) {
   }
   report_frames(context);
   run_reader();
+  park_if_possible(number);
   /* Behind ours may be libFuzzer's handler, which saves the input, or Python's faulthandler. */
   struct sigaction *earlier = &earlier_actions[number];
   if (earlier->sa_flags & SA_SIGINFO)

@@ -57,6 +57,9 @@ extern THREAD_LOCAL bool in_call;
 _Noreturn void crash_on_bad_free(void *block);
 __attribute__((format(printf, 1, 2))) void report(const char *format, ...);
 
+/* park.c: returns only where the process has to die */
+void park_if_possible(int signal_number);
+
 /* frames.c: from where a signal struck, or without its context from the caller */
 void report_frames(void *signal_context);
 

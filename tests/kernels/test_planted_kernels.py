@@ -7,6 +7,7 @@ import pytest
 
 from helpers import ROOT, Opfuzz
 from optriage.export.bucket_view import BucketView
+from optriage.oracle.judging import title
 from optriage.store.reader import Reader
 
 FLAGS = ["--device", "cudasim", "--seed", 1, "--jobs", 1]
@@ -26,7 +27,13 @@ TITLES = {
     "wrong device": "current_device",
     "wrong value": "wrong_value",
 }
-DEFECTS = {name: title for title, names in TITLES.items() for name in names.split()}
+DEFECTS = {name: said for said, names in TITLES.items() for name in names.split()}
+
+
+def shows(view, name):
+    """One defect can have two symptoms, and either may give their bucket its title."""
+    findings = view.store.findings(view.bucket.id)
+    return any(title(stored.finding).startswith(DEFECTS[name]) for stored in findings)
 
 
 @pytest.fixture(scope="module")
@@ -36,8 +43,8 @@ def views(tmp_path_factory):
     # Calls are shared out by their cost, so on a busy machine some operators get very few.
     buckets = opfuzz.json("list")
     found = {(name.partition("::")[2], b["title"]) for b in buckets for name in b["operators"]}
-    for name, title in DEFECTS.items():
-        if not any(own == name and said.startswith(title) for own, said in found):
+    for name, wanted in DEFECTS.items():
+        if not any(own == name and said.startswith(wanted) for own, said in found):
             opfuzz("run", *FLAGS, f"--ops=*::{name}", "--calls", 8000)
     assert opfuzz.json("stats")["own_faults"] == []
     with Reader.open(opfuzz.folder / "opfuzz.db") as store:
@@ -53,7 +60,7 @@ def test_every_marked_defect_is_listed():
 @pytest.mark.parametrize("name", DEFECTS)
 def test_it_is_found_at_its_line_with_a_script_that_fails(views, name):
     own = [view for view in views if view.operator.endswith(f"::{name}")]
-    (view,) = [view for view in own if view.bucket.title.startswith(DEFECTS[name])]
+    (view,) = [view for view in own if shows(view, name)]
     assert view.bucket.verified and view.bucket.simulated
     if name != "wrong_value":  # which no single line gives
         file, _, line = view.source.rpartition(":")

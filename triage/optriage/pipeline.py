@@ -148,7 +148,7 @@ class Triage:
         for fresh in (False, True):
             smallest = minimize(stored.finding, rerunner, fresh=fresh)
             seconds = time.monotonic() - started
-            reruns = rerun(smallest, rerunner)
+            reruns = rerun(smallest, rerunner, has_script=True)
             if reruns.confirmed:
                 break
         else:
@@ -183,7 +183,7 @@ class Triage:
                 filter(keeps, louder_forms(smallest, rerunner)), _MOST_LOUDER_FORMS
             ):
                 if written := standalone_reproducer(louder, rerunner):
-                    smallest, reruns, aligned = louder, rerun(louder, rerunner), None
+                    smallest, reruns, aligned = louder, rerun(louder, rerunner, True), None
                     break
         script, form, verified = written or make_reproducer(smallest, rerunner)
         finding_id = store.save_derived(
@@ -205,7 +205,7 @@ class Triage:
     ) -> None:
         rerunner, started = self._rerunner(start), time.monotonic()
         smallest = minimize(start, rerunner, keeps=keeps or bool)
-        seconds, reruns = time.monotonic() - started, rerun(smallest, rerunner)
+        seconds, reruns = time.monotonic() - started, rerun(smallest, rerunner, has_script=True)
         if reruns.confirmed:
             self._offer(origin, smallest, reruns, seconds, keeps, hint)
 

@@ -23,7 +23,9 @@ class Pacing:
     triage_share = 0.05  # of the jobs' time while fuzzing; the rest waits until the end
 
     def cost(self, order: Slice, result: SliceResult) -> float:
-        return result.seconds
+        """Charges a new process to the slice that lost one, and not to the one that waits."""
+        reply = result.reply
+        return result.seconds - reply.waited_seconds + reply.restart_seconds
 
     def novelty(self, finding: Finding, recorded: Recorded | None) -> Novelty:
         return Novelty(recorded.new_bucket, recorded.finding is not None) if recorded else Novelty()

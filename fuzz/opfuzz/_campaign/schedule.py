@@ -42,6 +42,8 @@ _UNTRIED_PER_SLICE = 100
 _RELATIVES_PER_SLICE = 4
 _MOST_PARENTS = 400
 _CALLS_PER_ARGUMENT = 250
+# A move that has cost so slow a restart is avoided as if it had killed several times.
+_SLOW_RESTART_SECONDS, _COSTLY_DEATH_COUNTS = 0.5, 3
 
 # What a slice earns. Its operator's share of time follows the recent earnings.
 _REWARD_NEW_BUCKET, _REWARD_NEW_CASE, _REWARD_FAILING_RELATIVE = 12.0, 4.0, 1.0
@@ -327,7 +329,8 @@ class Schedule:
                 state.messages.setdefault(note.error, note.message)
             elif isinstance(note, Uncompared):
                 state.uncompared[note.reason] += 1
-        state.avoid.update(fatal_moves or ())
+        is_costly = reply.restart_seconds > _SLOW_RESTART_SECONDS
+        state.avoid.update((fatal_moves or ()) * (_COSTLY_DEATH_COUNTS if is_costly else 1))
         earned = math.sqrt(discoveries) + new_buckets * _REWARD_NEW_BUCKET
         earned += new_cases * _REWARD_NEW_CASE
         state.reward += (1 - _REWARD_MEMORY) * (earned - state.reward)

@@ -1,15 +1,16 @@
 """How a campaign is doing."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 from opfuzz._campaign.schedule import OperatorState
 from opfuzz._campaign.tally import Tally
 from opfuzz._campaign.triage_queue import TriageQueue
+from opfuzz._jobs.job import Waits
 
 
 class Status(NamedTuple):
-    """One moment of a campaign. The last three are its own, and go on changing."""
+    """One moment of a campaign. The last four are its own, and go on changing."""
 
     phase: Literal["fuzzing", "triage"]
     seconds: float  # in this phase
@@ -19,6 +20,7 @@ class Status(NamedTuple):
     tally: Tally
     operators: Mapping[str, OperatorState]
     triage: TriageQueue
+    waits: Sequence[Waits] = ()  # of each job for which a new process takes seconds
 
     @property
     def overloads_called(self) -> int:

@@ -17,7 +17,7 @@ from opfuzz._campaign.tally import Tally
 from opfuzz._campaign.threads import JobThreads
 from opfuzz._campaign.triage_queue import TriageQueue
 from opfuzz._catalog.scope import Scope
-from opfuzz._jobs.job import Job
+from opfuzz._jobs.job import Job, Waits
 from opfuzz._protocol.messages import OwnFault
 from optriage.store.writer import Writer
 
@@ -47,6 +47,8 @@ class Campaign:
         )
         self._pruner = Pruner(store.learning, scope, listener.note)
         self._threads = JobThreads(self._take_turn, listener.note)
+        self._waits: list[Waits] = []
+        self._lost_parts: set[str] = set()
 
     def run(self, before_fuzzing: Callable[[Job], None]) -> Status:
         pool, note = self._pool, self._listener.note
@@ -57,6 +59,7 @@ class Campaign:
                 note(f"Running without {part}")
             if resumed := self._checkpoint.resume(self._schedule):
                 note(resumed)
+            self._waits = [job.waits for job in jobs if job.capabilities.restarts_slowly]
             before_fuzzing(jobs[0])
             if self._settings.is_smoke:
                 self._fuzzing.replay_corpus(jobs[0])
@@ -106,6 +109,9 @@ class Campaign:
 
     def _take_turn(self, job: Job) -> bool:
         """Does one piece of work on a job's thread. False once there is none left for any job."""
+        for part in set(job.lost_parts) - self._lost_parts:
+            self._lost_parts.add(part)
+            self._listener.note(f"Running without {part}")
         tally, is_fuzzing = self._tally, self._fuzzing.budget.lasts()
         owed = tally.time_spent["triage"] < self._fuzzing.pacing.triage_share * tally.worker_seconds
         if is_fuzzing and owed and self._triage_one(job):
@@ -140,7 +146,7 @@ class Campaign:
         budget, threads = self._fuzzing.budget, self._threads
         phase: Any = "fuzzing" if budget.lasts() else "triage"
         seconds = budget.fuzzing_seconds if phase == "fuzzing" else budget.seconds_since
-        parts = self._tally, self._schedule.states, self._queue
+        parts = self._tally, self._schedule.states, self._queue, self._waits
         return Status(
             phase, seconds, len(threads), self._checkpoint.blocks, threads.interrupted, *parts
         )

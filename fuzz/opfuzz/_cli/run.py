@@ -14,7 +14,7 @@ from opfuzz._campaign.supervisor import Campaign
 from opfuzz._cli.campaign_options import CampaignOptions, campaign_options
 from opfuzz._cli.display import Display, kinds_text
 from opfuzz._cli.options import Duration, db_flag
-from opfuzz._cli.output import say
+from opfuzz._cli.output import say, shares_text
 from opfuzz._jobs.job import Job
 from opfuzz._protocol.device_traits import DeviceTraits
 from optriage.base.errors import CannotFuzz, InputError
@@ -25,6 +25,7 @@ from optriage.store.writer import Writer
 _DEFAULT_SECONDS = 600
 # Each worker holds torch and its caps; more than this should be the user's choice.
 _MOST_DEFAULT_JOBS = 4
+_NOTABLE_SHARE_OF_WAITS = 0.1
 
 
 def _default_jobs(settings: Settings, traits: DeviceTraits) -> int:
@@ -85,6 +86,21 @@ def run_command(options: CampaignOptions) -> None:
             say("So nothing is known of such sizes: that takes a valid call and enough --memory.")
 
 
+def _tell_of_waits(status: Status) -> None:
+    """Says where the time went, if much of it went on waiting for new processes."""
+    spent, waited = status.tally.time_spent, sum(waits.seconds for waits in status.waits)
+    if waited <= _NOTABLE_SHARE_OF_WAITS * sum(spent.values()):
+        return
+    each = max(waits.start_seconds for waits in status.waits)
+    say(
+        f"Time: {shares_text(spent)}. {waited:,.0f} s of it went on waiting for new processes"
+        + (f", which take {each:.1f} s to start." if each else ".")
+    )
+    ended_by: Counter[str] = sum((waits.ended_by for waits in status.waits), Counter())
+    if repeated := [f"{name} ({n})" for name, n in ended_by.most_common(3) if n > 1]:
+        say(f"The operators that ended most processes: {', '.join(repeated)}.")
+
+
 def _summarize(store: Writer, status: Status, db: Path) -> None:
     tally, interrupted = status.tally, status.interrupted
     buckets = [bucket for bucket in store.buckets() if bucket.listed_by_default]
@@ -121,6 +137,7 @@ def _summarize(store: Writer, status: Status, db: Path) -> None:
     if tally.uncompared:
         calls = count(tally.uncompared, "call")
         say(f"The values of {calls} could not be compared: opfuzz stats{flag}")
+    _tell_of_waits(status)
     if unchecked := status.triage.unchecked:
         say(f"Triage had to leave {count(len(unchecked), 'step')} undone. First, {unchecked[0]}")
     if status.triage.remaining or (interrupted and any(b.cause is None for b in buckets)):

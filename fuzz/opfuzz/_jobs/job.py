@@ -1,12 +1,14 @@
 """One of the --jobs: what fuzzes slices and serves as triage's runner, here or on a cluster."""
 
 import abc
+import time
+from collections import Counter
 from collections.abc import Sequence
 
 import msgspec
 
 from opfuzz._catalog.operators import Catalog
-from opfuzz._protocol.messages import Kept, Reply, Setup, Slice
+from opfuzz._protocol.messages import Kept, Reply, Rerun, Setup, Slice
 from optriage.base.errors import CannotFuzz, InputError
 from optriage.case.model import Case
 from optriage.case.public_spellings import PublicApi
@@ -15,6 +17,9 @@ from optriage.evidence.outcome import Detectors, Outcome
 from optriage.finding.model import Environment, Finding
 from optriage.finding.runner import ScriptRun, Trial, Verdict
 from optriage.finding.visibility import Capabilities, Needs, why_undetectable
+
+# Or one slow restart would use up a search's time. The rest keeps that time bounded.
+_EXCUSED_SHARE_OF_WAITS = 0.75
 
 
 class Aborted(Exception):
@@ -36,11 +41,27 @@ class SliceResult(msgspec.Struct):
     seconds: float
 
 
+class Waits:
+    """Adds up what new processes have cost a job."""
+
+    def __init__(self) -> None:
+        self.seconds = self.start_seconds = 0.0
+        self.ended_by: Counter[str] = Counter()  # the processes lost in fuzzing, by operator
+
+    def add(self, order: Slice | Rerun, reply: Reply) -> None:
+        self.seconds += reply.waited_seconds
+        self.start_seconds = reply.restart_seconds or self.start_seconds
+        if reply.restart_seconds and isinstance(order, Slice):
+            self.ended_by[order.operator.name] += 1
+
+
 class Job(abc.ABC):
     slices_at_once = 1
 
     def __init__(self, catalog: Catalog, setup: Setup) -> None:
         self._catalog, self.setup = catalog, setup
+        self.waits = Waits()
+        self.lost_parts: list[str] = []  # that have stopped working since it was ready, and why
 
     @property
     def name(self) -> str:
@@ -54,7 +75,11 @@ class Job(abc.ABC):
     def confirming_checker(self) -> str:
         traits = self.setup.traits
         name = traits.confirming_checker
-        return name if name and not traits.checkers[name].missing else ""
+        is_wanted = name and "checker" not in self.setup.options.without
+        return name if is_wanted and not traits.checkers[name].missing else ""
+
+    def clock(self) -> float:
+        return time.monotonic() - self.waits.seconds * _EXCUSED_SHARE_OF_WAITS
 
     @property
     def public(self) -> PublicApi:
@@ -79,6 +104,7 @@ class Job(abc.ABC):
             self.environment.loads,
             setup.options.rules,
             setup.options.checks_off,
+            traits.restarts_slowly,
         )
 
     def run(self, trial: Trial) -> Verdict:

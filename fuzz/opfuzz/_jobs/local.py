@@ -15,7 +15,7 @@ from opfuzz._files.scratch import check_room, scratch_folder
 from opfuzz._jobs.blame import culprit_behind, own_death
 from opfuzz._jobs.inherited_faults import with_blame
 from opfuzz._jobs.job import Aborted, Job, SliceResult
-from opfuzz._jobs.restarting_worker import RestartingWorker
+from opfuzz._jobs.restarting_worker import CheckerFailed, RestartingWorker
 from opfuzz._launch.plan import LaunchPlan, plan_launch
 from opfuzz._launch.script_runner import ScriptRunner
 from opfuzz._native.lines import with_lines
@@ -93,6 +93,7 @@ class LocalJob(Job):
             scratch, self.setup.traits, bool(self.setup.options.large_elements)
         )
         self._worker = RestartingWorker(launch, scratch, on_own_fault, self._check_ground)
+        self.waits, self.lost_parts = self._worker.waits, self._worker.lost_parts
         self._surveyor: RestartingWorker | None = None
 
     def _check_ground(self) -> None:
@@ -213,14 +214,23 @@ class LocalJob(Job):
     def _unblamed(self, trial: Trial) -> Verdict:
         packed = [pack(case) for case in trial.cases]
         settings = trial.detectors, trial.fresh, trial.seconds, trial.on_cpu
-        notes = self._worker.ask(
-            Rerun(packed, *settings, asks_reference=trial.asks_reference)
-        ).notes
+        order = Rerun(packed, *settings, asks_reference=trial.asks_reference)
+        try:
+            notes = self._worker.ask(order).notes
+        except CheckerFailed as failure:
+            return Verdict(Outcome.not_run(self._give_up_checker(trial, str(failure))))
         # There are several where a variant has faulted, after the call itself has shown something.
         if verdicts := [self._verdict_on(note, trial) for note in notes if type(note) is Incident]:
             return Verdict(verdicts[0].outcome, tuple(f for one in verdicts for f in one.findings))
         said = next((note.summary for note in notes if isinstance(note, OwnFault)), "no answer")
         return Verdict(Outcome.not_run(f"opfuzz itself failed ({said})"))
+
+    def _give_up_checker(self, trial: Trial, reason: str) -> str:
+        name, traits = trial.detectors.checker, self.setup.traits
+        checkers = traits.checkers | {name: replace(traits.checkers[name], missing=reason)}
+        self.setup = replace(self.setup, traits=replace(traits, checkers=checkers))
+        self.lost_parts.append(f"the checker {name}: under it, {reason}")
+        return f"under {name}, {reason}"
 
     def _blamed(self, verdict: Verdict, trial: Trial | None = None) -> Verdict:
         """Marks each fault in a user's operator that is torch's to mend."""
@@ -295,6 +305,8 @@ class LocalJob(Job):
         return self._deaths_on_cpu[key]
 
     def run_script(self, script: str, under: Detectors | None, new_interpreter: bool) -> ScriptRun:
+        if self.setup.traits.keeps_spare:
+            self._worker.release_device()
         run = None if self._aborted else self._scripts.run(script, under, new_interpreter)
         if run is None or self._aborted:  # a killed script says nothing about the fault
             raise Aborted

@@ -4,16 +4,30 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from opfuzz._jobs.job import Aborted, JobLost
+from opfuzz._jobs.job import Aborted, JobLost, Waits
 from opfuzz._launch.plan import LaunchPlan
 from opfuzz._launch.worker_process import WorkerGone, WorkerProcess
-from opfuzz._protocol.messages import DeviceUnresponsive, Incident, OwnFault, Reply, Rerun, Slice
+from opfuzz._protocol.messages import (
+    DeviceUnresponsive,
+    Incident,
+    Missing,
+    OwnFault,
+    ReleaseDevice,
+    Reply,
+    Rerun,
+    Slice,
+)
 from optriage.base.errors import CannotFuzz
+from optriage.base.log import suppressed
 from optriage.evidence.outcome import NO_DETECTORS
 
 _MOST_LOSSES_IN_A_ROW = 3
 _MOST_AGE_SECONDS = 6 * 3600
 _PROBE = Rerun([], NO_DETECTORS, fresh=False, seconds=0, on_cpu=False)
+
+
+class CheckerFailed(Exception):
+    """No process starts under the checker, though the device works without it."""
 
 
 class RestartingWorker:
@@ -27,6 +41,7 @@ class RestartingWorker:
         self._launch, self._scratch, self._on_own_fault = launch, scratch, on_own_fault
         self._check_ground, self._aborted = check_ground, False
         self.losses = 0
+        self.waits, self.lost_parts = Waits(), list[str]()
         self._start()
 
     def _start(self) -> None:
@@ -62,6 +77,12 @@ class RestartingWorker:
                 self._on_own_fault(note)
         return reply
 
+    def release_device(self) -> None:
+        """Leaves the device to another process, if it takes only one."""
+        with suppressed(WorkerGone, CannotFuzz):  # it then holds nothing
+            self.wait_until_ready()
+            self._worker.ask(ReleaseDevice(), self._launch.setup.patience_seconds)
+
     def _persist_with(self, order: Slice | Rerun) -> Reply:
         losses, silenced_after = 0, None
         while True:
@@ -93,7 +114,12 @@ class RestartingWorker:
         seconds = order.seconds * (len(order.cases) if isinstance(order, Rerun) else 1)
         patience = self._launch.setup.patience_seconds
         reply: Reply = self._worker.ask(order, min(seconds, 600) + patience)
+        self.waits.add(order, reply)
+        self.lost_parts += [note.part for note in reply.notes if isinstance(note, Missing)]
         for silence in (note for note in reply.notes if isinstance(note, DeviceUnresponsive)):
+            if isinstance(order, Rerun) and order.detectors.checker:
+                self._exchange(_PROBE)
+                raise CheckerFailed(silence.reason)
             raise WorkerGone(silence.reason)
         return reply
 

@@ -62,8 +62,7 @@ class ScriptRunner:
             outputs = [folder / "out", folder / "err"]
             for output in outputs:
                 output.touch()
-            forks = not (new_interpreter or under or self._large or self._traits.start == "spawn")
-            status = self._run_in_fork(folder) if forks else None
+            status = None if new_interpreter or under or self._large else self._run_in_host(folder)
             if status is None and not self._killed:
                 status = self._run_in_new_interpreter(folder, under)
             out, err = (output.read_text(errors="replace") for output in outputs)
@@ -103,31 +102,44 @@ class ScriptRunner:
             )
         if self._killed:  # just before there was a process to kill
             self.kill()
+        return self._wait_for(self._latest)
+
+    @staticmethod
+    def _wait_for(process: subprocess.Popen[str]) -> int:
         while True:
             try:
-                return self._latest.wait(WAKE_SECONDS)
+                return process.wait(WAKE_SECONDS)
             except subprocess.TimeoutExpired:
-                wake_group(self._latest)
+                wake_group(process)
 
-    def _run_in_fork(self, folder: Path) -> int | None:
-        """Runs the script in a fork of the host. Returns its status, or None with no host."""
-        if self._host is None:
-            self._host = self._start(
-                ["-c", (_HERE.parent / "worker/scripts/fork_host.py").read_text()],
-                None,
-                cwd=self._scratch,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-            )
+    def _start_host(self) -> subprocess.Popen[str]:
+        self._host = self._start(
+            ["-c", (_HERE.parent / "worker/scripts/fork_host.py").read_text(), self._traits.start],
+            None,
+            cwd=self._scratch,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+        )
         if self._killed:
             self.kill()
-        assert self._host.stdin and self._host.stdout
+        return self._host
+
+    def _run_in_host(self, folder: Path) -> int | None:
+        """Runs the script where torch is imported already. Returns its status, or None."""
+        host = self._host or self._start_host()
+        assert host.stdin and host.stdout
         with suppressed(BrokenPipeError, ValueError):
-            print(folder, file=self._host.stdin, flush=True)
-            while not has_answered(self._host, self._host.stdout):
+            print(folder, file=host.stdin, flush=True)
+            while not has_answered(host, host.stdout):
                 pass
-            return int(self._host.stdout.readline())
+            if self._traits.start == "fork":
+                return int(host.stdout.readline())
+            if host.stdout.readline():  # it has begun the script itself, so the next can start
+                self._latest = host
+                self._start_host()
+                with host:
+                    return self._wait_for(host)
         self._drop_host()
         return None
 

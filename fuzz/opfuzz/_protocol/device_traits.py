@@ -45,5 +45,10 @@ class DeviceTraits(msgspec.Struct, frozen=True):
         return profile_of(self.type)
 
     @property
+    def restarts_slowly(self) -> bool:
+        """Whether a new process has to import torch or start a driver, which takes seconds."""
+        return self.start == "spawn" or (self.keeps_spare and not self.caps_host)
+
+    @property
     def is_cpu(self) -> bool:
         return self.type == "cpu"

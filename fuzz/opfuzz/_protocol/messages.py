@@ -68,6 +68,13 @@ class Setup(_Message):
         )
 
     @property
+    def parks(self) -> bool:
+        """Whether a fault stops only its thread, so that the process may go on."""
+        traits = self.traits
+        is_wanted = traits.restarts_slowly and "parking" not in self.options.without
+        return is_wanted and not (traits.profile.simulated or traits.sanitized)
+
+    @property
     def patience_seconds(self) -> float:
         """How long to wait for a worker's parent, which itself enforces the limits of calls."""
         quick = self.traits.is_cpu and self.traits.start == "fork" and not self.options.large
@@ -78,10 +85,16 @@ class Spawned(_Message):
     """Makes a new process the child of a worker, as a fork would be."""
 
     setup: Setup
-    fuzzes: bool  # or else it reruns
-    audits: bool
     journal: int  # inherited files
     crash_report: int
+
+
+class CarryOn(_Message):
+    """Has a new thread take over from a parked one."""
+
+
+class ReleaseDevice(_Message):
+    """Asks a worker to leave the device to a script, if it takes only one process."""
 
 
 class Ready(_Message):
@@ -189,6 +202,12 @@ class DeviceUnresponsive(_Message):
     reason: str
 
 
+class Missing(_Message):
+    """A part that has turned out not to work, with the reason."""
+
+    part: str
+
+
 Note: TypeAlias = (
     Kept
     | Incident
@@ -199,6 +218,7 @@ Note: TypeAlias = (
     | Rejection
     | OwnFault
     | DeviceUnresponsive
+    | Missing
 )
 
 
@@ -212,6 +232,8 @@ class Reply(_Message):
     call_seconds: float = 0.0
     timeout_seconds: float = 0.0
     seconds: float = 0.0
+    waited_seconds: float = 0.0  # for a process to start
+    restart_seconds: float = 0.0  # what a start takes, if the order has cost a process
     large_calls: int = 0  # those that crossed the size which --large is about
     unbuilt: int = 0  # those that were not made, for want of their arguments
     # By check: the calls for which it came to a verdict, and those for which it could not.
@@ -224,4 +246,16 @@ class Reply(_Message):
         return [note.reason for note in self.notes if isinstance(note, Voided)]
 
 
-Message: TypeAlias = Describe | Build | Setup | Spawned | Ready | Refusal | Slice | Rerun | Reply
+Message: TypeAlias = (
+    Describe
+    | Build
+    | Setup
+    | Spawned
+    | CarryOn
+    | ReleaseDevice
+    | Ready
+    | Refusal
+    | Slice
+    | Rerun
+    | Reply
+)

@@ -6,7 +6,10 @@ import msgspec
 
 from optriage.evidence.cryptic_rules import Rules
 
-PARTS = ("seeds", "atheris", "coverage", "guards", "runtime", "fork", "kernels")
+PARTS = (
+    "seeds", "atheris", "coverage", "guards", "runtime", "fork", "kernels", "spares", "parking",
+    "checker",
+)  # fmt: skip
 DEFAULT_MEMORY_BYTES = 2 << 30
 
 

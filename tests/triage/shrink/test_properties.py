@@ -1,5 +1,7 @@
 """What holds for any case that the fuzzer can make, of any operator."""
 
+import time
+
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
@@ -72,6 +74,7 @@ class Target:
     """Fails every call that has some property."""
 
     capabilities = Capabilities(guards=True)
+    clock = staticmethod(time.monotonic)
 
     def __init__(self, catalog, fails):
         self.operator, self._fails = catalog.operators.__getitem__, fails

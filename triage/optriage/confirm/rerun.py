@@ -16,6 +16,7 @@ from optriage.oracle.signature import signature
 # Confirmed means 5 of 10 reruns; 2 of 3 for a mild kind, and for one whose reruns take long.
 _NEEDED, _MOST_TRIES = 5, 10
 _FEW_NEEDED, _FEW_TRIES = 2, 3
+_FEWEST_NEEDED, _FEWEST_TRIES = 1, 2  # for a mild or minimized one, where a process takes seconds
 _MOST_BLIND_TRIES = 3
 _NEAREST_GUARD: dict[str, Placement] = {"after": "end", "before": "start", "freed": "freed"}
 
@@ -32,9 +33,8 @@ class Rerunner:
         self._on_other = on_other
         self.on_cpu = finding.device == "cpu"
         self._needs, self._has_frames = needs_of(finding), bool(finding.outcome.death.frames)
-        self.why_undetectable: str | None = (
-            None  # of the latest try, if that could not have shown it
-        )
+        # Of the latest try, if that could not have shown it.
+        self.why_undetectable: str | None = None
 
     def fails(
         self,
@@ -99,10 +99,16 @@ def isolate(finding: Finding, rerunner: Rerunner) -> Finding:
     return best
 
 
-def rerun(finding: Finding, rerunner: Rerunner) -> Reruns:
-    """Reruns until the answer is settled. Raises Unchecked where no try could show the fault."""
-    few = finding.kind in (*SLOW_KINDS, *MILD_KINDS)
+def rerun(finding: Finding, rerunner: Rerunner, has_script: bool = False) -> Reruns:
+    """Reruns until the answer is settled. Raises Unchecked where no try could show the fault.
+
+    A finding `has_script` if it comes of a confirmed one, and a script of it will be run too.
+    """
+    is_dear, is_mild = rerunner.runner.capabilities.restarts_slowly, finding.kind in MILD_KINDS
+    few = is_dear or is_mild or finding.kind in SLOW_KINDS
     needed, most = (_FEW_NEEDED, _FEW_TRIES) if few else (_NEEDED, _MOST_TRIES)
+    if is_dear and (is_mild or has_script):
+        needed, most = _FEWEST_NEEDED, _FEWEST_TRIES
     tries = reproduced = blind = 0
     while reproduced < needed and tries - reproduced <= most - needed:
         reproduced += rerunner.fails(finding.cases) is not None

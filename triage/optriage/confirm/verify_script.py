@@ -32,7 +32,12 @@ def fails_as_stated(finding: Finding, run: ScriptRun) -> bool:
 
 
 def crashes_without_guards(finding: Finding, rerunner: Rerunner) -> bool:
-    return all(rerunner.fails(finding.cases, NO_DETECTORS) for _ in range(_LUCKY_REPEATS))
+    """Whether a plain script is worth a try. Where processes are dear, its own runs will tell."""
+    is_dear = rerunner.runner.capabilities.restarts_slowly
+    if is_dear and finding.detectors.guard == "off" and not finding.detectors.checker:
+        return True
+    repeats = 1 if is_dear else _LUCKY_REPEATS
+    return all(rerunner.fails(finding.cases, NO_DETECTORS) for _ in range(repeats))
 
 
 def _tried(finding: Finding, form: Form, rerunner: Rerunner) -> Reproducer:

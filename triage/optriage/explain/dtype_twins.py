@@ -31,9 +31,10 @@ def dtype_twins(minimized: Finding, runner: Runner) -> Iterator[Finding]:
     if len(present) != 1:  # with several, the mix may be the bug
         return
     (old,) = present
+    fresh, on_cpu = not runner.capabilities.restarts_slowly, minimized.device == "cpu"
     for new in (dtype for dtype in _FLOATING if dtype != old):
         case = swap_dtype(minimized.case, old, new)
-        trial = Trial((case,), minimized.detectors, True, QUICK_SECONDS, minimized.device == "cpu")
+        trial = Trial((case,), minimized.detectors, fresh, QUICK_SECONDS, on_cpu)
         twin = runner.run(trial).finding
         if (
             twin

@@ -3,7 +3,6 @@
 Minimizing breaks whatever the fault comes before, and then no one change can mend the call.
 """
 
-import time
 from collections.abc import Iterator, Sequence
 from itertools import repeat
 
@@ -69,8 +68,8 @@ def near_valid(
         if (key := pack(case)) in tried or problem_with(case):
             continue
         tried.add(key)
-        started = time.monotonic()
+        started = rerunner.runner.clock()
         found = rerunner.fails((case,), fresh=False, seconds=QUICK_SECONDS)
-        spent += time.monotonic() - started
+        spent += rerunner.runner.clock() - started
         if found:
             yield found, valid

@@ -1,6 +1,5 @@
 """Looks for a call of a documented function that meets a bucket's fault, by running candidates."""
 
-import time
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
@@ -32,11 +31,11 @@ def public_findings(findings: Sequence[Finding], runner: Runner) -> Iterator[tup
         if spent > _MOST_SECONDS or (key := pack(case)) in tried:
             return None
         tried.add(key)
-        started, cases = time.monotonic(), (*finding.cases[:-1], case)
+        started, cases = runner.clock(), (*finding.cases[:-1], case)
         rerunner = Rerunner(runner, finding, lambda other: None)
         trial = Trial(cases, finding.detectors, len(cases) > 1, QUICK_SECONDS, rerunner.on_cpu)
         outcome, found = runner.run(trial)
-        spent += time.monotonic() - started
+        spent += runner.clock() - started
         if outcome.ending == "returned" and not found:
             accepted.append((finding, case))
         too_early = case.backward and outcome.ending == "died" and outcome.phase != "backward"

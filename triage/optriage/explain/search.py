@@ -1,6 +1,5 @@
 """Tries the changes in turn, and says which of those that pass tells most."""
 
-import time
 from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
@@ -213,13 +212,14 @@ def find_cause(
 ) -> Cause:
     """Finds the change that makes the call pass. A `quick` search ends at the first class."""
     search = _Search(finding, rerunner, hint)
-    deadline = time.monotonic() + (_MOST_QUICK_SECONDS if quick else _MOST_SECONDS)
+    clock = rerunner.runner.clock
+    deadline = clock() + (_MOST_QUICK_SECONDS if quick else _MOST_SECONDS)
     found: dict[object, tuple[Change, Case]] = {}
     has_real_fix = False
     for fixes in _fixes_for(finding):
         for fix in fixes(search.failing):
             known = any(change.cause != "unknown" for change, _ in found.values())
-            if time.monotonic() > deadline or (known and fixes in _LAST_RESORTS):
+            if clock() > deadline or (known and fixes in _LAST_RESORTS):
                 break
             key = fix.change.cause, fix.change.arguments
             if key not in found and (change := search.change_by(fix)):
@@ -227,7 +227,7 @@ def find_cause(
                 has_real_fix |= fixes not in _DETOURS
                 if change.cause != "unknown":
                     further = 0 if quick else _SECONDS_FOR_FURTHER_CHANGES
-                    deadline = min(deadline, time.monotonic() + further)
+                    deadline = min(deadline, clock() + further)
     may_be_any = not (has_real_fix or quick or finding.kind in SLOW_KINDS)
     if may_be_any and (change := search.fails_for_any_input(valid_calls())):
         return Cause((change,))

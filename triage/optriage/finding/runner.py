@@ -56,6 +56,9 @@ class Runner(Protocol):
     @property
     def capabilities(self) -> Capabilities: ...
 
+    def clock(self) -> float:
+        """Gives seconds for the limits of searches. It runs slowly while a process starts."""
+
     def operator(self, name: str) -> Operator: ...
 
     def can_run(self, case: Case) -> bool: ...

@@ -19,6 +19,7 @@ class Capabilities(NamedTuple):
     loads: Loads = NO_LOADS
     rules: Rules = USUAL_RULES
     checks_off: Collection[str] = ()
+    restarts_slowly: bool = False  # a fresh process takes seconds
 
 
 class Needs(NamedTuple):

@@ -1,6 +1,5 @@
 """Minimizes a finding: strictly simpler at each step, the same signature, in bounded time."""
 
-import time
 from collections.abc import Callable, Container, Iterator
 from itertools import repeat
 
@@ -46,7 +45,7 @@ def minimize(
     minimizer = _Minimizer(finding, rerunner, fresh or len(finding.cases) > 1, keeps)
     minimizer.move_guard()
     minimizer.shrink()
-    return with_threshold(minimizer.best, rerunner, time.monotonic() + _budget(finding))
+    return with_threshold(minimizer.best, rerunner, rerunner.runner.clock() + _budget(finding))
 
 
 def _budget(finding: Finding) -> float:
@@ -61,7 +60,7 @@ class _Minimizer:
         self._rerunner = rerunner
         self._fresh = fresh
         self._tried: set[bytes] = set()
-        self._deadline = time.monotonic() + _budget(finding)
+        self._deadline = rerunner.runner.clock() + _budget(finding)
 
     def move_guard(self) -> None:
         """Moves the guard to the fault. Others see only far accesses and large freed blocks."""
@@ -90,7 +89,7 @@ class _Minimizer:
     def _adopt_first(self, candidates: Iterator[tuple[Case, ...]]) -> bool:
         to_beat = complexity(self.best.cases)
         for cases in candidates:
-            if time.monotonic() > self._deadline:
+            if self._rerunner.runner.clock() > self._deadline:
                 break
             if (key := pack(cases)) in self._tried:
                 continue

@@ -1,6 +1,5 @@
 """For a fault that needs a large size, finds the lowest size at which it shows."""
 
-import time
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -31,7 +30,7 @@ def with_threshold(finding: Finding, rerunner: Rerunner, deadline: float) -> Fin
         return finding
     best, passing, guesses = finding, 0, _likely_limits(size)
     while failing - passing > 1:
-        if time.monotonic() > deadline:
+        if rerunner.runner.clock() > deadline:
             return best
         tried = next((n for n in guesses if passing < n < failing), (passing + failing) // 2)
         case = with_sizes(finding.case, {size: tried})

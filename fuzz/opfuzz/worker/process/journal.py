@@ -30,9 +30,10 @@ _MOST_CHECKS = 64
 CALLS, ACCEPTED, PHASE, SIDE, DETECTORS, FIRST_MOVE, LAST_MOVE, CPU_REJECTED, PID = range(9)
 # REPEATS are those of the CALLS that only looked for a leak.
 # ATTEMPTS are calls of the operator or a reference, of which one case may take several.
-REPEATS, ATTEMPTS, _CLOCK, _NOTES_END, _DROPPED, _VARIANT_LENGTH = range(9, 15)
+# IMPORTING is the last of those that has imported a module.
+REPEATS, ATTEMPTS, IMPORTING, _CLOCK, _NOTES_END, _DROPPED, _VARIANT_LENGTH = range(9, 16)
 # The parent clears these for each order. Each observer has its place after RAN and after UNJUDGED.
-LARGE_CALLS, UNBUILT, RAN = range(15, 18)
+LARGE_CALLS, UNBUILT, RAN = range(16, 19)
 UNJUDGED, _LENGTHS = RAN + _MOST_CHECKS, RAN + 2 * _MOST_CHECKS
 PHASES = ("idle", "build", "call", "backward", "use")
 IDLE, BUILD, CALL, BACKWARD, USE = range(5)

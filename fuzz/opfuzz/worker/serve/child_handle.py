@@ -17,8 +17,10 @@ from opfuzz._native import cudasim, runtime
 from opfuzz._native.crash_report import death_by, read_death
 from opfuzz._protocol.channel import Channel
 from opfuzz._protocol.messages import (
+    CarryOn,
     DeviceUnresponsive,
     Incident,
+    Message,
     OwnFault,
     Reply,
     Rerun,
@@ -38,6 +40,7 @@ from opfuzz.worker.process.journal import (
     CPU,
     DETECTORS,
     HISTORY,
+    IMPORTING,
     LARGE_CALLS,
     PID,
     RAN,
@@ -52,7 +55,8 @@ from opfuzz.worker.process.journal import (
 from opfuzz.worker.process.limits import die_with_parent, mapped_bytes
 from opfuzz.worker.process.native_detectors import report_crashes
 from opfuzz.worker.process.time_limits import Stopwatch, WarmUp
-from opfuzz.worker.serve.child_loops import DONE, RETIRING, STARTED
+from opfuzz.worker.serve.child_loop import DONE, RETIRING, STARTED
+from opfuzz.worker.serve.parking import PARKED, may_carry_on
 from optriage.base.log import log, suppressed
 from optriage.base.text import last_line
 from optriage.case.codec import pack, unpack_case
@@ -71,13 +75,21 @@ _POLL_SECONDS = 0.02
 _LARGE_CALL_SECONDS, _SMALL_CALL_SECONDS = 0.06, 0.5
 _REPEATABLE_SECONDS = 1.0  # for either, where few calls should end on one side of it by luck
 _REPORTING_SECONDS = 2.0
-_SPAWNING_SECONDS = 180
+_SPAWNING_SECONDS, _IMPORTING_SECONDS = 180, 60
+_CARRYING_ON_SECONDS = 1.0
 # For a device to start or to answer, in seconds and in multiples of its grace.
 _ANSWERING_SECONDS, _ANSWERING_GRACES = 5, 8
 # A simulated GPU's time is not the operator's. It has a budget, so this is only a backstop.
 _SIMULATOR_LEEWAY = 200
 _ELEMENTS_PER_SECOND = 3e7  # what --large allows for
 _OUTPUT_TAIL_BYTES, _REPORT_BYTES = 2000, 1 << 16
+
+
+class Forked(BaseException):
+    """Leads a new child out of its parent's code."""
+
+    def __init__(self, orders: Channel, journal: Journal, setup: Setup) -> None:
+        self.orders, self.journal, self.setup = orders, journal, setup
 
 
 class Child:
@@ -92,7 +104,8 @@ class Child:
         self._journal_file = os.open(f"{name}.journal", os.O_RDWR | os.O_CREAT) if spawned else -1
         self.journal = Journal(self._journal_file)
         self.used = False  # it has run a case
-        self._started = False
+        self.died_starting = self._started = False
+        self._launched = self._start_seconds = 0.0
         flags = os.O_RDWR | os.O_CREAT | os.O_APPEND
         self._output, self._crash = (os.open(f"{name}.{k}", flags) for k in ("out", "crash"))
         watched = setup.traits.caps_host and runtime.loaded() is None
@@ -106,10 +119,11 @@ class Child:
             self._forget()
         return bool(self._pid)
 
-    def start(self, fuzzes: bool, audits: bool) -> Channel | None:
-        """Starts the child. After a fork it returns there too, with the channel for its orders."""
+    def start(self) -> None:
+        """Starts the child, and does not wait for it. In a fork, it raises Forked."""
         self.journal.clear()
-        self.used = self._started = False
+        self.used = self.died_starting = self._started = False
+        self._launched = time.monotonic()
         os.ftruncate(self._output, 0)
         if native := runtime.loaded():
             native.opfuzz_remove_seen_breakpoints()
@@ -120,16 +134,21 @@ class Child:
             theirs.close()
             self._channel = Channel(ours)
             if spawned:
-                with suppressed(EOFError):
-                    self._channel.send(Spawned(self.setup, fuzzes, audits, _JOURNAL, _CRASH_REPORT))
-            return None
+                self._send(Spawned(self.setup, _JOURNAL, _CRASH_REPORT))
+            return
         die_with_parent()
         ours.close()
         self._supervisor.socket.close()
         os.dup2(self._output, 1)
         os.dup2(self._output, 2)
         report_crashes(self._crash)
-        return Channel(theirs)
+        raise Forked(Channel(theirs), self.journal, self.setup)
+
+    def _send(self, message: Message) -> None:
+        """Sends a message. A death shows when the answer is awaited."""
+        assert self._channel
+        with suppressed(EOFError):
+            self._channel.send(message)
 
     def _spawn(self, orders: int) -> int:
         command = [sys.executable, "-m", "opfuzz.worker", str(_ORDERS)]
@@ -168,19 +187,16 @@ class Child:
 
     def carry_out(self, order: Slice | Rerun) -> Reply:
         """Raises EOFError if the supervisor goes away meanwhile."""
-        starting = _SPAWNING_SECONDS if self._journal_file >= 0 else self._answering_seconds
-        if not self._started and self._wait(lambda: starting) != STARTED:
+        asked = time.monotonic()
+        if not (self._started or self._await_start()):
             return self._silence("would not start")
-        self._started = True
         counters = self.journal.counters
         calls, accepted = counters[CALLS] - counters[REPEATS], counters[ACCEPTED]
         os.ftruncate(self._output, 0)
         os.ftruncate(self._crash, 0)
         self.journal.clear_counts()
-        assert self._channel
         began = self.journal.clock[0] = time.monotonic()
-        with suppressed(EOFError):
-            self._channel.send(order)
+        self._send(order)
         if isinstance(order, Rerun) and not order.cases:
             answered = self._wait(lambda: self._answering_seconds) == DONE
             return Reply(0, 0, []) if answered else self._silence("stopped answering")
@@ -190,16 +206,14 @@ class Child:
         answer = self._wait_for_calls(order)
         ended, survived = time.monotonic(), answer in (DONE, RETIRING)
         last_call = ended if survived else min(ended, max(began, self.journal.clock[0]))
-        death = None if survived else self._death(order, timed_out=answer is None)
+        death = None if survived else self._death(order, answer)
         reason = death.outcome.device.voided if isinstance(death, Incident) else ""
         if isinstance(death, Incident):
             how = death.outcome.death.signal or death.outcome.ending
             log.debug(
                 "Process of %s ended in phase %s: %s", self.setup.device, death.outcome.phase, how
             )
-        if answer == RETIRING:
-            self.stop()
-        return Reply(
+        reply = Reply(
             counters[CALLS] - counters[REPEATS] - calls,
             counters[ACCEPTED] - accepted,
             [
@@ -208,11 +222,33 @@ class Child:
             ],
             call_seconds=last_call - began,
             timeout_seconds=ended - last_call if answer is None else 0,
+            waited_seconds=began - asked,
             large_calls=counters[LARGE_CALLS],
             unbuilt=counters[UNBUILT],
             checks_ran=self._by_check(RAN),
             checks_unjudged=self._by_check(UNJUDGED),
         )
+        if answer != DONE and not (death and self._carries_on(death, order)):
+            self.stop()
+            reply.restart_seconds = self._start_seconds
+        return reply
+
+    def _await_start(self) -> bool:
+        seconds = _SPAWNING_SECONDS if self._journal_file >= 0 else self._answering_seconds
+        answer = self._wait(lambda: seconds)
+        self._started, self.died_starting = answer == STARTED, answer == b""
+        self._start_seconds = self.journal.clock[0] - self._launched
+        return self._started
+
+    def _carries_on(self, death: Incident | OwnFault, order: Slice | Rerun) -> bool:
+        """Has a new thread take over in a child that a fault has only parked, if that is safe."""
+        if not self._pid or isinstance(death, OwnFault) or self._checker:
+            return False
+        if not may_carry_on(death, order, self.setup.traits.is_cpu):
+            return False
+        self.journal.clear()
+        self._send(CarryOn())
+        return self._wait(lambda: _CARRYING_ON_SECONDS) == STARTED
 
     def _by_check(self, first: int) -> dict[str, int]:
         return dict(zip(OBSERVERS, self.journal.counters[first:], strict=False))
@@ -273,6 +309,8 @@ class Child:
                     + (order.seconds if isinstance(order, Rerun) else 0)
                     + allowance
                 )
+            if counters[IMPORTING] == counters[ATTEMPTS] > 0:
+                return _IMPORTING_SECONDS
             case = self._running_case()
             if case is None:
                 return self._usual_limit(order, None)
@@ -323,14 +361,22 @@ class Child:
             return unpack_case(self._recent_cases(1)[-1])
         return None
 
-    def _death(self, order: Slice | Rerun, timed_out: bool) -> Incident | OwnFault:
-        if timed_out and not (self._checker and self._checker.command):
+    def _end_call(self, answer: bytes | None) -> int:
+        """Ends the child, unless its thread is parked. Returns the status of its exit."""
+        if answer is None and not (self._checker and self._checker.command):
             assert self._channel
             os.kill(self._pid, signal.SIGXCPU)  # the runtime answers with the frames
-            select.select([self._channel], [], [], _REPORTING_SECONDS)
+            if select.select([self._channel], [], [], _REPORTING_SECONDS)[0]:
+                with suppressed(ConnectionError):
+                    answer = self._channel.socket.recv(1)
+        if answer == PARKED:
+            return -signal.SIGKILL  # its report has the real signal
         # No change for a process that is ending; the end for one that only closed its socket.
         self._kill()
-        status = os.waitstatus_to_exitcode(self._reap())
+        return os.waitstatus_to_exitcode(self._reap())
+
+    def _death(self, order: Slice | Rerun, answer: bytes | None) -> Incident | OwnFault:
+        status, timed_out = self._end_call(answer), answer is None
         counters, case = self.journal.counters, self._running_case()
         if case is None and counters[CALLS]:
             return OwnFault("a worker's journal was overwritten", self._tail(self._output))

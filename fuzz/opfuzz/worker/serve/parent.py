@@ -10,8 +10,6 @@ import shutil
 import signal
 import sys
 import time
-from collections import deque
-from itertools import chain
 from pathlib import Path
 from typing import NoReturn
 
@@ -20,7 +18,18 @@ from msgspec.structs import replace
 from opfuzz._generation.pools import MOST_CASE_BYTES
 from opfuzz._native import runtime
 from opfuzz._protocol.channel import Channel
-from opfuzz._protocol.messages import Kept, Ready, Rerun, Setup, Slice, Spawned
+from opfuzz._protocol.messages import (
+    Kept,
+    Missing,
+    Note,
+    Ready,
+    ReleaseDevice,
+    Reply,
+    Rerun,
+    Setup,
+    Slice,
+    Spawned,
+)
 from opfuzz.worker.audit.simd_peer import start_peer
 from opfuzz.worker.backends import backend_for, prepare_for
 from opfuzz.worker.fuzzing.feedback import NoveltyCounters
@@ -39,8 +48,9 @@ from opfuzz.worker.process.native_detectors import (
     start_guards,
 )
 from opfuzz.worker.process.time_limits import WarmUp
-from opfuzz.worker.serve.child_handle import Child
-from opfuzz.worker.serve.child_loops import AuditLoop, FuzzLoop, RerunLoop
+from opfuzz.worker.serve.child_handle import Forked
+from opfuzz.worker.serve.child_loop import ChildLoop
+from opfuzz.worker.serve.children import Children
 from opfuzz.worker.serve.late_imports import LateImports
 from opfuzz.worker.serve.warmup import use_huge_pages, warm_up
 from optriage.environment.loads import is_library
@@ -72,7 +82,11 @@ def _bring_up(setup: Setup, folder: Path, channel: Channel) -> list[str]:
 
 def serve(supervisor: Channel, setup: Setup, folder: Path) -> None:
     """Serves the supervisor's orders. The worker's own `folder` is removed if that goes away."""
-    worker = _Worker(supervisor, setup, folder, _bring_up(setup, folder, supervisor))
+    warm_up = WarmUp(users_operators, has_python=_has_python(setup))
+    children = Children(folder, supervisor, setup, warm_up)
+    if setup.traits.start == "spawn":
+        children.start_first()  # which then loads while this process does
+    worker = _Worker(supervisor, setup, folder, children, _bring_up(setup, folder, supervisor))
     if setup.engine == "atheris":
         _drive_with_atheris(worker, setup.options.seed)
     else:
@@ -80,19 +94,14 @@ def serve(supervisor: Channel, setup: Setup, folder: Path) -> None:
 
 
 def serve_as_child(parent: Channel, request: Spawned, folder: Path) -> NoReturn:
-    _bring_up(request.setup, folder, parent)
-    (late := LateImports(folder)).catch_up()
+    setup, journal = request.setup, Journal(request.journal)
+    _bring_up(setup, folder, parent)
+    (late_imports := LateImports(folder, journal)).catch_up()
     report_crashes(request.crash_report)
     gc.freeze()  # or each look for a leak would walk through all of torch's objects
-    kind = _role(request.fuzzes, request.audits)
-    role = kind(parent, Journal(request.journal), request.setup, _limit_memory(request.setup))
-    if request.audits or _has_python(request.setup):
-        late.watch()
-    role.serve()
-
-
-def _role(fuzzes: bool, audits: bool) -> type[FuzzLoop | AuditLoop | RerunLoop]:
-    return (AuditLoop if audits else FuzzLoop) if fuzzes else RerunLoop
+    loop = ChildLoop(parent, journal, setup, _limit_memory(setup), late_imports)
+    late_imports.watch()
+    loop.serve()
 
 
 def _has_python(setup: Setup) -> bool:
@@ -102,7 +111,7 @@ def _has_python(setup: Setup) -> bool:
 def _drive_with_atheris(worker: "_Worker", seed: int) -> None:
     import atheris
 
-    fuzzer: FuzzLoop | None = None
+    fuzzer: ChildLoop | None = None
     novelty: NoveltyCounters | None = None
 
     def test_one_input(data: bytes) -> None:
@@ -125,82 +134,68 @@ def _drive_with_atheris(worker: "_Worker", seed: int) -> None:
 
 
 class _Worker:
-    def __init__(self, supervisor: Channel, setup: Setup, folder: Path, missing: list[str]) -> None:
+    def __init__(
+        self,
+        supervisor: Channel,
+        setup: Setup,
+        folder: Path,
+        children: Children,
+        missing: list[str],
+    ) -> None:
         self._supervisor, self._setup, self._missing = supervisor, setup, missing
-        self._folder = folder
-        # For each kind of order, checker and device: the child at work, and then any spare.
-        self._children: dict[tuple[bool, bool, str, str], deque[Child]] = {}
-        self._memory_limit: int | None = None
+        self._folder, self._children = folder, children
         self._late_imports = LateImports(folder)
-        self._warm_up = WarmUp(users_operators, has_python=_has_python(setup))
 
-    def serve_until_forked(self) -> FuzzLoop:
+    def serve_until_forked(self) -> ChildLoop:
         """Returns only in a child that is to fuzz."""
-        self._memory_limit = _limit_memory(self._setup)
-        if self._memory_limit is None and self._setup.traits.caps_host:
+        memory_limit = _limit_memory(self._setup)
+        if memory_limit is None and self._setup.traits.caps_host:
             self._missing.append("the memory cap: this system does not enforce one")
         self._prepare_forks()
         try:
             outlive_parent()  # from here on the socket tells
             self._supervisor.send(Ready(self._missing))
-            order, kept = self._supervisor.receive(), []
             while True:
-                began = time.monotonic()
-                children = self._children_for(order)
-                for child in children:
-                    if fuzzer := self._start(child, isinstance(order, Slice), order.audits):
-                        return fuzzer
-                reply = children[0].carry_out(order)
-                if self._late_imports.catch_up():
-                    os.chdir(self._folder)
-                    self._prepare_forks()
-                    self._stop_children()
-                    # The order is carried out again, but its blocks will no longer be new.
-                    kept += [note for note in reply.notes if isinstance(note, Kept)]
-                    continue
-                seconds = time.monotonic() - began
-                self._supervisor.send(replace(reply, notes=kept + reply.notes, seconds=seconds))
-                order, kept = self._supervisor.receive(), []
+                self._supervisor.send(self._reply_to(self._supervisor.receive()))
         except EOFError:
             shutil.rmtree(self._folder, ignore_errors=True)
             os.killpg(0, signal.SIGKILL)  # its children, whatever they have started, and itself
             raise
+        except Forked as forked:
+            start = forked.orders, forked.journal, forked.setup
+        loop = ChildLoop(*start, memory_limit, self._late_imports)
+        if _has_python(self._setup):
+            self._late_imports.watch()
+        loop.serve_until_fuzzing()
+        return loop
+
+    def _reply_to(self, order: Slice | Rerun | ReleaseDevice) -> Reply:
+        if isinstance(order, ReleaseDevice):
+            self._children.release_device()
+            return Reply(0, 0, [])
+        earlier: list[Note] = []
+        while True:
+            began = time.monotonic()
+            reply = self._children.carry_out(order)
+            if not self._follow_imports():
+                return replace(reply, notes=earlier + reply.notes, seconds=time.monotonic() - began)
+            # The order is carried out again, but its blocks will no longer be new.
+            earlier += [note for note in reply.notes if isinstance(note, Kept | Missing)]
+
+    def _follow_imports(self) -> bool:
+        """Readies later children for a module that one has ended for. False if there is none."""
+        if self._setup.traits.start == "spawn" or not self._late_imports.catch_up():
+            return False
+        os.chdir(self._folder)
+        self._prepare_forks()
+        self._children.stop()
+        return True
 
     def _prepare_forks(self) -> None:
         gc.freeze()  # or each child's collector copies the pages of every object
-        if not self._setup.traits.sanitized:  # whose shadow memory is terabytes
+        traits = self._setup.traits
+        if traits.start == "fork" and not traits.sanitized:  # whose shadow memory is terabytes
             use_huge_pages()
-
-    def _stop_children(self) -> None:
-        for child in chain.from_iterable(self._children.values()):
-            child.stop()
-
-    def _children_for(self, order: Slice | Rerun) -> deque[Child]:
-        setup = self._setup.on_cpu() if isinstance(order, Rerun) and order.on_cpu else self._setup
-        checker = setup.options.checker if isinstance(order, Slice) else order.detectors.checker
-        key = isinstance(order, Slice), order.audits, checker, setup.device
-        if key not in self._children:
-            # A checker that is only asked now and then is not worth the memory of a spare.
-            is_usual = checker == setup.options.checker and not order.audits
-            count = 1 + (setup.traits.keeps_spare and is_usual)
-            names = (self._folder / f"child-{len(self._children)}-{n}" for n in range(count))
-            self._children[key] = deque(
-                Child(n, self._supervisor, setup, checker, self._warm_up) for n in names
-            )
-        children = self._children[key]
-        if isinstance(order, Rerun) and order.fresh and children[0].used:
-            children[0].stop()
-        if not children[0].alive:
-            children.rotate(-1)
-        return children
-
-    def _start(self, child: Child, fuzzes: bool, audits: bool) -> FuzzLoop | None:
-        if child.alive or (orders := child.start(fuzzes, audits)) is None:
-            return None
-        role = _role(fuzzes, audits)(orders, child.journal, child.setup, self._memory_limit)
-        if audits or _has_python(self._setup):
-            self._late_imports.watch()
-        return role if isinstance(role, FuzzLoop) else role.serve()
 
 
 def _limit_memory(setup: Setup) -> int | None:
