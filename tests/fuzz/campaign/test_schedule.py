@@ -1,7 +1,11 @@
 from collections import Counter
 
+import pytest
+
 from helpers import schema
+from opfuzz._campaign.pacing import Pacing
 from opfuzz._campaign.schedule import Schedule
+from opfuzz._jobs.job import SliceResult
 from opfuzz._protocol.messages import Kept, Reply
 
 
@@ -37,3 +41,15 @@ def test_a_failing_case_is_offered_to_relatives_only():
     schedule.add_failing("a::pool", b"case")
     offered = {(order := schedule.next_slice(1, 100)).operator.name: order.relatives for _ in names}
     assert offered == {"a::pool": [], "a::pool_backward.out": [b"case"], "a::other": []}
+
+
+def test_a_slow_restart_is_charged_to_the_slice_that_caused_it_and_its_move_is_shunned():
+    def result(**seconds):
+        return SliceResult(Reply(1, 0, [], **seconds), [], [], (7,), False, 2.1)
+
+    schedule = Schedule([schema("a::first")], (), 0)
+    order, fatal = schedule.next_slice(1, 100), result(restart_seconds=2)
+    assert Pacing().cost(order, result(waited_seconds=2)) == pytest.approx(0.1)
+    assert Pacing().cost(order, fatal) == pytest.approx(4.1)
+    schedule.learn(order, fatal.reply, 4.1, 0, 0, (7,))
+    assert schedule.next_slice(1, 100).avoid == {7: 3}
