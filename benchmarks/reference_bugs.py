@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
+from typing import Any
 
 FAMILIES = ("linear", "var", "constant_pad_nd", "cat", "mm")
 # The operator, the kind, and a part of the bucket's title.
@@ -27,7 +28,6 @@ DEFECTS = {
 
 
 def found_with(seed: int, seconds: int, flags: list[str]) -> set[str]:
-    """The defects that got a confirmed bucket of the right kind, with a verified script."""
     opfuzz, environment = (
         [sys.executable, "-m", "opfuzz"],
         os.environ | {"OPFUZZ_LAB_DEFECTS": "all"},
@@ -36,7 +36,12 @@ def found_with(seed: int, seconds: int, flags: list[str]) -> set[str]:
     with tempfile.TemporaryDirectory() as scratch:
         run += [f"--ops={name}" for name in FAMILIES]
         subprocess.run(run, cwd=scratch, env=environment, check=True, stderr=subprocess.DEVNULL)
-        buckets = json.loads(subprocess.check_output([*opfuzz, "list", "--json"], cwd=scratch))
+        listed = subprocess.check_output([*opfuzz, "list", "--json"], cwd=scratch)
+    return defects_among(json.loads(listed))
+
+
+def defects_among(buckets: list[dict[str, Any]]) -> set[str]:
+    """The defects that got a confirmed bucket of the right kind, with a verified script."""
     return {
         name
         for name, (operator, kind, title) in DEFECTS.items()
