@@ -58,7 +58,7 @@ class Tally:
             self.voided += len(reply.voided)
             self.uncompared += sum(isinstance(note, Uncompared) for note in reply.notes)
             self.large_calls += reply.large_calls
-            self.restarts += result.fatal_moves is not None and reply.restart_seconds > 0
+            self.restarts += result.fatal_moves is not None and not reply.carried_on
             spent["calls"] += reply.call_seconds
             spent["timeouts"] += reply.timeout_seconds
             spent["restarts"] += max(0, reply.seconds - reply.call_seconds - reply.timeout_seconds)

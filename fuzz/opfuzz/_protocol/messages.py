@@ -234,6 +234,7 @@ class Reply(_Message):
     seconds: float = 0.0
     waited_seconds: float = 0.0  # for a process to start
     restart_seconds: float = 0.0  # what a start takes, if the order has cost a process
+    carried_on: bool = False  # a fault has cost only a thread
     large_calls: int = 0  # those that crossed the size which --large is about
     unbuilt: int = 0  # those that were not made, for want of their arguments
     # By check: the calls for which it came to a verdict, and those for which it could not.

@@ -228,7 +228,8 @@ class Child:
             checks_ran=self._by_check(RAN),
             checks_unjudged=self._by_check(UNJUDGED),
         )
-        if answer != DONE and not (death and self._carries_on(death, order)):
+        reply.carried_on = death is not None and self._carries_on(death, order)
+        if answer != DONE and not reply.carried_on:
             self.stop()
             reply.restart_seconds = self._start_seconds
         return reply
