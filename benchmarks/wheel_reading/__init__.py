@@ -1,0 +1,1 @@
+"""Reads what a torch wheel tells about a device, without running it."""
