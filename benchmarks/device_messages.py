@@ -14,13 +14,13 @@ import zipfile
 from collections import Counter
 from pathlib import Path
 
+from optriage.evidence.cryptic_rules import why_cryptic
+from optriage.evidence.error_messages import is_out_of_memory
+from optriage.evidence.internal_asserts import MARKER
+from optriage.evidence.support_gaps import is_support_gap
 from wheel_reading.images import Image
 from wheel_reading.kernels import TABLE, dispatch_keys
 from wheel_reading.messages import Message, messages_of
-
-from optriage.evidence.cryptic_rules import why_cryptic
-from optriage.evidence.error_messages import is_out_of_memory, is_support_gap
-from optriage.evidence.internal_asserts import MARKER
 
 SEEDS = Path(__file__).resolve().parents[1] / "corpus" / "seeds.jsonl"
 LIBRARIES = {

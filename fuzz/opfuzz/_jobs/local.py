@@ -28,8 +28,9 @@ from optriage.case.model import Case
 from optriage.case.workload import may_be_slow, with_small_numbers
 from optriage.checks import CHECKS
 from optriage.checks.base.check import Evidence
-from optriage.evidence.error_messages import is_out_of_memory, is_support_gap, refusal_text
+from optriage.evidence.error_messages import is_out_of_memory, refusal_text
 from optriage.evidence.outcome import NO_DETECTORS, Detectors, DeviceReport, Outcome
+from optriage.evidence.support_gaps import is_support_gap
 from optriage.finding.model import Finding
 from optriage.finding.runner import ScriptRun, Trial, Verdict
 from optriage.oracle.judging import is_ours, judge

@@ -12,8 +12,11 @@ from optriage.base.errors import InputError
 from optriage.case.model import Case
 from optriage.evidence.cryptic_rules import Rule, Rules, why_cryptic
 from optriage.evidence.device_reports import read_device_report
-from optriage.evidence.error_messages import error_site, gist, is_support_gap
+from optriage.evidence.error_messages import error_site, gist
+from optriage.evidence.outcome import Detectors, Outcome, Reference
+from optriage.evidence.support_gaps import is_support_gap
 from optriage.finding.conflicting_errors import conflict
+from optriage.oracle.judging import judge
 
 SHARED = ROOT.parent / "shared"
 
@@ -198,3 +201,66 @@ def test_a_tensors_class_and_the_date_are_no_part_of_a_check(template, parts):
 def test_hints_come_from_a_missing_dimension_and_a_shape_with_letters():
     assert 3 in read_hints("Dimension out of range (expected to be in [-2, 1], but got 2)").ranks
     assert read_hints("boxes must be [N, 4], see f(a, b)").shapes == ((1, 4),)
+
+
+def verdict_on(message, cpu_error=None):
+    """Judges a device's error, or its acceptance, as a campaign does."""
+    ending = "raised" if message else "returned"
+    outcome = Outcome(ending, message=message).having(Reference(cpu_error, True))
+    finding = judge((Case("aten::mm", {}),), "mps", Detectors(), outcome).finding
+    if finding:
+        return finding.kind
+    return "gap" if is_support_gap(message, "aten::mm") else None
+
+
+@pytest.mark.parametrize(
+    ("message", "verdict"),
+    [
+        # Features
+        ("ConvTranspose 3D with BF16 or FP16 types is not supported on MPS", "gap"),
+        ("LSTM with projections is not currently supported with MPS.", "gap"),
+        ("only strided tensors are supported on MPS", "gap"),
+        ("linalg.lu_factor(): MPS doesn't allow pivot == False.", "gap"),
+        ("Only fp32, half & bf16 supported at the moment", "gap"),
+        # Limits
+        ("Output channels > 65536 not supported at the MPS device.", "gap"),
+        ("gather: tensor rank 17 exceeds Metal max of 16", "gap"),
+        ("input tensor must fit into 32-bit index math", "gap"),
+        ("CUDA Tensors cannot have more than 25 dimensions", "gap"),
+        # The machine
+        ("sparse_mm: CUDA Float16 requires compute capability >= 53 (current: 52)", "gap"),
+        ("Failed to find C compiler. Please specify via CC environment variable.", "gap"),
+        ("CUDA error: no kernel image is available for execution on the device", "gap"),
+        ("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`", None),
+        ("Invalid buffer size: 64.00 GiB", None),
+        # Refusals that do not say what is refused
+        ("CUDA error: operation not supported when calling `f(handle, a_ptr)`", "cryptic-error"),
+        ("Unsupported data type", "cryptic-error"),
+        ('false INTERNAL ASSERT FAILED at "/a_b/C.mm":6, please report a bug to PyTorch. '
+         "Unsupported type", "internal-assert"),
+        # Internals
+        ("Failed to created pipeline state object, error: none", "cryptic-error"),
+        ("linalg_qr: MPS kernel failed with error code 2", "cryptic-error"),
+        ("Got CUTLASS error: Error Misaligned Operand", "cryptic-error"),
+        ("cutlassB: no kernel found to launch!", "cryptic-error"),
+        ("at::cuda::blas::gemm<float> argument lda must be positive", "cryptic-error"),
+        ("Should never be called", "cryptic-error"),
+        # Checks that the CPU does not make
+        ("Input, index and src must have same rank", "mismatch"),
+        ("grad_input must be contiguous", "mismatch"),
+        ("index_select(): Index to scalar can have only 1 value, got 2 value(s)", "mismatch"),
+        ("cuDNN varlen attention requires cum_seq_k unless a block_table is given.", "mismatch"),
+    ],
+)  # fmt: skip
+def test_a_devices_refusal_of_a_valid_call_has_the_verdict_of_its_sort(message, verdict):
+    assert verdict_on(f"RuntimeError: {message}") == verdict
+
+
+def test_a_device_has_to_copy_the_cpus_rules_but_not_its_missing_kernels():
+    assert verdict_on("", "RuntimeError: negative padding is not supported") == "mismatch"
+    assert verdict_on("", "NotImplementedError: \"mm\" not implemented for 'Bool'") is None
+
+
+def test_what_the_machine_lacks_is_no_finding_where_the_cpu_has_no_kernel_either():
+    outcome = Outcome("raised", message="RuntimeError: CUDA error: no kernel image is available")
+    assert judge((Case("mine::f", {}),), "cuda", Detectors(), outcome).finding is None

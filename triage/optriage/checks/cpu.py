@@ -17,15 +17,9 @@ from optriage.checks.base.check import (
 )
 from optriage.checks.base.comparison_check import ComparisonCheck
 from optriage.evidence.cryptic_rules import Rules, why_cryptic
-from optriage.evidence.error_messages import (
-    error_site,
-    gist,
-    is_out_of_memory,
-    is_support_gap,
-    mask,
-    pattern_for,
-)
+from optriage.evidence.error_messages import error_site, gist, is_out_of_memory, mask, pattern_for
 from optriage.evidence.internal_asserts import MARKER
+from optriage.evidence.support_gaps import lacks_kernel
 from optriage.finding.conflicting_errors import Conflict, conflict
 from optriage.finding.model import Finding, Kind
 from optriage.finding.visibility import Needs
@@ -46,7 +40,7 @@ def _is_verdict_on_the_call(cpu_error: str, operator: str) -> bool:
         MARKER in cpu_error
         or "ZeroDivisionError" in cpu_error  # torch documents that a GPU may return any value
         or is_out_of_memory(cpu_error)
-        or is_support_gap(cpu_error, operator)
+        or lacks_kernel(cpu_error, operator)
         or why_cryptic(cpu_error)
         or _ABOUT_PLACEMENT.search(cpu_error)
     )

@@ -36,7 +36,8 @@ _A_TYPE = r"[\w:<> ]+"
 BUILT_IN = (
     Rule(
         "internal-assert",
-        r"INTERNAL ASSERT FAILED|[Pp]lease report a bug|[Ii]nternal error",
+        r"INTERNAL ASSERT FAILED|[Pp]lease report a bug|[Ii]nternal error"
+        r"|(?i:(?:file|send) a bug report|should never (?:be(?:en)? (?:called|reached)|\w+ here))",
         "it calls bad input a bug in torch",
     ),
     Rule(
@@ -49,15 +50,18 @@ BUILT_IN = (
         "c++-library",
         r"\bstd::(?!complex)\w|\b(?:vector|basic_string|map|array|bitset|_Map_base)::|^sto[ildf]$"
         r"|\b[Bb]ad[ _](?:alloc|cast|any|optional|variant|function|array)|^vector$|ArrayRef"
-        r"|SmallVector|^bitset |^[Uu]nknown exception|Caught an unknown exception",
+        r"|SmallVector|^bitset |^[Uu]nknown exception|Caught an unknown exception"
+        r"|passed to at\(\) was not",
         "it comes from a C++ container or library, and says nothing about the call",
     ),
     Rule(
         "status-code",
-        r"(?:CUDA|HIP|cuDNN|cuFFT|cusolver|hipsolver|cuda runtime|CUDA driver|NVRTC|MKL\b.*)"
-        r" (?:Frontend )?(?i:error)|\b[A-Z]{4,}_STATUS_[A-Z_]+|\bcudaError[A-Z]|Error Domain="
+        r"(?:CUDA|HIP|cuDNN|cuFFT|cusolver|hipsolver|cuda runtime|CUDA driver|NVRTC|CUTLASS"
+        r"|MKL\b.*) (?:Frontend )?(?i:error)"
+        r"|\b[A-Z]{4,}_STATUS_[A-Z_]+|\bcudaError[A-Z]|Error Domain="
         r"|device-side assert triggered|launch(?:ing)? (?:failed|failure)|invalid configuration arg"
-        r"|(?:[Aa]rgument|[Pp]arameter) \d+ (?:ha[sd] (?:an )?illegal value|was incorrect)",
+        r"|(?:[Aa]rgument|[Pp]arameter) \d+ (?:ha[sd] (?:an )?illegal value|was incorrect)"
+        r"|(?:fail\w*|cannot run)\b.{0,40}\b(?:error(?: code)?|status):? -?\d+",
         "it passes on a driver's or library's status, and names no argument",
     ),
     Rule(
@@ -66,7 +70,9 @@ BUILT_IN = (
         r"|(?i:unable to find) (?:an engine|a valid \w+ algorithm)|function state object"
         r"|(?i:fail\w*).*\b(?:[QX]?NNPACK|xnn_\w+)|\b(?:[QX]?NNPACK|xnn_?\w+).*(?i:fail)"
         r"|LLVM ERROR|^loc\(|error: '\w+\.\w+' op|MPSNDArray|MLIR|uncaught exception"
-        r"|command buffer|^Invalid buffer size",
+        r"|command buffer|^Invalid buffer size|pipeline state object"
+        r"|^Failed to (?:run|tune) .*kernel"
+        r"|(?i:\bno (?:\w+ ){0,2}(?:kernel|implementation|algorithm)s? (?:was )?(?:found|availab))",
         "it reports that a step inside the backend failed, not what is wrong with the call",
     ),
     Rule(
@@ -74,7 +80,8 @@ BUILT_IN = (
         r"Placeholder (?:storage|tensor)|(?:Tensor|Storage)Impl|TensorIterator|DispatchStub|IValue"
         r"|TensorAccessor|[Cc]annot access (?:data pointer|storage)|data is not allocated yet"
         r"|(?:on|of) (?:an )?[Uu]ndefined ?[Tt]ensor|does not have a device|null ?(?:ptr|pointer)"
-        r"|\(\) called (?:on|but) |UNKNOWN_SCALAR",
+        r"|\(\) called (?:on|but) |UNKNOWN_SCALAR|null storage|caffe2::Tensor"
+        r"|called with an undefined Tensor|blas::\w+<.*> argument",
         "it speaks of torch's internals, which the caller never sees",
     ),
     Rule(

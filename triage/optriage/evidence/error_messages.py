@@ -1,4 +1,4 @@
-"""Reads error messages: their gist, the check behind them, and whether they are a refusal."""
+"""Reads error messages: their gist, the check behind them, and whether memory ran out."""
 
 import functools
 import re
@@ -25,17 +25,6 @@ _C_TYPE = re.compile(
 _CHECK_CHARACTERS = 70
 _GIST_CHARACTERS = 400
 
-_REFUSAL = re.compile(
-    r"(?i)(?:not|n't) (?:\w+ ){0,2}(?:implement|support)|un(?:supported|implemented)"
-    r"|only (?:\w+ )?(?:support|implemented)|support\w* only|no support|undefined type"
-)
-_DTYPE_CLASS = re.compile(r"(?i)\b(?:float\w*|integ\w+|complex|bool\w*|double|half|long)\b")
-# The dispatcher's and the stubs' ways to say that there is no kernel, and meta's that it has none
-# that works without values.
-_NO_KERNEL = re.compile(
-    r"^Could not run '|DispatchStub: (?:missing|unsupported)|not compiled with"
-    r"|(?i:meta tensor|data[- ]dependent)"
-)
 _NUMBERS_IN_SHAPES = re.compile(r"\[[-\d, ]*\]")
 # What the allocators of glibc and macOS, and a compiler's canaries, say before they abort.
 HEAP_DAMAGE = (
@@ -43,7 +32,11 @@ HEAP_DAMAGE = (
     r"|corrupted (?:size vs|double-linked|top size)|(?:smashing|buffer overflow) detected \*"
     r"|Fatal glibc error: malloc|malloc: (?:\*\*\* error for|Incorrect checksum|Heap corruption)"
 )
-_OUT_OF_MEMORY = re.compile(r"bad_alloc|[Cc]an(?:not|'t) allocate memory|[Oo]ut of memory")
+_OUT_OF_MEMORY = re.compile(
+    r"bad_alloc|[Cc]an(?:not|'t) allocate memory|[Oo]ut of memory|OutOfMemoryError|\bOOM trying"
+    r"|_ALLOC(?:ATION)?_FAILED|cudaErrorMemoryAllocation|Insufficient Memory|Not enough memory"
+    r"|Invalid buffer size: \d"  # more than Metal's largest buffer
+)
 _MISUSE = re.compile(
     r"^(?:Attribute|Import|ModuleNotFound|Name)Error|unexpected keyword|Unknown keyword argument"
     r"|invalid combination of arguments|positional argument|Expected a value of type"
@@ -93,18 +86,6 @@ def is_misuse(message: str) -> bool:
 @functools.lru_cache(maxsize=4096)
 def is_out_of_memory(message: str) -> bool:
     return _OUT_OF_MEMORY.search(message) is not None
-
-
-@functools.lru_cache(maxsize=4096)
-def is_support_gap(message: str, operator: str) -> bool:
-    """Whether it refuses the call and names the operator or dtype that is not supported."""
-    text = gist(message)
-    if _NO_KERNEL.search(text):
-        return True
-    if not _REFUSAL.search(text) and not message.startswith("NotImplementedError"):
-        return False
-    named = re.search(rf"(?<![a-z]){re.escape(family(operator))}(?![a-z])|\w::\w|[a-z]_[a-z]", text)
-    return bool(named or names_a_dtype(text) or _DTYPE_CLASS.search(text))
 
 
 _CPP_DTYPES = (

@@ -9,7 +9,7 @@ import torch
 from opfuzz.worker.audit.answers import Doubt, Lack, Rejected
 from opfuzz.worker.audit.call import Call
 from optriage.case.schema import is_torchs
-from optriage.evidence.error_messages import is_support_gap
+from optriage.evidence.support_gaps import is_support_gap
 
 _NO_FAKE = re.compile(r"Meta tensors|no fake impl|'Meta' backend|UnsupportedOperator")
 _NEEDS_VALUES = re.compile(

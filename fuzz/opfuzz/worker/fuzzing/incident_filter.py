@@ -13,8 +13,9 @@ from optriage.case.model import Case
 from optriage.case.tree import has_alias
 from optriage.checks.base.check import Evidence
 from optriage.evidence.cryptic_rules import Rules
-from optriage.evidence.error_messages import error_site, is_support_gap, refusal_text
+from optriage.evidence.error_messages import error_site, refusal_text
 from optriage.evidence.outcome import Difference, Flaw, Outcome
+from optriage.evidence.support_gaps import is_support_gap
 from optriage.finding.conflicting_errors import conflict
 from optriage.oracle.judging import is_objectionable
 

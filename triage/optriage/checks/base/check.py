@@ -9,15 +9,10 @@ from optriage.case.model import Case
 from optriage.case.schema import Operator, base_name, family, is_torchs, namespace_of
 from optriage.evidence.cryptic_rules import Rules, why_cryptic
 from optriage.evidence.device_reports import read_device_report
-from optriage.evidence.error_messages import (
-    error_site,
-    gist,
-    is_out_of_memory,
-    is_support_gap,
-    mask,
-)
+from optriage.evidence.error_messages import error_site, gist, is_out_of_memory, mask
 from optriage.evidence.frames import without_wrapper_suffixes
 from optriage.evidence.outcome import Outcome
+from optriage.evidence.support_gaps import is_support_gap, is_the_machines_lack
 from optriage.finding.expected import Excuse, general_excuse
 from optriage.finding.model import NO_OPERATOR, Finding, Kind
 from optriage.finding.runner import ScriptRun
@@ -42,8 +37,8 @@ class Evidence(NamedTuple):
     def answerable_error(self) -> str | None:
         """The error, if the device has to answer for its words.
 
-        It does not for a lack of memory, a support gap, a fault of the device, a rejection that
-        the CPU makes as well, or a call that trips the CPU up too.
+        It does not for a lack of memory or tools, a support gap, a fault of the device, a rejection
+        that the CPU makes as well, or a call that trips the CPU up too.
         """
         outcome, operator = self.outcome, self.case.operator
         message, reference = outcome.message, outcome.reference
@@ -53,7 +48,7 @@ class Evidence(NamedTuple):
         if outcome.device.borrowed or outcome.report or outcome.device.lost:
             return None
         if reference is None:
-            return message
+            return None if is_the_machines_lack(message) else message
         shared = reference.error is not None and (
             error_site(reference.error, operator) == error_site(message, operator)
             or why_cryptic(reference.error)

@@ -16,8 +16,9 @@ from opfuzz.worker.execute.observer import Skip
 from opfuzz.worker.operators.schemas import overload
 from opfuzz.worker.operators.targets import call_in_order
 from optriage.case.schema import base_name
-from optriage.evidence.error_messages import is_out_of_memory, is_support_gap
+from optriage.evidence.error_messages import is_out_of_memory
 from optriage.evidence.outcome import Difference, Product, Relation
+from optriage.evidence.support_gaps import is_support_gap
 
 _STANDARD = Standard(extremes="third-opinion", least_tolerance=0.25)
 _SUBMODULES = ("linalg", "special", "fft")

@@ -18,8 +18,9 @@ from opfuzz.worker.execute.observer import Skip
 from opfuzz.worker.operators.schemas import overload
 from optriage.case import guarantees
 from optriage.case.schema import is_torchs
-from optriage.evidence.error_messages import is_out_of_memory, is_support_gap
+from optriage.evidence.error_messages import is_out_of_memory
 from optriage.evidence.outcome import Difference, Product, Relation
+from optriage.evidence.support_gaps import is_support_gap
 
 _WHOLE = Product("result", ())
 _STANDARD = Standard(least_tolerance=0.25)
