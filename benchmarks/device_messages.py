@@ -1,7 +1,7 @@
 """Lists a wheel's MPS or CUDA kernels and error messages, and what our rules make of each message.
 
     python benchmarks/device_messages.py torch-2.13.0-cp312-cp312-macosx_14_0_arm64.whl --out DIR
-    python benchmarks/device_messages.py .venv-kernels/lib/python3.12/site-packages --out DIR
+    python benchmarks/device_messages.py .venv-kernels/lib/python3.11/site-packages --out DIR
 
 It runs none of the wheel's code, and needs c++filt.
 """
@@ -28,6 +28,7 @@ LIBRARIES = {
     "cuda": ("libtorch_cuda.so", "libtorch_cuda_linalg.so", "libc10_cuda.so"),
 }
 _MPS = re.compile(r"(?<![a-z])mps|MPS|\.mm\b")
+_LINE = re.compile(r'(?<="):\d+,')  # generated code repeats one assert on a thousand lines
 _NO_OPERATORS = re.compile(r"torch/csrc/|third_party/(?!flash|cutlass)|^_ZN(?:4c10d|5torch|4gloo)")
 
 
@@ -60,9 +61,9 @@ def report_kernels(root: Path, device: str, out: Path) -> None:
 
 
 def report_messages(root: Path, device: str, out: Path) -> None:
-    images = (Image(root / "torch" / "lib" / name) for name in LIBRARIES[device])
+    images = [Image(root / "torch" / "lib" / name) for name in LIBRARIES[device]]
     places = [one for image in images for one in messages_of(image) if is_the_devices(one, device)]
-    read = {f"{one.exception}: {one.text}": one.file for one in places if one.text}
+    read = {f"{p.exception}: {_LINE.sub(':1,', p.text)}": p.file for p in places if p.text}
     rows = [
         {"message": message, "file": Path(file).name, "verdict": verdict(message)}
         for message, file in sorted(read.items())
@@ -72,6 +73,17 @@ def report_messages(root: Path, device: str, out: Path) -> None:
     print(f"{len(places)} places raise; {unread} could not be read; {len(rows)} distinct messages")
     for name, count in Counter(row["verdict"] for row in rows).most_common():
         print(f"  {name}: {count}")
+    report_leftovers(images, {one.text for one in places}, device, out)
+
+
+def report_leftovers(images: list[Image], messages: set[str], device: str, out: Path) -> None:
+    """Lists the sentences that name the device and are in no message: warnings, logs and misses."""
+    naming, said = re.compile(rf"\b{device.upper()}\b"), "\0".join(messages)
+    strings = (text for image in images for text in image.all_strings() if len(text) < 600)
+    sentences = {text for text in strings if text.count(" ") >= 3 and naming.search(text)}
+    left = sorted(text for text in sentences if text not in said)
+    (out / f"{device}-leftovers.json").write_text(json.dumps(left, indent=1))
+    print(f"{len(sentences)} sentences name {device.upper()}; {len(left)} are in no message")
 
 
 def report(root: Path, out: Path) -> None:
@@ -86,7 +98,7 @@ def report(root: Path, out: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("torch", type=Path, help="a wheel, or the folder that one is installed in")
-    parser.add_argument("--out", type=Path, required=True, help="a folder for the two lists")
+    parser.add_argument("--out", type=Path, required=True, help="a folder for the lists")
     options = parser.parse_args()
     if options.torch.is_dir():
         report(options.torch, options.out)

@@ -1,11 +1,14 @@
 """Finds a function's calls and their constant arguments, in arm64 or x86-64 code.
 
-It goes through the instructions in their order in the file and follows no branch. That suits the
-code that raises an error, which a compiler lays out in one straight piece.
+It goes through the instructions in their order in the file. That suits the code that raises an
+error, which a compiler lays out in one straight piece, or with one jump to a call that is shared.
 """
 
+import abc
+import copy
 import struct
 from collections.abc import Container, Iterator
+from itertools import islice
 from typing import NamedTuple, TypeAlias
 
 import iced_x86
@@ -62,7 +65,8 @@ def callers_of(image: Image, callees: Container[int]) -> list[range]:
     return sorted(functions, key=lambda function: function.start)
 
 
-class _Machine:
+class _Machine(abc.ABC):
+    is_fork = False
     clobbered: tuple[int, ...] = ()  # by a call, beside the registers of its arguments
 
     def __init__(self, image: Image) -> None:
@@ -70,6 +74,17 @@ class _Machine:
         self.registers: dict[int, Value] = {}
         self.stack: dict[Value, Value] = {}
         self.constants: list[int] = []
+
+    @abc.abstractmethod
+    def run(self, function: range) -> Iterator[Call]: ...
+
+    def jump(self, target: int, function: range) -> Iterator[Call]:
+        """Yields the call that a jump leads to, if a string has just been loaded for it."""
+        if self.constants and target in function and not self.is_fork:
+            fork = copy.copy(self)
+            fork.registers, fork.stack, self.constants = {**self.registers}, {**self.stack}, []
+            fork.is_fork = True
+            yield from islice(fork.run(range(target, function.stop)), 1)
 
     def load_constant(self, register: int, value: Value) -> None:
         self.registers[register] = value
@@ -104,6 +119,8 @@ class _Arm(_Machine):
                     yield from self.run(self.image.function_around(target))
                 elif target not in function:
                     yield self.call(target, tuple(range(8)), Slot(31, 0))
+                else:
+                    yield from self.jump(target, function)
             else:
                 self._step(address, word)
 
@@ -155,12 +172,14 @@ class _X86(_Machine):
 
     def run(self, function: range) -> Iterator[Call]:
         code = self.image.data[function.start : function.stop]
-        self.registers[Register.RBP] = Slot(Register.RBP, 0)  # a cold part starts with its frame
+        self.registers.setdefault(Register.RBP, Slot(Register.RBP, 0))  # a cold part has a frame
         for instruction in iced_x86.Decoder(64, code, ip=function.start):
             does, register = instruction.mnemonic, instruction.op0_register
             if does == Mnemonic.CALL:
                 top = Slot(Register.RSP, self._depth)
                 yield self.call(instruction.near_branch_target, self._PASSED_IN, top)
+            elif does == Mnemonic.JMP:
+                yield from self.jump(instruction.near_branch_target, function)
             elif does == Mnemonic.LEA:
                 self.load_constant(register, self._address(instruction))
             elif does == Mnemonic.PUSH:
