@@ -227,6 +227,7 @@ def verdict_on(message, cpu_error=None):
         ("gather: tensor rank 17 exceeds Metal max of 16", "gap"),
         ("input tensor must fit into 32-bit index math", "gap"),
         ("CUDA Tensors cannot have more than 25 dimensions", "gap"),
+        ("MPS supports tensors with dimensions <= 16, but got 17.", "gap"),
         # The machine
         ("sparse_mm: CUDA Float16 requires compute capability >= 53 (current: 52)", "gap"),
         ("Failed to find C compiler. Please specify via CC environment variable.", "gap"),

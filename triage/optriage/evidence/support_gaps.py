@@ -21,14 +21,14 @@ _NO_KERNEL = re.compile(
 )
 _LIMITS = (
     # A feature that is missing.
-    r"\bonly\b[^.:]* (?:supported|implemented)\b|\bsupports\b[^.:]* (?:only|up to)\b|\bNYI\b"
+    r"\bonly\b[^.:]* (?:supported|implemented)\b|\bsupports\b[^.:]* (?:only|up to|<=?) |\bNYI\b"
     r"|(?:not|n't) (?:allow|know how)\b|\bcurrent(?:ly)? (?:limit|expects|algorithm)"
     r"|can only be applied|support (?:is )?only",
     # A size past what a kernel can index.
-    r"INT(?:32)?_MAX|\b2(?:\*\*|\^)\d\d|\b32.?bit (?:index|iter|u?int|unsigned)|\b\d+ ?Gb\b"
+    r"INT(?:32)?(?:_t |_)MAX|\b2(?:\*\*|\^)\d\d|\b32.?bit (?:index|iter|u?int|unsigned)|\b\d+ ?Gb\b"
     r"|\btoo (?:large|big|many dim)|too many \(|(?:not|n't) (?:have|\w+ on|process) more than \d"
     r"|exceeds (?:\w+ ){1,2}(?:max|limit)|maximum \w+ grid|kernel capacity"
-    r"|enough shared.memory|shared memory too",
+    r"|enough shared.memory|shared memory too|(?:not|n't) handle .* exceeds",
     # Hardware, a system or a library that is too old.
     r"compute capability|\bSM_?\d\d|macOS ?\d|GPUs? or newer"
     r"|requires (?:compiling|(?:CUDA|cu[a-z]+) (?:>=|\d))",
@@ -39,6 +39,7 @@ _MACHINE_LACKS = re.compile(
     r"|^Can't get (?:cu|nvrtc)[A-Z]|^Failed to load metallib|XPC_ERROR_CONNECTION"
     r"|no kernel image is available|not compiled for SM|unsupported toolchain"
     r"|driver .{0,20}(?:too old|insufficient)|Insufficient Driver|No CUDA GPUs|busy or unavailable"
+    r"|no NVIDIA driver|driver initialization failed"
     r"|^CUDA unknown error|uncorrectable ECC|No space left on device"
 )
 
