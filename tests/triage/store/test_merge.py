@@ -101,7 +101,9 @@ def test_order_grouping_and_repeats_make_no_difference(shared, own):
 
 
 def test_every_table_has_a_rule(store, tmp_path):
-    names = sqlite3.connect(tmp_path / "opfuzz.db").execute("select name from pragma_table_list")
+    names = sqlite3.connect(tmp_path / "opfuzz.db").execute(
+        "select name from sqlite_master where type = 'table'"
+    )
     ours = {name for (name,) in names if not name.startswith(("sqlite_", "_"))}
     assert ours == set(RULES)
 

@@ -1,11 +1,12 @@
 import math
+import re
 import sqlite3
 
 import pytest
 from msgspec.structs import replace
 
-from helpers import ENVIRONMENT, crash, floats, record
-from optriage.base.errors import InputError
+from helpers import ENVIRONMENT, ROOT, crash, floats, record
+from optriage.base.errors import CannotFuzz, InputError
 from optriage.case.model import Case, Constant
 from optriage.evidence.outcome import Access, Outcome, Overrun, Reference
 from optriage.finding.model import Reruns
@@ -127,3 +128,16 @@ def test_a_timeout_waits_in_the_store_until_it_is_examined(store):
     assert (store.suspects(), store.buckets()) == ([suspect], [])
     store.drop_suspect(suspect)
     assert store.suspects() == []
+
+
+def test_an_sqlite_that_is_too_old_is_refused_before_a_file_is_made(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 22, 0))
+    with pytest.raises(CannotFuzz, match=r"needs 3\.26 or later"):
+        Writer.open(tmp_path / "new.db", create=True)
+    assert not (tmp_path / "new.db").exists()
+
+
+def test_no_statement_needs_an_sqlite_newer_than_the_oldest():
+    newer = r"on conflict\s+do update|\biif\(|\breturning\b|nulls (first|last)|->>|sqlite_schema"
+    sources = [*(ROOT / "triage" / "optriage" / "store").glob("*.py")]
+    assert sources and [one.name for one in sources if re.search(newer, one.read_text())] == []

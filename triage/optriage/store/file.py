@@ -9,6 +9,7 @@ from optriage.base.errors import CannotFuzz, InputError
 APPLICATION_ID = int.from_bytes(b"opfz")
 SCHEMA_VERSION = 2
 BUSY_SECONDS = 30
+OLDEST_SQLITE = (3, 26)  # that of RHEL 8
 
 _SQLITE_MAGIC = b"SQLite format 3\0"
 
@@ -63,7 +64,16 @@ def _refuse_programs(path: Path, connection: sqlite3.Connection) -> None:
         raise InputError(f"{path} holds the {kind} {name!r}, which opfuzz never makes; drop it")
 
 
+def _refuse_old_sqlite() -> None:
+    if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+        raise CannotFuzz(
+            f"this Python has SQLite {sqlite3.sqlite_version}, and opfuzz needs "
+            f"{'.'.join(map(str, OLDEST_SQLITE))} or later; use a Python from conda-forge or uv"
+        )
+
+
 def connect(path: Path, *, create: bool) -> sqlite3.Connection:
+    _refuse_old_sqlite()
     if not check_file(path) and not create:
         raise InputError(f"no database at {path}; `opfuzz run` makes one, and --db names another")
     location = path.absolute()

@@ -67,7 +67,7 @@ class Learning:
             self._db.run_each(
                 """insert into corpus (id, operator, accepted, body, device, needed)
                    values (?, ?, ?, ?, ?, 0)
-                   on conflict do update set device = '' where device != excluded.device""",
+                   on conflict (id) do update set device = '' where device != excluded.device""",
                 ((digest(row[2]), *row, device_type) for row in bodies),
             )
             if not device_type:  # these have not run on any build yet

@@ -188,7 +188,7 @@ _DERIVED = ("joined_to", "lead", "hits", "last_seen", "summary")  # of a bucket
 _INCONSISTENCIES = {
     "a row refers to one that is missing": "select 1 from pragma_foreign_key_check",
     "a finding has no origin": """select 1 from findings f left join findings o on o.id = f.origin
-        where f.root is not iif(f.origin is null, f.id, o.root)""",
+        where f.root is not case when f.origin is null then f.id else o.root end""",
     "a finding has no hit": """select 1 from findings
         where id = root and id not in (select finding from hits)""",
     "a finding has no schema": """select 1 from findings

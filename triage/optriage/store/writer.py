@@ -112,7 +112,8 @@ class Writer(Reader):
         self.rows(
             """insert into hits (finding, environment, counter, count, last_seen)
                values (?1, ?2, ?3, 1, ?4)
-               on conflict do update set count = count + 1, last_seen = ?4""",
+               on conflict (finding, environment, counter)
+               do update set count = count + 1, last_seen = ?4""",
             *(finding_id, environment_id, self._counter, now),
         )
         self.rows("update buckets set hits = hits + 1, last_seen = ? where id = ?", now, bucket)
