@@ -13,7 +13,7 @@ from optriage.checks.base.check import (
     short_name,
 )
 from optriage.evidence.cryptic_rules import why_cryptic
-from optriage.evidence.error_messages import error_site, gist
+from optriage.evidence.error_messages import error_site, gist, without_variants
 from optriage.evidence.internal_asserts import MARKER
 from optriage.finding.expected import Excuse
 from optriage.finding.model import Finding, Kind
@@ -42,9 +42,15 @@ class CrypticError(Check):
         return "failed-launch" if is_launch else "message"
 
     def site(self, finding: Finding) -> Site:
+        return self._site(finding, without_variants(finding.outcome.message))
+
+    def former_site(self, finding: Finding) -> Site:
+        return self._site(finding, finding.outcome.message)
+
+    def _site(self, finding: Finding, message: str) -> Site:
         if self.rule(finding) == "failed-launch":
             return operator_site(finding)
-        return message_site(finding, error_site(finding.outcome.message, finding.case.operator))
+        return message_site(finding, error_site(message, finding.case.operator))
 
     def needs(self, finding: Finding) -> Needs:
         return super().needs(finding)._replace(message=finding.outcome.message)

@@ -21,6 +21,14 @@ _C_TYPE = re.compile(
     r"|(?:(?:long|short|unsigned) )*(?:int|long|short)|u?int\d+_t|float|double"
     r"|torch\.cuda\.\w+|\w+(?:Type|TensorImpl))(?!\w)"
 )
+# As in `add_alpha_dense_cast_float_int`, and in `cublasSgemm`.
+_METAL_VARIANT = re.compile(
+    r"(function state object for: \w+?)_(?:dense|strided|bool|u?(?:char|short|int|long)|half"
+    r"|b?float|complex|b?[iuf]\d|\d+(?:bit)?)\d*(?:_\w*)?\b"
+)
+_BLAS_TYPE = re.compile(
+    r"(?:(?<=`cublas)|(?<=`cusparse)|(?<=`cusolverDn))[SDCZH](?=[a-z]+\d?[(_A-Z])"
+)
 # Enough of a message to tell checks apart; its tail tends to quote the arguments.
 _CHECK_CHARACTERS = 70
 _GIST_CHARACTERS = 400
@@ -71,6 +79,11 @@ def error_site(message: str, operator: str) -> str:
     for name in (base_name(operator).partition("::")[2].strip("_"), family(operator)):
         text = re.sub(rf"^(?:[\w.]+[.:_])?_?{re.escape(name)}\w*(?:\(\))?:? ", "", text)
     return _C_TYPE.sub("T", mask(text))[:_CHECK_CHARACTERS]
+
+
+def without_variants(message: str) -> str:
+    """Cuts the dtype and layout out of the names of kernels and of a library's functions."""
+    return _BLAS_TYPE.sub("T", _METAL_VARIANT.sub(r"\1", message))
 
 
 def refusal_text(message: str) -> str:

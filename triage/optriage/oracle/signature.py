@@ -4,6 +4,7 @@ import re
 
 from optriage.case.codec import digest
 from optriage.checks import check_of
+from optriage.checks.base.check import Site
 from optriage.evidence.error_messages import error_site
 from optriage.finding.model import Finding
 from optriage.oracle.judging import excuse_for
@@ -27,8 +28,11 @@ _VERSION_1_CHECKS = (
 
 def signature(finding: Finding) -> str:
     """Returns a text such as `v2 contiguous/value cpu aten: add`."""
-    check = check_of(finding)
-    name, namespace = check.site(finding)
+    return _version_2(finding, check_of(finding).site(finding))
+
+
+def _version_2(finding: Finding, at: Site) -> str:
+    check, (name, namespace) = check_of(finding), at
     site = f"{namespace}: {name}" if namespace else name
     return f"v2 {check.name}/{check.rule(finding)} {finding.torch_device} {site}{_excused(finding)}"
 
@@ -46,11 +50,13 @@ def check_in(signature: str) -> str | None:
 
 
 def baseline_signatures(finding: Finding) -> set[str]:
-    """Returns those by which a baseline accepts it: today's, and that of version 1."""
-    if finding.check not in _VERSION_1_CHECKS:
-        return {signature(finding)}
+    """Returns those by which a baseline accepts it: today's, and those of earlier releases."""
     check, outcome = check_of(finding), finding.outcome
-    rule, (site, namespace) = check.rule(finding), check.site(finding)
+    former = check.former_site(finding)
+    signatures = {signature(finding), _version_2(finding, former)}
+    if finding.check not in _VERSION_1_CHECKS:
+        return signatures
+    rule, (site, namespace) = check.rule(finding), former
     if outcome.flaw:
         site = f"{site}: {rule} result"
     elif rule == "failed-launch":
@@ -60,7 +66,7 @@ def baseline_signatures(finding: Finding) -> set[str]:
     else:
         site = _VERSION_1_SITES[rule].format(site=site, rule=rule)
     kind = "crash" if finding.kind == "memory" else finding.kind
-    return {signature(finding), f"v1 {kind} {finding.torch_device} {site}{_excused(finding)}"}
+    return {*signatures, f"v1 {kind} {finding.torch_device} {site}{_excused(finding)}"}
 
 
 def bucket_id(first_signature: str) -> str:

@@ -88,3 +88,8 @@ def count_each_check(db: Database) -> None:
 def keep_gpu_replays(db: Database) -> None:
     columns = {"finding": str, "time": float, "environment": str, "result": str, "detail": str}
     _create(db, "gpu_replays", "finding time", **columns)
+
+
+@migrations()
+def join_variants_of_a_kernel(db: Database) -> None:
+    """Changes no table. Any migration has the signatures worked out anew, and some are shorter."""

@@ -118,6 +118,10 @@ class Check(abc.ABC):
     def site(self, finding: Finding) -> Site:
         return operator_site(finding)
 
+    def former_site(self, finding: Finding) -> Site:
+        """Gives the site that an earlier opfuzz gave it, which a baseline may hold."""
+        return self.site(finding)
+
     def needs(self, finding: Finding) -> Needs:
         """Says what an environment must have for a quiet call to prove that the fault is gone."""
         outcome = finding.outcome
