@@ -23,6 +23,7 @@ LEAST_LEAK_BYTES = 8
 MOST_GROWTH_BYTES = 64 << 20  # more is proof enough
 
 _SCRIPT_REPEATS = 1000
+_VIEWS = "arguments that are views"
 # The worker runs this very text.
 HEAP_METER = """\
 libc = ctypes.PyDLL(None)
@@ -48,6 +49,11 @@ class Leak(Check):
         return "after-error" if finding.outcome.ending == "raised" else "growth"
 
     def site(self, finding: Finding) -> Site:
+        if _is_of_views(finding):  # a backend hands views to all its kernels through shared code
+            return message_site(finding, _VIEWS)
+        return self.former_site(finding)
+
+    def former_site(self, finding: Finding) -> Site:
         if finding.outcome.ending != "raised":
             return operator_site(finding)
         # What a rejection forgets to free is the same for every operator that shares it.
@@ -57,7 +63,7 @@ class Leak(Check):
         return super().needs(finding)._replace(heap_meter=True)
 
     def title(self, finding: Finding) -> str:
-        return titled("leak", finding)
+        return f"leak for {_VIEWS}" if _is_of_views(finding) else titled("leak", finding)
 
     def sentence(self, finding: Finding) -> str:
         said = f"Leaks about {count(_leaked(finding), 'byte')} on every call"
@@ -88,6 +94,10 @@ class Leak(Check):
             f"assert growth() < {repeats * leaked // 4}, {self.complaint(finding)!r}",
         ]
         return Failing(statements, tuple(imports))
+
+
+def _is_of_views(finding: Finding) -> bool:
+    return bool(finding.outcome.growth and finding.outcome.growth.of_views)
 
 
 def _leaked(finding: Finding) -> int:

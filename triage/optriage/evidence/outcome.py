@@ -236,6 +236,7 @@ class Difference(_Observation, frozen=True):
 class Growth(_Observation, frozen=True):
     leaked: int  # bytes that every repeat of the call leaves allocated
     check: str = ""
+    of_views: bool = False  # on a device, torch's operator keeps nothing of contiguous arguments
 
 
 class Unjudged(_Observation, frozen=True):

@@ -7,6 +7,9 @@ from functools import partial
 
 from opfuzz.worker.execute.observer import Observer
 from opfuzz.worker.execute.run import Run
+from optriage.case.codec import pack
+from optriage.case.schema import is_torchs
+from optriage.case.tree import as_contiguous
 from optriage.checks.leak import LEAST_LEAK_BYTES, MOST_GROWTH_BYTES, ROUNDS
 from optriage.evidence.outcome import Growth, Sign, Unjudged
 
@@ -42,7 +45,18 @@ class Leak(Observer):
                 leaked = 0
         if leaked is None:
             return Unjudged("the call is too slow to repeat often enough, or failed on a repeat")
-        return Growth(leaked) if leaked else None
+        return Growth(leaked, of_views=self._is_of_views(run)) if leaked else None
+
+    def _is_of_views(self, run: Run) -> bool:
+        case = as_contiguous(run.case)
+        if (
+            self.traits.is_cpu
+            or not (run.returned and is_torchs(case.operator))
+            or case == run.case
+        ):
+            return False
+        repeat = partial(self.executor.repeat, Run(case, pack(case), run.detectors))
+        return self._steady_growth(repeat, _QUICK_ROUNDS, time.monotonic() + _QUICK_SECONDS) == 0
 
     def _steady_growth(
         self,
