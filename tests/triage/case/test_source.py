@@ -9,7 +9,8 @@ import torch
 
 from helpers import crash, floats, mutants, schema
 from opfuzz.worker.call.arguments import Builder, Unbuildable
-from optriage.case.model import Case, Sparse
+from opfuzz.worker.operators.schemas import describe_operator
+from optriage.case.model import Case, Generator, Sparse
 from optriage.case.source import CallWriter, number_source, operator_source
 from optriage.case.sparse import is_well_formed
 from optriage.case.tree import tensors
@@ -117,3 +118,10 @@ def test_a_message_stays_a_comment():
     ]
     assert "\x1b" not in script
     compile(script.encode(), "repro.py", "exec")
+
+
+@pytest.mark.parametrize(("device", "made"), [("mps", "'mps'"), ("cuda", "'cuda'"), ("cpu", "")])
+def test_a_generator_is_of_the_device_that_draws_from_it(device, made):
+    case = Case("aten::poisson", {"self": floats(1), "generator": Generator(3)})
+    lines = CallWriter(case, describe_operator(case.operator), device).statements()
+    assert f"torch.Generator({made}).manual_seed(3)" in "\n".join(lines)

@@ -2,6 +2,8 @@ import json
 from pathlib import Path
 from xml.etree import ElementTree
 
+from msgspec.structs import replace
+
 from helpers import HOSTILE
 from optriage.export.job_summary import job_summary_text
 from optriage.export.junit import junit_text
@@ -58,3 +60,11 @@ def test_a_smoke_that_could_not_run_is_not_reported_as_clean():
 def test_the_summary_has_markup_only_inside_its_fence():
     before, code, after = job_summary_text(RESULT).split("````")
     assert "<script>" in code and "<" not in before + after and "](" not in before + after
+
+
+def test_two_alerts_on_one_line_have_their_buckets_ids_as_fingerprints():
+    result = replace(RESULT, buckets=[BUCKET, replace(BUCKET, id="ef")], entries=[])
+    first, second = json.loads(sarif_text(result, Path("/src")))["runs"][0]["results"]
+    assert first["locations"] == second["locations"]
+    hashes = [one["partialFingerprints"]["primaryLocationLineHash"] for one in (first, second)]
+    assert hashes == ["ab", "ef"]

@@ -116,3 +116,9 @@ def test_a_file_that_cannot_be_read_is_named_and_the_others_are_read(opfuzz):
     assert all(words in entry["error"] for words, entry in zip(said, entries, strict=False))
     assert "a clear error" in entries[-3]["note"] and "no failure" in entries[-2]["note"]
     assert [len(entry["buckets"]) for entry in entries] == [0] * 8 + [1]
+
+
+def test_a_command_buffer_that_failed_for_want_of_memory_is_no_finding():
+    start = SAMPLES["command_buffer"][1] + "\tError: \n\t(null)\n\t"
+    assert len(findings(f"{start}Internal Error (0000000e:Internal Error)".encode())) == 1
+    assert findings(f"{start}Insufficient Memory (00000008)".encode()) == []

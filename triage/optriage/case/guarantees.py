@@ -54,6 +54,9 @@ def differs_by_design(operator: str, result_number: int) -> bool:
 _fills_on_request = _named(r"^aten::(linalg_lstsq|_?unique)")
 _answers_for_its_backend = _named(r"^aten::(cudnn_is_acceptable|_nnpack_available|is_vulkan)")
 
+# The CPU sums their weights in float64, and a device that has none in a dtype of its choice.
+widens_to_float64 = _named(r"^aten::bincount")
+
 # Their answer is about where and how a tensor is stored, or reaches into its storage.
 depends_on_storage = _named(
     r"as_strided|stride|storage|contiguous|resize|::_?set_?(\.|$|data)|_reshape_alias|is_set_to"

@@ -59,6 +59,7 @@ _PROFILES = (
         "mps",
         has_driver=True,
         asynchronous=True,
+        has_generators=True,
         memory_meter="torch.mps.current_allocated_memory()",
     ),
     replace(_private_use("lab"), built_in=True, shipped_load="lab.py", has_driver=False),

@@ -29,6 +29,9 @@ _KERNEL_PLUMBING = re.compile(
     r"::(?:gpu_|launch_)\w*kernel|copy|fill|operator|cub::|thrust::|^(?!at::)"
 )
 _SANITIZERS_LAMBDA = re.compile(r"\[lambda\([^][]*\)(?: mutable)? \(instance \d+\)\]")
+_FAILED_BUFFER = "command buffer exited with error status"
+# The reasons that follow it where the GPU is full, or was reset for another program's fault.
+_FOR_NO_FAULT = r"(?s:.{0,300}?)(?:Insufficient Memory|victim of GPU error)"
 _CHECK_CHARACTERS = 70
 _TEXT_CHARACTERS = 300
 
@@ -89,12 +92,13 @@ _FORMATS = (
         r"|operation not supported on global/shared address space",
     ),
     _Format("driver", "assert", r"device-side assert triggered"),
-    _Format("MLIR", "failure", r"(?:\)\)|:\d+:\d+): error: (?P<check>[^\n]+)"),
+    # What the Neural Engine (`anec`) declines runs on the GPU instead.
+    _Format("MLIR", "failure", r"(?:\)\)|:\d+:\d+): error: (?!'anec\.)(?P<check>[^\n]+)"),
     _Format("Metal", "failure", rf"{_FILE}{_METAL_ASSERTION}"),
     _Format("Metal", "failure", rf"\b\w+:\d+: {_METAL_ASSERTION}"),
     _Format("MLIR", "failure", r"LLVM ERROR: (?P<check>[^\n]+)"),
     _Format("Objective-C", "failure", r"uncaught exception '\w+', reason: '(?P<check>[^\n]*)"),
-    _Format("Metal", "failure", r"(?P<check>command buffer exited with error status)"),
+    _Format("Metal", "failure", rf"(?P<check>{_FAILED_BUFFER})(?!{_FOR_NO_FAULT})"),
 )
 # A refused launch is a fault only where it ends in no error, which takes more than a text to tell.
 _USUAL_FAULTS = frozenset(get_args(DeviceFault)) - {"launch"}
@@ -153,6 +157,11 @@ def _site_of(found: re.Match[str], tool: str) -> KernelSite | None:
         source = re.search(r" in (\S+:\d+)\s*$", found.groupdict().get("kernel", "")[-1000:])
         return source and KernelSite(source[1])
     return read_kernel_site(text) if text else None
+
+
+def has_dropped_work(text: str) -> bool:
+    """Whether Metal says that it has not run a command buffer, for no fault of the call's."""
+    return re.search(_FAILED_BUFFER + _FOR_NO_FAULT, text) is not None
 
 
 def read_device_report(text: str, sought: Container[str] = _USUAL_FAULTS) -> DeviceReport | None:

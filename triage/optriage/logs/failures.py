@@ -70,6 +70,8 @@ def _is_part_of(lines: Sequence[str], start: int, number: int) -> bool:
     first, line, distance = lines[start], lines[number], number - start
     if first.endswith("stopped"):
         return "stop reason" in line
+    if "command buffer exited" in first:
+        return distance == 2 and line.strip() == "Error:"
     if '"exception"' in first:
         return line.lstrip().startswith('"') and '"exception"' not in line
     if "Exception Type:" in first:

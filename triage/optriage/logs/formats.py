@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from optriage.evidence.device_reports import (
     FAILED_ALLOCATION,
     UP_TO_NEXT_PLACE,
+    has_dropped_work,
     read_device_report,
     read_sanitizer_report,
 )
@@ -99,8 +100,10 @@ def _exception(lines: Sequence[str]) -> Outcome:
     return Outcome("raised", message=message).having(read_device_report(message))
 
 
-def _status(lines: Sequence[str]) -> Outcome:
+def _status(lines: Sequence[str]) -> Outcome | None:
     """Reads a command buffer's status, which Metal prints before it carries on."""
+    if has_dropped_work("\n".join(lines)):
+        return None
     return Outcome("raised", message=f"RuntimeError: {lines[0].partition('Error: ')[2]}")
 
 
@@ -155,7 +158,7 @@ FORMATS = (
         "report",
         _device_report,
     ),
-    Format(r"Error: command buffer exited with error status", "exception", _status, 1),
+    Format(r"Error: command buffer exited with error status", "exception", _status, 5),
     Format(
         r"terminate called |libc\+\+abi(?:\.dylib)?: terminating (?:with|due to) uncaught",
         "report",

@@ -167,6 +167,9 @@ class Comparison:
         promised = [product for product in ours if product in theirs and self._is_promised(product)]
         for product in promised:
             if difference := _form_difference(product, ours[product], theirs[product]):
+                if self._is_only_narrower(difference):
+                    self._doubt = "only the CPU computes it in double precision"
+                    return None
                 return difference if self._repeats(product, theirs[product]) else None
         if not self._run.has_values:
             return None
@@ -182,6 +185,10 @@ class Comparison:
     def _is_promised(self, product: Product) -> bool:
         number = product.path[0] if product.of == "result" and product.path else 0
         return not guarantees.differs_by_design(self._case.operator, int(number))
+
+    def _is_only_narrower(self, difference: Difference) -> bool:
+        is_wide = difference.rule == "dtype" and difference.expected == "float64"
+        return is_wide and guarantees.widens_to_float64(self._case.operator)
 
     def _value_difference(self, product: Product, ours: Any, theirs: Any) -> Difference | None:
         actual, plain = _on_host(ours), _on_host(theirs)

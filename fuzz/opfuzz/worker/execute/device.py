@@ -3,7 +3,10 @@
 import os
 from collections.abc import Callable
 from functools import cache
+from types import SimpleNamespace
 from typing import Any
+
+import torch
 
 from opfuzz._native import runtime
 from opfuzz._protocol.device_traits import DeviceTraits
@@ -22,12 +25,13 @@ from opfuzz.worker.process.journal import CHECK, CPU, CPU_REJECTED, SUBJECT, Jou
 from optriage.case.codec import pack
 from optriage.case.model import Case
 from optriage.case.tree import keeps_to, tensors
-from optriage.evidence.device_reports import read_device_report
+from optriage.evidence.device_reports import has_dropped_work, read_device_report
 from optriage.evidence.error_messages import gist
 from optriage.evidence.outcome import Detectors, DeviceState, Reference
 
 _MOST_OUTPUT_BYTES = 1 << 16
 LACKS_LAYOUT = "the device lacks one of its layouts"
+_DROPPED = "the device dropped its work, for want of memory or for another program's fault"
 
 
 @cache
@@ -40,6 +44,13 @@ def _has_cpu_side(operator: str) -> bool:
     return bool(described and described.kernels)
 
 
+def _seeder(device_type: str) -> Any:
+    """Returns what seeds a device through its module, as torch.manual_seed does, or None."""
+    module = getattr(torch, device_type, None)
+    seed = getattr(module, "manual_seed", None) or getattr(module, "manual_seed_all", None)
+    return seed and SimpleNamespace(manual_seed=seed)
+
+
 class DeviceExecutor(Executor):
     def __init__(
         self, journal: Journal, backend: Backend, output: int | None, traits: DeviceTraits
@@ -47,7 +58,7 @@ class DeviceExecutor(Executor):
         """Runs on a backend. `output` is the file that this process and any checker print to."""
         super().__init__(journal, traits)
         self.backend, self.builder, self._output = backend, Builder(backend.device), output
-        self._caller.generators += filter(None, [backend.generator()])
+        self._caller.generators += filter(None, [backend.generator() or _seeder(traits.type)])
         self.device, self._output_read = backend.device, 0
         self._has_skipped = False  # a kernel, in the call under test
 
@@ -113,6 +124,8 @@ class DeviceExecutor(Executor):
             if self.backend.is_lost():
                 self._trouble, self.is_sound, self.worn_out = "the device was lost", False, True
             raise
+        if has_dropped_work(self._unread_output()):
+            self._trouble, self.worn_out = _DROPPED, True
         return result
 
     def _repeated(self, run: Run, case: Case, caller: Caller) -> Attempt:
@@ -137,11 +150,20 @@ class DeviceExecutor(Executor):
             # The graph compiler also complains on its way to a fallback that works.
             report, self._output_read = None, 0
             os.ftruncate(self._output, 0)  # or a later death would be put down to it
+        if not (lost or report) and has_dropped_work(text):
+            run.attempt.skipped(_DROPPED)  # its results were never computed
+            self.worn_out = True
         if lost or report:  # what the device holds can no longer be trusted
             run.note(DeviceState(lost=lost), report)
             run.suspicious, run.has_fault, self.is_sound = True, True, False
         self.worn_out |= not self.is_sound or self.backend.has_grown()
         return bool(lost or report)
+
+    def _unread_output(self) -> str:
+        """Returns what is new, and leaves it for the next call's faults to be read from."""
+        read, text = self._output_read, self._new_output()
+        self._output_read = read
+        return text
 
     def _new_output(self) -> str:
         if self._output is None:
