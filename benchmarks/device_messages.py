@@ -3,7 +3,7 @@
     python benchmarks/device_messages.py torch-2.13.0-cp312-cp312-macosx_14_0_arm64.whl --out DIR
     python benchmarks/device_messages.py .venv-kernels/lib/python3.11/site-packages --out DIR
 
-It runs none of the wheel's code, and needs c++filt.
+It runs none of the wheel's code, and needs c++filt, NumPy and PyYAML.
 """
 
 import argparse

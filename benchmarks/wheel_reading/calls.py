@@ -59,7 +59,8 @@ def callers_of(image: Image, callees: Container[int]) -> list[range]:
     else:
         code = np.frombuffer(image.data, "u1", size, start)
         at = np.flatnonzero(code[:-4] == 0xE8)
-        places, distances = start + at, code[at[:, None] + [1, 2, 3, 4]].view("<i4")[:, 0] + 5
+        operands = np.stack([code[at + byte] for byte in range(1, 5)], axis=1)
+        places, distances = start + at, operands.view("<i4")[:, 0] + 5
     pairs = zip(places.tolist(), (places + distances).tolist(), strict=True)
     functions = {image.function_around(place) for place, target in pairs if target in callees}
     return sorted(functions, key=lambda function: function.start)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-import yaml
+import yaml  # type: ignore[import-untyped]
 
 TABLE = "torchgen/packaged/ATen/native/native_functions.yaml"
 
