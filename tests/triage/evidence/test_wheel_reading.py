@@ -15,6 +15,7 @@ from helpers import ROOT
     reason="needs x86-64 Linux and c++filt",
 )
 def test_a_message_is_put_together_around_its_values(monkeypatch):
+    pytest.importorskip("numpy")
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     reader = importlib.import_module("wheel_reading.messages")
     image = reader.Image(distribution("torch").locate_file("torch/lib/libc10.so"))
