@@ -57,6 +57,7 @@ static void on_fatal_signal(int number, siginfo_t *info, void *context) {
   }
   report_frames(context);
   if (reader_command) run_and_wait(reader_command);
+  park_if_possible(number);
   /* Behind ours may be libFuzzer's handler, which saves the input, or Python's faulthandler. */
   struct sigaction *earlier = &earlier_actions[number];
   if (earlier->sa_flags & SA_SIGINFO)

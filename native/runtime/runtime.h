@@ -79,4 +79,10 @@ Place locate(uintptr_t address);
 bool is_whole(const Walk *walk);
 void report_walk(const Walk *walk);
 
+/* park.c: returns only where the process has to die */
+void park_if_possible(int signal_number);
+
+/* frames.c: from where a signal struck, or without its context from the caller */
+void report_frames(void *signal_context);
+
 #endif
