@@ -82,7 +82,4 @@ void report_walk(const Walk *walk);
 /* park.c: returns only where the process has to die */
 void park_if_possible(int signal_number);
 
-/* frames.c: from where a signal struck, or without its context from the caller */
-void report_frames(void *signal_context);
-
 #endif

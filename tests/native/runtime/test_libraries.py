@@ -104,7 +104,7 @@ def test_a_damaged_file_is_no_library(dylib, tmp_path):
 def test_data_among_instructions_gets_no_breakpoint(dylib):
     start, code = next(library_at(str(dylib)).functions(re.compile(rb"with_table")))
     assert arm64.block_starts(start, code) == {start, start + 4}
-    elf = library_at(str(build(ARM_LINUX, "c10.c", "libc10.so", "-shared")))
+    elf = library_at(str(build(ARM_LINUX, "c10.c", "libconstant.so", "-shared")))
     start, code = next(elf.functions(re.compile(rb"constant")))
     assert len(code) == 16
     # Where the file does not mark it, the load that reads it tells.

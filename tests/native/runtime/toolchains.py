@@ -46,8 +46,10 @@ def compiler(target):
     script = BUILT / target / "cc"
     text = f'#!/bin/sh\nexec "{sys.executable}" -m ziglang cc -target {target} "$@"\n'
     if not script.exists() or script.read_text() != text:
-        script.write_text(text)
-        script.chmod(0o755)
+        draft = script.with_suffix(f".{os.getpid()}")  # another process may be running it
+        draft.write_text(text)
+        draft.chmod(0o755)
+        draft.replace(script)
     return script
 
 
