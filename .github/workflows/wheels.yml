@@ -22,7 +22,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
-      - run: python -m pip install 'cibuildwheel>=3,<4'
+      - run: python -m pip install 'cibuildwheel>=4,<5'
       - run: python -m cibuildwheel --output-dir wheels
       - name: Install the wheel as a user would
         run: |
