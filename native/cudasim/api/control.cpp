@@ -18,6 +18,7 @@ namespace {
 
 __attribute__((constructor)) void read_settings() {
   device.runs_kernels = !getenv("OPFUZZ_CUDASIM_WITHOUT_KERNELS");
+  device.is_like_a_gpu = getenv("OPFUZZ_CUDASIM_LIKE_A_GPU");
 }
 
 int64_t earlier_events;  // of the calls before this one
@@ -96,6 +97,13 @@ EXPORT void cudasim_begin_call(int64_t budget, int poison) {
   Entered entered;
   forget_hazards();
   forget_waits();
+}
+
+// Ends a void, and gives a new budget. A fault and a failed launch stay, as they do on a GPU.
+EXPORT void cudasim_renew(int64_t budget) {
+  if (device.sticky_error == NOT_SUPPORTED) device.last_error = device.sticky_error = SUCCESS;
+  device.status->events &= FAULT;
+  device.budget = budget;
 }
 
 // Fills an argument with a repeating pattern, and remembers which argument it is.

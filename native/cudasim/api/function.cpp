@@ -28,6 +28,8 @@ Error check_launch(Function& function, Dim3 grid, Dim3 block, size_t dynamic_sha
 }
 
 void skip_kernel(const Function& function) {
+  // A cached block would stay unknown for good, whichever tensor it held next.
+  if (device.is_like_a_gpu) stop_as_void("it needs a kernel that has no PTX");
   if (device.says_why && !(device.status->events & SKIPPED_KERNEL))
     print(device.runs_kernels ? "cudasim: skipping kernels that have no PTX\n"
                               : "cudasim: skipping all kernels\n");

@@ -45,6 +45,7 @@ void copy_undefined(const Allocation& source, uint64_t from, uint64_t to, size_t
 
 EXPORT int cudaMalloc(void** pointer, size_t bytes) {
   return attempt([&] {
+    if (device.is_like_a_gpu && device.status->events & FAULT) return device.sticky_error;
     uint64_t address = bytes ? allocate(bytes) : 0;
     return bytes && !address ? OUT_OF_MEMORY : give(pointer, address);
   });

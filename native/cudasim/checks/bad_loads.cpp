@@ -62,6 +62,7 @@ void check_branch_after_bad_load(Warp& warp, Operand condition) {
 }
 
 void report_unused_load(const BadLoad& load) {
+  if (device.is_like_a_gpu) return;  // whose compiler may have dropped it
   print(report_text(load.what + "; its value is not used", load.site));
   device.status->events |= FAULT;
 }

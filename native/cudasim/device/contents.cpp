@@ -31,8 +31,11 @@ Contents::Contents(uint64_t size, bool is_reserved) : size_(size) {
     pattern_ = char(device.poison);
     return;
   }
-  data_.reset(static_cast<char*>(malloc(padded(size))));
+  // A caching allocator asks for far more than it touches, and calloc leaves the rest unmapped.
+  void* block = device.is_like_a_gpu ? calloc(padded(size), 1) : malloc(padded(size));
+  data_.reset(static_cast<char*>(block));
   if (!data_) throw std::bad_alloc();
+  if (device.is_like_a_gpu) return;
   memset(data_.get(), device.poison, padded(size));
   make_twin();
   if (shadow_.twin) poison_twin(shadow_.twin, size, device.poison);
@@ -66,7 +69,7 @@ void Contents::fill(uint64_t offset, uint64_t bytes, std::string_view pattern) {
 }
 
 void Contents::make_twin() {
-  if (shadow_.twin || !data_ || size_ > MAX_TWIN_BYTES) return;
+  if (shadow_.twin || !data_ || size_ > MAX_TWIN_BYTES || device.is_like_a_gpu) return;
   shadow_.twin = static_cast<char*>(malloc(padded(size_)));
   if (shadow_.twin) memcpy(shadow_.twin, data_.get(), padded(size_));
 }

@@ -69,9 +69,9 @@ void Allocation::define(uint64_t address, uint64_t bytes) const {
 }
 
 uint64_t allocate(uint64_t size, bool constant) {
-  bool is_reserved = size >= device.reserves_from && !constant;
-  if (is_reserved ? size > MAX_RESERVED_BYTES
-                  : size > device.largest_request || size > MEMORY_BYTES - bytes_in_use)
+  bool is_reserved = size >= device.reserves_from && !constant && !device.is_like_a_gpu;
+  bool is_too_large = size > device.largest_request && !device.is_like_a_gpu;
+  if (is_reserved ? size > MAX_RESERVED_BYTES : is_too_large || size > MEMORY_BYTES - bytes_in_use)
     return refuse();
   uint64_t slots = size / SLOT_BYTES + 1;
   for (uint32_t tries = 0; tries < SLOTS; tries++) {

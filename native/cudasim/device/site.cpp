@@ -48,17 +48,20 @@ string text_of(const Geometry& geometry) {
 
 string report_text(std::string_view what, const Site& site, std::string_view relation,
                    const Site& other) {
+  if (device.is_like_a_gpu) return "";
   string text = "cudasim: " + string(what) + "\n" + MORE + lines_of(site);
   text += MORE + ("launched with " + text_of(site.geometry)) + "\n";
   return other.kernel ? text + MORE + string(relation) + " " + lines_of(other) : text;
 }
 
 string report_text(std::string_view what, const char* function) {
+  if (device.is_like_a_gpu) return "";
   return "cudasim: " + string(what) + "\n" + MORE + "in " + function + "\n";
 }
 
 void report_hazard(std::string_view sort, std::string_view details, const Site& site,
                    std::string_view relation, const Site& other) {
+  if (device.is_like_a_gpu) return;
   device.status->events |= HAZARD;
   if (reported().emplace(sort, site.kernel, site.line).second)
     print(report_text(string(sort) + ": " + string(details), site, relation, other));

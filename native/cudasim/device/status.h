@@ -63,6 +63,8 @@ struct Device {
   uint8_t* coverage;  // a byte for each kernel block, by its hash; null while none is recorded
   uint32_t coverage_bytes;
   int output;  // the file that reports go to
+  // It shows no more than a GPU would: no reports, no hazards, and nothing of what is undefined.
+  bool is_like_a_gpu = false;
 };
 extern Device device;
 // Of the simulated GPUs, which share all of the above.

@@ -73,7 +73,7 @@ bool Accessor::look_up(uint64_t address, int lane) {
   if (Shadow* shadow = span_.shadow; shadow && space != Space::constant) {
     if (is_shared_ || !is_second_run_) twin_ = shadow->twin;
     bool is_compilers = is_shared_ && warp_.launch->kernel.is_tritons;
-    if (!warp_.on_twin && !is_second_run_ && !is_compilers &&
+    if (!warp_.on_twin && !is_second_run_ && !is_compilers && !device.is_like_a_gpu &&
         prepare_histories(*shadow, span_.size, bytes_, order_.era()))
       histories_ = shadow->histories.get();
     shift_ = shadow->history_shift;
