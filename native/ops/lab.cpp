@@ -60,6 +60,12 @@ std::string late_error, sticky_error;
 
 void check_context() { TORCH_CHECK(sticky_error.empty(), sticky_error); }
 
+// As on CUDA, a failed launch shows only when a later kernel checks its own. Waiting does not show it.
+void check_launch() {
+  std::string error = std::exchange(late_error, "");
+  TORCH_CHECK(error.empty(), error);
+}
+
 // Like a GPU's, it rounds blocks up, so that a small overrun touches nothing.
 struct Allocator final : c10::Allocator {
   c10::DataPtr allocate(size_t bytes) override {
@@ -145,6 +151,7 @@ Tensor to_lab(const Tensor& result) {
   Tensor copy = at::empty(result.sizes(), result.options().device(kDevice),
                           result.suggest_memory_format());
   host(copy).copy_(result);
+  check_launch();
   return copy;
 }
 
@@ -350,11 +357,12 @@ KERNEL Tensor sign(const Tensor& self) {
 
 KERNEL Tensor neg(const Tensor& self) {
   Tensor result = host(self).neg();
-  // A launch with no blocks fails, and says so only when the device is next waited for.
-  if (defect("late_error") && !self.numel()) late_error = "lab error: invalid configuration argument";
   if (defect("count_32bit") && result.numel() > INT32_MAX && result.is_contiguous())
     result.view(-1).slice(0, INT32_MAX).zero_();
-  return to_lab(result);
+  result = to_lab(result);
+  // A launch with no blocks fails, and this kernel does not check.
+  if (defect("late_error") && !self.numel()) late_error = "lab error: invalid configuration argument";
+  return result;
 }
 
 // As on CUDA, a kernel asserts on an index, and the context is lost. But the CPU takes negative ones.
@@ -382,6 +390,7 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("_local_scalar_dense", +[](const Tensor& self) { return at::_local_scalar_dense(host(self)); });
   m.impl("fill_.Scalar", +[](Tensor& self, const Scalar& value) -> Tensor& {
     host(self).fill_(value);
+    check_launch();
     return self;
   });
   m.impl("zero_", +[](Tensor& self) -> Tensor& {
@@ -416,7 +425,5 @@ TORCH_LIBRARY_IMPL(aten, Negative, m) { m.impl("_copy_from", torch::CppFunction:
 
 // Returns the error that waiting for the device raises, or null.
 extern "C" const char* lab_synchronize() {
-  static std::string message;
-  message = lab::sticky_error.empty() ? std::exchange(lab::late_error, "") : lab::sticky_error;
-  return message.empty() ? nullptr : message.c_str();
+  return lab::sticky_error.empty() ? nullptr : lab::sticky_error.c_str();
 }

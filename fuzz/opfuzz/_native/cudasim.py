@@ -12,9 +12,13 @@ from pathlib import Path
 from opfuzz._files.cache import cache_folder
 from opfuzz._native.runtime import with_preload
 from optriage.base.log import log, suppressed
+from optriage.base.text import type_of_device
+from optriage.environment.devices import CUDA_ON_CUDASIM, DeviceProfile
 
 _FILE_NAME = "libcudasim.so"
 WITHOUT_KERNELS = "OPFUZZ_CUDASIM_WITHOUT_KERNELS"
+_LIKE_A_GPU = "OPFUZZ_CUDASIM_LIKE_A_GPU"
+_IN_PLACE_OF_CUDA = "OPFUZZ_SIMULATE_CUDA"
 
 # Mirrors of native/cudasim/device/status.h and memory.h. The runtime's SAW_ bits are events too.
 FAULT, VOIDED, SKIPPED_KERNEL, REFUSED_LAUNCH = 16, 32, 64, 128
@@ -66,6 +70,7 @@ _SIGNATURES: dict[str, tuple[type | None, list[type]]] = {
     "cudasim_needs_stand_in": (ctypes.c_bool, []),
     "cudasim_read": (_INT, [_POINTER, _SIZE, _POINTER, ctypes.c_bool]),
     "cudasim_record_coverage": (None, [_POINTER, ctypes.c_uint32]),
+    "cudasim_renew": (None, [ctypes.c_int64]),
     "cudasim_report_to": (None, [_POINTER, ctypes.c_bool]),
     "cudasim_reserve_from": (None, [_SIZE]),
     "cudasim_run_kernels": (ctypes.c_bool, [ctypes.c_bool]),
@@ -106,15 +111,25 @@ def _drop_cut_kernels(folder: Path) -> None:
             file.unlink()
 
 
-def preloading(environment: Mapping[str, str]) -> dict[str, str]:
+def device_meant(device: str) -> str:
+    """Gives the name that marks findings as simulated, where `cuda` is to be the simulator."""
+    is_asked_for = os.environ.get(_IN_PLACE_OF_CUDA, "") not in ("", "0")
+    if type_of_device(device) == "cuda" and (is_asked_for or loaded()):
+        return CUDA_ON_CUDASIM + device.removeprefix("cuda")
+    return device
+
+
+def preloading(environment: Mapping[str, str], profile: DeviceProfile) -> dict[str, str]:
     """Returns the environment, changed so that CUDA in a new process is the simulated one."""
     compiled = cache_folder() / "cudasim-kernels"  # PTX, which a real GPU's cache must not get
     with suppressed(OSError):  # torch then compiles each time
         os.makedirs(compiled, exist_ok=True)
         _drop_cut_kernels(compiled)
-    unwanted = "CUDA_VISIBLE_DEVICES", "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"
+    uncached = "PYTORCH_NO_CUDA_MEMORY_CACHING"  # each tensor is an allocation of its own size
+    unwanted = ["CUDA_VISIBLE_DEVICES", "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"]
+    unwanted += uncached, _LIKE_A_GPU
     changed = {name: value for name, value in environment.items() if name not in unwanted} | {
-        "PYTORCH_NO_CUDA_MEMORY_CACHING": "1",  # each tensor is then an allocation of its own size
+        uncached if profile.sees_accesses else _LIKE_A_GPU: "1",
         "PYTORCH_KERNEL_CACHE_PATH": str(compiled),
         "PYTORCH_NVML_BASED_CUDA_CHECK": "0",
         "TORCH_DISABLE_NATIVE_JIT": "1",
@@ -130,6 +145,11 @@ def loaded() -> ctypes.PyDLL | None:
     """Returns the simulator, if this process started with it."""
     process = ctypes.PyDLL(None)
     return with_signatures(process) if hasattr(process, "cudasim_begin_call") else None
+
+
+def seeing_accesses() -> ctypes.PyDLL | None:
+    """Does as `loaded`, unless the simulator acts as a GPU, which is told nothing of tensors."""
+    return None if _LIKE_A_GPU in os.environ else loaded()
 
 
 def with_signatures(library: ctypes.PyDLL) -> ctypes.PyDLL:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from opfuzz._catalog.build import describe_build
 from opfuzz._launch.script_runner import ScriptRunner
+from opfuzz._native.cudasim import device_meant
 from optriage.base.errors import CannotFuzz
 from optriage.base.text import last_line, shorten
 from optriage.confirm.recheck import Answer, missing_target
@@ -62,10 +63,10 @@ class RealGpu(contextlib.ExitStack):
     ) -> None:
         """Raises CannotFuzz where there is no such GPU."""
         super().__init__()
+        if device_meant(device) != device:
+            raise CannotFuzz(f"{device} is the simulated GPU here, which proves nothing")
         build = describe_build(loads, device, say=say)
         self._store, self.environment, self._traits = store, build.environment, build.traits
-        if self.environment.hardware.startswith("cudasim"):
-            raise CannotFuzz(f"{device} is the simulated GPU here, which proves nothing")
         self._operators = {operator.name for operator in build.operators}
         self._scripts = ScriptRunner(scratch, build.traits)
         self.callback(self._scripts.close)

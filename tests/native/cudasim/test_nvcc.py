@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from opfuzz._native import cudasim
+from optriage.environment.devices import profile_of
 
 pytestmark = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 
@@ -32,7 +33,8 @@ def program(gpu, tmp_path_factory):
     ],
 )
 def test_errors_show_where_a_gpu_shows_them(program, count, threads, printed, reported):
-    command, environment = [program, str(count), str(threads)], cudasim.preloading(os.environ)
+    command = [program, str(count), str(threads)]
+    environment = cudasim.preloading(os.environ, profile_of("cudasim"))
     run = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert run.stdout.startswith(printed)
     assert reported in run.stderr and bool(reported) == bool(run.stderr)

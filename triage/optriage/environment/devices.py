@@ -7,11 +7,15 @@ from msgspec.structs import replace
 
 from optriage.base.text import type_of_device
 
+# The `cuda` backend on a simulated GPU that shows no more than a real one.
+CUDA_ON_CUDASIM = "cuda_on_cudasim"
+
 
 class DeviceProfile(msgspec.Struct, frozen=True):
     name: str  # as --device takes it, and as findings store it
     torch_device: str  # what scripts and signatures call it
-    simulated: bool = False
+    simulated: bool = False  # no hardware stands behind its findings
+    sees_accesses: bool = False  # it checks each access of a kernel, and goes on after a fault
     built_in: bool = True  # opfuzz has it without a --load of the user's
     shipped_load: str = ""  # a file of native/ops that registers it
     out_of_tree: bool = False  # torch holds no code for it
@@ -27,6 +31,10 @@ class DeviceProfile(msgspec.Struct, frozen=True):
         wait = [f"torch.{self.torch_device}.synchronize()"]
         if for_late_error and self.error_prefix:  # only the next launch shows that one has failed
             return [f"torch.ones(1, device={self.torch_device!r})", *wait]
+        if (
+            for_late_error and self.out_of_tree
+        ):  # either may show it, and it may have no such kernel
+            return [*wait, f"torch.ones(1, device={self.torch_device!r})"]
         return wait if for_late_error or self.asynchronous else []
 
 
@@ -53,7 +61,8 @@ _PROFILES = (
     DeviceProfile("cpu", "cpu"),
     DeviceProfile("meta", "meta"),
     _CUDA,
-    replace(_CUDA, name="cudasim", simulated=True, has_driver=False),
+    replace(_CUDA, name="cudasim", simulated=True, sees_accesses=True, has_driver=False),
+    replace(_CUDA, name=CUDA_ON_CUDASIM, simulated=True),
     DeviceProfile(
         "mps",
         "mps",

@@ -5,13 +5,14 @@ import torch
 from opfuzz.worker.backends.base import Backend
 from opfuzz.worker.backends.cpu import Cpu
 from opfuzz.worker.backends.cuda import Cuda
+from opfuzz.worker.backends.cuda_on_cudasim import CudaOnCudasim
 from opfuzz.worker.backends.cudasim import Cudasim
 from opfuzz.worker.backends.meta import Meta
 from opfuzz.worker.backends.mps import Mps
 from opfuzz.worker.backends.private_use import PrivateUse
 from optriage.base.errors import CannotFuzz
 from optriage.base.text import type_of_device
-from optriage.environment.devices import BUILT_IN_DEVICES, profile_of
+from optriage.environment.devices import BUILT_IN_DEVICES, CUDA_ON_CUDASIM, profile_of
 from optriage.environment.loads import Loads, is_library
 
 _BACKENDS: dict[str, type[Backend]] = {
@@ -19,6 +20,7 @@ _BACKENDS: dict[str, type[Backend]] = {
     "meta": Meta,
     "cuda": Cuda,
     "cudasim": Cudasim,
+    CUDA_ON_CUDASIM: CudaOnCudasim,
     "mps": Mps,
 }
 
@@ -38,6 +40,6 @@ def backend_for(device: str) -> Backend:
 
 def prepare_for(loads: Loads, device: str, has_harness: bool = False) -> None:
     """Readies a simulated device for code that may use it as soon as it is loaded."""
-    if profile_of(device).simulated and (loads or has_harness):
+    if profile_of(device).sees_accesses and (loads or has_harness):
         has_python = has_harness or not all(map(is_library, loads.sources))
         backend_for(device).prepare_for_users_code(has_python)

@@ -42,6 +42,8 @@ class Cuda(Backend):
             environment={
                 "CUDA_LAUNCH_BLOCKING": "1",
                 "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # or a mere is_available() spoils forking
+                # Or some operators become Triton kernels, which need a C compiler on first use.
+                "TORCH_DISABLE_NATIVE_JIT": os.environ.get("TORCH_DISABLE_NATIVE_JIT", "1"),
                 # Expandable segments give false alarms under compute-sanitizer.
                 "PYTORCH_CUDA_ALLOC_CONF": None,
                 "PYTORCH_ALLOC_CONF": None,
@@ -69,6 +71,8 @@ class Cuda(Backend):
         square.mm(square).cpu()  # starts cuBLAS too, while this may still be a spare
 
     def synchronize(self) -> None:
+        # Waiting does not show that a launch has failed. The check of torch's next launch does.
+        torch.ones(1, device=self.device)
         torch.cuda.synchronize(self.device)
 
     def generator(self) -> Any:
@@ -84,4 +88,9 @@ class Cuda(Backend):
         return str(torch.cuda.get_device_name(self.device))
 
     def _try_it(self) -> None:
+        is_real = not self.hardware().startswith("cudasim")
+        assert is_real, "it is the simulated GPU here; set OPFUZZ_SIMULATE_CUDA=1 to test on that"
+        self._try_adding()
+
+    def _try_adding(self) -> None:
         assert (torch.ones(2, device=self.device) + 1).tolist() == [2, 2], "it cannot add"

@@ -26,9 +26,8 @@ _NO_PTX = {
 }
 
 
-@functools.cache
-def start_simulator() -> ctypes.PyDLL:
-    """Raises CannotFuzz for a torch that cannot run on it."""
+def usable_simulator() -> ctypes.PyDLL:
+    """Returns the simulator, not yet started. Raises CannotFuzz where torch cannot run on it."""
     if (torch.version.cuda or "").partition(".")[0] not in _CUDA_VERSIONS:
         raise CannotFuzz(
             f"cudasim needs a torch that is built for CUDA 12 or 13, and this is "
@@ -40,6 +39,12 @@ def start_simulator() -> ctypes.PyDLL:
         raise CannotFuzz("cudasim has to be there when a process starts, and this one has none")
     # cuDNN is closed. Without it torch takes kernels of its own.
     torch._C._set_cudnn_enabled(False)
+    return simulator
+
+
+@functools.cache
+def start_simulator() -> ctypes.PyDLL:
+    simulator = usable_simulator()
     torch.cuda._is_in_bad_fork = lambda: False  # the simulator has no threads to lose
     torch.cuda.init()
     # Or, after a fork, autograd's threads for the two devices race to make a new pool.

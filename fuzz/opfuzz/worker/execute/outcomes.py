@@ -68,8 +68,9 @@ def outcome_of_death(
         outcome = replace(outcome, ending="timed-out", message="")
         outcome = outcome.having(replace(died.death, signal=None))
     if side == "subject" and not traits.is_cpu:
-        outcome = outcome.having(DeviceState(borrowed=_is_borrowed(case, traits)))
-        if traits.profile.simulated:
+        voided = journal.simulator.why_void if traits.profile.simulated else ""
+        outcome = outcome.having(DeviceState(borrowed=_is_borrowed(case, traits), voided=voided))
+        if traits.profile.sees_accesses:
             outcome = _after_simulator(outcome, output, case, journal.simulator)
         else:  # the process has read, and acted on, any earlier report
             lost = "an error that was lost with the process"
@@ -84,9 +85,8 @@ def outcome_of_death(
 def _after_simulator(
     outcome: Outcome, output: str, case: Case | None, status: cudasim.Status
 ) -> Outcome:
-    """Adds a kernel's fault, or a void. A death that follows either is only what that led to."""
+    """Adds a kernel's fault. A death that follows one is only what that led to."""
     starved = outcome.allocation_failed or bool(status.events & runtime.SAW_FAILED_ALLOCATION)
-    outcome = outcome.having(replace(outcome.device, voided=status.why_void))
     if status.events & cudasim.FAULT:
         outcome = outcome.having(read_device_report(output), read_access(output, case))
     return replace(outcome, allocation_failed=starved)

@@ -48,6 +48,11 @@ _REPORT_BYTES, _MOST_SHARED_ERRORS = 1 << 15, 2000
 _RUNTIME_EVENTS = runtime.SAW_NEW_BLOCKS | runtime.SAW_FAILED_ALLOCATION
 
 
+def budget_for(rerun_seconds: float | None) -> int:
+    """Gives the warp instructions that a call may take, in a rerun or else while fuzzing."""
+    return max(_FUZZING_BUDGET, int((rerun_seconds or 0) * _BUDGET_PER_SECOND))
+
+
 class SimulatedExecutor(DeviceExecutor):
     def __init__(
         self, journal: Journal, backend: Backend, output: int | None, traits: DeviceTraits
@@ -74,7 +79,7 @@ class SimulatedExecutor(DeviceExecutor):
         super().begin_order(rerun_seconds)
         if rerun_seconds is not None:
             self._shared_errors.clear()
-            self._budget = max(_FUZZING_BUDGET, int(rerun_seconds * _BUDGET_PER_SECOND))
+            self._budget = budget_for(rerun_seconds)
 
     def _call(self, run: Run, look: Look) -> None:
         case = run.case
