@@ -38,9 +38,11 @@ class Duration(click.ParamType):  # type: ignore[type-arg]
 
 
 def _device(ctx: click.Context, param: click.Parameter, value: str) -> str:
+    from opfuzz._native.cudasim import device_meant
+
     if not re.fullmatch(r"[a-z_][a-z0-9_]*(:[0-9]+)?", value.lower()):
         raise click.BadParameter(f"{value!r} is not a device such as cpu or cuda:0")
-    return "cpu" if type_of_device(value.lower()) == "cpu" else value.lower()
+    return "cpu" if type_of_device(value.lower()) == "cpu" else device_meant(value.lower())
 
 
 def _devices(ctx: click.Context, param: click.Parameter, value: str) -> tuple[str, ...]:

@@ -278,7 +278,7 @@ class LocalJob(Job):
         """Returns the CPU's verdict if it dies alike, which a simulator hides by going first."""
         is_plain_death = outcome.ending == "died" and not (outcome.report or outcome.device.voided)
         on_device = outcome.access.overrun is not None and outcome.access.overrun.place == "device"
-        goes_first = self.setup.traits.profile.simulated and outcome.side == "subject"
+        goes_first = self.setup.traits.profile.sees_accesses and outcome.side == "subject"
         if not (goes_first and is_plain_death) or on_device:
             return None
         ours = judge(cases, "cpu", detectors, outcome).finding

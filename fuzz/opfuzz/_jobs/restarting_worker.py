@@ -100,7 +100,11 @@ class RestartingWorker:
     def _fatal_on_device(self, order: Slice | Rerun, reply: Reply) -> bytes | None:
         """Returns the case that ended its process on the device, if one did."""
         traits = self._launch.setup.traits
-        if traits.is_cpu or traits.profile.simulated or (isinstance(order, Rerun) and order.on_cpu):
+        if (
+            traits.is_cpu
+            or traits.profile.sees_accesses
+            or (isinstance(order, Rerun) and order.on_cpu)
+        ):
             return None
         for note in (note for note in reply.notes if isinstance(note, Incident)):
             if note.outcome.ends_the_process and note.outcome.side != "cpu" and note.cases:

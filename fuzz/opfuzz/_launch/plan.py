@@ -46,7 +46,7 @@ def plan_launch(
         traits = replace(traits, environment=traits.environment | huge_pages)
     if checker:
         find_checker(traits, checker)
-    if "kernels" in without and traits.profile.simulated:
+    if "kernels" in without and traits.profile.sees_accesses:
         switched_off = traits.environment | {cudasim.WITHOUT_KERNELS: "1"}
         traits = replace(
             traits, environment=switched_off, without_kernels=f"{off}, so only host code is fuzzed"
@@ -69,7 +69,7 @@ def plan_launch(
     elif reason := (off if "coverage" in without else why_no_coverage() or ""):
         missing.append(f"coverage: {reason}")
     else:
-        kernel_bytes = cudasim.COVERAGE_BYTES if traits.profile.simulated else 0
+        kernel_bytes = cudasim.COVERAGE_BYTES if traits.profile.sees_accesses else 0
         plan, uncovered = plan_coverage(build.libraries, scratch, say, kernel_bytes)
         missing += uncovered
     no_guards = "AddressSanitizer takes their place" if traits.sanitized else ""

@@ -46,7 +46,7 @@ def child_environment(preload: bool, traits: DeviceTraits | None = None) -> dict
     if entries := environment.get("PYTHONPATH"):
         environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, entries.split(os.pathsep)))
     if traits and traits.profile.simulated:
-        environment = cudasim.preloading(environment)
+        environment = cudasim.preloading(environment, traits.profile)
     return runtime.preloading(environment) if preload else environment
 
 

@@ -48,7 +48,7 @@ def seeds_from_command(
             environment |= {"LD_PRELOAD": sanitizer_preload(build.environment.loads.sanitizer)}
             environment |= {"ASAN_OPTIONS": ASAN_OPTIONS}
         if build.traits.profile.simulated:
-            environment = cudasim.preloading(environment)
+            environment = cudasim.preloading(environment, build.traits.profile)
         try:
             status = subprocess.run(command, env=environment).returncode
         except OSError as error:

@@ -82,7 +82,7 @@ class Builder:
         self._fill = native.opfuzz_fill_argument if native else _fill_in_python
         self._shortcut = _shortcut()
         # A simulated GPU's tensors are filled where they are, and named as they are filled.
-        simulator = cudasim.loaded() if self._elsewhere else None
+        simulator = cudasim.seeing_accesses() if self._elsewhere else None
         self._fill_on_device = simulator and simulator.cudasim_fill_argument
         self._parsed = simulator and torch.device(device)
         generating = device if profile_of(device).has_generators else "cpu"

@@ -9,6 +9,7 @@ from opfuzz._protocol.messages import Setup
 from opfuzz.worker.backends import backend_for
 from opfuzz.worker.execute.cpu import Executor
 from opfuzz.worker.execute.device import DeviceExecutor
+from opfuzz.worker.execute.gpu_like import GpuLikeExecutor
 from opfuzz.worker.execute.inspector import Inspector
 from opfuzz.worker.execute.observer import Observer
 from opfuzz.worker.execute.simulated import SimulatedExecutor
@@ -39,12 +40,13 @@ OBSERVERS = classes_in(
 
 def start_inspector(setup: Setup, journal: Journal, output: int | None) -> Inspector:
     """Starts the device, and returns what runs cases on it with every check that is on."""
-    executor = Executor(journal, setup.traits)
+    executor, backend = Executor(journal, setup.traits), backend_for(setup.device)
+    backend.start(setup.options.memory_bytes)
     if not setup.traits.is_cpu:
-        backend = backend_for(setup.device)
-        backend.start(setup.options.memory_bytes)
         # Or a backward pass runs on a thread of the device's, out of the detectors' sight.
         torch.autograd.set_multithreading_enabled(False)
-        kind = SimulatedExecutor if setup.traits.profile.simulated else DeviceExecutor
+        kind = DeviceExecutor
+        if setup.traits.profile.simulated:
+            kind = SimulatedExecutor if setup.traits.profile.sees_accesses else GpuLikeExecutor
         executor = kind(journal, backend, output, setup.traits)
     return Inspector(executor, OBSERVERS, setup.options.checks_off)

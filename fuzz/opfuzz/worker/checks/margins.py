@@ -32,7 +32,7 @@ class Margins(Observer):
     executor: DeviceExecutor
 
     def suits_process(self) -> bool:
-        is_exact = self.traits.is_cpu or self.traits.profile.simulated  # it sees every access
+        is_exact = self.traits.is_cpu or self.traits.profile.sees_accesses
         return self.traits.has_values and not is_exact
 
     def applies(self, run: Run) -> bool:

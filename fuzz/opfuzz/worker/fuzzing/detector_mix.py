@@ -28,6 +28,6 @@ class DetectorMix:
         # Most strays go past the end. Protecting freed blocks costs two system calls for each, and
         # inspecting costs more calls, though on a real device nothing else sees a stray access.
         rare = [*[_START] * 16, FREED] if setup.guards else []
-        is_exact = setup.traits.is_cpu or setup.traits.profile.simulated
+        is_exact = setup.traits.is_cpu or setup.traits.profile.sees_accesses
         rare += [self.thorough] * (3 if is_exact else 24)
         self.turns = (*rare, *[usual] * (128 - len(rare)))

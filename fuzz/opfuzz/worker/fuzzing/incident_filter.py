@@ -51,7 +51,7 @@ class IncidentFilter:
         self._inspector, self._journal = inspector, inspector.executor.journal
         # A device keeps state between calls, such as a cache of compiled graphs.
         traits = inspector.executor.traits
-        self._history = 1 if traits.is_cpu or traits.profile.simulated else HISTORY
+        self._history = 1 if traits.is_cpu or traits.profile.sees_accesses else HISTORY
         self._seen: set[Hashable] = set()
 
     def _is_new(self, key: Hashable) -> bool:

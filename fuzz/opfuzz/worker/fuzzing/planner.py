@@ -40,7 +40,7 @@ class Planner:
         self._setup, self._rng, self.breeder = setup, rng, breeder
         self._on_device = not setup.traits.is_cpu and setup.traits.has_values
         share = _SETTING_SHARE_OF_TORCHS if is_torchs(operator.name) else _SETTING_SHARE
-        self._setting_share = share if setup.traits.profile.simulated else 0
+        self._setting_share = share if setup.traits.profile.sees_accesses else 0
 
     def batch(self, offered: Case | None) -> list[Planned]:
         breeder = self.breeder
