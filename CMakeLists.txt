@@ -40,6 +40,6 @@ endif()
 
 install(FILES
   native/ops/lab.cpp native/ops/lab.py
-  native/ops/faults.cu native/ops/faults.metal native/ops/faults.ptx native/ops/faults.py
+  native/ops/faults.metal native/ops/faults.ptx native/ops/faults.py
   DESTINATION opfuzz/worker/_ops)
 install(FILES corpus/seeds.jsonl DESTINATION opfuzz/_corpus)
