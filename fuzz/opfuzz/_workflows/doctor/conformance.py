@@ -1,9 +1,9 @@
 """What every backend has to do, tried in a real worker. Only plumbing is called."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 from opfuzz._jobs.job import Job
+from opfuzz._workflows.doctor.diagnosis import Diagnosis, failure
 from optriage.base.text import last_line
 from optriage.case.model import Case, Tensor
 from optriage.case.source import CallWriter
@@ -15,12 +15,6 @@ _VALUES = (1.5, -2.0, 0.25, 8.0, -0.5, 3.0, 7.0)
 _VIEW = Tensor("float32", (2, 3), _VALUES, strides=(1, 2), offset=1)
 _VALID = Case("aten::clone", {"self": _VIEW})
 _INVALID = Case("aten::view", {"self": Tensor("float32", (2,)), "size": (3,)})
-
-
-class Diagnosis(NamedTuple):
-    name: str
-    ok: bool
-    detail: str
 
 
 def _run(job: Job, *cases: Case, inspect: bool = False) -> Verdict:
@@ -74,4 +68,8 @@ _SUITE: dict[str, Callable[[Job], str | None]] = {
 def conformance(job: Job) -> Iterator[Diagnosis]:
     for name, attempt in _SUITE.items():
         trouble = attempt(job)
-        yield Diagnosis("backend", trouble is None, f"{name}: {trouble}" if trouble else name)
+        yield (
+            Diagnosis("backend", True, name)
+            if trouble is None
+            else failure("backend", f"{name}: {trouble}")
+        )
