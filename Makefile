@@ -19,8 +19,21 @@ KERNELS_ENV ?= .venv-kernels
 COMPILED := CMakeLists.txt $(shell find native/runtime native/tensors native/cudasim -type f)
 SHIPPED := $(wildcard native/ops/lab.* native/ops/faults.* corpus/*)
 
+# Goes before an interpreter's first use, since what an old one has made would be kept.
+NEW_ENOUGH := -c 'import sys; sys.version_info >= (3, 11) or sys.exit( \
+	"opfuzz needs Python 3.11 or later, and {1} is {2}.{3}. {0}".format( \
+	sys.argv[1], sys.executable, *sys.version_info))'
+CHECK_PYTHON := $(PYTHON) $(NEW_ENOUGH) 'Name another, as in: make PYTHON=python3.12'
+# Makes the environment that is named, unless it is there.
+define MAKE_ENV
+@test -x $(1)/bin/python || $(CHECK_PYTHON)
+test -x $(1)/bin/python || $(PYTHON) -m venv $(1)
+@$(1)/bin/python $(NEW_ENOUGH) 'Remove $(1), and run make again.'
+endef
+
+.DELETE_ON_ERROR:
 .PHONY: fuzz fuzz-cuda planted smoke test test-all test-cuda test-kernels lint
-.PHONY: install install-cuda install-kernels gpu-check gpu-wheels
+.PHONY: install install-cuda install-kernels gpu-check gpu-wheels build/without-torch.txt
 
 fuzz: $(INSTALLED)
 	$(BIN)/opfuzz run --time $(TIME)
@@ -65,6 +78,7 @@ install-cuda: $(CUDA_ENV)/installed
 install-kernels: $(KERNELS_ENV)/installed
 
 # Beside the torch that $(PYTHON) has, and from build/wheels alone where there are any.
+# With no GPU: make gpu-check PYTHON=.venv-cuda/bin/python OPFUZZ_SIMULATE_CUDA=1
 WHEEL := $(wildcard build/wheels/opfuzz-*.whl)
 PIP_TO_SITE := $(PYTHON) -m pip install --quiet --target build/gpu-site \
 	$(if $(WHEEL),--no-index --find-links build/wheels)
@@ -73,8 +87,8 @@ gpu-check: build/without-torch.txt
 	rm -rf build/gpu-site
 	$(PIP_TO_SITE) --requirement $<
 	$(PIP_TO_SITE) --upgrade --no-deps $(or $(WHEEL),.)
-	PYTHONPATH=$(CURDIR)/build/gpu-site $(PYTHON) benchmarks/gpu_check.py \
-		$(if $(DB),--db $(DB)) $(GPU_CHECK_FLAGS)
+	PYTHONPATH="$$PWD/build/gpu-site" $(PYTHON) benchmarks/gpu_check.py \
+		$(if $(DB),--db "$(DB)") $(GPU_CHECK_FLAGS)
 
 # For a Linux GPU machine with no network. Run it on one that has, and copy build/wheels along.
 gpu-wheels: build/without-torch.txt
@@ -84,17 +98,19 @@ gpu-wheels: build/without-torch.txt
 		--python-version $(GPU_PYTHON) $(foreach tag,1 2014 _2_28,--platform manylinux$(tag)_x86_64)
 
 build/without-torch.txt: pyproject.toml
+	@$(CHECK_PYTHON)
 	mkdir -p build
 	$(PYTHON) -c 'import sys, tomllib; print(*tomllib.load(sys.stdin.buffer)["project"]["dependencies"], sep="\n")' \
 		< $< | grep -v '^torch' > $@
 
 $(INSTALLED): pyproject.toml $(CONSTRAINTS) $(COMPILED) $(SHIPPED)
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(call MAKE_ENV,.venv)
 	$(BIN)/pip install --quiet --no-compile $(if $(CONSTRAINTS),--constraint $(CONSTRAINTS)) --editable '.[dev]'
 	$(BIN)/python -W ignore -c 'import torch'
 	touch $@
 
 $(CUDA_ENV)/has-torch:
+	@$(CHECK_PYTHON)
 	@echo "This downloads about 4 GB, once, and takes 9 GB in $(CUDA_ENV)."
 	$(PYTHON) -m venv build/installer
 	build/installer/bin/pip install --quiet 'py-rattler>=0.30,<0.31'
@@ -108,7 +124,7 @@ $(CUDA_ENV)/installed: $(CUDA_ENV)/has-torch pyproject.toml $(COMPILED) $(SHIPPE
 	touch $@
 
 $(KERNELS_ENV)/installed: examples/kernel/requirements.txt pyproject.toml $(COMPILED) $(SHIPPED)
-	test -x $(KERNELS_ENV)/bin/python || $(PYTHON) -m venv $(KERNELS_ENV)
+	$(call MAKE_ENV,$(KERNELS_ENV))
 	$(KERNELS_ENV)/bin/pip install --quiet --no-compile --requirement $< --editable . pytest pytest-xdist
 	$(KERNELS_ENV)/bin/python -W ignore -c 'import torch, triton'
 	touch $@

@@ -3,8 +3,10 @@
     python benchmarks/gpu_check.py [--device cuda] [--out build/gpu-check] [--db FILE] [--load FILE]
 
 With a database, it first replays that one's simulated buckets, worst first, for up to 4 minutes.
-It writes summary.md, and exits 1 if opfuzz itself does not work there, and 3 if there is no GPU.
-Bugs in torch, and detectors that the machine lacks, are reported and fail nothing.
+It writes summary.md, and doctor.md for a bug report. It exits 3 if there is no GPU, and 1 if opfuzz
+itself does not work there, as when a detector misses its planted fault. Bugs in torch, and
+detectors that the machine lacks, are reported and fail nothing.
+With OPFUZZ_SIMULATE_CUDA=1, the simulated GPU stands in for a real one.
 """
 
 import argparse
@@ -15,6 +17,9 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from opfuzz._native.cudasim import device_meant
+from opfuzz._workflows.doctor.diagnosis import Diagnosis
+from optriage.environment.devices import profile_of
 from optriage.store.reader import Reader
 from optriage.store.records import RESULTS
 
@@ -27,7 +32,8 @@ _REPLAY_SECONDS, _REPLAYED_AT_ONCE = 240, 5
 
 
 class Checkup:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, loads: list[str]) -> None:
+        self._loads = [f"--load={one}" for one in loads]
         self._folder, self._deadline = folder, time.monotonic() + _MOST_SECONDS
         self.lines: list[str] = []
         self.failed = False
@@ -51,10 +57,11 @@ class Checkup:
 
     def doctor(self, device: str) -> bool:
         """False if there is no such device."""
-        status, printed = self._opfuzz(
-            "doctor", f"--device={device}", "--json", seconds=_DOCTOR_SECONDS
-        )
+        flags = f"--device={device}", *self._loads, "--json", "--report=doctor.md"
+        status, printed = self._opfuzz("doctor", *flags, seconds=_DOCTOR_SECONDS)
         self.lines.append(f"# opfuzz on {device}")
+        if profile_of(device).simulated:
+            self.lines += ["", "The GPU is simulated, so none of this has run on hardware."]
         if (
             status == 3
             and f"device {device} is not available" in (self._folder / "log.txt").read_text()
@@ -67,17 +74,13 @@ class Checkup:
         report = json.loads(printed)
         facts = (report["environment"].get(key, "") for key in ("hardware", "torch", "python"))
         self.lines += ["", "{}, torch {}, Python {}".format(*facts), "", "## Checks", ""]
-        for check in report["checks"]:
-            self.lines.append(
-                f"    {'ok' if check['ok'] else 'missing':8}{check['name']}: {check['detail']!r}"
-            )
-        if not all(
-            c["ok"] for c in report["checks"] if c["name"] in ("worker", "backend", "comparison")
-        ):
-            self._fail("the backend does not conform")
+        checks = [Diagnosis(**check) for check in report["checks"]]
+        self.lines += ["    {:8}{}: {!r}".format(*check.row) for check in checks]
+        if broken := dict.fromkeys(check.name for check in checks if check.failed):
+            self._fail(f"this should work here, and does not: {', '.join(broken)}")
         return True
 
-    def replay(self, db: Path, loads: list[str]) -> None:
+    def replay(self, db: Path) -> None:
         """Each answer is stored at once, so the next run goes on with the rest."""
         deadline = time.monotonic() + _REPLAY_SECONDS
         status, printed = self._opfuzz("list", f"--db={db}", "--json")
@@ -90,7 +93,7 @@ class Checkup:
         answers: list[dict[str, str]] = []
         while len(answers) < len(buckets) and time.monotonic() < deadline:
             batch = buckets[len(answers) :][:_REPLAYED_AT_ONCE]
-            flags = "--device=cuda", f"--db={db}", "--json", *(f"--load={one}" for one in loads)
+            flags = "--device=cuda", f"--db={db}", "--json", *self._loads
             printed = self._opfuzz("recheck", *batch, *flags, seconds=_REPLAY_SECONDS)[1]
             if not printed:
                 self._fail("`opfuzz recheck --device cuda` did not finish")
@@ -107,13 +110,13 @@ class Checkup:
             *(f"    {one['id']}  {one['result']}: {one['detail']!r}" for one in others),
         ]
 
-    def campaign(self, device: str) -> None:
-        left = self._deadline - time.monotonic()
-        left = max(left, 2 * _OVERHEAD_SECONDS)
-        share = int((left - _OVERHEAD_SECONDS) / 2)
-        flags = (f"--device={device}", f"--time={share}", f"--triage-time={share}", "--seed=1")
+    def campaign(self, device: str, seconds: int | None) -> None:
+        left = max(self._deadline - time.monotonic(), 2 * _OVERHEAD_SECONDS)
+        share = seconds or int((left - _OVERHEAD_SECONDS) / 2)
+        flags = [f"--device={device}", f"--time={share}", f"--triage-time={share}", "--seed=1"]
+        flags += [] if profile_of(device).built_in else self._loads
         self.lines += ["", f"## A campaign of {share} s", ""]
-        if self._opfuzz("run", *flags, seconds=left - 10)[0]:
+        if self._opfuzz("run", *flags, seconds=2 * share + _OVERHEAD_SECONDS - 10)[0]:
             self._fail("the campaign did not run")
             return
         buckets = self._opfuzz("list")[1].splitlines()[: _SHOWN_BUCKETS + 1]
@@ -129,19 +132,20 @@ def main() -> int:
     parser.add_argument("--device", default="mps" if sys.platform == "darwin" else "cuda")
     parser.add_argument("--out", type=Path, default=Path("build/gpu-check"))
     parser.add_argument("--db", type=Path, help="a database with simulated buckets")
-    parser.add_argument("--load", action="append", default=[], help="what they were found with")
+    parser.add_argument("--load", action="append", default=[], help="what they or the device need")
+    parser.add_argument("--time", type=int, help="seconds of fuzzing; with 0 there is no campaign")
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
-    for stale in (*options.out.glob("opfuzz.db*"), *options.out.glob("log.txt")):
-        stale.unlink()
-    checkup = Checkup(options.out)
-    if present := checkup.doctor(options.device):
-        if options.db:
-            loads = [
-                str(Path(one).resolve()) if Path(one).exists() else one for one in options.load
-            ]
-            checkup.replay(options.db.resolve(), loads)
-        checkup.campaign(options.device)
+    for stale in ("opfuzz.db*", "log.txt", "doctor.md"):
+        for file in options.out.glob(stale):
+            file.unlink()
+    loads = [str(Path(one).resolve()) if Path(one).exists() else one for one in options.load]
+    checkup, device = Checkup(options.out, loads), device_meant(options.device)
+    if present := checkup.doctor(device):
+        if options.db and not profile_of(device).simulated:  # which would prove nothing
+            checkup.replay(options.db.resolve())
+        if options.time != 0:
+            checkup.campaign(device, options.time)
     summary = "\n".join(checkup.lines) + "\n"
     (options.out / "summary.md").write_text(summary)
     print(summary)
