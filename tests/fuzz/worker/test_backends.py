@@ -1,12 +1,13 @@
 """One conformance suite for every backend, and what is particular to meta and the GPUs."""
 
-import runpy
 import shutil
+import subprocess
+import sys
 
 import pytest
 import torch
 
-from helpers import ROOT, floats
+from helpers import floats
 from opfuzz._catalog.build import describe_build, shipped_file
 from opfuzz._catalog.operators import Catalog
 from opfuzz._jobs.local import lone_job
@@ -35,11 +36,9 @@ def device_job(request):
 
 def test_a_backend_conforms_and_sees_its_planted_faults(device_job):
     checks = [*conformance(device_job), *planted_faults(device_job)]
-    assert [
-        check for check in checks if not check.ok and "not on the PATH" not in check.detail
-    ] == []
+    assert [check for check in checks if check.failed] == []
     sees_values = device_job.setup.traits.type not in ("cpu", "meta")
-    assert ("margins (write)" in [check.name for check in checks]) == sees_values
+    assert ("margins (write)" in [check.name for check in checks if check.ok]) == sees_values
 
 
 def test_a_rejection_binds_a_device_only_if_it_has_the_values_to_see_it(device_job):
@@ -86,9 +85,32 @@ def test_a_graph_compilers_complaint_counts_only_if_the_call_fails(tmp_path):
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
-def test_the_cuda_kernels_compile(tmp_path):
-    compile_cuda = runpy.run_path(str(ROOT / "native" / "ops" / "faults.py"))["compile_cuda"]
-    assert b"launch_write_at" in compile_cuda(tmp_path, "sm_80").read_bytes()
+def test_nvidias_compiler_takes_the_planted_kernels(tmp_path):
+    command = ["nvcc", "-cubin", "-arch=sm_80", shipped_file("faults.ptx"), "-o", tmp_path / "out"]
+    subprocess.run(command, check=True)
+    assert b"assert_on" in (tmp_path / "out").read_bytes()
+
+
+# Autograd starts a thread for lab on its first pass, as it does for Metal on a Mac.
+LIKE_A_MAC = """\
+import os, torch
+
+torch.backends.mps.is_built = lambda: True
+
+@torch.library.custom_op("mine::tells", mutates_args=())
+def tells(x: torch.Tensor) -> torch.Tensor:
+    threads = len(os.listdir("/proc/self/task")), len(os.listdir(f"/proc/{os.getppid()}/task"))
+    raise ValueError(f"{threads} {os.environ.get('OBJC_DISABLE_INITIALIZE_FORK_SAFETY')}")
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_on_a_mac_autograd_meets_metal_in_the_child_before_any_call(tmp_path):
+    (tmp_path / "mine.py").write_text(LIKE_A_MAC)
+    catalog = Catalog(describe_build(Loads((shipped_file("lab.py"), str(tmp_path / "mine.py")))))
+    with lone_job(catalog, "cpu", pytest.fail) as (job, _):
+        outcome = job.run(Trial((Case("mine::tells", {"x": floats(1)}),), Detectors())).outcome
+    assert outcome.message == "ValueError: (2, 1) YES"
 
 
 @pytest.mark.parametrize(

@@ -85,6 +85,18 @@ def test_a_late_error_lands_on_its_own_case(lab):
     assert ends_quietly(lab, aten("neg", self=floats(0)), aten("neg", self=floats(1))) == "returned"
 
 
+def test_as_on_cuda_a_failed_launch_shows_at_the_next_kernel_and_not_at_the_wait(lab):
+    steps = "torch.empty(0, device='lab').neg()", "torch.lab.synchronize()", "print('waited')"
+    script = [
+        "import torch",
+        *lab.environment.loads.statements,
+        *steps,
+        "torch.ones(1, device='lab')",
+    ]
+    run = lab.run_script("\n".join(script), None, new_interpreter=False)
+    assert "waited" in run.stdout and "invalid configuration argument" in run.stderr
+
+
 def test_a_late_error_behind_another_is_no_lost_device(lab):
     empty = floats(0)  # lab's neg queues its error, and then the multiplication has no kernel
     case = aten(

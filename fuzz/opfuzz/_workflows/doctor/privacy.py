@@ -21,11 +21,13 @@ _OURS = re.compile(
     r".*/(?:(?:site|dist)-packages/(?=(?:torch|triton|nvidia|opfuzz|optriage)\b)|lib/(?=python3)"
     r"|fuzz/(?=opfuzz/)|triage/(?=optriage/))(?!.*-packages/)"
 )
+_ONE_PLAIN_PATH = re.compile(r"(?!.*\.\./)[\w./+-]+")
 _CODE_FILE = re.compile(r"/[\w.+-]+\.(?:py|so[\d.]*|dylib|c|cpp|cu|h|mm)$")
 # A folder's name may have spaces, so a path takes in the next words if one of them has a slash.
 _PATH = re.compile(
     r"""(?<=["'])~?/[^"'\n]*(?=["'])"""
-    r"""|(?<![\w)\]>/])(?:-[IL]|~|\.\.?)?/(?=[^\s/])(?:[^\s"':,;()]|(?: [^\s"':,;()/]+){1,3}/)+"""
+    r"""|(?<![\w)\]>/])(?:-[IL]|~|\.\.?)?/(?=[^\s/])"""
+    r"""(?:[^\s"':,;()]|(?: (?![-.~])[^\s"':,;()/]+){1,3}/)+"""
 )
 _ADDRESS = re.compile(
     r"\b(?!https://(?:\w+\.)?(?:pytorch\.org|nvidia\.com|github\.com/pytorch)/)[a-z]+://[^\s\"']+"
@@ -34,9 +36,9 @@ _ADDRESS = re.compile(
 
 
 def _public_part(path: str) -> str:
-    if ours := _OURS.match(path):
+    if (ours := _OURS.match(path)) and _ONE_PLAIN_PATH.fullmatch(path, ours.end()):
         return f"{_HIDDEN}/{path[ours.end() :]}"
-    if _PUBLIC.match(path):
+    if _PUBLIC.match(path) and _ONE_PLAIN_PATH.fullmatch(path):
         return path
     name = _CODE_FILE.search(path)
     return _HIDDEN + (name[0] if name else "")

@@ -87,7 +87,8 @@ def _variables() -> Iterator[str]:
     for name, value in sorted(os.environ.items()):
         if _RELEVANT.match(name):
             if value and (_PLACE.search(name) or "/" in value):
-                value = os.pathsep.join(map(os.path.abspath, value.split(os.pathsep)))
+                places = [os.path.abspath(place) for place in value.split(os.pathsep)]
+                value = anonymous(os.pathsep.join(places), places)
             yield printable(f"{name}={'<hidden>' if _SECRET.search(name) else value}")
 
 
