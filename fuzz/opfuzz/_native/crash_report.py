@@ -70,7 +70,7 @@ def death_by(status: int) -> Death:
 def read_death(report: str, case: Case | None, death: Death, last_words: str = "") -> Outcome:
     """Adds a report to what is known of a `death`. The running `case` names an overrun argument."""
     lines = [line.partition(" ")[::2] for line in report.splitlines()]
-    said: dict[str, Any] = dict(lines)
+    said: dict[str, Any] = dict(reversed(lines))  # a library's handler may add a second signal
     places = (value.partition(" ") for key, value in lines if key == "frame")
     frames = [_frame(path, int(offset)) for offset, _, path in places]
     entry = next((i for i, f in enumerate(frames) if f.library.startswith(_PYTHON_ENTRY)), None)

@@ -1,5 +1,6 @@
 """One conformance suite for every backend, and what is particular to meta and the GPUs."""
 
+import platform
 import shutil
 import subprocess
 import sys
@@ -111,6 +112,29 @@ def test_on_a_mac_autograd_meets_metal_in_the_child_before_any_call(tmp_path):
     with lone_job(catalog, "cpu", pytest.fail) as (job, _):
         outcome = job.run(Trial((Case("mine::tells", {"x": floats(1)}),), Detectors())).outcome
     assert outcome.message == "ValueError: (2, 1) YES"
+
+
+# gmpy2, which conda's torch brings along, answers SIGFPE with an abort.
+ABORTS_ON_SIGFPE = """\
+import ctypes, signal, torch
+
+libc = ctypes.CDLL(None)
+libc.signal(signal.SIGFPE, libc.abort)
+
+@torch.library.custom_op("mine::divides", mutates_args=())
+def divides(x: torch.Tensor) -> torch.Tensor:
+    libc.div(1, 0)
+"""
+
+
+@pytest.mark.needs_runtime
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs a division that traps")
+def test_a_librarys_own_handler_does_not_change_the_signal(tmp_path):
+    (tmp_path / "mine.py").write_text(ABORTS_ON_SIGFPE)
+    catalog = Catalog(describe_build(Loads((str(tmp_path / "mine.py"),))))
+    with lone_job(catalog, "cpu", pytest.fail) as (job, _):
+        outcome = job.run(Trial((Case("mine::divides", {"x": floats(1)}),), Detectors())).outcome
+    assert outcome.death.signal == "SIGFPE"
 
 
 @pytest.mark.parametrize(
