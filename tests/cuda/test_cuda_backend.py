@@ -87,6 +87,11 @@ def test_only_margins_see_a_near_overrun_and_that_is_no_proof(opfuzz, store, cat
         assert "proves nothing" in refused.stderr
 
 
+def test_an_argument_that_is_resized_has_not_overrun_its_margin(job):
+    case = aten("addbmm_", self=floats(1), batch1=floats(1, 1, 2), batch2=floats(1, 2, 2))
+    assert ends_quietly(job, case, inspect=True, check="margins") == "returned"
+
+
 def test_an_assert_of_torchs_poisons_the_context_until_the_process_is_replaced(job):
     bad = aten("take", self=floats(2), index=Tensor("int64", (1,), (2,)))
     outcome = job.run(Trial((bad,), Detectors(), fresh=False)).outcome

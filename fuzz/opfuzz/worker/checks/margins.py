@@ -28,6 +28,12 @@ def _with_margin(tensor: Tensor) -> Tensor:
     return replace(tensor, offset=tensor.offset + MARGIN_BYTES // DTYPES[tensor.dtype].item_bytes)
 
 
+def _has_resized_an_argument(run: Run) -> bool:
+    """Whether it has, as `addbmm_` does. Inside margins that would grow into them."""
+    given = ((run.attempt.arguments[name], value) for name, value in run.case.args.items())
+    return any(type(value) is Tensor and built.shape != value.shape for built, value in given)
+
+
 class Margins(Observer):
     executor: DeviceExecutor
 
@@ -47,6 +53,7 @@ class Margins(Observer):
             # An `out=` tensor may rightly grow into its margin, and so may one that is empty.
             and not (schema.random or any(one.is_out for one in schema.parameters))
             and all(tensor.numel for path, tensor in dense if path[0] in schema.written)
+            and not _has_resized_an_argument(run)
         )
 
     def observe(self, run: Run) -> Sign | None:
