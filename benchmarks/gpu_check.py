@@ -11,6 +11,7 @@ With OPFUZZ_SIMULATE_CUDA=1, the simulated GPU stands in for a real one.
 
 import argparse
 import json
+import re
 import subprocess
 import sys
 import time
@@ -28,6 +29,7 @@ _DOCTOR_SECONDS = 200
 # What the campaign takes besides: starting, the blocks of a new build, and its last triage step.
 _OVERHEAD_SECONDS = 70
 _SHOWN_BUCKETS = 40
+_NO_DEVICE = re.compile(r"Error: (?:device \S+ is not available|cudasim (?:needs|runs only))")
 _REPLAY_SECONDS, _REPLAYED_AT_ONCE = 240, 5
 
 
@@ -62,10 +64,7 @@ class Checkup:
         self.lines.append(f"# opfuzz on {device}")
         if profile_of(device).simulated:
             self.lines += ["", "The GPU is simulated, so none of this has run on hardware."]
-        if (
-            status == 3
-            and f"device {device} is not available" in (self._folder / "log.txt").read_text()
-        ):
+        if status == 3 and _NO_DEVICE.search((self._folder / "log.txt").read_text()):
             self._fail("there is no such device")
             return False
         if status:

@@ -1,5 +1,7 @@
 #include "checks/racy_reads.h"
 
+#include "device/status.h"
+
 namespace cudasim {
 namespace {
 
@@ -9,7 +11,7 @@ constexpr size_t MAX_RACY_BYTES = 1 << 16;
 }  // namespace
 
 void RacyReads::save(const Span& span) {
-  if (span.size > MAX_SAVED_BYTES) return forbid_second_run();
+  if (span.size > MAX_SAVED_BYTES || device.is_like_a_gpu) return forbid_second_run();
   if (!is_second_run_) saved_.try_emplace(span.data, span.data, span.size);
 }
 

@@ -20,6 +20,8 @@ from opfuzz._workflows.doctor.device import device_memory_cap, planted_faults
 from opfuzz._workflows.doctor.privacy import anonymous
 from opfuzz.worker.backends.mps import Mps
 from optriage.environment.loads import Loads
+from optriage.evidence.outcome import Outcome
+from optriage.finding.runner import Verdict
 
 BLIND_MARGINS = """\
 from opfuzz.worker.checks.margins import Margins
@@ -72,6 +74,18 @@ def test_on_a_mac_guard_pages_catch_the_host_overrun_and_what_is_lacking_fails_n
         "its planted kernel needs torch 2.7 or later",
     )
     assert not checks["libgmalloc"].ok and "--checker gmalloc" in checks["libgmalloc"].detail
+
+
+@pytest.mark.parametrize(
+    ("reason", "failed"), [("validation would not start", False), ("opfuzz itself failed", True)]
+)
+def test_a_checker_that_will_not_start_is_only_missing(as_mps, reason, failed):
+    def run(trial):
+        return Verdict(Outcome.not_run(reason)) if trial.detectors.checker else as_mps.run(trial)
+
+    checks = planted_faults(SimpleNamespace(run=run, setup=as_mps.setup))
+    (check,) = [one for one in checks if one.name == "shader validation"]
+    assert (check.ok, check.failed) == (False, failed) and reason in check.detail
 
 
 def test_a_devices_memory_cap_is_tried_and_not_assumed(as_mps):
