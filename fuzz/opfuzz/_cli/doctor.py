@@ -25,6 +25,12 @@ def _print(examination: Examination, as_json: bool) -> None:
     click.echo("\n".join(table([check.row for check in checks])))
 
 
+def _write(report: Report | None, examination: Examination, db: Path) -> None:
+    if report:
+        report.write(examination, db)
+        say(f"Wrote {report.path}. Read it before you send it.")
+
+
 @click.command("doctor")
 @device_option
 @load_options
@@ -53,7 +59,10 @@ def doctor_command(
     try:
         examination.carry_out(checker, say)
         _print(examination, as_json)
-    finally:
-        if report:
-            report.write(examination, db)
-            say(f"Wrote {report_path}. Read it before you send it.")
+    except BaseException:
+        try:
+            _write(report, examination, db)
+        except OSError as error:  # which must not hide the first
+            say(f"The report could not be written: {error.strerror}")
+        raise
+    _write(report, examination, db)

@@ -156,3 +156,5 @@ def test_a_bad_report_file_is_refused_first_and_nothing_is_lost(opfuzz, store, n
 def test_the_checks_are_printed_even_if_the_report_cannot_be_written(opfuzz):
     result = opfuzz("doctor", "--report", "/dev/full", status=3)
     assert "runs a reproducer" in result.stdout and "No space left" in result.stderr
+    said = opfuzz("doctor", "--report", "/dev/full", "--device", "nosuch", status=3).stderr
+    assert "No space left" in said and "nosuch is not available" in said

@@ -17,7 +17,7 @@ from pathlib import Path
 from opfuzz._workflows.doctor.host import Examination
 from opfuzz._workflows.doctor.privacy import anonymous
 from optriage.base.atomic_files import write_whole
-from optriage.base.errors import CannotFuzz, InputError
+from optriage.base.errors import InputError
 from optriage.base.log import log
 from optriage.base.text import count, printable, printable_lines
 from optriage.store.reader import Reader
@@ -99,7 +99,7 @@ def _stored_faults(db: Path) -> Iterator[str]:
     try:
         with Reader.open(db) as store:
             faults = store.stats().own_faults
-    except (InputError, CannotFuzz, sqlite3.Error, OSError) as error:
+    except Exception as error:  # a database that opfuzz fails on may be the bug to report
         yield f"It cannot be read: {str(error).replace(str(db), 'the database')}"
         return
     for fault in faults[:_MOST_STORED_FAULTS]:
@@ -119,7 +119,7 @@ class Report:
             with path.open("rb") as file:
                 if b"\0" in file.read(_SAMPLE_BYTES):
                     raise InputError(f"--report would replace {path}, which is no text file")
-        self._path, self._log = path, io.StringIO()
+        self.path, self._log = path, io.StringIO()
         handler = logging.StreamHandler(self._log)
         handler.setFormatter(logging.Formatter("%(relativeCreated)6d ms %(levelname)s %(message)s"))
         log.addHandler(handler)
@@ -146,4 +146,4 @@ class Report:
             body = printable_lines(anonymous("\n".join(entries).strip("\n") or "None.", known))
             # Indented, so that nothing in it is read as Markdown.
             lines += ["", f"## {title}", "", *(f"    {line}" for line in body.split("\n"))]
-        write_whole(self._path, "\n".join([*lines, ""]).encode())
+        write_whole(self.path, "\n".join([*lines, ""]).encode())
