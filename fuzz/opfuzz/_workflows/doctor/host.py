@@ -79,7 +79,7 @@ def _host_checks(
         said = "; ".join(fault.summary for fault in own_faults)
         return failure(name, said or "it did not work when tried")
 
-    runtime = "the native runtime"
+    runtime, reports = "the native runtime", ("the native runtime", "crash reports")
     named = [
         frame.function for frame in wild.death.frames if frame.function.startswith("at::native")
     ]
@@ -91,7 +91,7 @@ def _host_checks(
         check("worker", reply.accepted, fuzzed),
         check("Atheris", reply.calls and setup.engine == "atheris", "drove them", "Atheris"),
         check("coverage", blocks, f"they reached {count(blocks, 'block')}", "coverage", runtime),
-        check("guard pages", guards, "caught a read past each end of a tensor", "guard", runtime),
-        check("frames", named, f"named {len(named)} in a crash", "coverage and frame", runtime),
+        check("guard pages", guards, "caught a read past each end of a tensor", "guard", *reports),
+        check("frames", named, f"named {len(named)} in a crash", "coverage and frame", *reports),
         cap if setup.traits.caps_host else device_memory_cap(job),
     ]
