@@ -55,7 +55,7 @@ def doctor_command(
 
     On a device it also runs kernels with planted faults. Example: opfuzz doctor --device cuda
     """
-    report, examination = report_path and Report(report_path), Examination(loads, device)
+    report, examination = Report(report_path) if report_path else None, Examination(loads, device)
     try:
         examination.carry_out(checker, say)
         _print(examination, as_json)
