@@ -72,7 +72,7 @@ class Setup(_Message):
         """Whether a fault stops only its thread, so that the process may go on."""
         traits = self.traits
         is_wanted = traits.restarts_slowly and "parking" not in self.options.without
-        return is_wanted and not (traits.profile.simulated or traits.sanitized)
+        return is_wanted and not (traits.profile.sees_accesses or traits.sanitized)
 
     @property
     def patience_seconds(self) -> float:
