@@ -90,7 +90,7 @@ def death_by(status: int) -> Death:
 def read_death(report: str, case: Case | None, death: Death, last_words: str = "") -> Outcome:
     """Adds a report to what is known of a `death`. The running `case` names an overrun argument."""
     lines = [line.partition(" ")[::2] for line in report.splitlines()]
-    said: dict[str, Any] = dict(lines)
+    said: dict[str, Any] = dict(reversed(lines))  # a library's handler may add a second signal
     frames = _frames(lines)
     entry = next((i for i, f in enumerate(frames) if f.library.startswith(_PYTHON_ENTRY)), None)
     if "signal" in said:  # on macOS the runtime then exits, to keep the crash reporter out
