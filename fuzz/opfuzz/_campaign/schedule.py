@@ -27,6 +27,7 @@ from opfuzz._protocol.messages import (
 )
 from optriage.case.codec import pack
 from optriage.case.schema import Operator
+from optriage.case.tree import swap_dtype
 from optriage.checks import AUDITS, CHECKS
 from optriage.store.learning import OperatorRecord
 
@@ -180,6 +181,8 @@ class Schedule:
         schedule = cls(scope.operators, *known, settings.repeatable, stored_cases, share)
         schedule._quotes_errors = settings.is_smoke
         for seed in (seed for seed in scope.seeds if suits(seed, catalog)):
+            if "float64" not in catalog.build.dtypes:  # or no offspring of it could be built
+                seed = swap_dtype(seed, "float64", "float32")
             schedule.add_seed(seed.operator, pack(seed))
         return schedule
 

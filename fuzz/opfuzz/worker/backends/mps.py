@@ -18,13 +18,23 @@ def _peak_resident_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # macOS counts bytes
 
 
+def _is_dispatch_key(name: str) -> bool:
+    try:
+        torch._C._dispatch_has_kernel_for_dispatch_key("aten::clone", name)
+    except (RuntimeError, TypeError):  # this torch is too old for it
+        return False
+    return True
+
+
 class Mps(Backend):
     _most_resident_bytes = 0
 
     def traits(self) -> DeviceTraits:
+        sparse_keys = [*filter(_is_dispatch_key, ("SparseMPS", "SparseCsrMPS"))]
         return DeviceTraits(
             type="mps",
-            own_keys=("MPS",),
+            own_keys=("MPS", *sparse_keys),
+            layouts=("sparse",) if sparse_keys else (),
             borrowed_keys=COMPOSITE_KEYS,
             dtypes=tuple(name for name in DTYPES if name not in _LACKED_DTYPES),
             start="spawn",  # Objective-C does not survive a fork
