@@ -75,7 +75,7 @@ def lab(campaign: Campaign, start: str) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("what", choices=("pools", "lab"))
     parser.add_argument("--python", default=sys.executable, help="that has the opfuzz to measure")
     parser.add_argument("--seeds", type=int, default=3)
