@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from optriage.case.complexity import complexity
 from optriage.case.model import Case
+from optriage.case.ordinary import why_odd
 from optriage.confirm.rerun import Rerunner, isolate, rerun
 from optriage.confirm.verify_script import (
     crashes_without_guards,
@@ -59,6 +60,7 @@ class _Quality(NamedTuple):
     private: bool
     needs_opfuzz: bool
     kind: int
+    odd: bool
     unexplained: bool
     plainness: tuple[object, ...]
 
@@ -120,6 +122,7 @@ class Triage:
             unverified=not reproducer.verified,
             private=finding.case.via is None,
             needs_opfuzz=reproducer.form == "opfuzz",
+            odd=bool(why_odd(finding.case)),
             kind=KINDS.index(finding.kind),
             unexplained=(self._store.cause(reproducer.finding) or Cause()).name == "unknown",
             plainness=_plainness(finding),

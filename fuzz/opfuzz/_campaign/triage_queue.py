@@ -22,12 +22,13 @@ from optriage.base.errors import CannotFuzz, Unchecked
 from optriage.base.log import log
 from optriage.case.model import Case
 from optriage.case.schema import base_name
-from optriage.finding.model import KINDS, MILD_KINDS, SLOW_KINDS, Finding, Kind
+from optriage.finding.model import MILD_KINDS, SLOW_KINDS, Finding, Kind
 from optriage.finding.runner import Trial
 from optriage.finding.visibility import Capabilities, why_undetectable
 from optriage.oracle.judging import excuse_for, needs_of, title
 from optriage.oracle.signature import signature
 from optriage.pipeline import Triage
+from optriage.store.ranking import prospect
 from optriage.store.records import StoredFinding
 from optriage.store.writer import Recorded, Writer
 
@@ -46,9 +47,9 @@ class NewBucket(NamedTuple):
 class _Queue:
     def __init__(self) -> None:
         self.to_confirm: deque[str] = deque()
-        # Buckets, each with its kind: the worst goes first.
-        self.to_minimize: dict[str, Kind] = {}
-        self.to_explain: dict[str, Kind] = {}
+        # Buckets, each with its prospect. A minimized one is explained before another is begun.
+        self.to_minimize: dict[str, int] = {}
+        self.to_explain: dict[str, int] = {}
 
 
 class TriageQueue:
@@ -113,9 +114,14 @@ class TriageQueue:
             wanted = bucket.is_confirmed and bucket.cause is None and not bucket.expected
             if wanted and comparable(self._store.lead(bucket.id)):
                 queue = self._queue(bucket.kind, bucket.devices[-1])
-                (queue.to_explain if bucket.minimized else queue.to_minimize)[bucket.id] = (
-                    bucket.kind
-                )
+                waiting = queue.to_explain if bucket.minimized else queue.to_minimize
+                waiting[bucket.id] = self._prospect(bucket.id)
+
+    def _prospect(self, bucket: str) -> int:
+        summary = self._store.bucket(self._store.resolve(bucket))
+        spellings = self._catalog.public.spellings
+        cases = (stored.finding.case for stored in self._store.findings(summary.id))
+        return prospect(summary, any(next(spellings(case), None) for case in cases))
 
     @property
     def remaining(self) -> int:
@@ -129,7 +135,7 @@ class TriageQueue:
         """Queues a bucket whose reproducer is mended, while another of its cases still fails."""
         finding = self._store.lead(bucket).finding
         with self._lock:
-            self._queue(finding.kind, finding.device).to_minimize[bucket] = finding.kind
+            self._queue(finding.kind, finding.device).to_minimize[bucket] = self._prospect(bucket)
 
     def add(self, finding: Finding) -> Recorded | None:
         """Records a finding. One of a slow kind stays a suspect until a rerun shows it again."""
@@ -177,11 +183,11 @@ class TriageQueue:
         if queue.to_confirm:
             return partial(self._confirm, queue.to_confirm.popleft())
         for waiting, step in (
-            (queue.to_minimize, self._minimize),
             (queue.to_explain, self._explain),
+            (queue.to_minimize, self._minimize),
         ):
-            free = {b: KINDS.index(kind) for b, kind in waiting.items() if b not in self._in_hand}
-            if bucket := min(free, key=free.__getitem__, default=None):
+            free = (bucket for bucket in waiting if bucket not in self._in_hand)
+            if bucket := max(free, key=waiting.__getitem__, default=None):
                 del waiting[bucket]
                 self._in_hand.add(bucket)
                 return partial(self._work_on, bucket, step)
@@ -252,7 +258,7 @@ class TriageQueue:
         if self.triage(job).confirm(stored) and not excuse_for(stored.finding):
             with self._lock:
                 kind, device = stored.finding.kind, stored.finding.device
-                self._queue(kind, device).to_minimize[stored.bucket] = kind
+                self._queue(kind, device).to_minimize[stored.bucket] = self._prospect(stored.bucket)
 
     def _minimize(self, bucket: str, job: Job) -> None:
         log.info("Minimizing bucket %s", bucket)
@@ -262,7 +268,8 @@ class TriageQueue:
             triage.minimize(stored)
         summary = self._store.bucket(self._store.resolve(bucket))
         with self._lock:
-            self._queue(summary.kind, summary.devices[-1]).to_explain[summary.id] = summary.kind
+            queue = self._queue(summary.kind, summary.devices[-1])
+            queue.to_explain[summary.id] = self._prospect(summary.id)
 
     def _explain(self, bucket: str, job: Job) -> None:
         log.info("Explaining bucket %s", bucket)

@@ -2,17 +2,17 @@
 
 import datetime
 import time
-from collections import defaultdict
 from pathlib import Path
 from typing import get_args
 
 import click
 
-from opfuzz._cli.options import Duration, db_option, json_option
+from opfuzz._cli.options import Duration, db_flag, db_option, json_option
 from opfuzz._cli.output import line_width, print_json, say, table
 from optriage.base.errors import InputError
 from optriage.base.text import count, printable
 from optriage.export.csv_text import csv_text
+from optriage.export.fix_classes import by_cause, class_summary
 from optriage.finding.cause import CAUSE_CLASSES, cause_class
 from optriage.finding.model import KINDS
 from optriage.store.filters import BucketFilter
@@ -20,7 +20,7 @@ from optriage.store.reader import Reader
 from optriage.store.records import Bucket, Decided, Observed
 
 _STATUSES = (*get_args(Observed), *get_args(Decided), "expected")
-_NOT_LOOKED_FOR = "not looked for yet"
+_LEAST_BUCKETS_TO_SUM_UP = 30
 _LEAST_WIDTH_FOR_ALL_COLUMNS = 150
 
 
@@ -44,16 +44,7 @@ def _since(ctx: click.Context, param: click.Parameter, text: str | None) -> floa
         raise click.BadParameter(f"{text!r} is no date (2026-03-14) or age (90m, 2d)") from None
 
 
-def _by_cause(buckets: list[Bucket]) -> dict[str, list[Bucket]]:
-    """Groups buckets by their class of cause, the largest class first."""
-    groups = defaultdict(list)
-    for bucket in buckets:
-        groups[bucket.cause or _NOT_LOOKED_FOR].append(bucket)
-    last = "unknown", _NOT_LOOKED_FOR
-    return dict(sorted(groups.items(), key=lambda item: (item[0] in last, -len(item[1]), item[0])))
-
-
-def _narrow_table(buckets: list[Bucket]) -> list[str]:
+def narrow_table(buckets: list[Bucket]) -> list[str]:
     header = "ID", "KIND", "STATUS", "CALL", "TITLE"
     rows = (
         (b.id, b.kind, b.status_text, b.public_text or b.operators_text, b.title) for b in buckets
@@ -77,7 +68,7 @@ def _table(buckets: list[Bucket]) -> list[str]:
     )
     lines, width = table([header, *rows], line_width()), line_width()
     is_cramped = width < _LEAST_WIDTH_FOR_ALL_COLUMNS and max(map(len, lines)) >= width
-    return _narrow_table(buckets) if is_cramped else lines
+    return narrow_table(buckets) if is_cramped else lines
 
 
 def _grouped(groups: dict[str, list[Bucket]]) -> list[str]:
@@ -119,6 +110,9 @@ def _grouped(groups: dict[str, list[Bucket]]) -> list[str]:
 @click.option("--text", default="", help="With these words in its message, frames, cause or notes.")
 @click.option("--public", is_flag=True, help="Reached by a documented call.")
 @click.option(
+    "--ordinary", is_flag=True, help="Reached by a documented call with ordinary arguments."
+)
+@click.option(
     "--all",
     "everything",
     is_flag=True,
@@ -131,7 +125,7 @@ def _grouped(groups: dict[str, list[Bucket]]) -> list[str]:
 def list_command(
     db: Path, everything: bool, by: str | None, as_json: bool, as_csv: bool, **filters: object
 ) -> None:
-    """List the buckets, worst first: by kind, then reach, then reliability.
+    """List the buckets, best first: by harm, a documented call and ordinary arguments.
 
     A filter that is repeated matches any of its values.
 
@@ -149,7 +143,7 @@ def list_command(
         for bucket in matching
         if everything or bucket.listed_by_default or asked_for.intersection(bucket.statuses)
     ]
-    groups = _by_cause(buckets) if by else {"": buckets}
+    groups = by_cause(buckets) if by else {"": buckets}
     ordered = [bucket for members in groups.values() for bucket in members]
     if as_json:
         print_json(ordered)
@@ -158,6 +152,10 @@ def list_command(
     else:
         if buckets:
             click.echo("\n".join(_grouped(groups) if by else _table(buckets)))
+        if len(buckets) >= _LEAST_BUCKETS_TO_SUM_UP and (summary := class_summary(buckets)):
+            hint = f"One issue for a class: opfuzz repro --cause CLASS --format issue{db_flag(db)}"
+            for line in ("", *summary, hint, ""):
+                say(line)
         hidden, filtered = len(matching) - len(buckets), len(stored) - len(matching)
         say(
             f"{count(len(buckets), 'bucket')}."

@@ -13,18 +13,21 @@ from opfuzz._campaign.status import Status
 from opfuzz._campaign.supervisor import Campaign
 from opfuzz._cli.campaign_options import CampaignOptions, campaign_options
 from opfuzz._cli.display import Display, kinds_text
+from opfuzz._cli.listing import narrow_table
 from opfuzz._cli.options import Duration, db_flag
 from opfuzz._cli.output import say, shares_text
 from opfuzz._jobs.job import Job
 from opfuzz._protocol.device_traits import DeviceTraits
 from optriage.base.errors import CannotFuzz, InputError
-from optriage.base.text import count
+from optriage.base.text import count, indented
 from optriage.case.schema import base_name
+from optriage.export.bucket_view import BucketView
 from optriage.store.writer import Writer
 
 _DEFAULT_SECONDS = 600
 # Each worker holds torch and its caps; more than this should be the user's choice.
 _MOST_DEFAULT_JOBS = 4
+_TOP_BUCKETS = 5
 _NOTABLE_SHARE_OF_WAITS = 0.1
 
 
@@ -77,6 +80,7 @@ def run_command(options: CampaignOptions) -> None:
             status = Campaign(store, scope, settings, pool, display).run(check_references)
         if not status.tally.calls and status.tally.own_faults:
             raise CannotFuzz(f"no call could be made; `opfuzz stats --db {db}` says why")
+        _show_the_best(store)
         _summarize(store, status, db)
     if settings.checks_off and not status.tally.checks.ran.total():
         say("None of the chosen checks could judge a call, so nothing was tested: opfuzz stats")
@@ -84,6 +88,21 @@ def run_command(options: CampaignOptions) -> None:
         say(f"{count(status.tally.large_calls, 'call')} had a tensor past 2^31 elements.")
         if not status.tally.large_calls:
             say("So nothing is known of such sizes: that takes a valid call and enough --memory.")
+
+
+def _show_the_best(store: Writer) -> None:
+    """Prints the top few buckets, and the best finished reproducer in full."""
+    listed = (bucket for bucket in store.buckets() if bucket.listed_by_default)
+    buckets = [bucket for bucket in listed if not bucket.is_settled]
+    if not buckets:
+        return
+    lines = ["", *narrow_table(buckets[:_TOP_BUCKETS]), ""]
+    if best := next((bucket for bucket in buckets if bucket.verified), None):
+        view = BucketView(store, best)
+        script = indented(view.script.rstrip("\n").split("\n"))
+        lines += [f"{best.id}  {view.facts[0]}", *view.facts[1:], "", *script, ""]
+    for line in lines:
+        say(line)
 
 
 def _tell_of_waits(status: Status) -> None:

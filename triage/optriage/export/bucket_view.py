@@ -12,6 +12,7 @@ from optriage.finding.model import NO_OPERATOR, UNKNOWN, Finding, Form
 from optriage.oracle.judging import sentence
 from optriage.script.assemble import Script, script_parts, write_script
 from optriage.shrink.minimizer import is_scriptable
+from optriage.store.ranking import merits, score
 from optriage.store.reader import Reader
 from optriage.store.records import Bucket, StoredFinding
 
@@ -71,6 +72,12 @@ class BucketView:
         if self.bucket.expected_because:
             lines.append(f"Expected: {self.bucket.expected_because}")
         return lines + self.provenance
+
+    @property
+    def rank(self) -> str:
+        """Why it stands where it does in a list."""
+        reasons = "; ".join(f"{one.reason} ({one.points})" for one in merits(self.bucket))
+        return f"Score {score(self.bucket)}: {reasons}."
 
     @property
     def provenance(self) -> list[str]:

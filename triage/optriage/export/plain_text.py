@@ -42,5 +42,5 @@ def plain_text(view: BucketView) -> str:
     wanted = ("torch {}", "torch"), ("{}", "hardware"), ("Python {}", "Python"), ("{}", "platform")
     where = ", ".join(form.format(versions[name]) for form, name in wanted if name in versions)
     hits = f"{count(bucket.hits, 'hit')} by the check {finding.check}"
-    lines += ["", f"{hits} on {where}" if where else hits]
+    lines += ["", view.rank, f"{hits} on {where}" if where else hits]
     return "\n".join(map(printable, lines))

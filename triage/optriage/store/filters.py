@@ -19,6 +19,7 @@ class BucketFilter(NamedTuple):
     since: float | None = None
     text: str = ""
     public: bool = False
+    ordinary: bool = False
 
     def of(self, buckets: Iterable[Bucket]) -> list[Bucket]:
         patterns = [catalog_spelling(pattern) for pattern in self.operators]
@@ -42,5 +43,6 @@ class BucketFilter(NamedTuple):
             and (not self.causes or (bucket.cause or "unknown") in self.causes)
             and (self.since is None or bucket.first_seen >= self.since)
             and (not self.public or bucket.public)
+            and (not self.ordinary or bucket.is_ordinary)
             and all(word in bucket.searchable_text.lower() for word in words)
         ]

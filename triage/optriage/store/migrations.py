@@ -93,3 +93,8 @@ def keep_gpu_replays(db: Database) -> None:
 @migrations()
 def join_variants_of_a_kernel(db: Database) -> None:
     """Changes no table. Any migration has the signatures worked out anew, and some are shorter."""
+
+
+@migrations()
+def tell_ordinary_arguments(db: Database) -> None:
+    """Changes no table. Any migration has the buckets summed up anew, now with their oddity."""

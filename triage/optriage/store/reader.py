@@ -25,6 +25,7 @@ from optriage.finding.codec import finding_from_json
 from optriage.finding.model import CRASH_KINDS, KINDS, Environment, Finding
 from optriage.store.file import connect
 from optriage.store.lifecycle import Sighting, passing, version_key
+from optriage.store.ranking import best_first
 from optriage.store.records import (
     RESULTS,
     Bucket,
@@ -41,6 +42,7 @@ from optriage.store.records import (
     UnjudgedCalls,
     UnjudgedSort,
 )
+from optriage.store.summary import oddity_of
 
 # A joined bucket shows a script of its worst kind. Guard pages make memory and crash one.
 _GRAVITY = " ".join(KINDS[2:])
@@ -82,9 +84,9 @@ class Reader:
         return str(matches[0])
 
     def buckets(self) -> list[Bucket]:
-        """Lists the buckets, worst first."""
+        """Lists the buckets, best first."""
         sql = "select summary, hits, last_seen from buckets where joined_to is null"
-        return sorted((self._bucket(*row) for row in self.rows(sql)), key=_worst_first)
+        return sorted((self._bucket(*row) for row in self.rows(sql)), key=best_first)
 
     def bucket(self, bucket: str) -> Bucket:
         sql = "select summary, hits, last_seen from buckets where id = ?"
@@ -99,6 +101,8 @@ class Reader:
             raise InputError(f"the database holds a malformed bucket id: {bucket.id!r}")
         bucket.hits, bucket.last_seen = hits, last_seen
         bucket.check = bucket.check or self.lead(bucket.id).finding.check  # none in format 1
+        if bucket.oddity is None:
+            bucket.oddity = oddity_of(self.lead(bucket.id).finding)
         return bucket
 
     def findings(self, bucket: str) -> list[StoredFinding]:
@@ -372,12 +376,3 @@ def check_cases(cases: Iterable[Case]) -> None:
 
 def _mildness(result: str) -> int:
     return [*RESULTS, result].index(result)
-
-
-def _worst_first(bucket: Bucket) -> tuple[object, ...]:
-    """Ranks a bucket by kind, reach and reliability. What needs no more work comes last."""
-    settled = bucket.expected or bucket.status in ("fixed", "ignored")
-    # One that was never rerun lies between those that are confirmed and those that are flaky.
-    reliability = bucket.reproduced / bucket.tries if bucket.tries else 0.49
-    order = settled, KINDS.index(bucket.kind), bucket.public is None, -reliability
-    return *order, bucket.detail != "write", bucket.title, bucket.id

@@ -99,12 +99,24 @@ class Bucket(msgspec.Struct):
     cause_text: str | None
     simulated: bool = False  # no real device has shown it
     check: str = ""  # that found its worst finding
+    # What is not ordinary about its arguments, if anything. Only an older file stores None.
+    oddity: str | None = None
 
     @property
     def listed_by_default(self) -> bool:
         """A fault that no rerun showed may be blamed on the wrong call."""
         unproven = self.observed == "flaky" and not self.reproduced
         return not (self.expected or unproven or self.decided == "ignored")
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether it needs no more work."""
+        return self.expected or self.status in ("fixed", "ignored")
+
+    @property
+    def is_ordinary(self) -> bool:
+        """Whether someone could meet it by mistake."""
+        return self.public is not None and not self.oddity
 
     @property
     def is_confirmed(self) -> bool:

@@ -2,9 +2,10 @@
 
 from collections.abc import Container, Sequence
 
+from optriage.case.ordinary import why_odd
 from optriage.checks import check_of
 from optriage.finding.cause import Cause
-from optriage.finding.model import KINDS
+from optriage.finding.model import KINDS, Finding
 from optriage.finding.stack import listed_frames
 from optriage.oracle.judging import excuse_for, sentence, title
 from optriage.store.lifecycle import Sighting, fate
@@ -88,7 +89,14 @@ def summary(
         cause_text=cause.sentence if cause else None,
         simulated=all(stored.finding.profile.simulated for stored in findings),
         check=check.name,
+        oddity=oddity_of(lead.finding),
     )
+
+
+def oddity_of(finding: Finding) -> str:
+    if finding.log:
+        return "its arguments are not known"
+    return next(filter(None, map(why_odd, reversed(finding.cases))), "")
 
 
 def _operators(findings: Sequence[StoredFinding]) -> list[str]:

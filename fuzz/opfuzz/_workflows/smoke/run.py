@@ -18,7 +18,7 @@ from optriage.base.errors import CannotFuzz
 from optriage.base.text import count
 from optriage.export.bucket_view import BucketView
 from optriage.export.plain_text import plain_text
-from optriage.finding.model import Kind
+from optriage.finding.model import KINDS, Kind
 from optriage.oracle.signature import baseline_signatures, check_in
 from optriage.smoke.baseline import Baseline, Entry, entry_for
 from optriage.smoke.result import CheckedEntry, OverloadCalls, SmokeBucket, SmokeResult, Standing
@@ -102,7 +102,7 @@ class Smoke:
         return f"{first.name} is untested{more}: {first.why_untested}"
 
     def _judge(self, found: Writer) -> None:
-        for bucket in found.buckets():
+        for bucket in sorted(found.buckets(), key=lambda one: KINDS.index(one.kind)):
             findings = [stored.finding for stored in found.findings(bucket.id)]
             signatures = set().union(*map(baseline_signatures, findings + found.twins(bucket.id)))
             accepting = [one for one in self._replayed if one.signatures & signatures]
