@@ -6,8 +6,7 @@ from pathlib import Path
 import click
 import msgspec
 
-from opfuzz._cli.completion import complete_ids
-from opfuzz._cli.options import bucket_argument, db_option, json_option
+from opfuzz._cli.options import bucket_argument, complete_ids, db_option, json_option
 from opfuzz._cli.output import print_json, say
 from optriage.base.errors import InputError
 from optriage.base.text import count, printable_lines

@@ -13,12 +13,12 @@ ZERO = "zero or negative parameter"
 @pytest.mark.needs_runtime
 def test_one_script_runs_every_case_of_a_class(triaged, opfuzz):
     first = triaged(planted_case("group_size", self=floats(3), groups=0))
-    second = triaged(planted_case("share", total=3, shares=0))
+    second = triaged(planted_case("nest", depth=-1))
     other = triaged(planted_case("add_bias", self=floats(1), bias=None))
     assert first.cause == second.cause == ZERO != other.cause
     script = opfuzz("repro", "--cause", "zero").stdout
     assert sorted(opfuzz.python(script).stdout.splitlines()) == sorted(
-        [f"{first.id} planted::group_size: SIGFPE", f"{second.id} planted::share: SIGFPE"]
+        [f"{first.id} planted::group_size: SIGFPE", f"{second.id} planted::nest: SIGSEGV"]
     )
     issue = opfuzz("repro", "--cause", "zero", "--format", "issue").stdout
     assert script in issue and "Check that the number is positive." in issue
@@ -55,7 +55,9 @@ def test_a_class_that_cannot_be_written_is_refused(many, opfuzz):
 @pytest.mark.needs_runtime
 def test_triage_finishes_the_best_bucket_before_it_begins_another(store, catalog, job):
     queue = TriageQueue(store, catalog, pytest.fail)
-    lesser = queue.record(found_by(job, planted_case("share", total=3, shares=0))).bucket
+    lesser = queue.record(
+        found_by(job, planted_case("group_size", self=floats(3), groups=0))
+    ).bucket
     write = planted_case("store", self=floats(3), target=floats(1))
     best = queue.record(found_by(job, write)).bucket
     while store.bucket(best).cause is None:

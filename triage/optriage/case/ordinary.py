@@ -21,7 +21,7 @@ from optriage.case.tree import path_text, walk
 _LARGEST_INTEGER = 1 << 24
 _SMALLEST_REAL, _LARGEST_REAL = 1e-15, 1e15
 _MOST_DIMENSIONS, _MOST_ITEMS = 6, 8
-_RARE_KINDS = {
+_RARE_KINDS: dict[type, str] = {
     Quantized: "is quantized",
     Mkldnn: "has oneDNN's layout",
     Storage: "is a storage",
