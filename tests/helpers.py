@@ -182,7 +182,8 @@ def triage_in(store, catalog, job, *cases, **detectors):
     recorded = queue.record(found_by(job, *cases, **detectors))
     queue.work_off(job)
     assert own_faults == []
-    return store.bucket(store.resolve(recorded.bucket))
+    parted = recorded.finding and store.finding(recorded.finding).bucket
+    return store.bucket(parted or store.resolve(recorded.bucket))
 
 
 def record(store, finding, environment=ENVIRONMENT):

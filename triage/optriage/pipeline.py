@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from optriage.case.complexity import complexity
 from optriage.case.model import Case
 from optriage.case.ordinary import why_odd
+from optriage.case.schema import family
 from optriage.confirm.rerun import Rerunner, isolate, rerun
 from optriage.confirm.verify_script import (
     crashes_without_guards,
@@ -20,15 +21,17 @@ from optriage.confirm.verify_script import (
     standalone_reproducer,
 )
 from optriage.explain.dtype_twins import dtype_twins
+from optriage.explain.innermost import innermost
 from optriage.explain.join_duplicates import join_duplicates, join_shared_code
 from optriage.explain.near_valid import near_valid
 from optriage.explain.public_call import public_findings
 from optriage.explain.rule_twins import rule_twins
-from optriage.explain.search import find_cause, has_change
+from optriage.explain.search import find_cause, has_change, past_check
 from optriage.finding.cause import Cause
 from optriage.finding.model import KINDS, MILD_KINDS, SLOW_KINDS, Finding, Reruns
 from optriage.finding.runner import Runner, Trial
 from optriage.oracle.signature import signature
+from optriage.parting import part
 from optriage.shrink.minimizer import is_scriptable, louder_forms, minimize
 from optriage.store.records import StoredFinding, StoredReproducer
 from optriage.store.writer import Writer
@@ -60,6 +63,7 @@ class _Quality(NamedTuple):
     private: bool
     needs_opfuzz: bool
     kind: int
+    passed_on: bool
     odd: bool
     unexplained: bool
     plainness: tuple[object, ...]
@@ -117,11 +121,15 @@ class Triage:
         return untried if better else None
 
     def _quality(self, reproducer: StoredReproducer) -> _Quality:
-        finding = self._store.finding(reproducer.finding).finding
+        stored = self._store.finding(reproducer.finding)
+        finding, origin = stored.finding, self._store.origin(stored.bucket)
         return _Quality(
             unverified=not reproducer.verified,
             private=finding.case.via is None,
             needs_opfuzz=reproducer.form == "opfuzz",
+            passed_on=bool(
+                origin and family(origin.case.operator) != family(finding.case.operator)
+            ),
             odd=bool(why_odd(finding.case)),
             kind=KINDS.index(finding.kind),
             unexplained=(self._store.cause(reproducer.finding) or Cause()).name == "unknown",
@@ -163,8 +171,34 @@ class Triage:
             self._store.add_twin(stored, twin)
         self._ask_checker(stored, smallest)
         self._offer(stored, smallest, reruns, seconds)
+        if inner := innermost(smallest, runner):
+            self._blame(stored, inner)
         join_shared_code(self._store, stored.bucket)
         return True
+
+    def _blame(self, outer: StoredFinding, inner: Finding) -> None:
+        """Puts a composite operator's fault in the bucket of the operator that it comes from."""
+        store, runner = self._store, self._runner
+        if not (reruns := rerun(inner, self._rerunner(inner))).confirmed:
+            return
+        recorded = store.record(inner, runner.environment, runner.operator)
+        store.add_twin(outer, inner)
+        if recorded.finding:
+            store.save_reruns(stored := store.finding(recorded.finding), reruns)
+            self._minimize_and_offer(stored, inner)
+
+    def part(self, bucket: str) -> Iterator[str]:
+        """Gives each further missing check among its cases a bucket, and yields that."""
+        for stored, new, seconds, lead, old in part(self._store, bucket, self._rerunner):
+            for origin, one, other in ((stored, new, old), (lead, old, new)):
+                rerunner = self._rerunner(one.finding)
+                # Minimizing may have broken what the other check looks at, whose fix would hide it.
+                own = past_check(other.blame, one.finding, rerunner) if other.blame else None
+                if own or one is new:
+                    reruns = rerun(own := own or one.finding, rerunner, has_script=True)
+                    if reruns.confirmed:
+                        self._offer(origin, own, reruns, seconds, replaces=True)
+            yield self._store.bucketing.bucket_of(stored.id)
 
     def _offer(
         self,
@@ -174,6 +208,7 @@ class Triage:
         seconds: float,
         keeps: Callable[[Finding], bool] | None = None,
         hint: Case | None = None,
+        replaces: bool = False,
     ) -> None:
         """Makes it the bucket's reproducer, if it is the best. `keeps` is its test of a cause."""
         rerunner, runner, store = self._rerunner(smallest), self._runner, self._store
@@ -192,11 +227,15 @@ class Triage:
         finding_id = store.save_derived(
             origin, "minimized", smallest, reruns, runner.environment, runner.operator
         )
-        if keeps:
+        if keeps or replaces:
             store.save_cause(finding_id, find_cause(smallest, rerunner, hint))
         made = StoredReproducer(finding_id, form, script, verified, seconds, aligned)
         present = store.reproducer(store.finding(finding_id).bucket)
-        if present is None or self._quality(made) <= self._quality(present):
+        if (
+            present is None
+            or (replaces and verified)
+            or self._quality(made) <= self._quality(present)
+        ):
             store.save_reproducer(made)
 
     def _minimize_and_offer(

@@ -8,10 +8,12 @@ import traceback
 from collections import Counter, deque
 from collections.abc import Callable, Container
 from functools import partial
+from itertools import islice
 from typing import NamedTuple, TypeAlias
 
 from msgspec.structs import replace
 
+from opfuzz._campaign.agenda import BEST_FINISHED_FIRST, Agenda, Stage
 from opfuzz._catalog.operators import Catalog
 from opfuzz._catalog.seeds import shipped_seeds_of, suits
 from opfuzz._generation.relatives import carry
@@ -21,13 +23,16 @@ from opfuzz._protocol.messages import OwnFault
 from optriage.base.errors import CannotFuzz, Unchecked
 from optriage.base.log import log
 from optriage.case.model import Case
+from optriage.case.ordinary import why_odd
 from optriage.case.schema import base_name
-from optriage.finding.model import MILD_KINDS, SLOW_KINDS, Finding, Kind
+from optriage.finding.model import KINDS, MILD_KINDS, SLOW_KINDS, Finding, Kind
 from optriage.finding.runner import Trial
 from optriage.finding.visibility import Capabilities, why_undetectable
 from optriage.oracle.judging import excuse_for, needs_of, title
 from optriage.oracle.signature import signature
+from optriage.parting import may_part
 from optriage.pipeline import Triage
+from optriage.shrink.minimizer import is_scriptable
 from optriage.store.ranking import prospect
 from optriage.store.records import StoredFinding
 from optriage.store.writer import Recorded, Writer
@@ -36,6 +41,8 @@ Task: TypeAlias = Callable[[Job], None]
 
 # An operator that was slow or grew this often, without a hang or leak, is not rerun for a while.
 _MOST_CLEARED_SUSPECTS, _CLEARED_SECONDS = 2, 3600
+# A reproducer is made from the best of this many. The other cases wait for lesser buckets.
+_FIRST_CASES = 3
 
 
 class NewBucket(NamedTuple):
@@ -44,16 +51,10 @@ class NewBucket(NamedTuple):
     title: str
 
 
-class _Queue:
-    def __init__(self) -> None:
-        self.to_confirm: deque[str] = deque()
-        # Buckets, each with its prospect. A minimized one is explained before another is begun.
-        self.to_minimize: dict[str, int] = {}
-        self.to_explain: dict[str, int] = {}
-
-
 class TriageQueue:
     """Safe to use from every job's thread."""
+
+    stages: tuple[Stage, ...] = BEST_FINISHED_FIRST
 
     def __init__(
         self, store: Writer, catalog: Catalog, on_own_fault: Callable[[OwnFault], None]
@@ -61,14 +62,15 @@ class TriageQueue:
         self._store, self._catalog, self._on_own_fault = store, catalog, on_own_fault
         self._lock = threading.RLock()
         # Those of the graver kinds, those of the mild ones, and the CPU's in a device's campaign.
-        self._queues = _Queue(), _Queue(), _Queue()
+        self._agendas = Agenda(), Agenda(), Agenda()
+        self._unconfirmed: set[str] = set()  # findings that this run is to rerun
         self._suspects: deque[Finding] = deque()
         self._in_hand: set[str] = set()  # buckets that a job is at work on
         self._interrupted: deque[Task] = deque()  # their jobs were lost
         self._suspicions: Counter[tuple[str, Kind]] = Counter()
         self._suspicions_since = time.monotonic()
         self._proven: set[tuple[str, str]] = set()  # signatures of slow kinds, with the operator
-        self._running = 0
+        self._running, self._was_aborted = 0, False
         self.done = 0
         self.unchecked: list[str] = []  # why steps could not be taken
         self.new_buckets: list[NewBucket] = []
@@ -78,10 +80,10 @@ class TriageQueue:
         """Whether a fault there is not what this campaign is for."""
         return device == "cpu" and not self._catalog.build.traits.is_cpu
 
-    def _queue(self, kind: Kind, device: str) -> _Queue:
+    def _agenda(self, kind: Kind, device: str) -> Agenda:
         # On the CPU a mismatch is an audit's, and those are few.
         is_mild = kind in MILD_KINDS and (kind, device) != ("mismatch", "cpu")
-        return self._queues[2 if self.is_aside(device) else is_mild]
+        return self._agendas[2 if self.is_aside(device) else is_mild]
 
     def resume(
         self, operators: Container[str], has_runtime: bool, capabilities: Capabilities
@@ -102,40 +104,51 @@ class TriageQueue:
 
         for finding_id in self._store.unconfirmed_findings():
             if comparable(stored := self._store.finding(finding_id)):
-                self._queue(stored.finding.kind, stored.finding.device).to_confirm.append(
-                    finding_id
-                )
+                self._await_reruns(finding_id, stored.bucket)
         self._suspects += [
             suspect
             for suspect in self._store.suspects()
             if suspect.case.operator in operators and suspect.device_type in devices
         ]
         for bucket in self._store.buckets():
-            wanted = bucket.is_confirmed and bucket.cause is None and not bucket.expected
-            if wanted and comparable(self._store.lead(bucket.id)):
-                queue = self._queue(bucket.kind, bucket.devices[-1])
-                waiting = queue.to_explain if bucket.minimized else queue.to_minimize
-                waiting[bucket.id] = self._prospect(bucket.id)
+            if not bucket.is_confirmed or bucket.expected:
+                continue
+            if bucket.cause is None and comparable(self._store.lead(bucket.id)):
+                self._plan(bucket.id, "explain" if bucket.minimized else "minimize")
+            elif may_part(self._store, bucket.id) and comparable(self._store.lead(bucket.id)):
+                self._plan(bucket.id, "part")
 
-    def _prospect(self, bucket: str) -> int:
-        summary = self._store.bucket(self._store.resolve(bucket))
-        spellings = self._catalog.public.spellings
-        cases = (stored.finding.case for stored in self._store.findings(summary.id))
-        return prospect(summary, any(next(spellings(case), None) for case in cases))
+    def _may_be_public(self, case: Case) -> bool:
+        return next(self._catalog.public.spellings(case), None) is not None
+
+    def _plan(self, bucket: str, stage: Stage) -> None:
+        store = self._store
+        summary = store.bucket(store.resolve(bucket))
+        if stage == "part" and not may_part(store, summary.id):
+            return
+        cases = [stored.finding.case for stored in store.findings(summary.id)]
+        points = max(prospect(summary, case, self._may_be_public(case)) for case in cases)
+        with self._lock:
+            self._agenda(summary.kind, summary.devices[-1]).add(summary.id, stage, points)
+
+    def _await_reruns(self, finding_id: str, bucket: str) -> None:
+        self._unconfirmed.add(finding_id)
+        summary = self._store.bucket(bucket)
+        self._plan(bucket, "confirm" if summary.is_confirmed or summary.expected else "begin")
 
     @property
     def remaining(self) -> int:
         with self._lock:
-            queued = sum(
-                len(q.to_confirm) + len(q.to_minimize) + len(q.to_explain) for q in self._queues
-            )
+            queued = sum(map(len, self._agendas))
             return queued + len(self._suspects) + len(self._interrupted) + self._running
+
+    @property
+    def is_cut_short(self) -> bool:
+        return self._was_aborted or self.remaining > 0
 
     def ask_for_reproducer(self, bucket: str) -> None:
         """Queues a bucket whose reproducer is mended, while another of its cases still fails."""
-        finding = self._store.lead(bucket).finding
-        with self._lock:
-            self._queue(finding.kind, finding.device).to_minimize[bucket] = self._prospect(bucket)
+        self._plan(bucket, "minimize")
 
     def add(self, finding: Finding) -> Recorded | None:
         """Records a finding. One of a slow kind stays a suspect until a rerun shows it again."""
@@ -162,7 +175,7 @@ class TriageQueue:
             if recorded.finding:
                 said = recorded.bucket, finding.case.operator, signature(finding)
                 log.info("Bucket %s has a new case of %s: %s", *said)
-                self._queue(finding.kind, finding.device).to_confirm.append(recorded.finding)
+                self._await_reruns(recorded.finding, recorded.bucket)
             if recorded.new_bucket and not excuse_for(finding):
                 self.new_buckets.append(NewBucket(recorded.bucket, finding.kind, title(finding)))
                 self.last_bucket_time = time.monotonic()
@@ -172,32 +185,31 @@ class TriageQueue:
         """Returns the most urgent task, which the caller has to run."""
         with self._lock:
             task = self._interrupted.popleft() if self._interrupted else None
-            task = task or self._take_from(self._queues[0]) or self._take_from(self._queues[1])
+            task = task or self._take_from(self._agendas[0]) or self._take_from(self._agendas[1])
             if task is None and self._suspects:
                 task = partial(self._examine, self._suspects.popleft())
-            task = task or self._take_from(self._queues[2])
+            task = task or self._take_from(self._agendas[2])
             self._running += task is not None
             return task and partial(self._run, task)
 
-    def _take_from(self, queue: _Queue) -> Task | None:
-        if queue.to_confirm:
-            return partial(self._confirm, queue.to_confirm.popleft())
-        for waiting, step in (
-            (queue.to_explain, self._explain),
-            (queue.to_minimize, self._minimize),
-        ):
-            free = (bucket for bucket in waiting if bucket not in self._in_hand)
-            if bucket := max(free, key=waiting.__getitem__, default=None):
-                del waiting[bucket]
-                self._in_hand.add(bucket)
-                return partial(self._work_on, bucket, step)
-        return None
+    def _take_from(self, agenda: Agenda) -> Task | None:
+        if (due := agenda.take(self.stages, self._in_hand)) is None:
+            return None
+        self._in_hand.add(due.bucket)
+        return partial(self._work_on, *due)
 
-    def _work_on(self, bucket: str, step: Callable[[str, Job], None], job: Job) -> None:
+    def _work_on(self, bucket: str, stage: Stage, job: Job) -> None:
+        steps: dict[Stage, Callable[[str, Job], None]] = {
+            "begin": self._begin,
+            "minimize": self._minimize,
+            "explain": self._explain,
+            "confirm": self._confirm_others,
+            "part": self._part,
+        }
         with self._lock:
             self._in_hand.add(bucket)  # once more, if it was interrupted
         try:
-            step(self._store.resolve(bucket), job)
+            steps[stage](self._store.resolve(bucket), job)
         finally:
             with self._lock:
                 self._in_hand.discard(bucket)
@@ -216,9 +228,11 @@ class TriageQueue:
                 self._interrupted.append(task)
             raise
         except Unchecked as error:  # it stays as it is, for a run that can see it
-            log.warning("%s", error)
-            self.unchecked.append(str(error))
-        except (Aborted, CannotFuzz, sqlite3.Error, OSError):
+            self._note_unchecked(error)
+        except Aborted:
+            self._was_aborted = True
+            raise
+        except (CannotFuzz, sqlite3.Error, OSError):
             raise
         except Exception as error:  # one bucket's trouble must not end the campaign
             self._on_own_fault(OwnFault(f"triage failed: {error!r}", traceback.format_exc()))
@@ -226,6 +240,10 @@ class TriageQueue:
             with self._lock:
                 self._running -= 1
         self.done += 1
+
+    def _note_unchecked(self, error: Unchecked) -> None:
+        log.warning("%s", error)
+        self.unchecked.append(str(error))
 
     def triage(self, job: Job) -> Triage:
         def add_other(finding: Finding) -> None:
@@ -249,31 +267,70 @@ class TriageQueue:
         carried = [carry(rng, case, operator) for o in others for case in self.valid_calls(o)]
         return self.valid_calls(name) + carried
 
-    def _confirm(self, finding_id: str, job: Job) -> None:
-        stored = self._store.finding(finding_id)
-        log.info(
-            "Confirming a case of %s in bucket %s", stored.finding.case.operator, stored.bucket
-        )
-        # Nobody has to fix an expected fault, so it is minimized only on request.
-        if self.triage(job).confirm(stored) and not excuse_for(stored.finding):
-            with self._lock:
-                kind, device = stored.finding.kind, stored.finding.device
-                self._queue(kind, device).to_minimize[stored.bucket] = self._prospect(stored.bucket)
+    def _to_confirm(self, bucket: str) -> list[StoredFinding]:
+        """Lists the bucket's cases that wait for their reruns, the most promising first."""
+
+        def promise(stored: StoredFinding) -> tuple[object, ...]:
+            finding, case = stored.finding, stored.finding.case
+            odd, kind = bool(why_odd(case)), KINDS.index(finding.kind)
+            return not self._may_be_public(case), not is_scriptable(finding), kind, odd
+
+        waiting = (s for s in self._store.findings(bucket) if s.id in self._unconfirmed)
+        return sorted(waiting, key=promise)
+
+    def _confirm(self, stored: StoredFinding, job: Job) -> bool:
+        """Returns whether it is a confirmed bug. An expected fault is minimized only on request."""
+        said = stored.finding.case.operator, stored.bucket
+        log.info("Confirming a case of %s in bucket %s", *said)
+        is_confirmed = False
+        try:
+            is_confirmed = self.triage(job).confirm(stored)
+        except Unchecked as error:  # it stays as it is, for a run that can see it
+            self._note_unchecked(error)
+        self._unconfirmed.discard(stored.id)
+        return is_confirmed and not excuse_for(stored.finding)
+
+    def _begin(self, bucket: str, job: Job) -> None:
+        confirmed = (s for s in self._to_confirm(bucket) if self._confirm(s, job))
+        if list(islice(confirmed, _FIRST_CASES)):
+            self._plan(bucket, "minimize")
+        if self._to_confirm(bucket):
+            self._plan(bucket, "confirm")
+
+    def _confirm_others(self, bucket: str, job: Job) -> None:
+        triage = self.triage(job)
+        had_few = len(triage.candidates(bucket)) < _FIRST_CASES
+        if not (new := [s for s in self._to_confirm(bucket) if self._confirm(s, job)]):
+            return
+        summary = self._store.bucket(bucket := self._store.resolve(bucket))
+        may_be_public = not summary.public and any(self._may_be_public(s.finding.case) for s in new)
+        may_have_cause = summary.cause is None or (summary.cause == "unknown" and had_few)
+        may_improve = may_be_public or may_have_cause or triage.next_to_minimize(bucket)
+        self._plan(bucket, "minimize" if may_improve else "part")
 
     def _minimize(self, bucket: str, job: Job) -> None:
         log.info("Minimizing bucket %s", bucket)
         triage, tried = self.triage(job), set()
-        while (stored := triage.next_to_minimize(bucket)) and stored.id not in tried:
+        while (
+            stored := triage.next_to_minimize(self._store.resolve(bucket))
+        ) and stored.id not in tried:
             tried.add(stored.id)
             triage.minimize(stored)
-        summary = self._store.bucket(self._store.resolve(bucket))
-        with self._lock:
-            queue = self._queue(summary.kind, summary.devices[-1])
-            queue.to_explain[summary.id] = self._prospect(summary.id)
+        self._plan(bucket, "explain")
 
     def _explain(self, bucket: str, job: Job) -> None:
         log.info("Explaining bucket %s", bucket)
         self.triage(job).explain(bucket)
+        self._plan(bucket, "part")
+
+    def _part(self, bucket: str, job: Job) -> None:
+        for new in map(self._store.bucket, self.triage(job).part(bucket)):
+            log.info("Bucket %s has parted from %s", new.id, bucket)
+            self.new_buckets.append(NewBucket(new.id, new.kind, new.title))
+            self._plan(new.id, "minimize")
+        # Cases may have gone to another part while they waited.
+        for other in filter(self._to_confirm, self._store.other_parts(self._store.resolve(bucket))):
+            self._plan(other, "confirm")
 
     def _rerun_suspect(self, suspect: Finding, job: Job) -> Finding | None:
         trial = Trial(suspect.cases, suspect.detectors, on_cpu=suspect.device == "cpu")

@@ -215,7 +215,7 @@ class LocalJob(Job):
     def _unblamed(self, trial: Trial) -> Verdict:
         packed = [pack(case) for case in trial.cases]
         settings = trial.detectors, trial.fresh, trial.seconds, trial.on_cpu
-        order = Rerun(packed, *settings, asks_reference=trial.asks_reference)
+        order = Rerun(packed, *settings, asks_reference=trial.asks_reference, traces=trial.traces)
         try:
             notes = self._worker.ask(order).notes
         except CheckerFailed as failure:

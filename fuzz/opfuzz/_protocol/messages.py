@@ -134,6 +134,7 @@ class Rerun(_Message):
     on_cpu: bool
     surveys: bool = False  # it records coverage, and each case that runs comes back as Kept
     asks_reference: bool = False
+    traces: bool = False
 
     @property
     def audits(self) -> bool:

@@ -109,9 +109,9 @@ def test_an_entry_follows_its_fault_into_another_build(triaged, store, catalog, 
         with Writer.open(tmp_path / "empty.db", create=True) as empty:
             queue = SmokeQueue(empty, store, catalog, KINDS)
             (one,) = KnownFailures(subject, job, queue).entries([entry])
-            return one.state, bool(queue.known_to_fail.intersection(true_signatures))
+            return one.state, queue.is_accepted(true_finding)
 
-    true_signatures, inner = entry.signatures, entry.death.frames[0]
+    true_finding, inner = store.lead(entry.id).finding, entry.death.frames[0]
     assert replayed(entry) == ("fails", True)
     assert replayed(from_another_build(entry, "planted::inlined_now", inner)) == ("fails", True)
     assert replayed(from_another_build(entry, "planted::former_name")) == ("fails", True)

@@ -92,11 +92,11 @@ def test_no_job_runs_what_the_gate_refuses(job, case):
 
 
 @pytest.mark.needs_runtime
-def test_recheck_names_the_mended_case_and_leads_with_the_other(triaged, opfuzz, planted):
+def test_recheck_names_the_mended_case_and_leads_with_the_other(triaged, store, opfuzz, planted):
     switches = {"gain": "first_check", "shift": "second_check"}
     whole = dict.fromkeys(("self", *switches), floats(2))
-    for name in switches:
-        bucket = triaged(planted_case("mix", **whole | {name: floats(1)}))
+    ids = [triaged(planted_case("mix", **whole | {name: floats(1)})).id for name in switches]
+    bucket = store.bucket(store.bucketing.join(ids))
     (shown,) = [name for name in switches if f"`{name}`" in bucket.description]
     (other,) = switches.keys() - {shown}
     half_mended = {"OPFUZZ_PLANTED_DEFECTS": switches[other]}

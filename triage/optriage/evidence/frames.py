@@ -57,6 +57,11 @@ def meaningful_functions(frames: tuple[Frame, ...]) -> list[str]:
     return list(dict.fromkeys(filter(None, map(_meaningful_name, frames))))
 
 
+def meaningful_offset(frames: tuple[Frame, ...]) -> int:
+    """Returns where in its library the innermost meaningful function was, or 0."""
+    return next((frame.offset for frame in frames if _meaningful_name(frame)), 0)
+
+
 def named_functions(frames: tuple[Frame, ...]) -> list[str]:
     """Lists the functions, innermost first, except the system's and the standard library's."""
     named = (f.function for f in frames if f.function and not _GENERIC_LIBRARY.match(f.library))

@@ -6,6 +6,8 @@ import msgspec
 from msgspec import field
 from msgspec.structs import replace
 
+from optriage.case.model import Case
+
 Placement: TypeAlias = Literal["off", "end", "start", "freed"]
 DeviceFault: TypeAlias = Literal[
     "bad-access", "freed", "uninitialized", "race", "assert", "failure",
@@ -197,13 +199,20 @@ class Traces(_Observation, frozen=True):
 
 
 class Blame(_Observation, frozen=True):
-    """Whose code is behind a failure of a user's operator."""
+    """Whose code is behind a failure."""
 
     # The innermost Python code that its error came through. A wrapper calls torch.ops or an
     # extension, so the error may be from native code of the user's.
     raised_in: Literal["", "users-raise", "users-code", "torch", "wrapper"] = ""
     # The operator has only passed its arguments on, and torch is at fault for these.
     passed_on: Literal["", "exotic", "wording"] = ""
+    inside: str = ""  # the composite operator that made this call, and passes its fault on
+
+
+class InnerCalls(_Observation, frozen=True):
+    """The calls that a traced one has made of other operators."""
+
+    cases: tuple[Case, ...] = ()
 
 
 class Flaw(_Observation, frozen=True):
@@ -251,7 +260,16 @@ NOT_APPLICABLE = "the rule says nothing about this call"
 # What a check's observer answers with. The executor fills `check` in.
 Sign: TypeAlias = Flaw | Difference | Growth | Unjudged
 Observation: TypeAlias = (
-    Death | Access | DeviceState | DeviceReport | RefusedLaunch | Reference | Traces | Blame | Sign
+    Death
+    | Access
+    | DeviceState
+    | DeviceReport
+    | RefusedLaunch
+    | Reference
+    | Traces
+    | Blame
+    | Sign
+    | InnerCalls
 )
 _T = TypeVar("_T", bound=_Observation)
 
@@ -277,6 +295,7 @@ class Outcome(_Record, frozen=True):
     device: ClassVar[DeviceState] = _first(DeviceState, DeviceState())
     traces: ClassVar[Traces] = _first(Traces, Traces())
     blame: ClassVar[Blame] = _first(Blame, Blame())
+    inner_calls: ClassVar[InnerCalls] = _first(InnerCalls, InnerCalls())
     report: ClassVar[DeviceReport | None] = _first(DeviceReport)
     refused_launch: ClassVar[RefusedLaunch | None] = _first(RefusedLaunch)
     reference: ClassVar[Reference | None] = _first(Reference)

@@ -20,8 +20,7 @@ _VARIANT_WORDS = re.compile(
 
 def _told(change: Change) -> object:
     """Sums up a change. A layout or dtype can be wrong in many ways, a size or number in few."""
-    arguments = {name.partition("[")[0] for name in change.arguments}
-    return change.clause if change.cause in _FORMS else (change.cause, arguments)
+    return change.clause if change.cause in _FORMS else (change.cause, change.parameters)
 
 
 def _fixes_both(first: Cause, second: Cause, any_change: bool) -> bool:

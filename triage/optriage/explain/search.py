@@ -21,6 +21,7 @@ from optriage.explain.fixes.variations import (
 from optriage.finding.cause import Cause, Change
 from optriage.finding.model import SLOW_KINDS, Finding
 from optriage.finding.runner import QUICK_SECONDS, Trial
+from optriage.finding.symptom import symptom_of
 from optriage.finding.visibility import why_undetectable
 from optriage.oracle.judging import needs_of
 
@@ -237,15 +238,39 @@ def find_cause(
 
 def has_change(like: Change, hint: Case | None, rerunner: Rerunner, finding: Finding) -> bool:
     """Whether a change of the same class, to the same arguments, makes this finding's call pass."""
-
-    def arguments(change: Change) -> set[str]:
-        return {name.partition("[")[0] for name in change.arguments}
-
     search = _Search(finding, rerunner, hint)
     return any(
         (change := search.change_by(fix)) and change.cause == like.cause
         for fixes in _fixes_for(finding)
         for fix in fixes(search.failing)
         if like.cause in (fix.change.cause, fix.otherwise)
-        and arguments(fix.change) == arguments(like)
+        and fix.change.parameters == like.parameters
     )
+
+
+def is_mended_through(parameters: frozenset[str], finding: Finding, rerunner: Rerunner) -> bool:
+    """Whether any change to these parameters makes the call pass, other than by a detour."""
+    search = _Search(finding, rerunner, None)
+    return any(
+        search.change_by(fix)
+        for fixes in _fixes_for(finding)
+        if fixes not in _DETOURS
+        for fix in fixes(search.failing)
+        if fix.change.parameters <= parameters
+    )
+
+
+def past_check(other: Change, finding: Finding, rerunner: Rerunner) -> Finding | None:
+    """Changes a call that another missing check would reject too, so that only its own does."""
+    search, symptom = _Search(finding, rerunner, None), symptom_of(finding)
+    for fixes in _fixes_for(finding):
+        for fix in fixes(search.failing):
+            is_its_fix = (fix.change.cause, fix.change.parameters) == (
+                other.cause,
+                other.parameters,
+            )
+            if is_its_fix and fixes not in _LAST_RESORTS and not problem_with(fix.case):
+                found = rerunner.fails((fix.case,), fresh=False, seconds=QUICK_SECONDS)
+                if found and not symptom_of(found).is_plainly_not(symptom):
+                    return found
+    return None

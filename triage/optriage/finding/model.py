@@ -64,6 +64,11 @@ class Finding(msgspec.Struct, frozen=True, omit_defaults=True):
         return reference is not None and reference.error is None
 
     @property
+    def lacks_a_check(self) -> bool:
+        """Whether it is a fault at some place in the code, which a check would have prevented."""
+        return self.kind in CRASH_KINDS and self.check in ("crash", "device-fault")
+
+    @property
     def case(self) -> Case:
         return self.cases[-1]
 

@@ -23,6 +23,7 @@ class Trial(NamedTuple):
     seconds: float = HANG_SECONDS
     on_cpu: bool = False  # and not on the device under test
     asks_reference: bool = False  # a user's reference gets the call even if the operator rejects it
+    traces: bool = False  # the outcome has the call's inner calls, and nothing to be judged
 
 
 class Verdict(NamedTuple):

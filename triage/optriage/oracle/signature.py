@@ -2,11 +2,13 @@
 
 import re
 
+from msgspec.structs import replace
+
 from optriage.case.codec import digest
 from optriage.checks import check_of
 from optriage.checks.base.check import Site
 from optriage.evidence.error_messages import error_site
-from optriage.finding.model import Finding
+from optriage.finding.model import NO_OPERATOR, Finding
 from optriage.oracle.judging import excuse_for
 
 # 40 bits: 5,000 buckets collide with a chance of one in 100,000.
@@ -41,6 +43,12 @@ def _excused(finding: Finding) -> str:
     """Marks an expected fault, which must not hide a real bug in the same function."""
     excuse = excuse_for(finding)
     return f" [{excuse.name}]" if excuse else ""
+
+
+def has_own_site(finding: Finding) -> bool:
+    """Whether more than its operator names the fault, as a function or a message does."""
+    nameless = replace(finding, cases=(replace(finding.case, operator=NO_OPERATOR),))
+    return signature(nameless) == signature(finding)
 
 
 def check_in(signature: str) -> str | None:

@@ -15,6 +15,7 @@ from optriage.confirm.rerun import Rerunner
 from optriage.evidence.outcome import NO_DETECTORS
 from optriage.finding.model import KINDS, Finding
 from optriage.finding.runner import QUICK_SECONDS
+from optriage.finding.symptom import symptom_of
 from optriage.shrink.passes import PASSES, Pass
 from optriage.shrink.size_threshold import with_threshold
 
@@ -112,6 +113,9 @@ class _Minimizer:
     def _tells_as_much(self, found: Finding) -> bool:
         """Whether a smaller case has evidence as clear, and a script that needs opfuzz no more."""
         if self.best.outcome.access.is_unused_load < found.outcome.access.is_unused_load:
+            return False
+        # It would otherwise slip from one missing check of a function to another.
+        if found.lacks_a_check and symptom_of(found).is_plainly_not(symptom_of(self.best)):
             return False
         as_bad = KINDS.index(found.kind) <= KINDS.index(self.best.kind)
         if self.best.is_valid_on_cpu and not found.is_valid_on_cpu:

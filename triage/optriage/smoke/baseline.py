@@ -19,6 +19,7 @@ from optriage.case.model import Case
 from optriage.checks import CHECKS
 from optriage.confirm.recheck import CrashSummary, cases_to_recheck, death_in
 from optriage.evidence.outcome import Detectors, Outcome
+from optriage.finding.cause import Change
 from optriage.finding.model import KINDS, Finding, Kind
 from optriage.finding.visibility import Needs
 from optriage.oracle.judging import needs_of
@@ -26,10 +27,10 @@ from optriage.oracle.signature import baseline_signatures, check_in
 from optriage.store.reader import Reader
 from optriage.store.records import Bucket
 
-BASELINE_VERSION = 1
+BASELINE_VERSION = 2
 _HEADER = re.compile(r"opfuzz baseline (\d{1,9})")
 _INTRODUCTION = "# Failures that `opfuzz smoke` accepts. Delete an entry to have it fail again."
-_FIELDS = ("title", "signature", "death", "reference", "detectors", "case")
+_FIELDS = ("title", "signature", "cause", "death", "reference", "detectors", "case")
 _CONFLICT = re.compile(r"([<=>|])\1{6}")
 
 _T = TypeVar("_T")
@@ -47,6 +48,7 @@ class Entry(NamedTuple):
     cases: tuple[Case, ...]
     comments: tuple[str, ...] = ()
     line: int = 0  # in the file that it was read from
+    cause: Change | None = None  # it then accepts no other missing check of the same function
 
     @property
     def operator(self) -> str:
@@ -98,6 +100,8 @@ def entry_for(store: Reader, bucket: Bucket) -> Entry:
             complexity(s.finding.cases),
         ),
     ).finding
+    lead = store.lead(bucket.id)
+    cause = store.cause(lead.id) if lead.finding.lacks_a_check else None
     return Entry(
         id=bucket.id,
         kind=finding.kind,
@@ -108,6 +112,7 @@ def entry_for(store: Reader, bucket: Bucket) -> Entry:
         reference=needs_of(finding).reference,
         detectors=finding.detectors,
         cases=finding.cases,
+        cause=cause.blame(lead.finding.argument) if cause else None,
     )
 
 
@@ -121,6 +126,8 @@ def _ascii(json_text: str) -> str:
 
 def _entry_lines(entry: Entry) -> list[str]:
     fields = [("title", entry.title), *(("signature", _compact(s)) for s in entry.signatures)]
+    if entry.cause:
+        fields.append(("cause", _compact(entry.cause)))
     if entry.death:
         fields.append(("death", _compact(entry.death)))
     if entry.reference:
@@ -134,7 +141,8 @@ def _entry_lines(entry: Entry) -> list[str]:
 
 def baseline_text(baseline: Baseline) -> str:
     entries = sorted(baseline.entries, key=lambda e: (e.operator, e.device, e.signatures, e.id))
-    head = [f"opfuzz baseline {BASELINE_VERSION}", *baseline.comments]
+    version = BASELINE_VERSION if any(entry.cause for entry in entries) else 1
+    head = [f"opfuzz baseline {version}", *baseline.comments]
     return "\n\n".join(map("\n".join, [head, *map(_entry_lines, entries)])) + "\n"
 
 
@@ -175,6 +183,7 @@ class _Block:
             cases=tuple(map(case_from_json, self.fields["case"])),
             comments=tuple(self.comments),
             line=self.line,
+            cause=next(iter(self._decoded("cause", Change)), None),
         )
 
 

@@ -17,7 +17,7 @@ from optriage.store.grouping import Member, grouped, leaves_with
 from optriage.store.lifecycle import Sighting
 from optriage.store.reader import Reader
 from optriage.store.records import Action, Decision, StoredFinding
-from optriage.store.summary import lead_among, summary
+from optriage.store.summary import blame_on, lead_among, summary
 
 
 class Regrouping(NamedTuple):
@@ -50,8 +50,7 @@ class Bucketing:
             bucket = self._reader.resolve(bucket)
             members, decision = self._members(bucket), self._decide(action, values, [bucket])
             if staying := [m for m in members if values and not leaves_with(m, decision)]:
-                sql = "update buckets set anchor = ?, anchored = ? where id = ?"
-                self._db.rows(sql, staying[0].id, decision.time, bucket)
+                self.keep_id_with(staying[0].id, bucket, decision.time)
             self.regroup()
             parts = dict.fromkeys([bucket, *(self.bucket_of(member.id) for member in members)])
             if len(parts) == 1 and values:
@@ -59,6 +58,10 @@ class Bucketing:
             if len(parts) == 1:
                 raise InputError(f"{bucket} has one signature; split it with --ops or --argument")
         return list(parts)
+
+    def keep_id_with(self, finding: str, bucket: str, now: float) -> None:
+        sql = "update buckets set anchor = ?, anchored = ? where id = ?"
+        self._db.rows(sql, finding, now, bucket)
 
     def rebucket(self) -> Regrouping:
         """Works every signature out anew, by this version's rules."""
@@ -86,7 +89,8 @@ class Bucketing:
         return decision
 
     def _members(self, bucket: str | None = None) -> list[Member]:
-        sql = f"""select id, signature, operator, argument from findings
+        sql = f"""select id, signature, operator, argument, coalesce(part, '')
+                  from findings left join parts on finding = id
                   where id = root {"and bucket = ?" if bucket else ""} order by found, id"""
         return [*map(Member._make, self._db.rows(sql, *filter(None, [bucket])))]
 
@@ -111,12 +115,16 @@ class Bucketing:
     def _name_for(self, first: Member) -> str:
         """Returns the id for a new bucket, from its signature where that id is free.
 
-        A split leaves two buckets with one signature. The second is named after its first finding,
-        on which all merged copies agree.
+        A split leaves two buckets with one signature. The second is named after its part, or else
+        its first finding, on which all merged copies agree.
         """
         ((found,),) = self._db.rows("select found from findings where id = ?", first.id)
         if self.add_name(plain := bucket_id(first.signature), found, first.id):
             return plain
+        if first.part and self.add_name(
+            of_part := bucket_id(f"{first.signature}: {first.part}"), found, first.id
+        ):
+            return of_part
         self.add_name(own := bucket_id(f"part {first.id}"), None, first.id)
         self._db.rows("update buckets set anchor = ?, joined_to = null where id = ?", first.id, own)
         return own
@@ -165,6 +173,10 @@ class Bucketing:
         summed = summary(
             findings, lead, reproducer, cause, self._reader.decisions(bucket), sightings
         )
+        if part := self._reader.part(lead.root):
+            summed.title += f" ({part})"
+        if origin := self._reader.origin(bucket):
+            blame_on(origin, summed, lead.finding)
         if summed.simulated:
             replays = self._reader.gpu_replays(bucket)
             summed.simulated = all(one.result != "same fault" for one in replays)

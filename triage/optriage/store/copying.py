@@ -15,7 +15,7 @@ def copy_bucket(source: Reader, bucket: str, target: Writer) -> str:
     """Returns its id there. One that has a reproducer there only gains a hit, or a new case."""
     lead, reproducer = source.lead(bucket), source.reproducer(bucket)
     root, environment = source.finding(lead.root), source.environment(lead.environment)
-    recorded = target.record(root.finding, environment, source.operator)
+    recorded = target.record(root.finding, environment, source.operator, source.part(root.id))
     origin = target.finding(recorded.finding) if recorded.finding else target.lead(recorded.bucket)
     if recorded.finding and root.tries:
         target.save_reruns(origin, _reruns(root))

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from optriage.case.schema import base_name
@@ -15,12 +16,17 @@ class Member(NamedTuple):
     signature: str
     operator: str
     argument: str
+    part: str = ""  # what it leaves unchecked, if its function is known to lack several checks
 
 
 def leaves_with(member: Member, split: Decision) -> bool:
     if split.action == "split-argument":
         return member.argument in split.values
     return member.operator in split.values or base_name(member.operator) in split.values
+
+
+def _part_among(placed: Sequence[Member], member: Member) -> str:
+    return member.part or min(placed, key=lambda other: other.argument != member.argument).part
 
 
 class _Partition:
@@ -41,6 +47,13 @@ class _Partition:
 
     def join(self, findings: Iterable[str]) -> None:
         self._divide([member for group in self.groups(findings) for member in group], lambda _: 0)
+
+    def part(self) -> None:
+        """Divides each group by its parts. A member that has none goes with the most like it."""
+        for group in self.groups():
+            placed = sorted((m for m in group if m.part), key=lambda member: member.part)
+            if placed:
+                self._divide(group, partial(_part_among, placed))
 
     def split(self, decision: Decision, unjoined: dict[str, int]) -> None:
         for group in self.groups(decision.findings):
@@ -63,6 +76,7 @@ def grouped(
             alike[member.signature].append(member.id)
     for findings in alike.values():
         partition.join(findings)
+    partition.part()
     unjoined = {m.id: number for number, group in enumerate(partition.groups()) for m in group}
     for decision in decisions:
         if decision.action == "join":

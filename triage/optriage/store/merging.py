@@ -167,6 +167,7 @@ RULES = {
     "reproducers": _Rule(_greater("saved")),
     "causes": _Rule(_each(body=_longer), _check_cause),
     "twins": _Rule(_greater(), _check_twin),
+    "parts": _Rule(_greater("compared", "saved")),
     "hits": _Rule(_each(count=max, last_seen=max)),
     **dict.fromkeys(("rechecks", "gpu_replays"), _Rule(_greater())),
     "decisions": _Rule(_each(), _check_decision),

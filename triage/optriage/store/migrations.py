@@ -98,3 +98,8 @@ def join_variants_of_a_kernel(db: Database) -> None:
 @migrations()
 def tell_ordinary_arguments(db: Database) -> None:
     """Changes no table. Any migration has the buckets summed up anew, now with their oddity."""
+
+
+@migrations()
+def part_missing_checks(db: Database) -> None:
+    _create(db, "parts", "finding", finding=str, part=str, compared=int, saved=float)

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from optriage.case.model import Case
+from optriage.case.ordinary import why_odd
 from optriage.finding.model import KINDS, Kind
 from optriage.store.records import Bucket
 
@@ -66,9 +68,9 @@ def score(bucket: Bucket) -> int:
     return sum(merit.points for merit in merits(bucket))
 
 
-def prospect(bucket: Bucket, may_be_public: bool) -> int:
-    """Estimates the score that triage will leave. Minimizing often makes arguments ordinary."""
-    ordinary = _ORDINARY // 2 if bucket.oddity else _ORDINARY
+def prospect(bucket: Bucket, case: Case, may_be_public: bool) -> int:
+    """Estimates the score from one case. Minimizing often makes arguments ordinary."""
+    ordinary = _ORDINARY // 2 if why_odd(case) else _ORDINARY
     return _harm(bucket).points + _PUBLIC * may_be_public + ordinary
 
 

@@ -143,7 +143,29 @@ class Reader:
 
     def twins(self, bucket: str) -> list[Finding]:
         sql = "select t.body from twins t join findings on id = finding where bucket = ?"
-        return [finding_from_json(body) for (body,) in self.rows(sql, bucket)]
+        return [finding_from_json(body) for (body,) in self.rows(f"{sql} order by found", bucket)]
+
+    def origin(self, bucket: str) -> Finding | None:
+        """Returns the finding of the operator whose fault the bucket's others pass on."""
+        return next((twin for twin in self.twins(bucket) if twin.outcome.blame.inside), None)
+
+    def part(self, root: str) -> str:
+        """Says what a finding leaves unchecked, if its function is known to lack several checks."""
+        sql = "select part from parts where finding = ?"
+        return next((str(part) for (part,) in self.rows(sql, root)), "")
+
+    def other_parts(self, bucket: str) -> list[str]:
+        """Lists the buckets of the other checks that are missing in this one's function."""
+        sql = """select distinct bucket from findings join parts on finding = id
+                 where part != '' and bucket != ?1
+                 and signature in (select signature from findings where bucket = ?1)"""
+        return [other for (other,) in self.rows(sql, bucket)]
+
+    def uncompared(self, bucket: str) -> list[StoredFinding]:
+        """Lists the confirmed cases that may yet turn out to lack another check than the lead."""
+        compared = "select finding from parts where compared"
+        roots = self._findings(f"bucket = ? and id = root and id not in ({compared})", bucket)
+        return [stored for stored in roots if stored.confirmed]
 
     def cause(self, finding_id: str) -> Cause | None:
         for (body,) in self.rows("select body from causes where finding = ?", finding_id):
@@ -213,7 +235,9 @@ class Reader:
                  order by verified desc, instr(?2, kind), device != 'cpu' and signature != (
                      select f.signature from findings f join buckets b on f.id = b.anchor
                      where b.id = ?1
-                 ), public desc, saved desc, id"""
+                 ), public desc, root in (
+                     select finding from twins where instr(body, '"inside":')
+                 ), saved desc, id"""
         mended = self.mended(bucket)
         for finding, form, script, verified, seconds, aligned in self.rows(sql, bucket, _GRAVITY):
             if finding not in mended:

@@ -3,6 +3,7 @@
 from collections.abc import Container, Sequence
 
 from optriage.case.ordinary import why_odd
+from optriage.case.schema import family
 from optriage.checks import check_of
 from optriage.finding.cause import Cause
 from optriage.finding.model import KINDS, Finding
@@ -91,6 +92,16 @@ def summary(
         check=check.name,
         oddity=oddity_of(lead.finding),
     )
+
+
+def blame_on(origin: Finding, bucket: Bucket, lead: Finding) -> None:
+    """Names a bucket after the operator whose fault its others pass on."""
+    operator = origin.case.operator
+    bucket.operators.sort(key=lambda name: family(name) != family(operator))
+    if origin.kind == bucket.kind:
+        bucket.title = title(origin)
+    if family(lead.case.operator) != family(operator):
+        bucket.description += f" It comes from {operator}."
 
 
 def oddity_of(finding: Finding) -> str:

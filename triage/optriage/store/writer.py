@@ -1,5 +1,6 @@
 """Changes to the store. Each is one short immediate transaction."""
 
+import functools
 import os
 import platform
 import sqlite3
@@ -18,6 +19,7 @@ from optriage.environment.devices import profile_of
 from optriage.finding.cause import Cause
 from optriage.finding.codec import finding_from_json, finding_to_json
 from optriage.finding.model import MILD_KINDS, Environment, Finding, Reruns
+from optriage.finding.symptom import symptom_of
 from optriage.oracle.signature import bucket_id, signature
 from optriage.store.bucketing import Bucketing
 from optriage.store.campaign_log import CampaignLog
@@ -34,6 +36,8 @@ _MOST_MILD_CASES = 12
 # Past the first number a bucket takes one case for each further operator, and past the second none.
 _MOST_VARIED_CASES, _MOST_CASES = 32, 256
 _MOST_LOGS = 5
+# Of one operator and overrun argument. Each may come of another missing check.
+_MOST_SYMPTOMS = 4
 
 
 class Recorded(NamedTuple):
@@ -58,6 +62,7 @@ class Writer(Reader):
         self.learning, self.campaign_log = Learning(database), CampaignLog(database)
         # Without new signatures after an upgrade, a known bug would get a second bucket.
         database.prepare(after_upgrade=self.bucketing.rebucket)
+        self._symptom = functools.cache(lambda id_: symptom_of(self.finding(id_).finding))
         # A copy of the file counts hits under another name, so that merging can add the two up.
         inode = database.file and os.stat(database.file).st_ino
         self._counter = digest(ascii((platform.node(), database.file, inode)), 8)
@@ -68,15 +73,24 @@ class Writer(Reader):
         return cls(connect(path, create=create))
 
     def record(
-        self, finding: Finding, environment: Environment, schema: Callable[[str], Operator]
+        self,
+        finding: Finding,
+        environment: Environment,
+        schema: Callable[[str], Operator],
+        part: str = "",
     ) -> Recorded:
-        """Counts a hit, and keeps the finding if it is the first of its operator and argument."""
+        """Counts a hit, and keeps the finding if it is the first of its operator and argument.
+
+        `part` is what another store has found it to leave unchecked.
+        """
         key, now = signature(finding), time.time()
         with self.database.transaction():
             environment_id = self.database.environment_id(environment)
-            nearest = self._nearest(key, finding)
+            nearest = self._nearest(key, finding, part)
             bucket = nearest[1] if nearest else self.bucketing.create_bucket(key, now)
-            if nearest and not self._wants(bucket, finding, environment_id):
+            nearest_part = self.part(nearest[0]) if nearest else ""
+            is_new_part = part not in ("", nearest_part)
+            if nearest and not is_new_part and not self._wants(bucket, finding, environment_id):
                 self._count_hit(nearest[0], bucket, environment_id, now)
                 return Recorded(bucket, False, None)
             alone = replace(finding, cases=finding.cases[-1:])
@@ -90,22 +104,37 @@ class Writer(Reader):
             )  # if it is a twin
             if history := finding.cases[:-1]:
                 self.database.put("histories", finding=finding_id, cases=pack(history))
+            if part or nearest_part:
+                self._put_part(finding_id, part or nearest_part, compared=bool(part))
             self._count_hit(finding_id, bucket, environment_id, now)
             self.bucketing.refresh(bucket)
-            if any(decision.action.startswith("split") for decision in self.decisions(bucket)):
+            if is_new_part or any(d.action.startswith("split") for d in self.decisions(bucket)):
                 self.bucketing.regroup()
             return Recorded(self.bucketing.bucket_of(finding_id), nearest is None, finding_id)
 
-    def _nearest(self, key: str, finding: Finding) -> tuple[str, str] | None:
+    def bucket_nearest(self, finding: Finding) -> str | None:
+        """Returns the bucket that a finding would be counted in."""
+        nearest = self._nearest(signature(finding), finding)
+        return nearest[1] if nearest else None
+
+    def _nearest(self, key: str, finding: Finding, part: str = "") -> tuple[str, str] | None:
         """Returns the stored finding that is most like this one, and its bucket."""
         rows = self.rows(
             """select id, bucket from findings
                where id in (select root from findings where signature = ?1
                             union select finding from twins where signature = ?1)
-               order by signature != ?1, device != ?4, operator != ?2, argument != ?3, found, id
-               limit 1""",
+               order by signature != ?1, device != ?4, operator != ?2, argument != ?3, found, id""",
             *(key, finding.case.operator, finding.argument, finding.device),
         )
+        if len({bucket for _, bucket in rows}) > 1 and self.part(rows[0][0]):
+            symptom = symptom_of(finding)
+
+            def distance(row: tuple[str, str]) -> tuple[bool, ...]:
+                other, is_fixed = self._symptom(row[0]), self.bucket(row[1]).observed == "fixed"
+                unlike = symptom.is_plainly_not(other), is_fixed, symptom.place != other.place
+                return part not in ("", self.part(row[0])), *unlike
+
+            rows.sort(key=distance)
         return rows[0] if rows else None
 
     def _count_hit(self, finding_id: str, bucket: str, environment_id: str, now: float) -> None:
@@ -132,7 +161,7 @@ class Writer(Reader):
             return True
         # One that was never rerun on an earlier torch never will be, so it keeps no other out.
         kept = self.rows(
-            """select operator, argument, kind, confirmed, step = 'observed', device
+            """select operator, argument, kind, confirmed, step = 'observed', device, id
                from findings left join reruns on reruns.finding = id
                where bucket = ? and step != 'logged' and (tries not null or environment = ?)""",
             *(bucket, environment_id),
@@ -140,8 +169,13 @@ class Writer(Reader):
         # A simulated case does not stand for a real GPU's, nor the other way round.
         kept = [row for row in kept if profile_of(row[5]).simulated == finding.profile.simulated]
         key = finding.case.operator, finding.argument, finding.kind
-        alike = [row[3] for row in kept if row[:3] == key]
-        if any(confirmed != 0 for confirmed in alike) or len(alike) >= _MOST_FLAKY_CASES:
+        alike = [row for row in kept if row[:3] == key]
+        if any(row[3] != 0 for row in alike):
+            if not finding.lacks_a_check or sum(row[4] for row in alike) >= _MOST_SYMPTOMS:
+                return False
+            if not symptom_of(finding).is_new_among([self._symptom(row[6]) for row in alike]):
+                return False
+        elif len(alike) >= _MOST_FLAKY_CASES:
             return False
         observed = sum(row[4] for row in kept)
         if finding.kind in MILD_KINDS:
@@ -216,7 +250,39 @@ class Writer(Reader):
             nearest = self._nearest(key, twin)
             row = {"finding": stored.root, "signature": key, "body": finding_to_json(twin)}
             self.database.table("twins").insert(row, ignore=True)
-            if nearest and nearest[1] != self.bucketing.bucket_of(stored.id):
+            if nearest and nearest[1] != (bucket := self.bucketing.bucket_of(stored.id)):
+                if part := self.part(stored.root) or self.part(nearest[0]):
+                    for one in (bucket, nearest[1]):
+                        self._name_part(one, part)
+                self.bucketing.regroup()
+            if twin.outcome.blame.inside:
+                self.bucketing.refresh(self.bucketing.bucket_of(stored.id))
+
+    def _put_part(self, root: str, part: str, compared: bool) -> None:
+        self.database.put("parts", finding=root, part=part, compared=compared, saved=time.time())
+
+    def _name_part(self, bucket: str, part: str) -> None:
+        """Gives the part to those of the bucket's findings that have none."""
+        sql = """select id, coalesce(compared, 0) from findings left join parts on finding = id
+                 where bucket = ? and id = root and coalesce(part, '') = ''"""
+        for root, compared in self.rows(sql, bucket):
+            self._put_part(root, part, compared)
+
+    def set_apart(self, stored: StoredFinding, part: str, lead: StoredFinding, own: str) -> None:
+        """Moves a case to the bucket of another missing check. The id stays with the `lead`."""
+        with self.database.transaction():
+            bucket = self.bucketing.bucket_of(lead.id)
+            self._name_part(bucket, own)
+            self.bucketing.keep_id_with(lead.root, bucket, time.time())
+            self._put_part(stored.root, part, compared=True)
+            self.bucketing.regroup()
+
+    def place_with(self, stored: StoredFinding, other: StoredFinding) -> None:
+        """Records that a case lacks the same check as another."""
+        with self.database.transaction():
+            before, part = self.part(stored.root), self.part(other.root)
+            self._put_part(stored.root, part, compared=True)
+            if part != before:
                 self.bucketing.regroup()
 
     def save_reproducer(self, reproducer: StoredReproducer) -> None:

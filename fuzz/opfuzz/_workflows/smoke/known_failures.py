@@ -44,6 +44,21 @@ class Replayed(NamedTuple):
         moved = [signature(self.found)] if self.found and self.state != "stale" else []
         return {*self.entry.signatures, *moved}
 
+    def is_for_another_check(self, store: Writer, bucket: str) -> bool:
+        """Whether a bucket with one of its signatures is known to lack another check."""
+        if not (blamed := self.entry.cause):
+            return False
+        lead = store.lead(bucket)
+        if self.state == "stale":  # its own call no longer shows anything to compare with
+            cause = store.cause(lead.id)
+            now = cause and cause.blame(lead.finding.argument)
+            if not now or lead.finding.case.operator != self.entry.operator:
+                return False
+            return blamed.parameters.isdisjoint(now.mentioned)
+        if not (self.found and store.other_parts(bucket)):
+            return False
+        return store.bucket_nearest(self.found) != bucket
+
 
 class KnownFailures:
     def __init__(self, scope: Scope, job: Job, queue: SmokeQueue) -> None:
@@ -64,7 +79,7 @@ class KnownFailures:
         replayed = [*map(self._entry, entries)]
         for one in replayed:
             if one.state == "fails" or (one.found and one.state != "stale"):
-                self._queue.known_to_fail |= one.signatures
+                self._queue.accept(one.signatures, one.found if one.entry.cause else None)
         for found in filter(None, (one.found for one in replayed)):
             self._queue.add_replayed(found)
         return replayed

@@ -20,6 +20,7 @@ from optriage.export.bucket_view import BucketView
 from optriage.export.plain_text import plain_text
 from optriage.finding.model import KINDS, Kind
 from optriage.oracle.signature import baseline_signatures, check_in
+from optriage.parting import may_part
 from optriage.smoke.baseline import Baseline, Entry, entry_for
 from optriage.smoke.result import CheckedEntry, OverloadCalls, SmokeBucket, SmokeResult, Standing
 from optriage.store.copying import copy_bucket
@@ -74,7 +75,7 @@ class Smoke:
             try:
                 status = campaign.run(replay)
             finally:
-                self._judge(found)
+                self._judge(found, is_cut_short=queue.is_cut_short)
             self._count(status, queue)
             if status.interrupted:
                 raise KeyboardInterrupt
@@ -101,12 +102,17 @@ class Smoke:
         more = f", as {'is' if len(others) == 1 else 'are'} {len(others):,} more" if others else ""
         return f"{first.name} is untested{more}: {first.why_untested}"
 
-    def _judge(self, found: Writer) -> None:
+    def _judge(self, found: Writer, is_cut_short: bool) -> None:
         for bucket in sorted(found.buckets(), key=lambda one: KINDS.index(one.kind)):
             findings = [stored.finding for stored in found.findings(bucket.id)]
             signatures = set().union(*map(baseline_signatures, findings + found.twins(bucket.id)))
             accepting = [one for one in self._replayed if one.signatures & signatures]
+            accepting = [a for a in accepting if not a.is_for_another_check(found, bucket.id)]
             standing = "accepted" if accepting else self._standing(found, bucket)
+            is_narrow = accepting and all(one.entry.cause for one in accepting)
+            may_hide = is_narrow and is_cut_short and bucket.kind in self._fail_on
+            if may_hide and (bucket.cause is None or may_part(found, bucket.id)):
+                standing = "unconfirmed"  # it may hold a check that no entry is for
             id_ = copy_bucket(found, bucket.id, self._store)
             if standing == "new":
                 self._additions.append(entry_for(found, bucket)._replace(id=id_))
@@ -115,7 +121,9 @@ class Smoke:
                 new = entry_for(found, bucket)
                 kept = {one for one in old.signatures if not check_in(one)}  # with their breadth
                 new = new._replace(signatures=tuple(sorted({*new.signatures, *kept})))
-                self._renewed[old.line] = new._replace(id=old.id, comments=old.comments)
+                self._renewed[old.line] = new._replace(
+                    id=old.id, comments=old.comments, cause=old.cause and new.cause
+                )
             if standing != "flaky" or bucket.reproduced:  # or it may be blamed on the wrong call
                 self._result.buckets.append(_described(BucketView(found, bucket), id_, standing))
         self._judge_rejecting()

@@ -1,14 +1,16 @@
 """A triage queue that spends no triage on what cannot fail the smoke."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
+from opfuzz._campaign.agenda import ALL_CONFIRMED_FIRST
 from opfuzz._campaign.triage_queue import TriageQueue
 from opfuzz._catalog.operators import Catalog
 from opfuzz._jobs.job import Job
 from optriage.case.model import Case
 from optriage.case.schema import family
 from optriage.finding.model import CRASH_KINDS, MILD_KINDS, SLOW_KINDS, Finding, Kind
+from optriage.finding.symptom import symptom_of
 from optriage.oracle.judging import excuse_for
 from optriage.oracle.signature import baseline_signatures, signature
 from optriage.store.writer import Recorded, Writer
@@ -16,6 +18,8 @@ from optriage.store.writer import Recorded, Writer
 
 class SmokeQueue(TriageQueue):
     """Its findings go to an `empty` store, so that nothing in the `users` one can hide them."""
+
+    stages = ALL_CONFIRMED_FIRST  # its verdict needs no reproducer
 
     def __init__(
         self, empty: Writer, users: Writer, catalog: Catalog, fail_on: Collection[Kind]
@@ -26,7 +30,10 @@ class SmokeQueue(TriageQueue):
         self._users, self._fail_on = users, set(fail_on)
         if self._fail_on & set(CRASH_KINDS):
             self._fail_on |= set(CRASH_KINDS)
-        self.known_to_fail: set[str] = set()  # signatures in the baseline
+        self._accepted: set[str] = set()  # the baseline's signatures, whatever the cause
+        # By signature: what the entries that accept only one missing check give in this build.
+        self._accepted_checks: dict[str, list[Finding]] = defaultdict(list)
+        self._recorded: list[Finding] = []
         self._parked: dict[str, dict[str, Finding]] = defaultdict(dict)  # by family
         self._suspect_families: set[str] = set()
         self.faults_of_the_cpu: set[str] = set()
@@ -42,8 +49,23 @@ class SmokeQueue(TriageQueue):
             if self._is_wanted(finding):
                 self.record(finding)
 
+    def accept(self, signatures: Iterable[str], only_like: Finding | None) -> None:
+        if only_like is None:
+            self._accepted.update(signatures)
+        else:
+            for key in signatures:
+                self._accepted_checks[key].append(only_like)
+
+    def _entries_like(self, finding: Finding) -> list[Finding]:
+        keys = baseline_signatures(finding)
+        return [found for key in keys for found in self._accepted_checks.get(key, ())]
+
     def is_accepted(self, finding: Finding) -> bool:
-        return not self.known_to_fail.isdisjoint(baseline_signatures(finding))
+        """Whether the baseline accepts it, with no need to look for its cause."""
+        if not self._accepted.isdisjoint(baseline_signatures(finding)):
+            return True
+        known = [*map(symptom_of, self._entries_like(finding))]
+        return bool(known) and not symptom_of(finding).is_new_among(known)
 
     def _is_wanted(self, finding: Finding) -> bool:
         key, operator, build = signature(finding), finding.case.operator, self._catalog.build
@@ -66,6 +88,10 @@ class SmokeQueue(TriageQueue):
                 self._parked[family_name].setdefault(key, finding)
         elif can_join:
             self._suspect_families.add(family_name)
+            for known in self._entries_like(finding):  # to compare its cause with
+                if known not in self._recorded:
+                    self._recorded.append(known)
+                    self.record(known)
         # Only triage of both can show that a new signature is a known bug in another guise.
         if family_name in self._suspect_families:
             for parked in self._parked.pop(family_name, {}).values():

@@ -7,9 +7,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from opfuzz.worker.audit.call import Call, copies_of
 from opfuzz.worker.call.results import is_dense, tensors_in
+from opfuzz.worker.record.modes import own_kernel
 
 _MOST_INNER_CALLS = 40
-_BELOW_MODES = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.Python)
 
 
 class PassingMode(TorchDispatchMode):  # type: ignore[misc]
@@ -55,11 +55,9 @@ class _Recorder(PassingMode):
         kwargs = kwargs or {}
         tensors = tensors_in([args, list(kwargs.values())])
         if func.name() == self._outer.operator and tensors and not self._has_entered:
-            self._has_entered, keys = True, torch._C._dispatch_keys(tensors[0])
-            for tensor in tensors:
-                keys |= torch._C._dispatch_keys(tensor)
+            self._has_entered = True
             with self:
-                return func.redispatch(keys & _BELOW_MODES, *args, **kwargs)
+                return own_kernel(func, tensors, args, kwargs)
         self.compare(tensors)
         if tensors and not func.is_view and len(self.calls) < _MOST_INNER_CALLS:
             names = (argument.name for argument in func._schema.arguments)

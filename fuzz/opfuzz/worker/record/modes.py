@@ -1,6 +1,7 @@
 """Two modes of torch that pass every operator call of a program through a function of ours."""
 
 import functools
+import operator
 import types
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -13,6 +14,7 @@ from optriage.base.log import suppressed
 
 # It gets the overload, the arguments, the keywords, and what it has to call with them.
 Around: TypeAlias = Callable[[Any, Any, Any, Any], Any]
+_BELOW_MODES = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.Python)
 _OVERRIDE_CHECKS = ("has_torch_function", "has_torch_function_unary", "has_torch_function_variadic")
 
 
@@ -32,6 +34,12 @@ class DispatchedCalls(TorchDispatchMode):  # type: ignore[misc]
     ) -> Any:
         is_operator = isinstance(overload, torch._ops.OpOverload)
         return self._around(overload if is_operator else None, args, kwargs or {}, overload)
+
+
+def own_kernel(overload: Any, tensors: list[Any], args: Any, kwargs: Any) -> Any:
+    """Runs an operator from inside a mode, in such a way that the mode can see what it calls."""
+    keys = functools.reduce(operator.or_, map(torch._C._dispatch_keys, tensors))
+    return overload.redispatch(keys & _BELOW_MODES, *args, **kwargs)
 
 
 class WrittenCalls(TorchFunctionMode):  # type: ignore[misc]

@@ -23,10 +23,11 @@ from opfuzz.worker.fuzzing.slice_run import SliceRun
 from opfuzz.worker.process.journal import CALLS, IDLE, IMPORTING, PHASE, PID, Journal
 from opfuzz.worker.process.limits import mapped_bytes
 from opfuzz.worker.process.native_detectors import record_coverage
+from opfuzz.worker.record.inner_calls import inner_calls
 from opfuzz.worker.serve.late_imports import LateImports
 from opfuzz.worker.serve.parking import name_successor
 from optriage.case.codec import unpack_case
-from optriage.evidence.outcome import Detectors
+from optriage.evidence.outcome import Detectors, InnerCalls, Outcome
 
 STARTED, DONE, RETIRING = b"s", b"d", b"r"
 _OUTPUT = 1  # the parent has pointed it at a file
@@ -146,8 +147,15 @@ class ChildLoop:
         self._executor.begin_order(order.seconds)
         if not order.cases:
             self._executor.check_device()
-        (self._survey if order.surveys else self._rerun)(order)
+        (self._survey if order.surveys else self._trace if order.traces else self._rerun)(order)
         self._answer()
+
+    def _trace(self, order: Rerun) -> None:
+        executor = self._executor
+        builder = executor.cpu if order.on_cpu else executor.builder
+        calls = InnerCalls(inner_calls(unpack_case(order.cases[-1]), builder, self._journal))
+        outcome = Outcome("returned", (calls,), side="check")
+        self._journal.note(Incident(order.cases, order.detectors, outcome))
 
     def _rerun(self, order: Rerun) -> None:
         unchecked = replace(order.detectors, inspect=False, repeated=False, audit=False)
