@@ -44,4 +44,4 @@ install(FILES
   native/ops/lab.cpp native/ops/lab.py
   native/ops/faults.metal native/ops/faults.ptx native/ops/faults.py
   DESTINATION opfuzz/worker/_ops)
-install(FILES corpus/seeds.jsonl DESTINATION opfuzz/_corpus)
+install(FILES corpus/seeds.jsonl corpus/routes.jsonl DESTINATION opfuzz/_corpus)

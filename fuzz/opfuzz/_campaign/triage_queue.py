@@ -59,6 +59,7 @@ class TriageQueue:
         self, store: Writer, catalog: Catalog, on_own_fault: Callable[[OwnFault], None]
     ) -> None:
         self._store, self._catalog, self._on_own_fault = store, catalog, on_own_fault
+        catalog.public.learn(store.learning.routes())
         self._lock = threading.RLock()
         # Those of the graver kinds, those of the mild ones, and the CPU's in a device's campaign.
         self._queues = _Queue(), _Queue(), _Queue()

@@ -2,6 +2,7 @@
 
 import difflib
 import functools
+import importlib.resources
 import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -11,11 +12,18 @@ from opfuzz._catalog.gate import Gate
 from opfuzz._protocol.messages import Build
 from optriage.base.errors import InputError
 from optriage.case.public_spellings import PublicApi
+from optriage.case.route_book import RouteBook
 from optriage.case.schema import Operator, base_name, catalog_spelling, is_named_by
 
 # Left out unless asked for. prims are written in Python on top of aten, whose faults they repeat;
 # the others are torch's test fixtures and the internals of its compilers.
 _NOT_BY_DEFAULT = re.compile(r"(prims|_test|static_runtime|export|_native|inductor)::|aten::_test_")
+
+
+@functools.cache
+def _shipped_routes() -> RouteBook:
+    file = importlib.resources.files("opfuzz") / "_corpus" / "routes.jsonl"
+    return RouteBook(file.read_text(encoding="utf-8").splitlines())
 
 
 class NothingToFuzz(InputError):
@@ -45,9 +53,8 @@ class Catalog:
 
     @functools.cached_property
     def public(self) -> PublicApi:
-        return PublicApi(
-            self.build.public, map(self.operators.__getitem__, sorted(self.callable_names))
-        )
+        operators = map(self.operators.__getitem__, sorted(self.callable_names))
+        return PublicApi(self.build.public, operators, _shipped_routes())
 
     @functools.cached_property
     def gate(self) -> Gate:

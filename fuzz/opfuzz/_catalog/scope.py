@@ -12,7 +12,9 @@ from opfuzz._catalog.seeds import read_seeds, shipped_seeds, suits, unusable_see
 from opfuzz._catalog.target_schemas import stored_examples, with_examples
 from opfuzz._protocol.messages import Build
 from optriage.base.text import count
+from optriage.case.codec import to_json
 from optriage.case.model import Case
+from optriage.case.routes import is_route
 from optriage.case.schema import Operator, is_torchs, namespace_of
 from optriage.finding.runner import Runner
 from optriage.store.file import check_file
@@ -59,6 +61,8 @@ def find_scope(
     patterns = patterns or build.harness_patterns
     operators = Catalog(build).to_fuzz(patterns)
     catalog = Catalog(with_references_tied(build, [operator.name for operator in operators]))
+    catalog.public.learn(to_json(seed) for seed in seeds if is_route(seed))
+    seeds = [seed for seed in seeds if not is_route(seed)]
     warnings += filter(None, [unusable_seeds(seeds, catalog)])
     warnings += _never_called(catalog, patterns)
     warnings += _in_torchs_namespaces(operators, catalog)

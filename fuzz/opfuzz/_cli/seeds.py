@@ -8,11 +8,12 @@ import click
 from opfuzz._catalog.seeds import read_seeds, write_seeds
 from opfuzz._cli.options import db_option, device_option, load_options
 from opfuzz._cli.output import say
-from opfuzz._workflows.record import seeds_from_command, seeds_from_samples
+from opfuzz._workflows.record import routes_from_samples, seeds_from_command, seeds_from_samples
 from optriage.base.errors import InputError
 from optriage.base.text import count
 from optriage.case.codec import to_json
 from optriage.case.model import Case
+from optriage.case.routes import is_route
 from optriage.environment.loads import Loads
 from optriage.store.file import check_writable
 from optriage.store.writer import Writer
@@ -25,8 +26,13 @@ def _earlier_seeds(out: Path) -> list[Case]:
     return read_seeds(out) if out.exists() else []
 
 
-def _summary(seeds: list[Case]) -> str:
-    return f"{count(len(seeds), 'seed')} for {count(len({s.operator for s in seeds}), 'overload')}"
+def _summary(cases: list[Case]) -> str:
+    seeds, routes = [c for c in cases if not is_route(c)], [c for c in cases if is_route(c)]
+    return " and ".join(
+        f"{count(len(some), noun)} for {count(len({c.operator for c in some}), 'overload')}"
+        for noun, some in (("seed", seeds), ("route", routes))
+        if some
+    )
 
 
 @click.command("seeds")
@@ -38,7 +44,10 @@ def _summary(seeds: list[Case]) -> str:
     metavar="GLOB",
     help="Only the OpInfos and ModuleInfos with such names. Repeatable.",
 )
-def seeds_command(out: Path, patterns: tuple[str, ...]) -> None:
+@click.option(
+    "--routes", is_flag=True, help="Make routes, by which triage finds public calls, and no seeds."
+)
+def seeds_command(out: Path, patterns: tuple[str, ...], routes: bool) -> None:
     """Make seeds for the installed torch from its OpInfo and ModuleInfo samples.
 
     This is how the seeds that come with opfuzz are made. It needs the extra `seeds`.
@@ -46,7 +55,7 @@ def seeds_command(out: Path, patterns: tuple[str, ...]) -> None:
     Example: opfuzz seeds mine.jsonl && opfuzz run --seeds mine.jsonl
     """
     _earlier_seeds(out)
-    seeds = seeds_from_samples(patterns, say)
+    seeds = (routes_from_samples if routes else seeds_from_samples)(patterns, say)
     if not seeds:
         raise InputError(f"no sample matches {', '.join(patterns)}")
     write_seeds(out, seeds)

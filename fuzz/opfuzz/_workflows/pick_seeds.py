@@ -64,7 +64,7 @@ def _is_bug(finding: Finding) -> bool:
     return not (finding.kind == "wrong-result" and excuse_for(finding))
 
 
-def _is_valid(job: Job, case: Case) -> bool:
+def is_valid(job: Job, case: Case) -> bool:
     verdicts = (
         job.run(Trial((case,), detectors, False, _SECONDS_PER_TRIAL)) for detectors in _DETECTORS
     )
@@ -86,7 +86,7 @@ def pick_seeds(
     with lone_job(catalog, device, lambda e: say(f"opfuzz failed: {e.logged()}")) as (job, _):
         for name in sorted(by_operator.keys() & catalog.callable_names):
             valid = (
-                next((f for f in forms if suits(f, catalog) and _is_valid(job, f)), None)
+                next((f for f in forms if suits(f, catalog) and is_valid(job, f)), None)
                 for forms in _most_varied_first(by_operator[name])
             )
             picked = list(islice(filter(None, valid), most_per_overload))

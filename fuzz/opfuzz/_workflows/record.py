@@ -3,18 +3,16 @@
 import importlib.util
 import os
 import subprocess
-import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from opfuzz._catalog.build import describe_build
 from opfuzz._catalog.target_schemas import targets_of
 from opfuzz._files.scratch import scratch_folder
-from opfuzz._launch.worker_process import child_environment
 from opfuzz._native import cudasim
+from opfuzz._workflows.pick_routes import pick_routes, run_recorder
 from opfuzz._workflows.pick_seeds import pick_seeds
 from optriage.base.errors import CannotFuzz, InputError
-from optriage.base.text import last_line
 from optriage.case.model import Case
 from optriage.environment.loads import ASAN_OPTIONS, Loads, sanitizer_preload
 
@@ -22,23 +20,33 @@ _SHIPPED_PER_OVERLOAD, _RECORDED_PER_OVERLOAD = 3, 8
 _STARTUP = Path(__file__).parents[1] / "_startup"
 
 
-def seeds_from_samples(patterns: Sequence[str], say: Callable[[str], None]) -> list[Case]:
+def _check_samples() -> None:
     if missing := [name for name in ("expecttest", "numpy") if not importlib.util.find_spec(name)]:
         raise CannotFuzz(f"torch's samples need more packages: pip install {' '.join(missing)}")
+
+
+def seeds_from_samples(patterns: Sequence[str], say: Callable[[str], None]) -> list[Case]:
+    _check_samples()
     with scratch_folder() as folder:
         say("Running torch's samples, forward and backward")
-        module, environment = "opfuzz.worker.record.opinfo_samples", child_environment(False)
-        command = [sys.executable, "-m", module, str(folder), *patterns]
-        ran = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-        if ran.returncode:
-            raise CannotFuzz(f"cannot run torch's samples: {last_line(ran.stderr)}")
+        run_recorder("opinfo_samples", folder, *patterns)
         say("Checking the calls under the detectors")
         return pick_seeds(folder, describe_build(), "cpu", _SHIPPED_PER_OVERLOAD, say)[0]
+
+
+def routes_from_samples(patterns: Sequence[str], say: Callable[[str], None]) -> list[Case]:
+    _check_samples()
+    with scratch_folder() as folder:
+        say("Running torch's samples")
+        run_recorder("public_samples", folder, *patterns)
+        say("Following their public calls to the operators")
+        return pick_routes(folder, describe_build(), say)
 
 
 def seeds_from_command(
     command: Sequence[str], loads: Loads, device: str, say: Callable[[str], None]
 ) -> list[Case]:
+    """Returns the seeds, and then the routes by which the command has reached torch's operators."""
     build = describe_build(loads, device, say=say)
     with scratch_folder() as folder:
         search_path = os.pathsep.join(filter(None, [str(_STARTUP), os.environ.get("PYTHONPATH")]))
@@ -58,6 +66,7 @@ def seeds_from_command(
         if status:
             say(f"The command ended with status {status}; the calls that it completed still count.")
         seeds, unknown = pick_seeds(folder, build, device, _RECORDED_PER_OVERLOAD, say)
+        routes = pick_routes(folder, describe_build(), say)
     if unknown:
         say(f"Left out for want of a --load: {', '.join(sorted(unknown)[:5])}")
     if unseen := sorted(set(targets_of(build)) - {seed.operator for seed in seeds}):
@@ -72,4 +81,4 @@ def seeds_from_command(
         raise InputError(
             "no operator call was recorded; the command has to run torch in this Python"
         )
-    return seeds
+    return seeds + routes

@@ -116,22 +116,70 @@ Item: TypeAlias = (
 Value: TypeAlias = Item | tuple[Item | tuple[Item, ...], ...]
 
 
-class Via(_Node, frozen=True):
-    """A documented function that is called in the operator's place, to reach it as users do."""
+Names: TypeAlias = tuple[tuple[str, str], ...]  # parameters in order, each with its argument
+# An argument, an item of a list, or a tensor's "dtype", its "values" or one size in its "shape".
+Place: TypeAlias = tuple[str | int, ...]
+
+
+class Helper(_Node, frozen=True):
+    """What a module is passed to before its call, or what takes an optimizer's step."""
 
     function: str
-    names: tuple[tuple[str, str], ...]  # its parameters in order, each with the argument it gets
+    names: Names = ()
+
+
+class Route(_Node, frozen=True):
+    """How a valid public call was seen to pass its arguments on to the operator."""
+
+    links: tuple[tuple[Place, Place], ...]  # a place in this call, and one in the operator's
+    direct: bool = False  # the operator got no tensors but the call's own
+
+
+class Via(_Node, frozen=True):
+    """A documented function, module or optimizer that is called in the operator's place."""
+
+    function: str
+    names: Names  # of a function, of a module's call, or of an optimizer's constructor
     positional: int  # how many go without a keyword
     # A backward pass starts from the sum of the result, or of the first of several.
     gradients: tuple[str, ...] = ()  # the arguments that ask for one
     first_result: bool = False
+    settings: Names = ()  # of a module's constructor
+    inference: bool = False  # the module is in evaluation mode, and autograd is off
+    grad: str = ""  # the argument that becomes the `grad` of the first, which is then a Parameter
+    state: tuple[str, ...] = ()  # the arguments that an optimizer loads as its state
+    helper: Helper | None = None
+    route: Route | None = None
+
+    @property
+    def is_module(self) -> bool:
+        return self.function.rpartition(".")[0] == "torch.nn"
+
+    @property
+    def is_optimizer(self) -> bool:
+        return self.function.startswith("torch.optim.")
+
+    @property
+    def title(self) -> str:
+        """The name that a bucket is public by."""
+        return self.helper.function if self.helper else self.function
+
+    @property
+    def keywords(self) -> Names:
+        """Every parameter that gets its argument by name."""
+        helped = self.helper.names if self.helper else ()
+        return self.names[self.positional :] + self.settings + helped
 
     def arranged(self, case: Case) -> tuple[list[str], dict[str, str]]:
         """Returns the names of the positional arguments, and of the others by their keywords."""
         leading = (name for _, name in self.names[: self.positional])
         positional = list(itertools.takewhile(case.args.__contains__, leading))
-        rest = self.names[len(positional) :]
-        return positional, {public: name for public, name in rest if name in case.args}
+        return positional, given(self.names[len(positional) :], case)
+
+
+def given(names: Names, case: Case) -> dict[str, str]:
+    """Returns the arguments that the case has, by their keywords."""
+    return {public: name for public, name in names if name in case.args}
 
 
 class Case(_Node, frozen=True):

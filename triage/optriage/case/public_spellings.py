@@ -1,6 +1,6 @@
-"""Spells an operator's case as a call of one of torch's documented functions.
+"""Spells an operator's case as a call of a documented function, module or optimizer.
 
-A spelling is only a guess, from names. It counts once running it has shown the same fault.
+A spelling is a guess, from names or a route. It counts once running it has shown the same fault.
 """
 
 import re
@@ -12,6 +12,8 @@ import msgspec
 
 from optriage.case.dtypes import is_floating
 from optriage.case.model import Case, Tensor, Value, Via
+from optriage.case.route_book import RouteBook
+from optriage.case.routes import followed, route_of
 from optriage.case.schema import Operator, base_name, kin
 from optriage.case.tree import tensors
 from optriage.case.validity import problem_with
@@ -27,44 +29,44 @@ class PublicParameter(msgspec.Struct, frozen=True):
 
 class PublicFunction(msgspec.Struct, frozen=True):
     name: str  # torch.nn.functional.pad
-    operator: str  # that it is named after, without an overload
+    operator: str  # that it is named after, without an overload; none for a class or a utility
     # None for a function that is not written in Python, and takes what its operator does.
     parameters: tuple[PublicParameter, ...] | None
 
 
-class _Route(NamedTuple):
+class _Renaming(NamedTuple):
     operators: str  # a pattern
     functions: tuple[str, ...]
     settings: Mapping[str, Value] = {}
 
 
-def _resampling(mode: str, name: str = "", **settings: Value) -> _Route:
-    return _Route(f"upsample_{name or mode}", (f"{_F}interpolate",), {"mode": mode, **settings})
+def _resampling(mode: str, name: str = "", **settings: Value) -> _Renaming:
+    return _Renaming(f"upsample_{name or mode}", (f"{_F}interpolate",), {"mode": mode, **settings})
 
 
 # Where the function has another name than the operators behind it.
-_ROUTES = (
-    _Route("constant_pad", (f"{_F}pad",)),
-    _Route("reflection_pad", (f"{_F}pad",), {"mode": "reflect"}),
-    _Route("replication_pad", (f"{_F}pad",), {"mode": "replicate"}),
-    _Route("pad_circular", (f"{_F}pad",), {"mode": "circular"}),
+_RENAMINGS = (
+    _Renaming("constant_pad", (f"{_F}pad",)),
+    _Renaming("reflection_pad", (f"{_F}pad",), {"mode": "reflect"}),
+    _Renaming("replication_pad", (f"{_F}pad",), {"mode": "replicate"}),
+    _Renaming("pad_circular", (f"{_F}pad",), {"mode": "circular"}),
     _resampling("nearest", r"nearest\d"),
     _resampling("nearest-exact", "nearest_exact"),
     *(_resampling(mode) for mode in ("linear", "bilinear", "bicubic", "trilinear")),
     *(_resampling(mode, f"{mode}2d_aa", antialias=True) for mode in ("bilinear", "bicubic")),
-    _Route("conv", tuple(f"{_F}conv{t}{n}d" for t in ("", "_transpose") for n in (2, 1, 3))),
-    _Route("grid_sampler", (f"{_F}grid_sample",)),
-    _Route("affine_grid", (f"{_F}affine_grid",)),
-    _Route("im2col", (f"{_F}unfold",)),
-    _Route("col2im", (f"{_F}fold",)),
-    _Route("cross_entropy_loss", (f"{_F}cross_entropy",)),
-    _Route("scaled_dot_product", (f"{_F}scaled_dot_product_attention",)),
-    _Route("prelu_kernel", (f"{_F}prelu",)),
-    _Route("rrelu_with_noise", (f"{_F}rrelu",)),
-    _Route("max_unpool2d", (f"{_F}max_unpool2d",), {"kernel_size": 1}),
-    _Route("fft_c2c", ("torch.fft.fftn",)),
-    _Route("fft_r2c", ("torch.fft.rfftn",)),
-    _Route("fft_c2r", ("torch.fft.irfftn",)),
+    _Renaming("conv", tuple(f"{_F}conv{t}{n}d" for t in ("", "_transpose") for n in (2, 1, 3))),
+    _Renaming("grid_sampler", (f"{_F}grid_sample",)),
+    _Renaming("affine_grid", (f"{_F}affine_grid",)),
+    _Renaming("im2col", (f"{_F}unfold",)),
+    _Renaming("col2im", (f"{_F}fold",)),
+    _Renaming("cross_entropy_loss", (f"{_F}cross_entropy",)),
+    _Renaming("scaled_dot_product", (f"{_F}scaled_dot_product_attention",)),
+    _Renaming("prelu_kernel", (f"{_F}prelu",)),
+    _Renaming("rrelu_with_noise", (f"{_F}rrelu",)),
+    _Renaming("max_unpool2d", (f"{_F}max_unpool2d",), {"kernel_size": 1}),
+    _Renaming("fft_c2c", ("torch.fft.fftn",)),
+    _Renaming("fft_r2c", ("torch.fft.rfftn",)),
+    _Renaming("fft_c2r", ("torch.fft.irfftn",)),
 )
 # What operators call a parameter of these functions.
 _OTHER_NAMES = {
@@ -89,17 +91,41 @@ _WORDS = {
 
 
 class PublicApi:
-    def __init__(self, functions: Iterable[PublicFunction], operators: Iterable[Operator]) -> None:
+    def __init__(
+        self,
+        functions: Iterable[PublicFunction],
+        operators: Iterable[Operator],
+        shipped: RouteBook | None = None,
+    ) -> None:
         self._overloads = defaultdict(list)
         for operator in operators:
             self._overloads[base_name(operator.name)].append(operator)
-        kins, routed = set(map(kin, self._overloads)), {f for r in _ROUTES for f in r.functions}
+        self._shipped, self._learned = shipped or RouteBook(()), RouteBook(())
+        kins = set(map(kin, self._overloads))
+        known = {name for one in _RENAMINGS for name in one.functions} | self._shipped.functions
         self.functions = {
-            f.name: f for f in functions if kin(f.operator) in kins or f.name in routed
+            f.name: f
+            for f in functions
+            if not f.operator or kin(f.operator) in kins or f.name in known
         }
         self._by_kin = defaultdict(list)
         for function in self.functions.values():
-            self._by_kin[kin(function.operator)].append(function)
+            if function.operator:
+                self._by_kin[kin(function.operator)].append(function)
+
+    def learn(self, routes: Iterable[str]) -> None:
+        """Takes a user's routes, as JSON. They cannot add to the functions that may be called."""
+        self._learned.add(routes)
+
+    def routes(self, operator: str) -> list[Case]:
+        """Lists a few routes to the operator, a user's own first."""
+        routes = (
+            route
+            for book in (self._learned, self._shipped)
+            for route in book.leading_to(operator)
+            if route.via and route.via.function in self.functions
+        )
+        return list(routes)
 
     def spellings(self, case: Case) -> Iterator[Case]:
         """Yields public ways to make the call, the likeliest first, under the operator's name."""
@@ -109,7 +135,10 @@ class PublicApi:
             for parameters in self._signatures(function, case.operator):
                 if bound := _bound(case, function, parameters, settings):
                     differentiated = case.backward or "backward" in case.operator
-                    yield from _with_backward(bound) if differentiated else [bound]
+                    yield from with_backward(bound) if differentiated else [bound]
+        for route in self.routes(case.operator):
+            if route_of(route).direct and not case.backward:
+                yield followed(route, case, route_of(route).links)
 
     def _functions_for(self, operator: str) -> list[tuple[PublicFunction, Mapping[str, Value]]]:
         def unlikeness(function: PublicFunction) -> tuple[bool, ...]:
@@ -118,10 +147,10 @@ class PublicApi:
 
         namesakes = sorted(self._by_kin[kin(operator)], key=unlikeness)
         return [(function, {}) for function in namesakes] + [
-            (self.functions[name], route.settings)
-            for route in _ROUTES
-            if re.search(route.operators, operator)
-            for name in route.functions
+            (self.functions[name], renaming.settings)
+            for renaming in _RENAMINGS
+            if re.search(renaming.operators, operator)
+            for name in renaming.functions
             if name in self.functions
         ]
 
@@ -169,7 +198,7 @@ def _bound(
     return None if problem_with(bound) else bound
 
 
-def _with_backward(case: Case) -> Iterator[Case]:
+def with_backward(case: Case) -> Iterator[Case]:
     """Yields the call with a backward pass. Running statistics must not ask for a gradient."""
     assert case.via
     floating = dict.fromkeys(
@@ -178,7 +207,8 @@ def _with_backward(case: Case) -> Iterator[Case]:
         if is_floating(tensor.dtype) and isinstance(case.args[str(path[0])], Tensor | tuple)
     )
     names = tuple(floating)
-    if names:
+    # A module's own parameters may be all that has a gradient.
+    if (names or case.via.is_module) and not (case.via.grad or case.via.inference):
         for wanted in dict.fromkeys((*((name,) for name in names[:2]), names)):
             for first in (False, True):
                 via = msgspec.structs.replace(case.via, gradients=wanted, first_result=first)

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from optriage.base.errors import InputError
 from optriage.base.text import indented
+from optriage.case.call_text import LINE_WIDTH, broken_call, keyword_source
 from optriage.case.dtypes import DTYPES, is_floating
 from optriage.case.model import (
     Alias,
@@ -30,13 +31,12 @@ from optriage.case.model import (
     Value,
     contiguous_strides,
 )
+from optriage.case.public_source import PublicWriter
 from optriage.case.schema import Operator
 from optriage.case.tree import Path, walk
 from optriage.environment.devices import GENERATOR_DEVICES, profile_of
 from optriage.environment.loads import is_dotted_name
 
-LINE_WIDTH = 100
-FUNCTIONAL = "torch.nn.functional"  # which scripts import as F
 LEAVES = "torch.utils._pytree.tree_leaves(result)"
 # Up to here a tensor's elements are written out; a longer one repeats its pattern.
 _MOST_LISTED_ELEMENTS = 32
@@ -100,10 +100,6 @@ def _filled(tensor: Tensor, shape: tuple[int, ...]) -> str:
     return f"torch.tensor({repeated}{stated}).view({_sizes(shape)}){view}"
 
 
-def keyword_source(name: str, source: str) -> str:
-    return f"**{{{name!r}: {source}}}" if keyword.iskeyword(name) else f"{name}={source}"
-
-
 class CallWriter:
     """Writes the statements of one case.
 
@@ -139,16 +135,10 @@ class CallWriter:
         return lines + (["torch.manual_seed(0)"] if self._operator.random else [])
 
     def call(self, prefix: str = "") -> list[str]:
+        if self._case.via:
+            return self._public().statements(prefix)
         if not self._case.backward:
             return self._wrapped_call(prefix)
-        if via := self._case.via:
-            *lines, last = self._wrapped_call(prefix)
-            summed = f"{last}{'[0]' if via.first_result else ''}.sum()"
-            return (
-                [*lines, summed, "result.backward()"]
-                if prefix
-                else [*lines, f"{summed}.backward()"]
-            )
         return [
             *self._wrapped_call("result = "),
             f'outputs = [t for t in {LEAVES} if getattr(t, "requires_grad", False)]',
@@ -160,36 +150,30 @@ class CallWriter:
         return self._variables[argument]
 
     def one_line(self) -> str:
+        if self._case.via:
+            return self._public().one_line()
         callee, arguments = self._spelled(keywords=False)
         return f"{callee}({', '.join(arguments)})"
 
+    def _public(self) -> PublicWriter:
+        return PublicWriter(self._case, self._argument, self._runs_on())
+
+    def _runs_on(self) -> str:
+        """Writes the device that the call's tensors are on."""
+        return self._device_source(None)
+
     def _spelled(self, keywords: bool) -> tuple[str, list[str]]:
-        via = self._case.via
-        if via is None:
-            # A Python function may have other names for its parameters, or none.
-            keywords &= not (self._callee or self._operator.function)
-            own = self._operator.function and callee_source(self._operator)
-            callee = self._callee or own or operator_source(self._case.operator)
-            return callee, self._arguments(keywords)
-        positional, named = via.arranged(self._case)
-        sources = [*map(self._argument, positional)]
-        sources += [keyword_source(public, self._argument(name)) for public, name in named.items()]
-        module, _, short = via.function.rpartition(".")
-        if module == "torch.Tensor" and positional:
-            return f"{sources[0]}.{short}", sources[1:]
-        return via.function.replace(FUNCTIONAL, "F"), sources
+        # A Python function may have other names for its parameters, or none.
+        keywords &= not (self._callee or self._operator.function)
+        own = self._operator.function and callee_source(self._operator)
+        callee = self._callee or own or operator_source(self._case.operator)
+        return callee, self._arguments(keywords)
 
     def _wrapped_call(self, prefix: str) -> list[str]:
         if len(prefix + self.one_line()) <= LINE_WIDTH:
             return [prefix + self.one_line()]
         callee, arguments = self._spelled(keywords=True)
-        lines = [f"{prefix}{callee}(", "   "]
-        for argument in arguments:
-            if lines[-1].strip() and len(lines[-1]) + len(argument) + 2 > LINE_WIDTH:
-                lines.append("   ")
-            lines[-1] += f" {argument},"
-        lines[-1] = lines[-1].removesuffix(",") + ")"
-        return lines
+        return broken_call(prefix + callee, arguments)
 
     def _arguments(self, keywords: bool) -> list[str]:
         sources: list[str] = []

@@ -19,6 +19,7 @@ from optriage.case.model import (
     Sparse,
     Tensor,
     Value,
+    Via,
     elements_as,
 )
 from optriage.case.tree import path_text, walk
@@ -28,17 +29,48 @@ _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _OPERATOR = re.compile(rf"{_NAME}::{_NAME}(\.{_NAME})?")
 PUBLIC_MODULES = (
     "torch", "torch.nn.functional", "torch.linalg", "torch.fft", "torch.special", "torch.sparse",
-    "torch.Tensor",
+    "torch.Tensor", "torch.nn.utils.rnn",
 )  # fmt: skip
+CLASS_MODULES = ("torch.nn", "torch.optim")
+# Functions that take parameters with their gradients, functions that take a module, and the
+# class that takes an optimizer.
+GRADIENT_FUNCTIONS = ("torch.nn.utils.clip_grad_norm_", "torch.nn.utils.clip_grad_value_")
+MODULE_HELPERS = (
+    "torch.nn.utils.parametrizations.weight_norm",
+    "torch.nn.utils.parametrizations.spectral_norm",
+    "torch.nn.utils.parametrizations.orthogonal",
+)
+SCALER = "torch.amp.GradScaler"
+_PARTS = ("dtype", "values", "shape")
 
 
 def is_public_name(name: str) -> bool:
     """Whether a case may name this function. Some with no operator behind them run any code."""
     module, _, short = name.rpartition(".")
+    if module in CLASS_MODULES:
+        return bool(re.fullmatch(r"[A-Z][A-Za-z0-9]*", short))
     plain = re.fullmatch(r"[a-z][a-z0-9_]*", short) and not re.search(
         "load|save|file|compile", short
     )
-    return module in PUBLIC_MODULES and bool(plain)
+    return name in GRADIENT_FUNCTIONS or (module in PUBLIC_MODULES and bool(plain))
+
+
+def _problem_with_via(via: Via, case: Case, allowed: Container[str] | None) -> str | None:
+    if not is_public_name(via.function) or (allowed is not None and via.function not in allowed):
+        return f"{via.function!r} is not a function that may be called here"
+    if not all(re.fullmatch(_NAME, public) for public, _ in via.names + via.keywords):
+        return f"{via.function} has no such parameters"
+    helpers = MODULE_HELPERS if via.is_module else (SCALER,) if via.is_optimizer else ()
+    if via.helper and via.helper.function not in helpers:
+        return f"{via.function} cannot be passed to {via.helper.function!r}"
+    if bool(via.grad) != (via.is_optimizer or via.function in GRADIENT_FUNCTIONS):
+        return f"{via.function} {'takes no' if via.grad else 'needs a'} gradient"
+    if via.grad and (case.backward or via.grad not in case.args or not via.arranged(case)[0]):
+        return f"{via.function} needs a parameter with its gradient, and no backward pass"
+    for place in (place for link in (via.route.links if via.route else ()) for place in link):
+        if not place or not all(type(step) is int or step in _PARTS for step in place[1:]):
+            return f"{place!r} is no place in a call"
+    return None
 
 
 def problem_with(case: Case, allowed: Container[str] | None = None) -> str | None:
@@ -47,13 +79,8 @@ def problem_with(case: Case, allowed: Container[str] | None = None) -> str | Non
         return f"{case.operator!r} is not an operator that may be called here"
     if not _OPERATOR.fullmatch(case.operator):
         return f"{case.operator!r} is not an operator name"
-    if via := case.via:
-        if not is_public_name(via.function) or (
-            allowed is not None and via.function not in allowed
-        ):
-            return f"{via.function!r} is not a function that may be called here"
-        if not all(re.fullmatch(_NAME, public) for public, _ in via.names):
-            return f"{via.function} has no such parameters"
+    if case.via and (problem := _problem_with_via(case.via, case, allowed)):
+        return problem
     for path, value in walk(case):
         if not re.fullmatch(_NAME, str(path[0])):
             return f"{path[0]!r} is not a parameter name"

@@ -1,19 +1,23 @@
-"""Looks for a call of a documented function that meets a bucket's fault, by running candidates."""
+"""Looks for a public call that meets a bucket's fault, by running candidates."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 
 from msgspec.structs import replace
 
 from optriage.case.codec import pack
 from optriage.case.model import Case
+from optriage.case.validity import problem_with
 from optriage.confirm.rerun import Rerunner
 from optriage.explain.breaks import BREAKABLE, breaks
+from optriage.explain.route_calls import broken_routes, carried_over, carried_singly
 from optriage.finding.model import NO_OPERATOR, Finding
 from optriage.finding.runner import QUICK_SECONDS, Runner, Trial
 from optriage.oracle.signature import signature
 
 _MOST_SECONDS = 4.0
-_MOST_SPELLINGS_BROKEN = 4
+_MOST_SPELLINGS_BROKEN = _MOST_FINDINGS_ROUTED = 4
+_MOST_SPELLINGS, _MOST_CARRIED, _MOST_BREAKS = 100, 24, 250
 
 
 def _has_own_site(finding: Finding) -> bool:
@@ -22,36 +26,74 @@ def _has_own_site(finding: Finding) -> bool:
     return signature(nameless) == signature(finding)
 
 
-def public_findings(findings: Sequence[Finding], runner: Runner) -> Iterator[tuple[int, Finding]]:
-    """Yields the number of each finding that a public call repeats, and that call's finding."""
-    spent, tried, accepted = 0.0, set(), []
+class _Search:
+    def __init__(self, runner: Runner) -> None:
+        self._runner, self._spent, self._tried = runner, 0.0, set[bytes]()
+        self.accepted: list[tuple[Finding, Case]] = []
 
-    def attempt(finding: Finding, case: Case) -> Finding | None:
-        nonlocal spent
-        if spent > _MOST_SECONDS or (key := pack(case)) in tried:
-            return None
-        tried.add(key)
+    def _attempt(self, finding: Finding, case: Case) -> Finding | None:
+        runner = self._runner
         started, cases = runner.clock(), (*finding.cases[:-1], case)
         rerunner = Rerunner(runner, finding, lambda other: None)
         trial = Trial(cases, finding.detectors, len(cases) > 1, QUICK_SECONDS, rerunner.on_cpu)
         outcome, found = runner.run(trial)
-        spent += runner.clock() - started
+        self._spent += min(runner.clock() - started, QUICK_SECONDS)  # more was a late import
         if outcome.ending == "returned" and not found:
-            accepted.append((finding, case))
+            self.accepted.append((finding, case))
         too_early = case.backward and outcome.ending == "died" and outcome.phase != "backward"
         if too_early and not _has_own_site(finding):
             return None
         return rerunner.alike_among(found, cases)
 
+    def first(self, finding: Finding, cases: Iterable[Case], most: int) -> Finding | None:
+        """Runs up to `most` new cases, until one fails like the finding."""
+        new = (case for case in cases if pack(case) not in self._tried and _suits(finding, case))
+        for case in islice(new, most):
+            if self._spent > _MOST_SECONDS:
+                break
+            self._tried.add(pack(case))
+            if found := self._attempt(finding, case):
+                return found
+        return None
+
+
+def _suits(finding: Finding, case: Case) -> bool:
+    """Whether the check can judge the call. One that takes a step changes its arguments."""
+    if case.via and case.via.grad:
+        return finding.outcome.ending != "returned" and not problem_with(case)
+    return not problem_with(case)
+
+
+def public_findings(findings: Sequence[Finding], runner: Runner) -> Iterator[tuple[int, Finding]]:
+    """Yields the number of each finding that a public call repeats, and that call's finding."""
+    for finding, found in _searched(findings, runner):
+        if found:
+            yield findings.index(finding), found
+
+
+def _searched(
+    findings: Sequence[Finding], runner: Runner
+) -> Iterator[tuple[Finding, Finding | None]]:
+    search = _Search(runner)
     for finding in findings:
         spellings = [finding.case] if finding.case.via else runner.public.spellings(finding.case)
-        if found := next(filter(None, (attempt(finding, case) for case in spellings)), None):
-            yield findings.index(finding), found
+        yield finding, search.first(finding, spellings, _MOST_SPELLINGS)
+    accepted = [(finding, valid) for finding, valid in search.accepted if _has_own_site(finding)]
+    routed = [
+        (finding, routes)
+        for finding in findings
+        if not finding.case.via and _has_own_site(finding)
+        if (routes := runner.public.routes(finding.case.operator))
+    ]
+    for carried in (carried_over, carried_singly):
+        for finding, routes in routed[:_MOST_FINDINGS_ROUTED]:
+            yield finding, search.first(finding, carried(routes, finding.case), _MOST_CARRIED)
     # A function works out some of the operator's arguments itself, a gradient above all. The one
     # that was wrong may be among them, and another way to the same fault still be open.
-    placed = [(finding, valid) for finding, valid in accepted if _has_own_site(finding)]
-    for finding, valid in placed[:_MOST_SPELLINGS_BROKEN]:
+    for finding, valid in accepted[:_MOST_SPELLINGS_BROKEN]:
         operator = runner.operator(valid.operator)
         broken = (case for cause in BREAKABLE for case in breaks(valid, operator, cause))
-        if found := next(filter(None, (attempt(finding, case) for case in broken)), None):
-            yield findings.index(finding), found
+        yield finding, search.first(finding, broken, _MOST_BREAKS)
+    for finding, routes in routed[:1]:
+        broken_calls = broken_routes(routes, finding.case, runner.operator(finding.case.operator))
+        yield finding, search.first(finding, broken_calls, _MOST_BREAKS)

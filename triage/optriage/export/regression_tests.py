@@ -3,8 +3,9 @@
 import re
 
 from optriage.base.text import indented
+from optriage.case.call_text import LINE_WIDTH
 from optriage.case.schema import base_name
-from optriage.case.source import LINE_WIDTH, CallWriter
+from optriage.case.source import CallWriter
 from optriage.checks import check_of
 from optriage.evidence.error_messages import gist, pattern_for
 from optriage.evidence.internal_asserts import MARKER

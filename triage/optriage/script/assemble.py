@@ -8,8 +8,10 @@ from itertools import chain
 from typing import NamedTuple
 
 from optriage.base.text import indented, printable
+from optriage.case.call_text import LINE_WIDTH
+from optriage.case.public_source import FUNCTIONAL
 from optriage.case.schema import Operator
-from optriage.case.source import FUNCTIONAL, LINE_WIDTH, CallWriter, callee_source
+from optriage.case.source import CallWriter, callee_source
 from optriage.checks import check_of
 from optriage.checks.base.check import RETURNED
 from optriage.environment.loads import Loads

@@ -67,6 +67,9 @@ def _all_then_each(case: Case, change: Callable[[Tensor], Tensor]) -> Candidates
 def drop_arguments(case: Case, operator: Operator) -> Candidates:
     yield replace(case, backward=False)
     defaulted = [p.name for p in operator.parameters if p.has_default and p.name in case.args]
+    if via := case.via:  # which of these have defaults shows only in a call
+        yield replace(case, args={k: v for k, v in case.args.items() if k not in via.state})
+        defaulted += [n for _, n in via.keywords if n in case.args and n not in defaulted]
     for dropped in (defaulted, *([name] for name in defaulted)):
         yield replace(case, args={k: v for k, v in case.args.items() if k not in dropped})
     for parameter in operator.parameters:

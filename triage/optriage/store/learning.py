@@ -76,6 +76,11 @@ class Learning:
                     {row[:1] for row in bodies},
                 )
 
+    def routes(self) -> list[str]:
+        """Lists the routes that were recorded, as JSON."""
+        sql = """select body from corpus where device = '' and instr(body, '"route":{"links"')"""
+        return [body for (body,) in self._db.rows(sql)]
+
     def has_learned_cases(self) -> bool:
         return bool(self._db.rows("select 1 from corpus where device != '' limit 1"))
 

@@ -257,7 +257,7 @@ class Reader:
         for _, accepted, body in self.corpus([operator]):
             with suppressed(InputError):
                 cases += [case_from_json(body)] if accepted else []
-        return cases
+        return [case for case in cases if not case.via]
 
     def calls_by_operator(self) -> dict[str, tuple[int, int]]:
         sql = "select operator, sum(calls), sum(accepted) from operator_calls group by operator"

@@ -84,7 +84,7 @@ def summary(
         frames=listed_frames(lead.finding),
         first_seen=findings[0].found,
         last_seen=0,
-        public=via.function if via and verified else None,
+        public=via.title if via and verified else None,
         cause=cause.name if cause else None,
         cause_text=cause.sentence if cause else None,
         simulated=all(stored.finding.profile.simulated for stored in findings),

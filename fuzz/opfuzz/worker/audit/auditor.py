@@ -17,10 +17,10 @@ from opfuzz.worker.audit.subjects import changed_input, may_be_malformed, trusts
 from opfuzz.worker.audit.tracing import trace_of
 from opfuzz.worker.call.arguments import Unbuildable
 from opfuzz.worker.call.caller import own_callable
+from opfuzz.worker.call.public_call import call_public
 from opfuzz.worker.call.results import first_outside_storage
 from opfuzz.worker.execute.observer import Observer, Skip
 from opfuzz.worker.execute.run import Run
-from opfuzz.worker.operators.public_functions import call_public
 from optriage.base.log import suppressed, trace
 from optriage.case import guarantees
 from optriage.case.auditable import is_auditable

@@ -18,10 +18,10 @@ import torch
 from opfuzz.worker.audit.answers import Doubt
 from opfuzz.worker.audit.call import Call, Results, dtype_name
 from opfuzz.worker.call.caller import own_callable
+from opfuzz.worker.call.public_call import call_public
 from opfuzz.worker.call.results import is_dense
 from opfuzz.worker.execute.observer import Skip
 from opfuzz.worker.operators.loading import load
-from opfuzz.worker.operators.public_functions import call_public
 from opfuzz.worker.process.limits import cap_resources, die_with_parent
 from optriage.case.exotic import ORDINARY_DTYPES
 from optriage.environment.loads import Loads

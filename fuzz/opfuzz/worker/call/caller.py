@@ -10,9 +10,9 @@ import torch
 from opfuzz._native import runtime
 from opfuzz.worker.call.arguments import Builder, Unbuildable
 from opfuzz.worker.call.error_origin import innermost_code
+from opfuzz.worker.call.public_call import call_public
 from opfuzz.worker.call.results import is_opaque, read_back, tensors_in
 from opfuzz.worker.operators.loading import users_operators
-from opfuzz.worker.operators.public_functions import call_public
 from opfuzz.worker.operators.schemas import overload
 from opfuzz.worker.operators.targets import targets
 from opfuzz.worker.process.journal import (

@@ -18,7 +18,7 @@ from opfuzz._protocol.device_traits import DeviceTraits
 from opfuzz._protocol.messages import Build
 from opfuzz.worker.backends import backend_for
 from opfuzz.worker.operators.loading import torchs_late_operators
-from opfuzz.worker.operators.public_functions import public_functions
+from opfuzz.worker.operators.public_functions import public_api
 from opfuzz.worker.operators.schemas import describe_operator
 from opfuzz.worker.operators.targets import targets
 from optriage.base.log import trace
@@ -110,7 +110,7 @@ def describe_loaded(
         dtypes=tuple(name for name in traits.dtypes or DTYPES if hasattr(torch, name)),
         libraries=tuple(libraries),
         traits=traits,
-        public=tuple(public_functions()),
+        public=tuple(public_api()),
         gpus=tuple(name for name in ("cuda", "mps") if getattr(torch.backends, name).is_built()),
         identity=_identity(environment, libraries),
         devices=backend.count(),

@@ -1,4 +1,4 @@
-"""torch's documented functions: which there are, and how a case calls one."""
+"""Lists torch's documented functions, modules and optimizers."""
 
 import functools
 import inspect
@@ -7,59 +7,62 @@ from typing import Any
 
 import torch
 
-from optriage.case.model import Case
 from optriage.case.public_spellings import PublicFunction, PublicParameter
-from optriage.case.validity import PUBLIC_MODULES, is_public_name
+from optriage.case.validity import CLASS_MODULES, GRADIENT_FUNCTIONS, PUBLIC_MODULES, is_public_name
 
 
-def _resolved(name: str) -> Any:
+def resolved(name: str) -> Any:
     return functools.reduce(getattr, name.split(".")[1:], torch)
 
 
-def _parameters(function: Any) -> tuple[PublicParameter, ...] | None:
+def signature_of(function: Any) -> inspect.Signature:
     # One that picks between two functions by a flag takes *args.
     function = torch._jit_internal.boolean_dispatched.get(function, {}).get("if_false", function)
+    return inspect.signature(function)
+
+
+def _parameters(function: Any) -> tuple[PublicParameter, ...] | None:
     return (
         tuple(
             PublicParameter(p.name, p.default is p.empty, p.kind is p.KEYWORD_ONLY)
-            for p in inspect.signature(function).parameters.values()
+            for p in signature_of(function).parameters.values()
             if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
         )
         or None
     )
 
 
-def public_functions() -> Iterator[PublicFunction]:
-    """Yields the functions that have a docstring, from which torch's manual is made."""
-    for module in PUBLIC_MODULES:
-        members = _resolved(module)
+def _members(modules: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
+    """Yields the members that have a docstring, from which torch's manual is made."""
+    for module in modules:
+        members = resolved(module)
         for short in dir(members):
-            name = f"{module}.{short}"
-            function = inspect.getattr_static(members, short, None)
-            # The manual leaves out the helpers behind `return_indices`.
-            if not is_public_name(name) or short.endswith("_with_indices"):
-                continue
-            if inspect.isroutine(function) and function.__doc__:
-                written = inspect.isfunction(function)
-                operator = f"aten::{short if written else function.__name__}"
-                yield PublicFunction(name, operator, _parameters(function) if written else None)
+            member = inspect.getattr_static(members, short, None)
+            if is_public_name(name := f"{module}.{short}") and member.__doc__:
+                yield name, member
 
 
-def _detached(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_detached(item) for item in value]
-    return value.detach() if isinstance(value, torch.Tensor) else value
+def public_functions() -> Iterator[PublicFunction]:
+    for name, function in _members(PUBLIC_MODULES):
+        # The manual leaves out the helpers behind `return_indices`.
+        if inspect.isroutine(function) and not name.endswith("_with_indices"):
+            written = inspect.isfunction(function)
+            operator = f"aten::{name.rpartition('.')[2] if written else function.__name__}"
+            yield PublicFunction(name, operator, _parameters(function) if written else None)
 
 
-def call_public(case: Case, /, **arguments: Any) -> Any:
-    """Calls a public function. optriage/case/source.py writes the same steps as source."""
-    via = case.via
-    assert via
-    if case.backward:
-        arguments = {k: v if k in via.gradients else _detached(v) for k, v in arguments.items()}
-    positional, keywords = via.arranged(case)
-    result = _resolved(via.function)(
-        *(arguments[name] for name in positional),
-        **{public: arguments[name] for public, name in keywords.items()},
-    )
-    return (result[0] if via.first_result else result).sum() if case.backward else result
+def public_classes() -> dict[str, type]:
+    """Lists the modules that compute something, and the optimizers."""
+    bases = torch.nn.Module, torch.optim.Optimizer
+    return {
+        name: member
+        for name, member in _members(CLASS_MODULES)
+        if inspect.isclass(member) and issubclass(member, bases) and member not in bases
+        # These only hold or spread other modules.
+        if not member.__module__.startswith(("torch.nn.modules.container", "torch.nn.parallel"))
+    }
+
+
+def public_api() -> Iterator[PublicFunction]:
+    yield from public_functions()
+    yield from (PublicFunction(name, "", None) for name in (*public_classes(), *GRADIENT_FUNCTIONS))

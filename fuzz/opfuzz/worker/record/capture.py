@@ -1,6 +1,7 @@
 """Describes a real call, with real tensors, as cases."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain, repeat
 from typing import Any
 
 import torch
@@ -26,7 +27,15 @@ from optriage.case.model import (
     contiguous_strides,
     elements_as,
 )
-from optriage.case.tree import SMALL_SIZE, map_leaves, scaled_down, tensors
+from optriage.case.tree import (
+    SMALL_SIZE,
+    map_leaves,
+    scaled_down,
+    sizes_in,
+    tensors,
+    total_elements,
+    with_sizes,
+)
 from optriage.case.validity import problem_with
 
 # A longer tensor keeps only its first values, which then repeat.
@@ -34,6 +43,7 @@ _MOST_VALUES = 64
 _WIDEST_VECTOR = 16
 _PATTERN = (0.3, 0.8, 0.1, 0.6, 0.4, 0.9, 0.2)
 _MOST_SEED_ELEMENTS = 2048
+_LARGEST_PUBLIC_SIZE, _SMALL_SIZES = 64, (8, 16, 32, 64)
 
 
 class _NotPlainData(Exception):
@@ -195,6 +205,15 @@ def capture_exactly(
     return case, device
 
 
+def kind_of(value: Any) -> object:
+    """Sums up an argument by what makes it take another path through an operator."""
+    if isinstance(value, torch.Tensor):
+        return value.dim(), value.dtype, value.layout, value.numel() == 0
+    if isinstance(value, list | tuple):
+        return len(value), *map(kind_of, value[:1])
+    return value if value is None or isinstance(value, bool | str) else type(value)
+
+
 def _with_plain_floats(value: Any) -> Any:
     floating = type(value) is Tensor and is_floating(value.dtype)
     return replace(value, values=_PATTERN) if floating and len(value.values) > 7 else value
@@ -214,3 +233,17 @@ def seed_forms(case: Case) -> list[Case]:
         sized.insert(0, map_leaves(scaled_down(case), _with_small_indices))
     forms = [form for one in sized for form in (map_leaves(one, _with_plain_floats), one)]
     return [form for index, form in enumerate(forms) if form not in forms[:index]]
+
+
+def small_forms(call: Case) -> list[Case]:
+    """Lists forms of a public call that are quick to run, plainest first. It may have none."""
+    settings = [call.args.get(name) for _, name in (call.via.settings if call.via else ())]
+    sizes = sizes_in(call) | {value for value in settings if type(value) is int}
+    elements = max((tensor.numel for _, tensor in tensors(call)), default=0)
+    if max(sizes, default=0) > _LARGEST_PUBLIC_SIZE or elements > _MOST_SEED_ELEMENTS:
+        # Powers of two still divide each other, as heads and groups have to.
+        large = sorted(size for size in sizes if size > _SMALL_SIZES[0])
+        small = dict(zip(large, chain(_SMALL_SIZES, repeat(_SMALL_SIZES[-1])), strict=False))
+        call = map_leaves(with_sizes(call, small), _with_small_indices)
+    fits = (form for form in seed_forms(call) if total_elements(form) <= 4 * _MOST_SEED_ELEMENTS)
+    return list(fits)

@@ -54,15 +54,15 @@ class WrittenCalls(TorchFunctionMode):  # type: ignore[misc]
         if isinstance(function, torch._ops.OpOverload):
             overload = function
         elif isinstance(function, torch._ops.OpOverloadPacket):
-            overload = _resolved(function, args, kwargs)
+            overload = resolved_overload(function, args, kwargs)
         elif self._public_too and (packet := getattr(torch.ops.aten, name, None)):
             if not args and "input" in kwargs:  # which is `self` to the operator
                 args = (kwargs.pop("input"),)
-            overload = _resolved(packet, args, kwargs)
+            overload = resolved_overload(packet, args, kwargs)
         return self._around(overload, args, kwargs, function)
 
 
-def _resolved(packet: Any, args: Any, kwargs: Any) -> Any:
+def resolved_overload(packet: Any, args: Any, kwargs: Any) -> Any:
     with suppressed(RuntimeError, AttributeError):  # the call itself will say what is wrong
         name = torch._C._jit_resolve_packet(packet._qualified_op_name, *args, **kwargs)
         return getattr(packet, name)

@@ -14,22 +14,14 @@ import torch
 from opfuzz._native import cudasim
 from opfuzz.worker.backends.cudasim import start_simulator
 from opfuzz.worker.operators.targets import Target
-from opfuzz.worker.record.capture import capture, capture_named, seed_forms
+from opfuzz.worker.record.capture import capture, capture_named, kind_of, seed_forms
 from opfuzz.worker.record.modes import DispatchedCalls, WrittenCalls
+from opfuzz.worker.record.public_calls import PublicCalls
 from opfuzz.worker.record.wrap_targets import wrap_targets
 from optriage.case.codec import to_json
 from optriage.case.model import Case
 
 _MOST_KINDS_PER_OVERLOAD = 24
-
-
-def _kind(value: Any) -> object:
-    """Sums up an argument by what makes it take another path through an operator."""
-    if isinstance(value, torch.Tensor):
-        return value.dim(), value.dtype, value.layout, value.numel() == 0
-    if isinstance(value, list | tuple):
-        return len(value), *map(_kind, value[:1])
-    return value if value is None or isinstance(value, bool | str) else type(value)
 
 
 def _captured(overload: Any, args: Any, kwargs: Any) -> Case | None:
@@ -50,7 +42,7 @@ class Recorder:
     def call(self, overload: Any, args: Any, kwargs: Any, run: Any) -> Any:
         if overload is None or self._kinds[overload] >= _MOST_KINDS_PER_OVERLOAD:
             return run(*args, **kwargs)
-        kind = overload, *map(_kind, args), *((k, _kind(v)) for k, v in kwargs.items())
+        kind = overload, *map(kind_of, args), *((k, kind_of(v)) for k, v in kwargs.items())
         if kind in self._seen:
             return run(*args, **kwargs)
         # Our own looking at tensors is no call of the user's. Taking the modes off their stack
@@ -75,4 +67,7 @@ def record_from_now_on(folder: str, targets: list[str]) -> Callable[[ModuleType]
     recorder = Recorder(Path(folder))
     DispatchedCalls(recorder.call).__enter__()
     WrittenCalls(recorder.call, public_too=False).__enter__()
+    public_calls = PublicCalls(Path(folder))
+    public_calls.watch_classes()
+    public_calls.__enter__()
     return partial(wrap_targets, targets, recorder.call)

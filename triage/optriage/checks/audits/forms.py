@@ -2,8 +2,9 @@
 
 from typing import ClassVar
 
+from optriage.case.call_text import keyword_source
 from optriage.case.model import Mkldnn, Nested, Sparse
-from optriage.case.source import keyword_source, operator_source
+from optriage.case.source import operator_source
 from optriage.case.tree import Path
 from optriage.checks.base.audit_check import (
     AuditCheck,

@@ -44,6 +44,9 @@ class CallScript(CallWriter):
         self._device = self.device
         return self.definitions()
 
+    def _runs_on(self) -> str:
+        return repr(self.device)
+
     def _value(self, value: Value, path: Path) -> str:
         return self.names.get(path) or super()._value(value, path)
 
