@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
 from typing import NamedTuple
@@ -22,9 +22,9 @@ from optriage.confirm.verify_script import (
 )
 from optriage.explain.dtype_twins import dtype_twins
 from optriage.explain.innermost import innermost
-from optriage.explain.join_duplicates import join_duplicates, join_shared_code
+from optriage.explain.join_duplicates import join_duplicates, join_neighbours, join_shared_code
 from optriage.explain.near_valid import near_valid
-from optriage.explain.public_call import public_findings
+from optriage.explain.public_call import obvious_public_finding, public_findings
 from optriage.explain.rule_twins import rule_twins
 from optriage.explain.search import find_cause, has_change, past_check
 from optriage.finding.cause import Cause
@@ -76,10 +76,11 @@ class Triage:
         runner: Runner,
         on_other: Callable[[Finding], None],
         valid_calls: Callable[[str], Sequence[Case]],
+        known_public: Container[str] = (),
     ) -> None:
         """Prepares triage. `on_other` gets failures on the way that belong to another bucket."""
         self._store, self._runner, self._on_other = store, runner, on_other
-        self._valid_calls = valid_calls
+        self._valid_calls, self._known_public = valid_calls, known_public
 
     def _rerunner(self, finding: Finding) -> Rerunner:
         return Rerunner(self._runner, finding, self._on_other)
@@ -96,6 +97,8 @@ class Triage:
             self._store.save_derived(
                 stored, "isolated", finding, reruns, runner.environment, runner.operator
             )
+        if reruns.confirmed:
+            join_neighbours(self._store, self._store.finding(stored.id))
         return reruns.confirmed
 
     def candidates(self, bucket: str) -> list[StoredFinding]:
@@ -104,7 +107,8 @@ class Triage:
         mended = self._store.mended(bucket)
         usable = [s for s in usable if s.id not in mended]
         usable = [s for s in usable if all(map(self._runner.can_run, s.finding.cases))]
-        return sorted(usable, key=lambda s: (_promise(s.finding), _plainness(s.finding)))
+        usable.sort(key=lambda s: (_promise(s.finding), _plainness(s.finding)))
+        return sorted(usable, key=lambda s: s.root not in self._known_public)
 
     def next_to_minimize(self, bucket: str) -> StoredFinding | None:
         """Picks a case to minimize, if any promises more than the present reproducer."""
@@ -170,11 +174,26 @@ class Triage:
         for twin in chain(dtype_twins(smallest, runner), rule_twins(smallest, runner)):
             self._store.add_twin(stored, twin)
         self._ask_checker(stored, smallest)
-        self._offer(stored, smallest, reruns, seconds)
+        if not self._offer_in_public(stored, smallest, reruns):
+            self._offer(stored, smallest, reruns, seconds)
         if inner := innermost(smallest, runner):
             self._blame(stored, inner)
         join_shared_code(self._store, stored.bucket)
         return True
+
+    def _offer_in_public(self, stored: StoredFinding, smallest: Finding, reruns: Reruns) -> bool:
+        """Goes straight to a public call if one is obvious, since a script is slow to verify."""
+        store, runner = self._store, self._runner
+        spelled = (obvious_public_finding(one, runner) for one in (smallest, stored.finding))
+        if smallest.case.via or (public := next(filter(None, spelled), None)) is None:
+            return False
+        # A baseline and a recheck want the operator's own call too.
+        store.save_derived(
+            stored, "minimized", smallest, reruns, runner.environment, runner.operator
+        )
+        self._minimize_and_offer(stored, public)
+        made = store.reproducer(store.bucketing.bucket_of(stored.id))
+        return bool(made and made.verified)
 
     def _blame(self, outer: StoredFinding, inner: Finding) -> None:
         """Puts a composite operator's fault in the bucket of the operator that it comes from."""

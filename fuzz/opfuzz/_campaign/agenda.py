@@ -4,11 +4,25 @@ from collections import defaultdict
 from collections.abc import Container, Iterable
 from typing import Literal, NamedTuple, TypeAlias
 
-# A bucket is begun by confirming its best cases. Its other cases are confirmed later, and then
-# those that lack another check part from it.
-Stage: TypeAlias = Literal["begin", "minimize", "explain", "confirm", "part"]
-BEST_FINISHED_FIRST: tuple[Stage, ...] = ("explain", "minimize", "begin", "confirm", "part")
-ALL_CONFIRMED_FIRST: tuple[Stage, ...] = ("begin", "confirm", "explain", "minimize", "part")
+# Scouting looks for an obvious public call, to rank a bucket by. It is begun by confirming its best
+# cases. The others are confirmed later, and then those that lack another check part from it.
+Stage: TypeAlias = Literal["scout", "begin", "minimize", "explain", "confirm", "part"]
+BEST_FINISHED_FIRST: tuple[Stage, ...] = (
+    "explain",
+    "minimize",
+    "scout",
+    "begin",
+    "confirm",
+    "part",
+)
+ALL_CONFIRMED_FIRST: tuple[Stage, ...] = (
+    "scout",
+    "begin",
+    "confirm",
+    "explain",
+    "minimize",
+    "part",
+)
 
 
 class Due(NamedTuple):

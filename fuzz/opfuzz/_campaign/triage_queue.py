@@ -8,12 +8,12 @@ import traceback
 from collections import Counter, deque
 from collections.abc import Callable, Container
 from functools import partial
-from itertools import islice
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from msgspec.structs import replace
 
 from opfuzz._campaign.agenda import BEST_FINISHED_FIRST, Agenda, Stage
+from opfuzz._campaign.bucket_steps import BucketSteps, NewBucket
 from opfuzz._catalog.operators import Catalog
 from opfuzz._catalog.seeds import shipped_seeds_of, suits
 from opfuzz._generation.relatives import carry
@@ -23,32 +23,21 @@ from opfuzz._protocol.messages import OwnFault
 from optriage.base.errors import CannotFuzz, Unchecked
 from optriage.base.log import log
 from optriage.case.model import Case
-from optriage.case.ordinary import why_odd
 from optriage.case.schema import base_name
-from optriage.finding.model import KINDS, MILD_KINDS, SLOW_KINDS, Finding, Kind
+from optriage.finding.model import MILD_KINDS, SLOW_KINDS, Finding, Kind
 from optriage.finding.runner import Trial
 from optriage.finding.visibility import Capabilities, why_undetectable
 from optriage.oracle.judging import excuse_for, needs_of, title
 from optriage.oracle.signature import signature
 from optriage.parting import may_part
 from optriage.pipeline import Triage
-from optriage.shrink.minimizer import is_scriptable
-from optriage.store.ranking import prospect
-from optriage.store.records import StoredFinding
+from optriage.store.records import Bucket, StoredFinding
 from optriage.store.writer import Recorded, Writer
 
 Task: TypeAlias = Callable[[Job], None]
 
 # An operator that was slow or grew this often, without a hang or leak, is not rerun for a while.
 _MOST_CLEARED_SUSPECTS, _CLEARED_SECONDS = 2, 3600
-# A reproducer is made from the best of this many. The other cases wait for lesser buckets.
-_FIRST_CASES = 3
-
-
-class NewBucket(NamedTuple):
-    id: str
-    kind: str
-    title: str
 
 
 class TriageQueue:
@@ -64,7 +53,6 @@ class TriageQueue:
         self._lock = threading.RLock()
         # Those of the graver kinds, those of the mild ones, and the CPU's in a device's campaign.
         self._agendas = Agenda(), Agenda(), Agenda()
-        self._unconfirmed: set[str] = set()  # findings that this run is to rerun
         self._suspects: deque[Finding] = deque()
         self._in_hand: set[str] = set()  # buckets that a job is at work on
         self._interrupted: deque[Task] = deque()  # their jobs were lost
@@ -73,7 +61,8 @@ class TriageQueue:
         self._proven: set[tuple[str, str]] = set()  # signatures of slow kinds, with the operator
         self._running, self._was_aborted = 0, False
         self.done = 0
-        self.unchecked: list[str] = []  # why steps could not be taken
+        self._steps = BucketSteps(store, catalog, self.triage, self._add_step, self._announce)
+        self.unchecked = self._steps.unchecked
         self.new_buckets: list[NewBucket] = []
         self.last_bucket_time: float | None = None
 
@@ -105,7 +94,7 @@ class TriageQueue:
 
         for finding_id in self._store.unconfirmed_findings():
             if comparable(stored := self._store.finding(finding_id)):
-                self._await_reruns(finding_id, stored.bucket)
+                self._steps.await_reruns(finding_id, stored.bucket)
         self._suspects += [
             suspect
             for suspect in self._store.suspects()
@@ -115,27 +104,9 @@ class TriageQueue:
             if not bucket.is_confirmed or bucket.expected:
                 continue
             if bucket.cause is None and comparable(self._store.lead(bucket.id)):
-                self._plan(bucket.id, "explain" if bucket.minimized else "minimize")
+                self._steps.plan(bucket.id, "explain" if bucket.minimized else "minimize")
             elif may_part(self._store, bucket.id) and comparable(self._store.lead(bucket.id)):
-                self._plan(bucket.id, "part")
-
-    def _may_be_public(self, case: Case) -> bool:
-        return next(self._catalog.public.spellings(case), None) is not None
-
-    def _plan(self, bucket: str, stage: Stage) -> None:
-        store = self._store
-        summary = store.bucket(store.resolve(bucket))
-        if stage == "part" and not may_part(store, summary.id):
-            return
-        cases = [stored.finding.case for stored in store.findings(summary.id)]
-        points = max(prospect(summary, case, self._may_be_public(case)) for case in cases)
-        with self._lock:
-            self._agenda(summary.kind, summary.devices[-1]).add(summary.id, stage, points)
-
-    def _await_reruns(self, finding_id: str, bucket: str) -> None:
-        self._unconfirmed.add(finding_id)
-        summary = self._store.bucket(bucket)
-        self._plan(bucket, "confirm" if summary.is_confirmed or summary.expected else "begin")
+                self._steps.plan(bucket.id, "part")
 
     @property
     def remaining(self) -> int:
@@ -149,7 +120,7 @@ class TriageQueue:
 
     def ask_for_reproducer(self, bucket: str) -> None:
         """Queues a bucket whose reproducer is mended, while another of its cases still fails."""
-        self._plan(bucket, "minimize")
+        self._steps.plan(bucket, "minimize")
 
     def add(self, finding: Finding) -> Recorded | None:
         """Records a finding. One of a slow kind stays a suspect until a rerun shows it again."""
@@ -176,11 +147,18 @@ class TriageQueue:
             if recorded.finding:
                 said = recorded.bucket, finding.case.operator, signature(finding)
                 log.info("Bucket %s has a new case of %s: %s", *said)
-                self._await_reruns(recorded.finding, recorded.bucket)
+                self._steps.await_reruns(recorded.finding, recorded.bucket)
             if recorded.new_bucket and not excuse_for(finding):
-                self.new_buckets.append(NewBucket(recorded.bucket, finding.kind, title(finding)))
-                self.last_bucket_time = time.monotonic()
+                self._announce(NewBucket(recorded.bucket, finding.kind, title(finding)))
         return recorded
+
+    def _announce(self, bucket: NewBucket) -> None:
+        self.new_buckets.append(bucket)
+        self.last_bucket_time = time.monotonic()
+
+    def _add_step(self, bucket: Bucket, stage: Stage, prospect: int) -> None:
+        with self._lock:
+            self._agenda(bucket.kind, bucket.devices[-1]).add(bucket.id, stage, prospect)
 
     def take(self) -> Task | None:
         """Returns the most urgent task, which the caller has to run."""
@@ -200,17 +178,10 @@ class TriageQueue:
         return partial(self._work_on, *due)
 
     def _work_on(self, bucket: str, stage: Stage, job: Job) -> None:
-        steps: dict[Stage, Callable[[str, Job], None]] = {
-            "begin": self._begin,
-            "minimize": self._minimize,
-            "explain": self._explain,
-            "confirm": self._confirm_others,
-            "part": self._part,
-        }
         with self._lock:
             self._in_hand.add(bucket)  # once more, if it was interrupted
         try:
-            steps[stage](self._store.resolve(bucket), job)
+            self._steps.take(self._store.resolve(bucket), stage, job)
         finally:
             with self._lock:
                 self._in_hand.discard(bucket)
@@ -229,7 +200,7 @@ class TriageQueue:
                 self._interrupted.append(task)
             raise
         except Unchecked as error:  # it stays as it is, for a run that can see it
-            self._note_unchecked(error)
+            self._steps.note_unchecked(error)
         except Aborted:
             self._was_aborted = True
             raise
@@ -242,16 +213,14 @@ class TriageQueue:
                 self._running -= 1
         self.done += 1
 
-    def _note_unchecked(self, error: Unchecked) -> None:
-        log.warning("%s", error)
-        self.unchecked.append(str(error))
-
     def triage(self, job: Job) -> Triage:
         def add_other(finding: Finding) -> None:
             if finding.kind != "hang":  # a trial's short time limit says nothing
                 self.add(finding)
 
-        return Triage(self._store, job, add_other, self._likely_valid_calls)
+        return Triage(
+            self._store, job, add_other, self._likely_valid_calls, self._steps.known_public
+        )
 
     def valid_calls(self, operator: str) -> list[Case]:
         known = [*shipped_seeds_of(operator), *self._accepted_calls(operator)]
@@ -267,71 +236,6 @@ class TriageQueue:
         others = (o for o in catalog.operators if o != name and base_name(o) == base_name(name))
         carried = [carry(rng, case, operator) for o in others for case in self.valid_calls(o)]
         return self.valid_calls(name) + carried
-
-    def _to_confirm(self, bucket: str) -> list[StoredFinding]:
-        """Lists the bucket's cases that wait for their reruns, the most promising first."""
-
-        def promise(stored: StoredFinding) -> tuple[object, ...]:
-            finding, case = stored.finding, stored.finding.case
-            odd, kind = bool(why_odd(case)), KINDS.index(finding.kind)
-            return not self._may_be_public(case), not is_scriptable(finding), kind, odd
-
-        waiting = (s for s in self._store.findings(bucket) if s.id in self._unconfirmed)
-        return sorted(waiting, key=promise)
-
-    def _confirm(self, stored: StoredFinding, job: Job) -> bool:
-        """Returns whether it is a confirmed bug. An expected fault is minimized only on request."""
-        said = stored.finding.case.operator, stored.bucket
-        log.info("Confirming a case of %s in bucket %s", *said)
-        is_confirmed = False
-        try:
-            is_confirmed = self.triage(job).confirm(stored)
-        except Unchecked as error:  # it stays as it is, for a run that can see it
-            self._note_unchecked(error)
-        self._unconfirmed.discard(stored.id)
-        return is_confirmed and not excuse_for(stored.finding)
-
-    def _begin(self, bucket: str, job: Job) -> None:
-        confirmed = (s for s in self._to_confirm(bucket) if self._confirm(s, job))
-        if list(islice(confirmed, _FIRST_CASES)):
-            self._plan(bucket, "minimize")
-        if self._to_confirm(bucket):
-            self._plan(bucket, "confirm")
-
-    def _confirm_others(self, bucket: str, job: Job) -> None:
-        triage = self.triage(job)
-        had_few = len(triage.candidates(bucket)) < _FIRST_CASES
-        if not (new := [s for s in self._to_confirm(bucket) if self._confirm(s, job)]):
-            return
-        summary = self._store.bucket(bucket := self._store.resolve(bucket))
-        may_be_public = not summary.public and any(self._may_be_public(s.finding.case) for s in new)
-        may_have_cause = summary.cause is None or (summary.cause == "unknown" and had_few)
-        may_improve = may_be_public or may_have_cause or triage.next_to_minimize(bucket)
-        self._plan(bucket, "minimize" if may_improve else "part")
-
-    def _minimize(self, bucket: str, job: Job) -> None:
-        log.info("Minimizing bucket %s", bucket)
-        triage, tried = self.triage(job), set()
-        while (
-            stored := triage.next_to_minimize(self._store.resolve(bucket))
-        ) and stored.id not in tried:
-            tried.add(stored.id)
-            triage.minimize(stored)
-        self._plan(bucket, "explain")
-
-    def _explain(self, bucket: str, job: Job) -> None:
-        log.info("Explaining bucket %s", bucket)
-        self.triage(job).explain(bucket)
-        self._plan(bucket, "part")
-
-    def _part(self, bucket: str, job: Job) -> None:
-        for new in map(self._store.bucket, self.triage(job).part(bucket)):
-            log.info("Bucket %s has parted from %s", new.id, bucket)
-            self.new_buckets.append(NewBucket(new.id, new.kind, new.title))
-            self._plan(new.id, "minimize")
-        # Cases may have gone to another part while they waited.
-        for other in filter(self._to_confirm, self._store.other_parts(self._store.resolve(bucket))):
-            self._plan(other, "confirm")
 
     def _rerun_suspect(self, suspect: Finding, job: Job) -> Finding | None:
         trial = Trial(suspect.cases, suspect.detectors, on_cpu=suspect.device == "cpu")

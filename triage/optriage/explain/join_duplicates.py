@@ -2,12 +2,19 @@
 
 from optriage.case.schema import family
 from optriage.evidence.frames import unnamed_place
-from optriage.explain.same_bug import are_one_bug, share_their_code
+from optriage.explain.same_bug import (
+    are_neighbours,
+    are_one_bug,
+    lacks_only_words,
+    share_their_code,
+)
 from optriage.finding.cause import Cause
 from optriage.finding.model import CRASH_KINDS
 from optriage.oracle.judging import excuse_for
 from optriage.store.records import Bucket, StoredFinding
 from optriage.store.writer import Writer
+
+_MOST_FAMILIES = 4
 
 
 def _families(bucket: Bucket) -> set[str]:
@@ -48,6 +55,23 @@ def join_shared_code(store: Writer, bucket: str) -> None:
             theirs = store.lead(store.resolve(other.id))
             if share_their_code(lead.finding, theirs.finding):
                 store.add_twin(lead, theirs.finding)
+
+
+def join_neighbours(store: Writer, stored: StoredFinding) -> None:
+    """Joins the checks of one function that are all there, and all want a proper message."""
+    ours = store.bucket(stored.bucket)
+    if not lacks_only_words(stored.finding) or ours.expected or stored.id != store.lead(ours.id).id:
+        return
+    for other in store.buckets():
+        if other.id == ours.id or other.kind != ours.kind or other.expected or not other.tries:
+            continue
+        families = [set(map(family, one.operators)) for one in (ours, other)]
+        # A bare check names no file, and one that many operators meet is in none of them.
+        is_local = families[0] & families[1] and max(map(len, families)) <= _MOST_FAMILIES
+        if is_local or ours.kind == "internal-assert":
+            theirs = store.lead(store.resolve(other.id)).finding
+            if are_neighbours(stored.finding, theirs):
+                store.add_twin(stored, theirs)
 
 
 def join_duplicates(store: Writer, bucket: str) -> None:

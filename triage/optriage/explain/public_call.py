@@ -3,27 +3,20 @@
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
-from msgspec.structs import replace
-
 from optriage.case.codec import pack
 from optriage.case.model import Case
 from optriage.case.validity import problem_with
 from optriage.confirm.rerun import Rerunner
 from optriage.explain.breaks import BREAKABLE, breaks
 from optriage.explain.route_calls import broken_routes, carried_over, carried_singly
-from optriage.finding.model import NO_OPERATOR, Finding
+from optriage.finding.model import Finding
 from optriage.finding.runner import QUICK_SECONDS, Runner, Trial
-from optriage.oracle.signature import signature
+from optriage.oracle.signature import has_own_site
 
 _MOST_SECONDS = 4.0
 _MOST_SPELLINGS_BROKEN = _MOST_FINDINGS_ROUTED = 4
 _MOST_SPELLINGS, _MOST_CARRIED, _MOST_BREAKS = 100, 24, 250
-
-
-def _has_own_site(finding: Finding) -> bool:
-    """Whether more than its operator names the fault. If not, any other fault would pass for it."""
-    nameless = replace(finding, cases=(replace(finding.case, operator=NO_OPERATOR),))
-    return signature(nameless) == signature(finding)
+_MOST_OBVIOUS = 4
 
 
 class _Search:
@@ -41,7 +34,7 @@ class _Search:
         if outcome.ending == "returned" and not found:
             self.accepted.append((finding, case))
         too_early = case.backward and outcome.ending == "died" and outcome.phase != "backward"
-        if too_early and not _has_own_site(finding):
+        if too_early and not has_own_site(finding):
             return None
         return rerunner.alike_among(found, cases)
 
@@ -71,6 +64,17 @@ def public_findings(findings: Sequence[Finding], runner: Runner) -> Iterator[tup
             yield findings.index(finding), found
 
 
+def obvious_public_finding(finding: Finding, runner: Runner) -> Finding | None:
+    """Tries only the few likeliest public calls, which takes a few milliseconds."""
+    if finding.case.via:
+        return finding
+    search, public = _Search(runner), runner.public
+    found = search.first(finding, public.spellings(finding.case), _MOST_OBVIOUS)
+    if found is None and has_own_site(finding) and (routes := public.routes(finding.case.operator)):
+        return search.first(finding, carried_over(routes, finding.case), _MOST_OBVIOUS)
+    return found
+
+
 def _searched(
     findings: Sequence[Finding], runner: Runner
 ) -> Iterator[tuple[Finding, Finding | None]]:
@@ -78,11 +82,11 @@ def _searched(
     for finding in findings:
         spellings = [finding.case] if finding.case.via else runner.public.spellings(finding.case)
         yield finding, search.first(finding, spellings, _MOST_SPELLINGS)
-    accepted = [(finding, valid) for finding, valid in search.accepted if _has_own_site(finding)]
+    accepted = [(finding, valid) for finding, valid in search.accepted if has_own_site(finding)]
     routed = [
         (finding, routes)
         for finding in findings
-        if not finding.case.via and _has_own_site(finding)
+        if not finding.case.via and has_own_site(finding)
         if (routes := runner.public.routes(finding.case.operator))
     ]
     for carried in (carried_over, carried_singly):

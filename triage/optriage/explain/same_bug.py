@@ -3,13 +3,16 @@
 import re
 
 from optriage.case import guarantees
-from optriage.case.schema import family, is_torchs, namespace_of
+from optriage.case.schema import base_name, family, is_torchs, namespace_of
+from optriage.evidence.internal_asserts import read_assertion
 from optriage.finding.cause import Cause, Change
 from optriage.finding.model import MILD_KINDS, Finding
 from optriage.finding.stack import telling_functions
 
 # A compiler inlines a kernel for one dtype or setting and not for the next.
 _INLINED_FRAMES = 3
+_NEAR_LINES = 8
+_BARE_CHECK = "to be true, but got false"
 _FORMS = ("layout", "dtype")
 # What tells the copies of one kernel apart, for memory formats and for overloads.
 _VARIANT_WORDS = re.compile(
@@ -56,6 +59,23 @@ def _can_be_joined(finding: Finding) -> bool:
     if difference := finding.outcome.difference:
         return difference.relation is None  # each rule of an audit has its own buckets
     return finding.kind not in MILD_KINDS
+
+
+def lacks_only_words(finding: Finding) -> bool:
+    """Whether a check has rejected the call, as an internal assert or with no message."""
+    is_bare = finding.kind == "cryptic-error" and _BARE_CHECK in finding.outcome.message
+    return is_bare or finding.kind == "internal-assert"
+
+
+def are_neighbours(first: Finding, second: Finding) -> bool:
+    """Whether two such checks stand in one block, so that one change would reword both."""
+    if not (lacks_only_words(second) and first.torch_device == second.torch_device):
+        return False
+    ours, theirs = (read_assertion(one.outcome.message) for one in (first, second))
+    if ours and theirs:
+        return ours.file == theirs.file and abs(ours.line - theirs.line) <= _NEAR_LINES
+    names = {base_name(one.case.operator).removesuffix("_") for one in (first, second)}
+    return not (ours or theirs) and len(names) == 1
 
 
 def share_their_code(first: Finding, second: Finding) -> bool:

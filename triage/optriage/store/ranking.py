@@ -68,10 +68,10 @@ def score(bucket: Bucket) -> int:
     return sum(merit.points for merit in merits(bucket))
 
 
-def prospect(bucket: Bucket, case: Case, may_be_public: bool) -> int:
+def prospect(bucket: Bucket, case: Case, chance_of_public_call: float) -> int:
     """Estimates the score from one case. Minimizing often makes arguments ordinary."""
     ordinary = _ORDINARY // 2 if why_odd(case) else _ORDINARY
-    return _harm(bucket).points + _PUBLIC * may_be_public + ordinary
+    return _harm(bucket).points + round(_PUBLIC * chance_of_public_call) + ordinary
 
 
 def best_first(bucket: Bucket) -> tuple[object, ...]:

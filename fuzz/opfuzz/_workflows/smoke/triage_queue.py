@@ -3,16 +3,16 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
-from opfuzz._campaign.agenda import ALL_CONFIRMED_FIRST
+from opfuzz._campaign.agenda import ALL_CONFIRMED_FIRST, Stage
 from opfuzz._campaign.triage_queue import TriageQueue
 from opfuzz._catalog.operators import Catalog
-from opfuzz._jobs.job import Job
 from optriage.case.model import Case
 from optriage.case.schema import family
 from optriage.finding.model import CRASH_KINDS, MILD_KINDS, SLOW_KINDS, Finding, Kind
 from optriage.finding.symptom import symptom_of
 from optriage.oracle.judging import excuse_for
 from optriage.oracle.signature import baseline_signatures, signature
+from optriage.store.records import Bucket
 from optriage.store.writer import Recorded, Writer
 
 
@@ -101,6 +101,6 @@ class SmokeQueue(TriageQueue):
     def _accepted_calls(self, operator: str) -> list[Case]:
         return self._users.accepted_calls(operator)
 
-    def _minimize(self, bucket: str, job: Job) -> None:
-        if self._store.bucket(bucket).kind in self._fail_on:
-            super()._minimize(bucket, job)
+    def _add_step(self, bucket: Bucket, stage: Stage, prospect: int) -> None:
+        if stage != "minimize" or bucket.kind in self._fail_on:
+            super()._add_step(bucket, stage, prospect)
