@@ -91,7 +91,10 @@ class Opfuzz:
         return self.json("list")
 
     def bucket_of(self, operator):
-        (bucket,) = [b for b in self.finished_list if f"planted::{operator}" in b["operators"]]
+        """`mix:gain` names the one of an operator's buckets that overruns that argument."""
+        operator, _, argument = operator.partition(":")
+        its = [b for b in self.finished_list if f"planted::{operator}" in b["operators"]]
+        (bucket,) = [b for b in its if not argument or f"`{argument}`" in b["description"]]
         return bucket
 
     def python(self, script):

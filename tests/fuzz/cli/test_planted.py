@@ -23,7 +23,8 @@ from optriage.store.reader import Reader
 DEFECTS = {
     "weighted_sum": ("memory", "read", "guarded", "shapes disagree"),
     "store": ("memory", "write", "guarded", "shapes disagree"),
-    "mix": ("memory", "read", "guarded", "shapes disagree"),
+    "mix:gain": ("memory", "read", "guarded", "shapes disagree"),
+    "mix:shift": ("memory", "read", "guarded", "shapes disagree"),
     "element": ("memory", "read", "guarded", "index value"),
     "bare_element": ("memory", "read", "guarded", "index value"),
     "pair_up": ("memory", "read", "guarded", "index value"),
@@ -105,7 +106,8 @@ def test_a_script_makes_the_earlier_call_that_its_fault_needs(campaign):
 
 # What switches each one on.
 SWITCHES = {
-    "weighted_sum": "overrun_read", "store": "overrun_write", "mix": "first_check,second_check",
+    "weighted_sum": "overrun_read", "store": "overrun_write",
+    "mix:gain": "first_check", "mix:shift": "second_check",
     "element": "underrun", "bare_element": "no_unwind_tables", "pair_up": "coupled_sizes",
     "window_low": "shared_helper", "last_value": "any_dtype", "flat_sum": "any_strides",
     "size_at": "heap_overrun", "area": "short_list", "relabel": "opaque_result",

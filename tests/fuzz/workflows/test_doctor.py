@@ -2,7 +2,6 @@
 
 import getpass
 import os
-import runpy
 import socket
 import subprocess
 import sys
@@ -96,9 +95,11 @@ def test_a_devices_memory_cap_is_tried_and_not_assumed(as_mps):
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without NVIDIA's driver")
 def test_without_nvidias_driver_no_kernel_can_be_planted():
-    faults = runpy.run_path(shipped_file("faults.py"))
-    with pytest.raises(faults["MachineLacks"], match="NVIDIA's driver"):
-        faults["_on_cuda"]("write_at", torch.zeros(4), 0)
+    # In a process of its own, since another test may have loaded the simulated driver into this.
+    faults = f"runpy.run_path({str(shipped_file('faults.py'))!r})"
+    program = f"import runpy, torch; {faults}['_on_cuda']('write_at', torch.zeros(4), 0)"
+    said = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
+    assert "MachineLacks" in said and "NVIDIA's driver" in said.splitlines()[-1]
 
 
 def test_the_report_is_written_when_no_worker_starts_and_holds_nothing_personal(opfuzz, store):

@@ -66,7 +66,7 @@ def test_a_missing_or_empty_file_accepts_nothing(tmp_path):
     ("text", "said"),
     [
         ("my thesis", "b.txt:1: this is not an opfuzz baseline"),
-        (TEXT.replace("baseline 1", "baseline 2"), "b.txt:1: .* newer opfuzz"),
+        (TEXT.replace("baseline 1", "baseline 3"), "b.txt:1: .* newer opfuzz"),
         (TEXT.replace("\nbucket", "\n<<<<<<< HEAD\nbucket", 1), "b.txt:4: a merge conflict"),
         (TEXT.replace("  title", "  titel", 1), "b.txt:5: 'titel .* no part of an entry"),
         (TEXT.replace(" memory ", " memo ", 1), "b.txt:4: 'memo' is not a kind"),
