@@ -46,7 +46,7 @@ class Search:
     def reaches(self, kind: str, findings: list[Finding]) -> str | None:
         for _, found in public_findings(findings, self):  # type: ignore[arg-type]
             self.found[kind] += 1
-            return found.case.via and found.case.via.title
+            return found.case.via.title if found.case.via else None
         return None
 
     def __str__(self) -> str:

@@ -66,7 +66,11 @@ def seeds_from_command(
         if status:
             say(f"The command ended with status {status}; the calls that it completed still count.")
         seeds, unknown = pick_seeds(folder, build, device, _RECORDED_PER_OVERLOAD, say)
-        routes = pick_routes(folder, describe_build(), say)
+        try:
+            routes = pick_routes(folder, describe_build(), say)
+        except CannotFuzz as error:  # the seeds are of use without them
+            routes = []
+            say(f"No routes were learned: {error}")
     if unknown:
         say(f"Left out for want of a --load: {', '.join(sorted(unknown)[:5])}")
     if unseen := sorted(set(targets_of(build)) - {seed.operator for seed in seeds}):

@@ -9,6 +9,7 @@ from opfuzz._generation.relatives import carry, relatives
 from opfuzz._generation.rng import Rng
 from opfuzz._native import runtime
 from optriage.case.model import Case, Result, Tensor
+from optriage.case.routes import is_route
 from optriage.case.tree import tensors
 from optriage.evidence.outcome import Detectors
 from optriage.finding.runner import Trial
@@ -21,7 +22,7 @@ def attempt(job, case, **detectors):
 
 def test_every_shipped_seed_is_a_valid_call_that_raises_no_alarm(job, catalog):
     seeds = shipped_seeds()
-    assert seeds == read_seeds(ROOT / "corpus") and len({s.operator for s in seeds}) > 800
+    assert seeds == read_seeds(ROOT / "corpus" / "seeds.jsonl") and len({s.operator for s in seeds}) > 800
 
     def is_harmless(seed):
         outcome, findings = attempt(job, seed, inspect=True)
@@ -60,6 +61,8 @@ def test_record_keeps_the_valid_calls_of_a_script_small(opfuzz, planted):
     if runtime.library_path():  # only guard pages are sure to see its stray read
         assert "planted::window_low" not in operators
     assert all(tensor.numel <= 2048 for seed in seeds for _, tensor in tensors(seed))
+    routes = {(seed.via.function, seed.operator) for seed in seeds if is_route(seed)}
+    assert ("torch.Tensor.sigmoid", "aten::sigmoid_backward") in routes
 
 
 def test_a_run_starts_from_what_was_recorded(opfuzz, planted):

@@ -33,7 +33,7 @@ class RouteBook:
     def leading_to(self, operator: str) -> list[Case]:
         """Lists the routes to it, and then to the most similar variants, which share its code."""
         if operator not in self._read:
-            lines, routes = self._lines.get(family(operator), {}), []
+            lines, routes = self._lines.get(family(operator), {}), list[Case]()
             for line in sorted(lines, key=lambda line: _distance(lines[line], operator)):
                 with suppressed(InputError):
                     routes += filter(is_route, [case_from_json(line)])

@@ -51,7 +51,7 @@ def public_functions() -> Iterator[PublicFunction]:
             yield PublicFunction(name, operator, _parameters(function) if written else None)
 
 
-def public_classes() -> dict[str, type]:
+def public_classes() -> dict[str, Any]:
     """Lists the modules that compute something, and the optimizers."""
     bases = torch.nn.Module, torch.optim.Optimizer
     return {

@@ -35,7 +35,7 @@ _Given = tuple[tuple[Any, ...], Mapping[str, Any]]  # positional arguments, and 
 def _named(signature: inspect.Signature, given: _Given) -> tuple[dict[str, Any], int]:
     """Names the arguments, and counts the required ones. Default numbers are spelled out."""
     bound = signature.bind(*given[0], **given[1]).arguments
-    named, positional = {}, 0
+    named, positional = dict[str, Any](), 0
     for name, parameter in signature.parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:
             named |= bound.get(name, {})

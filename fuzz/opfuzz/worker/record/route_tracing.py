@@ -28,10 +28,10 @@ from optriage.case.codec import case_from_json, to_json
 from optriage.case.model import Case, Route
 from optriage.case.public_spellings import with_backward
 from optriage.case.route_links import route_between
-from optriage.case.schema import base_name
 
 _CALLS_PER_FORK, _SECONDS_PER_CALL = 200, 60
 _KEYS = {torch.strided: "CPU", torch.sparse_coo: "SparseCPU", torch.sparse_csr: "SparseCsrCPU"}
+_COMPOSITE = "CompositeExplicitAutograd", "CompositeImplicitAutograd"
 
 
 def _memory(tensor: Any) -> object:
@@ -39,14 +39,23 @@ def _memory(tensor: Any) -> object:
     return (is_dense and tensor.untyped_storage().data_ptr()) or ("object", id(tensor))
 
 
-def _kernel_key(tensors: list[Any]) -> Any:
+def _kernel_key(overload: Any, tensors: list[Any]) -> Any:
     """Gives the dispatch key of a call's kernel, or None unless that is plain to see."""
     if any(t.is_nested or t.is_quantized or t.is_conj() or t.is_neg() for t in tensors):
         return None
     layouts = {tensor.layout for tensor in tensors}
     layouts = layouts - {torch.strided} or layouts
     name = _KEYS.get(layouts.pop()) if len(layouts) == 1 else None
-    return name and getattr(torch._C.DispatchKey, name)
+    keys = (getattr(torch._C.DispatchKey, key) for key in ((name, *_COMPOSITE) if name else ()))
+    return next(filter(overload.has_kernel_for_dispatch_key, keys), None)
+
+
+def _with_most_gradients(call: Case) -> list[Case]:
+    def order(one: Case) -> tuple[int, bool]:
+        assert one.via
+        return -len(one.via.gradients), one.via.first_result
+
+    return sorted(with_backward(call), key=order)
 
 
 class _Tracer:
@@ -72,7 +81,7 @@ class _Tracer:
 
         def note(overload: Any, args: Any, kwargs: Any) -> None:
             inner = capture(overload, args, kwargs)
-            if inner is None or inner.operator in routes or call.via is None:
+            if inner is None or call.via is None:
                 return
             names = (argument.name for argument in overload._schema.arguments)
             theirs = tensors_by_path(dict(zip(names, args, strict=False)) | kwargs)
@@ -85,9 +94,9 @@ class _Tracer:
         def around(overload: Any, args: Any, kwargs: Any, run: Any) -> Any:
             if overload is None:
                 return run(*args, **kwargs)
-            if overload._schema.name not in self._needless:
+            if overload._schema.name not in self._needless and overload.name() not in routes:
                 note(overload, args, kwargs)
-            key = _kernel_key(tensors_in([args, [*kwargs.values()]]))
+            key = _kernel_key(overload, tensors_in([args, [*kwargs.values()]]))
             if key is None or overload.is_view:
                 return run(*args, **kwargs)
             with mode:
@@ -105,10 +114,9 @@ class _Tracer:
         for mode in (contextlib.nullcontext, torch.inference_mode):
             with mode():
                 self._trace(call, routes)
-        # The last asks for the most gradients.
-        if differentiated := [one for one in with_backward(call) if self.returns(one)]:
-            self._trace(differentiated[-1], routes)
-        yield from (one for name, one in routes.items() if base_name(name) not in self._needless)
+        if differentiated := next(filter(self.returns, _with_most_gradients(call)), None):
+            self._trace(differentiated, routes)
+        yield from routes.values()
 
 
 def _recorded(folder: Path) -> list[Case]:

@@ -150,6 +150,8 @@ class ChildLoop:
         self._answer()
 
     def _rerun(self, order: Rerun) -> None:
+        if any(unpack_case(packed).via for packed in order.cases):
+            self._late_imports.watch()  # an optimizer imports the compiler, which takes seconds
         unchecked = replace(order.detectors, inspect=False, repeated=False, audit=False)
         for count, packed in enumerate(order.cases, 1):
             is_last = count == len(order.cases)
