@@ -94,6 +94,8 @@ if __name__ == "__main__":
     parser.add_argument("db", type=Path)
     parser.add_argument("--finish", action="store_true")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        with Writer.open(Path(shutil.copy(options.db, folder))) as copy:
-            main(copy, options.finish)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Writer.open(Path(shutil.copy(options.db, folder))) as copy,
+    ):
+        main(copy, options.finish)

@@ -22,7 +22,8 @@ def attempt(job, case, **detectors):
 
 def test_every_shipped_seed_is_a_valid_call_that_raises_no_alarm(job, catalog):
     seeds = shipped_seeds()
-    assert seeds == read_seeds(ROOT / "corpus" / "seeds.jsonl") and len({s.operator for s in seeds}) > 800
+    assert seeds == read_seeds(ROOT / "corpus" / "seeds.jsonl")
+    assert len({s.operator for s in seeds}) > 800
 
     def is_harmless(seed):
         outcome, findings = attempt(job, seed, inspect=True)

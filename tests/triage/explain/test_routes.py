@@ -6,7 +6,7 @@ import pytest
 import torch
 from msgspec.structs import replace
 
-from helpers import ON_PINNED_TORCH, ROOT, aten, floats, found_by
+from helpers import ON_PINNED_TORCH, ROOT, aten, floats
 from opfuzz._campaign.triage_queue import TriageQueue
 from opfuzz._catalog.operators import Catalog
 from opfuzz._catalog.seeds import read_seeds
@@ -14,12 +14,11 @@ from opfuzz.worker.call.arguments import Builder
 from opfuzz.worker.call.public_call import call_public
 from opfuzz.worker.call.results import tensors_in
 from optriage.case.codec import to_json
-from optriage.case.model import Case, Helper, Route, Tensor, Via
+from optriage.case.model import Case, Helper, Route, Via
 from optriage.case.route_links import route_between
 from optriage.case.routes import followed, route_of, valid_call
 from optriage.case.source import CallWriter
 from optriage.evidence.outcome import Detectors
-from optriage.explain.public_call import public_findings
 from optriage.export.bucket_view import BucketView
 from optriage.export.regression_tests import pytest_text
 from optriage.finding.runner import Trial

@@ -18,7 +18,8 @@ class PublicWriter:
     def statements(self, prefix: str) -> list[str]:
         via = self._via
         if via.is_optimizer:
-            return [*self._parameter(), *self._optimizer(), *self._step(prefix)]
+            result = [f"{prefix}param.detach()"] if prefix else []
+            return [*self._parameter(), *self._optimizer(), *self._step(), *result]
         callee, arguments = self._spelled()
         lines = call_lines(prefix + callee, arguments)
         if self._case.backward:
@@ -81,14 +82,14 @@ class PublicWriter:
             ]
         return lines
 
-    def _step(self, prefix: str) -> list[str]:
+    def _step(self) -> list[str]:
         if not (scaler := self._via.helper):
-            return [f"{prefix}optimizer.step()"]
+            return ["optimizer.step()"]
         return [
             *call_lines(
                 f"scaler = {scaler.function}", [self._device, *self._keywords(scaler.names)]
             ),
             f"scaler.scale(torch.ones((), device={self._device}))",
             "scaler.step(optimizer)",
-            f"{prefix}scaler.update()",
+            "scaler.update()",
         ]

@@ -16,8 +16,10 @@ from optriage.finding.runner import QUICK_SECONDS, Runner, Trial
 from optriage.oracle.signature import signature
 
 _MOST_SECONDS = 4.0
-_MOST_SPELLINGS_BROKEN = _MOST_FINDINGS_ROUTED = 4
-_MOST_SPELLINGS, _MOST_CARRIED, _MOST_BREAKS = 100, 24, 250
+_MOST_SPELLINGS_BROKEN, _MOST_FINDINGS_ROUTED = 4, 2
+# Tries of one step, for one finding. Most buckets have no public call, and use them all up.
+_MOST_SPELLINGS, _MOST_BREAKS = 100, 250
+_MOST_CARRIED, _MOST_ROUTE_BREAKS = 16, 48
 
 
 def _has_own_site(finding: Finding) -> bool:
@@ -29,6 +31,7 @@ def _has_own_site(finding: Finding) -> bool:
 class _Search:
     def __init__(self, runner: Runner) -> None:
         self._runner, self._spent, self._tried = runner, 0.0, set[bytes]()
+        self._has_stepped = False
         self.accepted: list[tuple[Finding, Case]] = []
 
     def _attempt(self, finding: Finding, case: Case) -> Finding | None:
@@ -37,7 +40,10 @@ class _Search:
         rerunner = Rerunner(runner, finding, lambda other: None)
         trial = Trial(cases, finding.detectors, len(cases) > 1, QUICK_SECONDS, rerunner.on_cpu)
         outcome, found = runner.run(trial)
-        self._spent += min(runner.clock() - started, QUICK_SECONDS)  # more was a late import
+        if case.via and case.via.is_optimizer and not self._has_stepped:
+            self._has_stepped = True  # the first may have waited for torch to import its compiler
+        else:
+            self._spent += runner.clock() - started
         if outcome.ending == "returned" and not found:
             self.accepted.append((finding, case))
         too_early = case.backward and outcome.ending == "died" and outcome.phase != "backward"
@@ -58,10 +64,9 @@ class _Search:
 
 
 def _suits(finding: Finding, case: Case) -> bool:
-    """Whether the check can judge the call. One that takes a step changes its arguments."""
-    if case.via and case.via.grad:
-        return finding.outcome.ending != "returned" and not problem_with(case)
-    return not problem_with(case)
+    """Whether the call can be judged. A step changes its tensors, so it cannot be made twice."""
+    reuses_tensors = finding.detectors.audit or finding.kind == "leak"
+    return not (reuses_tensors and case.via and case.via.grad) and not problem_with(case)
 
 
 def public_findings(findings: Sequence[Finding], runner: Runner) -> Iterator[tuple[int, Finding]]:
@@ -94,6 +99,8 @@ def _searched(
         operator = runner.operator(valid.operator)
         broken = (case for cause in BREAKABLE for case in breaks(valid, operator, cause))
         yield finding, search.first(finding, broken, _MOST_BREAKS)
+    done = {valid.via.function for _, valid in accepted if valid.via}
     for finding, routes in routed[:1]:
-        broken_calls = broken_routes(routes, finding.case, runner.operator(finding.case.operator))
-        yield finding, search.first(finding, broken_calls, _MOST_BREAKS)
+        others = [route for route in routes if route.via and route.via.function not in done]
+        broken_calls = broken_routes(others, finding.case, runner.operator(finding.case.operator))
+        yield finding, search.first(finding, broken_calls, _MOST_ROUTE_BREAKS)

@@ -36,7 +36,10 @@ class _PublicCall:
             with torch.set_grad_enabled(torch.is_grad_enabled() and not via.inference):
                 return module(*positional, **keywords)
         result = resolved(via.function)(*positional, **keywords)
-        return self._step(result, parameter.device) if via.is_optimizer else result
+        if not via.is_optimizer:
+            return result
+        self._step(result, parameter.device)
+        return parameter.detach()
 
     def _module(self) -> Any:
         via = self._via

@@ -25,7 +25,8 @@ class Inputs(Observer):
         }
 
     def applies(self, run: Run) -> bool:
-        return run.returned and run.has_values and not has_alias(run.case)
+        takes_a_step = run.case.via and run.case.via.grad  # as an optimizer is meant to
+        return run.returned and run.has_values and not (has_alias(run.case) or takes_a_step)
 
     def observe(self, run: Run) -> Sign | None:
         path = self._first_changed(run.case, run.attempt)

@@ -58,7 +58,8 @@ def public_classes() -> dict[str, Any]:
         name: member
         for name, member in _members(CLASS_MODULES)
         if inspect.isclass(member) and issubclass(member, bases) and member not in bases
-        # These only hold or spread other modules.
+        # These only hold, spread or stand in for other modules.
+        if not issubclass(member, torch.nn.modules.lazy.LazyModuleMixin)
         if not member.__module__.startswith(("torch.nn.modules.container", "torch.nn.parallel"))
     }
 

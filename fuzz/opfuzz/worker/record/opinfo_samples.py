@@ -32,7 +32,7 @@ _DTYPES = (torch.float32, torch.int64, torch.complex64, torch.bool, torch.float6
 Calls = Callable[[bool], Iterator[Callable[[], Any]]]
 
 
-def spread(samples: Any) -> list[Any]:
+def _spread(samples: Any) -> list[Any]:
     """Picks samples from all along a generator, since later ones use the optional arguments."""
     listed = list(itertools.islice(samples, 400))
     return listed[:: max(1, len(listed) // _MOST_SAMPLES)]
@@ -41,7 +41,7 @@ def spread(samples: Any) -> list[Any]:
 def _operator_calls(info: Any, differentiable: bool) -> Iterator[Callable[[], Any]]:
     dtype = next((d for d in _DTYPES if d in info.supported_dtypes("cpu")), torch.float32)
     grad = differentiable and info.supports_autograd and dtype not in (torch.int64, torch.bool)
-    for sample in spread(info.sample_inputs("cpu", dtype, requires_grad=grad)):
+    for sample in _spread(info.sample_inputs("cpu", dtype, requires_grad=grad)):
         yield partial(info.op, sample.input, *sample.args, **sample.kwargs)
 
 
@@ -53,7 +53,7 @@ def _module_calls(info: Any, differentiable: bool) -> Iterator[Callable[[], Any]
         requires_grad=differentiable,
         training=differentiable,
     )
-    for sample in spread(samples):
+    for sample in _spread(samples):
         if made := sample.forward_input:
             settings = sample.constructor_input
             module = info.module_cls(*settings.args, **settings.kwargs).train(differentiable)
@@ -73,13 +73,19 @@ def _record(calls: Calls, recorder: DispatchedCalls) -> None:
                         torch.autograd.backward(outputs, [torch.ones_like(t) for t in outputs])
 
 
-def sample_calls(patterns: list[str]) -> list[Calls]:
+def is_chosen(name: str, patterns: list[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def sample_calls(patterns: list[str]) -> tuple[list[Calls], list[Calls]]:
+    """Lists the calls of each chosen OpInfo, and those of each ModuleInfo."""
     from torch.testing._internal.common_methods_invocations import op_db
     from torch.testing._internal.common_modules import module_db
 
-    entries: list[tuple[str, Calls]] = [(i.name, partial(_operator_calls, i)) for i in op_db]
-    entries += [(info.name, partial(_module_calls, info)) for info in module_db]
-    return [calls for name, calls in entries if any(fnmatchcase(name, p) for p in patterns)]
+    return (
+        [partial(_operator_calls, info) for info in op_db if is_chosen(info.name, patterns)],
+        [partial(_module_calls, info) for info in module_db if is_chosen(info.name, patterns)],
+    )
 
 
 def in_forks(entries: Sequence[Calls], record: Callable[[Calls], None]) -> None:
@@ -97,7 +103,7 @@ def main(folder: Path, patterns: list[str]) -> None:
     warnings.simplefilter("ignore")
     forbid_core_dumps()
     torch.set_num_threads(1)
-    chosen = sample_calls(patterns)
+    chosen = [*itertools.chain(*sample_calls(patterns))]
     with DispatchedCalls(Recorder(folder).call):  # its first use imports what each fork would
         torch.empty(0, device="meta")
     in_forks(chosen, partial(_record, recorder=DispatchedCalls(Recorder(folder).call)))

@@ -134,6 +134,9 @@ class PublicCalls(TorchFunctionMode):  # type: ignore[misc]
                 self._kinds[name] += 1
                 self.write(describe())
 
+    def forget(self) -> None:
+        self._kinds.clear()
+
     def write(self, case: Case | None) -> None:
         if case:
             with (self._folder / f"{os.getpid()}.public").open("a") as file:

@@ -1,4 +1,4 @@
-"""Calls of the optimizers and of `torch.nn.utils`, which torch's own samples leave out."""
+"""Public calls that torch's own samples leave out: optimizers, `torch.nn.utils`, a few modules."""
 
 import inspect
 from collections.abc import Iterator
@@ -57,12 +57,41 @@ def _clipping_calls() -> Iterator[Case | None]:
         yield described(Via(name, names, 2, grad="grad"), arguments | limit)
 
 
+def _module(
+    name: str, settings: dict[str, Any], training: bool, *args: Any, **kwargs: Any
+) -> Case | None:
+    module = getattr(torch.nn, name)(**settings).train(training)
+    return module_call(f"torch.nn.{name}", module, ((), settings), (args, kwargs))
+
+
+def _module_calls() -> Iterator[Case | None]:
+    indices, offsets = torch.tensor([1, 4, 2, 0, 3]), torch.tensor([0, 2])
+    for mode in ("sum", "mean", "max"):
+        settings = {"num_embeddings": 7, "embedding_dim": 3, "mode": mode}
+        yield _module("EmbeddingBag", settings, True, indices, offsets)
+    # torch's samples of these have no batch, so their operators get only views of the tensors.
+    sequence, state, sizes = (
+        torch.rand(4, 2, 3),
+        torch.rand(1, 2, 5),
+        {"input_size": 3, "hidden_size": 5},
+    )
+    for name, training in product(("RNN", "GRU", "LSTM"), (True, False)):
+        hidden, of_cell = ((h, h + 1) if name == "LSTM" else h for h in (state, state[0]))
+        yield _module(name, sizes, training, sequence, hidden)
+        yield _module(f"{name}Cell", sizes, training, sequence[0], of_cell)
+    # Self-attention has kernels of its own in evaluation mode.
+    x, padding = torch.rand(3, 5, 8), torch.zeros(3, 5, dtype=torch.bool)
+    attention = {"embed_dim": 8, "num_heads": 2, "batch_first": True}
+    layer = {"d_model": 8, "nhead": 2, "dim_feedforward": 6, "batch_first": True}
+    for mask in (None, padding):
+        yield _module("MultiheadAttention", attention, False, x, x, x, key_padding_mask=mask)
+        yield _module("TransformerEncoderLayer", layer, False, x, src_key_padding_mask=mask)
+
+
 def _reparametrized_calls() -> Iterator[Case | None]:
-    for name, sizes, shape in (("Linear", (3, 5), (2, 3)), ("Conv1d", (3, 5, 2), (4, 3, 7))):
-        module = getattr(torch.nn, name)(*sizes)
-        case = module_call(f"torch.nn.{name}", module, (sizes, {}), ((torch.rand(shape),), {}))
-        yield from (_helped(case, helper) for helper in MODULE_HELPERS)
-        yield from (_helped(case, MODULE_HELPERS[0], dim=dim) for dim in (0, 1))
+    linear = _module("Linear", {"in_features": 3, "out_features": 5}, True, torch.rand(2, 3))
+    yield from (_helped(linear, helper) for helper in MODULE_HELPERS)
+    yield from (_helped(linear, MODULE_HELPERS[0], dim=dim) for dim in (0, 1))
 
 
 def _sequence_calls() -> Iterator[Case | None]:
@@ -76,7 +105,10 @@ def _sequence_calls() -> Iterator[Case | None]:
         yield function_call(f"torch.nn.utils.rnn.{function.__name__}", (args, {}))
 
 
-def training_calls() -> Iterator[Case | None]:
+def own_calls() -> Iterator[Case | None]:
     torch.manual_seed(0)
-    for calls in (_optimizer_calls, _clipping_calls, _reparametrized_calls, _sequence_calls):
-        yield from calls()
+    yield from _optimizer_calls()
+    yield from _clipping_calls()
+    yield from _module_calls()
+    yield from _reparametrized_calls()
+    yield from _sequence_calls()
