@@ -10,7 +10,7 @@ from optriage.case.model import Case
 from optriage.case.validity import problem_with
 from optriage.confirm.rerun import Rerunner
 from optriage.explain.breaks import BREAKABLE, breaks
-from optriage.explain.route_calls import broken_routes, carried_over, carried_singly
+from optriage.explain.route_calls import broken_routes, carried_over, carried_singly, in_dtype_of
 from optriage.finding.model import NO_OPERATOR, Finding
 from optriage.finding.runner import QUICK_SECONDS, Runner, Trial
 from optriage.oracle.signature import signature
@@ -88,7 +88,7 @@ def _searched(
         (finding, routes)
         for finding in findings
         if not finding.case.via and _has_own_site(finding)
-        if (routes := runner.public.routes(finding.case.operator))
+        if (routes := in_dtype_of(finding.case, runner.public.routes(finding.case.operator)))
     ]
     for carried in (carried_over, carried_singly):
         for finding, routes in routed[:_MOST_FINDINGS_ROUTED]:

@@ -29,7 +29,7 @@ def _options(kind: type) -> Iterator[dict[str, Any]]:
     """Yields each implementation, as it is and with all that is off by default."""
     parameters = inspect.signature(kind).parameters
     zeros = [name for name, one in parameters.items() if repr(one.default) in ("0", "0.0")]
-    extras: dict[str, Any] = {name: 0.1 + 0.01 * number for number, name in enumerate(zeros)}
+    extras: dict[str, Any] = {name: (10 + number) / 100 for number, name in enumerate(zeros)}
     extras |= {name: True for name in ("amsgrad", "centered") if name in parameters}
     ways = [{name: True} for name in ("fused", "foreach") if name in parameters]
     for way, more in product(ways or [{}], ({}, extras)):
