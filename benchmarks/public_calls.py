@@ -46,7 +46,7 @@ class Search:
     def reaches(self, kind: str, findings: list[Finding]) -> str | None:
         for _, found in public_findings(findings, self):  # type: ignore[arg-type]
             self.found[kind] += 1
-            return found.case.via and found.case.via.title
+            return found.case.via.title if found.case.via else None
         return None
 
     def __str__(self) -> str:
@@ -94,6 +94,8 @@ if __name__ == "__main__":
     parser.add_argument("db", type=Path)
     parser.add_argument("--finish", action="store_true")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        with Writer.open(Path(shutil.copy(options.db, folder))) as copy:
-            main(copy, options.finish)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Writer.open(Path(shutil.copy(options.db, folder))) as copy,
+    ):
+        main(copy, options.finish)

@@ -28,7 +28,8 @@ def holds(given, expected):
 def test_the_database_opens_whole(opfuzz):
     db = shutil.copy(STORED / "opfuzz.db", opfuzz.folder)
     assert sqlite3.connect(db).execute("pragma user_version").fetchone() == (1,)
-    assert holds(opfuzz.json("list", "--all"), EXPECTED["list"])
+    listed = (opfuzz.json("list", "--all"), EXPECTED["list"])  # the ranking may change
+    assert holds(*(sorted(buckets, key=lambda bucket: bucket["id"]) for buckets in listed))
     assert holds(opfuzz.json("stats"), EXPECTED["stats"])
     with Writer.open(opfuzz.folder / "opfuzz.db") as store:
         assert {id_: store.resolve(id_) for id_ in EXPECTED["ids"]} == EXPECTED["ids"]

@@ -8,20 +8,23 @@ from optriage.case.model import Case
 from optriage.case.validity import problem_with
 from optriage.confirm.rerun import Rerunner
 from optriage.explain.breaks import BREAKABLE, breaks
-from optriage.explain.route_calls import broken_routes, carried_over, carried_singly
+from optriage.explain.route_calls import broken_routes, carried_over, carried_singly, in_dtype_of
 from optriage.finding.model import Finding
 from optriage.finding.runner import QUICK_SECONDS, Runner, Trial
 from optriage.oracle.signature import has_own_site
 
 _MOST_SECONDS = 4.0
-_MOST_SPELLINGS_BROKEN = _MOST_FINDINGS_ROUTED = 4
-_MOST_SPELLINGS, _MOST_CARRIED, _MOST_BREAKS = 100, 24, 250
+_MOST_SPELLINGS_BROKEN, _MOST_FINDINGS_ROUTED = 4, 2
+# Tries of one step, for one finding. Most buckets have no public call, and use them all up.
+_MOST_SPELLINGS, _MOST_BREAKS = 100, 250
+_MOST_CARRIED, _MOST_ROUTE_BREAKS = 16, 48
 _MOST_OBVIOUS = 4
 
 
 class _Search:
     def __init__(self, runner: Runner) -> None:
         self._runner, self._spent, self._tried = runner, 0.0, set[bytes]()
+        self._has_stepped = False
         self.accepted: list[tuple[Finding, Case]] = []
 
     def _attempt(self, finding: Finding, case: Case) -> Finding | None:
@@ -30,7 +33,10 @@ class _Search:
         rerunner = Rerunner(runner, finding, lambda other: None)
         trial = Trial(cases, finding.detectors, len(cases) > 1, QUICK_SECONDS, rerunner.on_cpu)
         outcome, found = runner.run(trial)
-        self._spent += min(runner.clock() - started, QUICK_SECONDS)  # more was a late import
+        if case.via and case.via.is_optimizer and not self._has_stepped:
+            self._has_stepped = True  # the first may have waited for torch to import its compiler
+        else:
+            self._spent += runner.clock() - started
         if outcome.ending == "returned" and not found:
             self.accepted.append((finding, case))
         too_early = case.backward and outcome.ending == "died" and outcome.phase != "backward"
@@ -51,10 +57,9 @@ class _Search:
 
 
 def _suits(finding: Finding, case: Case) -> bool:
-    """Whether the check can judge the call. One that takes a step changes its arguments."""
-    if case.via and case.via.grad:
-        return finding.outcome.ending != "returned" and not problem_with(case)
-    return not problem_with(case)
+    """Whether the call can be judged. A step changes its tensors, so it cannot be made twice."""
+    reuses_tensors = finding.detectors.audit or finding.kind == "leak"
+    return not (reuses_tensors and case.via and case.via.grad) and not problem_with(case)
 
 
 def public_findings(findings: Sequence[Finding], runner: Runner) -> Iterator[tuple[int, Finding]]:
@@ -71,7 +76,9 @@ def obvious_public_finding(finding: Finding, runner: Runner) -> Finding | None:
     search, public = _Search(runner), runner.public
     found = search.first(finding, public.spellings(finding.case), _MOST_OBVIOUS)
     if found is None and has_own_site(finding) and (routes := public.routes(finding.case.operator)):
-        return search.first(finding, carried_over(routes, finding.case), _MOST_OBVIOUS)
+        return search.first(
+            finding, carried_over(in_dtype_of(finding.case, routes), finding.case), _MOST_OBVIOUS
+        )
     return found
 
 
@@ -87,7 +94,7 @@ def _searched(
         (finding, routes)
         for finding in findings
         if not finding.case.via and has_own_site(finding)
-        if (routes := runner.public.routes(finding.case.operator))
+        if (routes := in_dtype_of(finding.case, runner.public.routes(finding.case.operator)))
     ]
     for carried in (carried_over, carried_singly):
         for finding, routes in routed[:_MOST_FINDINGS_ROUTED]:
@@ -98,6 +105,8 @@ def _searched(
         operator = runner.operator(valid.operator)
         broken = (case for cause in BREAKABLE for case in breaks(valid, operator, cause))
         yield finding, search.first(finding, broken, _MOST_BREAKS)
+    done = {valid.via.function for _, valid in accepted if valid.via}
     for finding, routes in routed[:1]:
-        broken_calls = broken_routes(routes, finding.case, runner.operator(finding.case.operator))
-        yield finding, search.first(finding, broken_calls, _MOST_BREAKS)
+        others = [route for route in routes if route.via and route.via.function not in done]
+        broken_calls = broken_routes(others, finding.case, runner.operator(finding.case.operator))
+        yield finding, search.first(finding, broken_calls, _MOST_ROUTE_BREAKS)

@@ -51,14 +51,15 @@ def public_functions() -> Iterator[PublicFunction]:
             yield PublicFunction(name, operator, _parameters(function) if written else None)
 
 
-def public_classes() -> dict[str, type]:
+def public_classes() -> dict[str, Any]:
     """Lists the modules that compute something, and the optimizers."""
     bases = torch.nn.Module, torch.optim.Optimizer
     return {
         name: member
         for name, member in _members(CLASS_MODULES)
         if inspect.isclass(member) and issubclass(member, bases) and member not in bases
-        # These only hold or spread other modules.
+        # These only hold, spread or stand in for other modules.
+        if not issubclass(member, torch.nn.modules.lazy.LazyModuleMixin)
         if not member.__module__.startswith(("torch.nn.modules.container", "torch.nn.parallel"))
     }
 
