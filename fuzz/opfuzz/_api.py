@@ -67,6 +67,8 @@ def fuzz(
     reference: Callable[..., Any] | None = None,
     load: _Path | Iterable[_Path] = (),
     device: str = "cpu",
+    reaching: str | Iterable[str] = (),
+    changed: str | None = None,
     calls: int | None = None,
     seconds: float | None = None,
     seed: int = 0,
@@ -94,6 +96,7 @@ def fuzz(
         flags, cases = request_for(operator, seeds, reference, _several(load), _callers_globals())
     except InputError as error:
         raise ValueError(str(error)) from None
+    flags += [f"--reaching={glob}" for glob in _several(reaching)]
     with scratch_folder() as folder:
         write_seeds(Path(folder, "seeds.jsonl"), cases)
         options = {
@@ -101,6 +104,7 @@ def fuzz(
             "seeds": Path(folder, "seeds.jsonl"),
             "baseline": os.fspath(baseline or Path(folder, "none")),
             "device": device,
+            "changed": changed,
             "calls": calls,
             "time": seconds,
             "seed": seed,

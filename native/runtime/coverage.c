@@ -47,18 +47,22 @@ static bool restore(const Library *library, size_t index) {
  * again, as it must after any interrupt, and finds the breakpoint gone. */
 bool pass_breakpoint(void *signal_context) {
   Instruction *address = trapping_instruction(signal_context);
+  bool is_ours = pass_watched(address); /* a block that starts there still counts */
   for (Library *library = libraries; library < libraries + library_count; library++) {
     size_t index;
-    if (!find_block(library, address, &index) || is_trap(library->original[index])) continue;
-    if (!restore(library, index)) raise(SIGKILL); /* out of memory, which is not the operator's fault */
-    resume_at(signal_context, (uintptr_t)address);
+    if (!find_block(library, address, &index)) continue;
+    if (!is_ours && is_trap(library->original[index])) continue;
+    /* Out of memory, which is not the operator's fault. */
+    if (!is_ours && !restore(library, index)) raise(SIGKILL);
     if (recording && !library->seen[index]) {
       library->seen[index] = 1;
       call_events |= SAW_NEW_BLOCKS;
     }
-    return true;
+    is_ours = true;
+    break;
   }
-  return false;
+  if (is_ours) resume_at(signal_context, (uintptr_t)address);
+  return is_ours;
 }
 
 /* `offsets` and `seen` must outlive the process. */

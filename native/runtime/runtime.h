@@ -53,6 +53,9 @@ void *guarded_tensor(size_t size, size_t alignment);
 /* coverage.c */
 bool pass_breakpoint(void *signal_context); /* false if it is none of ours */
 
+/* watch.c */
+bool pass_watched(Instruction *address); /* false if it is no site */
+
 /* crash.c */
 bool catch_traps(void);
 _Noreturn void crash_on_bad_free(void *block);

@@ -27,11 +27,15 @@ class AuditShare:
     """The audits' share of the time, which grows as new crashes grow rare."""
 
     def __init__(self, operators: int, has_audits: bool, has_others: bool) -> None:
-        self._window = max(_LEAST_SECONDS, operators * _SECONDS_PER_OPERATOR)
+        self.fit(operators)
         self._has_audits, self._has_others = has_audits, has_others
-        self._least = max(_LEAST_SHARE, _SHARE_OF_FEW * min(1, _FEW_OPERATORS / max(operators, 1)))
         self._buckets, self._seconds = 1.0, 1.0  # both fade; this start expects crashes
         self._owed = 0.0
+
+    def fit(self, operators: int) -> None:
+        """Says among how many operators the time is shared."""
+        self._window = max(_LEAST_SECONDS, operators * _SECONDS_PER_OPERATOR)
+        self._least = max(_LEAST_SHARE, _SHARE_OF_FEW * min(1, _FEW_OPERATORS / max(operators, 1)))
 
     @property
     def share(self) -> float:

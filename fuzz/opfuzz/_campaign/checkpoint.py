@@ -86,6 +86,7 @@ class Checkpoint:
 
     def begin(self) -> None:
         recorded = msgspec.to_builtins(self._settings) | {"missing": self._pool.missing}
+        del recorded["aim"]  # addresses, which mean nothing without the build
         self._campaign = self._store.campaign_log.begin(self._catalog.build.environment, recorded)
 
     def note(self, state: OperatorState, reply: Reply) -> None:

@@ -2,8 +2,9 @@
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from opfuzz._campaign.aimed_schedule import AimedSchedule
 from opfuzz._campaign.budget import Budget
 from opfuzz._campaign.checkpoint import Checkpoint
 from opfuzz._campaign.pacing import Novelty, Pacing, RepeatablePacing
@@ -20,6 +21,7 @@ from optriage.finding.model import CRASH_KINDS, MILD_KINDS, Finding
 
 _MOST_EMPTY_SLICES, _MOST_FAILED_STARTS = 50, 5
 _FEW_SLICES = 6
+_IDLE_SECONDS = 0.02
 
 
 class Fuzzing:
@@ -48,6 +50,25 @@ class Fuzzing:
             self._run(job, [order])
         self._tally.count_as_replayed()
 
+    def survey(self, job: Job, after: Callable[[], None]) -> None:
+        """Takes a turn at an aimed campaign's survey. Whoever ends it calls `after`."""
+        schedule, budget, orders = self._schedule, self.budget, list[Slice]()
+        assert isinstance(schedule, AimedSchedule)
+        with self._lock:
+            while len(orders) < job.slices_at_once and budget.lasts():
+                if not (order := schedule.survey_slice(budget.seconds_left)):
+                    break
+                orders.append(order)
+                budget.promised += order.calls
+            if schedule.is_surveying and not budget.promised:
+                after()
+                schedule.end_survey()
+                return
+        if orders:
+            self._run(job, orders)
+        else:
+            time.sleep(_IDLE_SECONDS)  # another job's slice may yet bring more
+
     def take_turn(self, job: Job, jobs: int) -> bool:
         """Has the job fuzz its next slices. False if the budget has none for it."""
         orders: list[Slice] = []
@@ -75,7 +96,8 @@ class Fuzzing:
         finally:
             with self._lock:
                 self._tally.add_slices(done, time.monotonic() - started if done else 0)
-                self.budget.spent += sum(result.reply.calls for result in done)
+                if not self._schedule.is_surveying:  # or few calls would buy nothing else
+                    self.budget.spent += sum(result.reply.calls for result in done)
                 self.budget.promised -= sum(order.calls for order in orders)
                 for order in orders[len(done) :]:
                     self._schedule.take_back(order)
@@ -83,6 +105,8 @@ class Fuzzing:
             raise CannotFuzz(f"workers make no calls: {self._tally.last_own_fault}")
 
     def _learn(self, order: Slice, result: SliceResult) -> None:
+        with self._lock:
+            result = self._schedule.sift(order, result)
         news, reply, name = [*map(self._record, result.findings)], result.reply, order.operator.name
         counts = reply.calls, reply.accepted, len(result.findings), result.seconds
         log.debug("Fuzzed %s: %d calls, %d returned, %d faults, %.2f s", name, *counts)

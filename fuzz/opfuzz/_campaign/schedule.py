@@ -15,6 +15,7 @@ from opfuzz._campaign.tally import CheckTally
 from opfuzz._catalog.scope import Scope
 from opfuzz._catalog.seeds import suits
 from opfuzz._generation.relatives import made_type, object_types, relatives
+from opfuzz._jobs.job import SliceResult
 from opfuzz._protocol.messages import (
     Gap,
     Kept,
@@ -156,6 +157,8 @@ class Schedule:
         self._random = random.Random(seed)
         self._slice_seconds = _UNTIMED_SLICE_SECONDS if repeatable else _SLICE_SECONDS
         self.states = {operator.name: OperatorState(operator) for operator in operators}
+        self.picked = self.states  # those that take turns
+        self.is_surveying = False  # to find out who they are
         self._all = {other.name: OperatorState(other) for other in others} | self.states
         for name, state in self.states.items():
             state.favour = _FAVOUR if name in favoured else 1
@@ -190,7 +193,7 @@ class Schedule:
         # A short run gets to those with the most arguments, in an order that the seed decides.
         self._queue = [
             (state.virtual_time, self._random.random() / state.breadth, name)
-            for name, state in self.states.items()
+            for name, state in self.picked.items()
         ]
         heapq.heapify(self._queue)
 
@@ -249,9 +252,12 @@ class Schedule:
             state = self.states[heapq.heappop(self._queue)[2]]
             state.queued = False
         else:  # more jobs than operators
-            state = self._random.choice(list(self.states.values()))
-        calls = min(_FIRST_SLICE_CALLS + 3 * state.all_calls, _SLICE_CALLS, most_calls)
+            state = self._random.choice(list(self.picked.values()))
+        calls = min(self._slice_calls(state.all_calls), most_calls)
         return self._slice(self._loaded(state), seconds, calls)
+
+    def _slice_calls(self, calls_so_far: int) -> int:
+        return min(_FIRST_SLICE_CALLS + 3 * calls_so_far, _SLICE_CALLS)
 
     def _audit_slice(self, state: OperatorState, seconds: float, calls: int) -> Slice:
         parents, seed = self._some(state.accepted), self._random.getrandbits(63)
@@ -260,7 +266,7 @@ class Schedule:
 
     def replays(self) -> Iterator[Slice]:
         """Slices that run every untried case and no other. Each has to come back in turn."""
-        for state in map(self._loaded, self.states.values()):
+        for state in map(self._loaded, self.picked.values()):
             while state.untried:
                 calls = min(len(state.untried), _UNTRIED_PER_SLICE)
                 yield self._slice(state, _UNTIMED_SLICE_SECONDS, calls)
@@ -294,6 +300,15 @@ class Schedule:
         )
         return parents[:_FIRST_PARENTS] + [parents[index] for index in sorted(later)]
 
+    def sift(self, order: Slice, result: SliceResult) -> SliceResult:
+        """Leaves out of a result the findings that this campaign is not for."""
+        return result
+
+    def _count(self, state: OperatorState, reply: Reply) -> None:
+        state.calls += reply.calls
+        state.checks.add(reply)
+        state.accepted_calls += reply.accepted
+
     def learn(
         self,
         order: Slice,
@@ -305,9 +320,7 @@ class Schedule:
     ) -> None:
         """Learns from a slice. `fatal_moves` made the case that ended it early, if one did."""
         state = self.states[order.operator.name]
-        state.calls += reply.calls
-        state.checks.add(reply)
-        state.accepted_calls += reply.accepted
+        self._count(state, reply)
         if order.audits:
             state.lacks.update(note.message for note in reply.notes if isinstance(note, Gap))
             self._audits.learn(state.operator.name, reply.calls, seconds, new_cases)
@@ -343,7 +356,7 @@ class Schedule:
         state.wasted += 0.1 * (wasted - state.wasted)
         state.stride = seconds / state.weight
         state.virtual_time += state.stride
-        if state.accepted and state.all_accepted_calls:
+        if state.accepted and state.all_accepted_calls and state.operator.name in self.picked:
             self._audits.admit(state.operator, state.favour)
         self._requeue(state)
 
@@ -357,6 +370,6 @@ class Schedule:
         self._requeue(state)
 
     def _requeue(self, state: OperatorState) -> None:
-        if not state.queued:
+        if not state.queued and state.operator.name in self.picked:
             state.queued = True
             heapq.heappush(self._queue, (state.virtual_time, 0.0, state.operator.name))

@@ -7,6 +7,8 @@ from opfuzz._protocol.options import WorkerOptions
 
 class Settings(WorkerOptions, frozen=True, kw_only=True):
     patterns: tuple[str, ...] = ()
+    reaching: tuple[str, ...] = ()
+    changed: str | None = None
     devices: tuple[str, ...] = ("cpu",)  # of one type
     seconds: float | None = None
     calls: int | None = None

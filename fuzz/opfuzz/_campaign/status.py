@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol
 
+from opfuzz._campaign.reach import Reach
 from opfuzz._campaign.schedule import OperatorState
 from opfuzz._campaign.tally import Tally
 from opfuzz._campaign.triage_queue import TriageQueue
@@ -10,7 +11,7 @@ from opfuzz._jobs.job import Waits
 
 
 class Status(NamedTuple):
-    """One moment of a campaign. The last four are its own, and go on changing."""
+    """One moment of a campaign. The last five are its own, and go on changing."""
 
     phase: Literal["fuzzing", "triage"]
     seconds: float  # in this phase
@@ -21,6 +22,7 @@ class Status(NamedTuple):
     operators: Mapping[str, OperatorState]
     triage: TriageQueue
     waits: Sequence[Waits] = ()  # of each job for which a new process takes seconds
+    reach: Reach | None = None  # of an aimed campaign
 
     @property
     def overloads_called(self) -> int:

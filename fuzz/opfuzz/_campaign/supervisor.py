@@ -2,14 +2,16 @@
 
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
+from opfuzz._campaign.aimed_schedule import AimedSchedule
 from opfuzz._campaign.checkpoint import Checkpoint
 from opfuzz._campaign.fuzzing import Fuzzing
 from opfuzz._campaign.locked_store import writing_patiently
 from opfuzz._campaign.pool import JobPool
 from opfuzz._campaign.pruning import Pruner
+from opfuzz._campaign.reach import Reach
 from opfuzz._campaign.schedule import Schedule
 from opfuzz._campaign.settings import Settings
 from opfuzz._campaign.status import Listener, Status
@@ -41,7 +43,9 @@ class Campaign:
         self._pool, self._listener, self._tally = pool, listener, Tally()
         self._queue = queue or TriageQueue(store, scope.catalog, self._record_own_fault)
         self._checkpoint = Checkpoint(store, scope.catalog, settings, pool)
-        self._schedule = Schedule.of(scope, settings, self._checkpoint.stored_cases)
+        kind = AimedSchedule if settings.aim else Schedule
+        self._schedule = kind.of(scope, settings, self._checkpoint.stored_cases)
+        self._reach: Reach | None = None
         self._fuzzing = Fuzzing(
             self._schedule, settings, self._queue, self._checkpoint, self._tally
         )
@@ -50,22 +54,41 @@ class Campaign:
         self._waits: list[Waits] = []
         self._lost_parts: set[str] = set()
 
+    @property
+    def picked(self) -> Collection[str]:
+        """The overloads that it fuzzes, which in an aimed campaign are those found so far."""
+        return self._schedule.picked.keys()
+
     def run(self, before_fuzzing: Callable[[Job], None]) -> Status:
         pool, note = self._pool, self._listener.note
         with writing_patiently(self._store.database, note, lambda: self._threads.stopping):
             jobs = pool.start(self._scope.catalog, self._settings, self._record_own_fault)
-            self._queue.resume(self._schedule.states, pool.has_runtime, jobs[0].capabilities)
+            if not self._settings.aim:
+                self._resume_triage(jobs[0])
             for part in pool.missing:
                 note(f"Running without {part}")
             if resumed := self._checkpoint.resume(self._schedule):
                 note(resumed)
             self._waits = [job.waits for job in jobs if job.capabilities.restarts_slowly]
+            self._take_aim(jobs[0])
             before_fuzzing(jobs[0])
             if self._settings.is_smoke:
                 self._fuzzing.replay_corpus(jobs[0])
             self._checkpoint.begin()
             with self._threads.interruptible():
                 return self._supervise(jobs)
+
+    def _resume_triage(self, job: Job) -> None:
+        self._queue.resume(self._schedule.picked, self._pool.has_runtime, job.capabilities)
+
+    def _take_aim(self, job: Job) -> None:
+        """Lines an aim's survey up. A smoke runs it now, since that settles what it replays."""
+        schedule, aim = self._schedule, self._settings.aim
+        if aim and isinstance(schedule, AimedSchedule):
+            schedule.aim_at(aim, self._scope, self._listener.note)
+            self._reach = schedule.reach
+        while self._settings.is_smoke and schedule.is_surveying:
+            self._fuzzing.survey(job, lambda: None)
 
     def _supervise(self, jobs: list[Job]) -> Status:
         threads, budget = self._threads, self._fuzzing.budget
@@ -112,13 +135,16 @@ class Campaign:
         for part in set(job.lost_parts) - self._lost_parts:
             self._lost_parts.add(part)
             self._listener.note(f"Running without {part}")
+        if self._schedule.is_surveying:
+            self._fuzzing.survey(job, lambda: self._resume_triage(job))
+            return True
         tally, is_fuzzing = self._tally, self._fuzzing.budget.lasts()
         owed = tally.time_spent["triage"] < self._fuzzing.pacing.triage_share * tally.worker_seconds
         if is_fuzzing and owed and self._triage_one(job):
             return True
         # A smoke's budget is for fuzzing alone, and a run that has ended should not drag on.
         may_prune = not is_fuzzing if self._settings.is_smoke else is_fuzzing
-        if may_prune and self._pruner.is_due(job):
+        if may_prune and not self._reach and self._pruner.is_due(job):
             with tally.spending_on("pruning"):
                 self._pruner.prune(job)
         elif not (self._fuzzing.take_turn(job, len(self._threads)) or self._triage_one(job)):
@@ -146,7 +172,7 @@ class Campaign:
         budget, threads = self._fuzzing.budget, self._threads
         phase: Any = "fuzzing" if budget.lasts() else "triage"
         seconds = budget.fuzzing_seconds if phase == "fuzzing" else budget.seconds_since
-        parts = self._tally, self._schedule.states, self._queue, self._waits
+        parts = self._tally, self._schedule.picked, self._queue, self._waits, self._reach
         return Status(
             phase, seconds, len(threads), self._checkpoint.blocks, threads.interrupted, *parts
         )

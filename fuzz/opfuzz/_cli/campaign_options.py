@@ -11,6 +11,7 @@ import click
 from click.core import ParameterSource
 from msgspec.structs import replace
 
+from opfuzz._aim.resolve import resolve_aim
 from opfuzz._campaign.pool import JobPool, LocalPool
 from opfuzz._campaign.settings import Settings
 from opfuzz._catalog.scope import Scope, find_scope
@@ -27,7 +28,7 @@ from opfuzz._launch.plan import find_checker
 from opfuzz._protocol.device_traits import DeviceTraits
 from opfuzz._protocol.options import DEFAULT_MEMORY_BYTES, PARTS, usual_memory
 from optriage.base.errors import InputError
-from optriage.base.text import count
+from optriage.base.text import count, listed
 from optriage.checks import CHECKS
 from optriage.environment.loads import Loads
 from optriage.store.campaign_lock import campaign_lock
@@ -58,10 +59,15 @@ class CampaignOptions(NamedTuple):
             scope = find_scope(self.db, builds[0], settings.patterns, self.seed_paths, with_shipped)
             if settings.checker:
                 find_checker(builds[0].traits, settings.checker)
+            aim = resolve_aim(builds[0], settings.reaching, settings.changed)
             jobs = pool.size() or jobs or usual_jobs(builds[0].traits)
             is_repeatable = settings.is_smoke and jobs == 1 and settings.calls and not self.cluster
             settings = replace(
-                settings, patterns=scope.patterns, jobs=jobs, repeatable=bool(is_repeatable)
+                settings,
+                patterns=scope.patterns,
+                jobs=jobs,
+                repeatable=bool(is_repeatable),
+                aim=aim,
             )
             _announce(scope, settings)
             with Writer.open(self.db, create=True) as store:
@@ -76,11 +82,16 @@ class CampaignOptions(NamedTuple):
 
 
 def _announce(scope: Scope, settings: Settings) -> None:
+    verb = "Surveying" if settings.aim else "Fuzzing"
     say(
-        f"Fuzzing {count(len(scope.operators), 'overload')} of torch "
+        f"{verb} {count(len(scope.operators), 'overload')} of torch "
         f"{scope.catalog.build.environment.torch} on {', '.join(settings.devices)}, "
         f"with {count(settings.jobs, 'job')} and seed {settings.seed}"
     )
+    if aim := settings.aim:
+        say(f"Aiming at {listed([goal.name for goal in aim.goals])}")
+        for remark in () if settings.is_smoke else aim.remarks:  # which has them in its result
+            say(remark)
     if settings.checks_off:
         say(f"Checks: {', '.join(name for name in CHECKS if name not in settings.checks_off)}")
     for warning in scope.warnings:
@@ -106,6 +117,19 @@ _OPTIONS = (
         metavar="GLOB",
         help="Operators to fuzz: var, aten::var.correction, '*pad*', F.linear. Repeatable. "
         "[default: the harness's, those that --load adds, or all]",
+    ),
+    click.option(
+        "--reaching",
+        multiple=True,
+        metavar="GLOB",
+        help="Fuzz only the operators and cases that execute a native function or kernel of this "
+        "name: '*ctc_loss*'. Repeatable.",
+    ),
+    click.option(
+        "--changed",
+        metavar="REF",
+        help="Do as --reaching, for the functions that differ between this git commit and the "
+        "working tree.",
     ),
     devices_option,
     load_options,

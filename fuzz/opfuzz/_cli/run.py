@@ -82,6 +82,8 @@ def run_command(options: CampaignOptions) -> None:
             raise CannotFuzz(f"no call could be made; `opfuzz stats --db {db}` says why")
         _show_the_best(store)
         _summarize(store, status, db)
+    for line in status.reach.summary() if status.reach else ():
+        say(line)
     if settings.checks_off and not status.tally.checks.ran.total():
         say("None of the chosen checks could judge a call, so nothing was tested: opfuzz stats")
     if settings.large:

@@ -20,6 +20,7 @@ _GENERAL = ("db", "load", "target", "reference", "rules")
 _CAMPAIGN = (
     *_GENERAL, "harness", "ops", "device", "time", "calls", "jobs", "seed", "seeds",
     "triage-time", "memory", "checker", "without", "cluster", "log", "checks", "without-check",
+    "reaching", "changed",
 )  # fmt: skip
 _SMOKE = ("baseline", "fail-on", "junit", "sarif", "summary", "require-tested")
 KEYS = {"run": _CAMPAIGN, "smoke": (*_CAMPAIGN, *_SMOKE)}

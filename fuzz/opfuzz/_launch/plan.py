@@ -64,6 +64,10 @@ def plan_launch(
         missing.append(f"Atheris: {reason}; the built-in loop drives the same mutator")
     broken = {runtime.RUNTIME: off} if "runtime" in without else self_test.broken_parts()
     preload = runtime.RUNTIME not in broken
+    if options.aim and (reason := broken.get(runtime.RUNTIME) or broken.get(runtime.COVERAGE, "")):
+        raise CannotFuzz(
+            f"--reaching and --changed need the native runtime's breakpoints: {reason}"
+        )
     if not preload:
         reason = broken[runtime.RUNTIME]
         missing.append(f"the native runtime (guard pages, coverage, frames): {reason}")

@@ -75,6 +75,7 @@ _SIGNATURES: dict[str, tuple[type | None, list[type]]] = {
     "cudasim_reserve_from": (None, [_SIZE]),
     "cudasim_run_kernels": (ctypes.c_bool, [ctypes.c_bool]),
     "cudasim_status": (ctypes.POINTER(Status), []),
+    "cudasim_take_launches": (ctypes.c_char_p, []),
     "cudasim_write": (None, [_POINTER, _SIZE, _POINTER, _POINTER, _POINTER]),
     "cudaGetErrorString": (ctypes.c_char_p, [_INT]),
 }

@@ -27,7 +27,7 @@ def _demangler() -> Any:
     return function
 
 
-def _demangle(mangled: str) -> str:
+def demangle(mangled: str) -> str:
     demangler = _demangler()
     if result := demangler and demangler(mangled.encode(), None, None, None):
         text = ctypes.string_at(result)
@@ -43,7 +43,7 @@ def function_of(symbol: bytes) -> tuple[str, tuple[str, ...]]:
         name = block[1]
     if not name.startswith("_Z"):  # C, or a method of Objective-C
         return "" if name.startswith(_SHARED_CODE) else name, ()
-    function, owners = simplify(_demangle(name))
+    function, owners = simplify(demangle(name))
     if function and "::" not in function:
         function = f"::{function}"  # tells C++ outside any namespace from a vendored C library
     return function, owners

@@ -23,6 +23,10 @@ def _tool() -> str | None:
     return shutil.which("addr2line") or shutil.which("llvm-addr2line")
 
 
+def is_others_header(file: str) -> bool:
+    return _HEADERS.search(file) is not None
+
+
 def _has_lines(path: str) -> bool:
     return bool((library := library_at(path)) and library.has_lines)
 
@@ -65,7 +69,7 @@ class _Lines:
             elif place := re.match(r"[^?].*?:[1-9]\d*", line):
                 places.append(os.path.normpath(place[0]))
         # Inlined code comes first, and the author's own line says more than a header's.
-        return next((place for place in places if not _HEADERS.search(place)), "")
+        return next((place for place in places if not is_others_header(place)), "")
 
 
 @functools.cache

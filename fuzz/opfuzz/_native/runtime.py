@@ -37,6 +37,8 @@ _SIGNATURES: dict[str, tuple[type | None, list[type]]] = {
     "opfuzz_report_crashes": (ctypes.c_bool, [_INT, _POINTER]),
     "opfuzz_cover": (ctypes.c_bool, [ctypes.c_char_p, _POINTER, _SIZE, _POINTER]),
     "opfuzz_record_coverage": (None, [ctypes.c_bool]),
+    "opfuzz_watch_places": (ctypes.c_bool, [ctypes.c_char_p, _POINTER, _SIZE]),
+    "opfuzz_watch_into": (None, [_POINTER]),
 }
 
 

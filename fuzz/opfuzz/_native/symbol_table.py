@@ -99,6 +99,41 @@ class Library(abc.ABC):
         inside = index >= 0 and address < addresses[index] + sizes[index]
         return self._name(names[index]) if inside else None
 
+    def start_of(self, address: int) -> int | None:
+        """Returns where the function around an address starts."""
+        addresses, sizes, _ = self._index
+        index = bisect.bisect_right(addresses, address) - 1
+        inside = index >= 0 and address < addresses[index] + sizes[index]
+        return addresses[index] if inside else None
+
+    def code_at(self, start: int) -> bytes:
+        """Returns the code of the function that starts there."""
+        addresses, sizes, _ = self._index
+        size = sizes[bisect.bisect_left(addresses, start)]
+        section = next((s for s in self._code if 0 <= start - s.address < s.size), None)
+        return self._read(section.offset + start - section.address, size) if section else b""
+
+    @functools.cached_property
+    def _by_name(self) -> list[tuple[int, int]]:
+        addresses, _, names = self._index
+        return sorted(zip(names, addresses, strict=True))
+
+    def symbols_with(self, fragments: Sequence[bytes]) -> Iterator[tuple[int, bytes]]:
+        """Yields the address and mangled name of each function that has all these in its name."""
+        image, by_name, base = self._image(), self._by_name, self._names
+        if not by_name:
+            return
+        position, last = base, image.find(b"\0", base + by_name[-1][0])
+        while (found := image.find(fragments[0] if fragments else b"", position, last)) >= 0:
+            # A name may be stored as the end of another.
+            start, end = image.rfind(b"\0", 0, found) + 1, image.find(b"\0", found)
+            first, after = (bisect.bisect_left(by_name, (at - base, 0)) for at in (start, end))
+            for offset, address in by_name[first:after]:
+                name = image[base + offset : end]
+                if all(fragment in name for fragment in fragments):
+                    yield address, name
+            position = end + 1
+
     def mentions(self, function: str) -> bool:
         """Whether any symbol has the last part of this qualified name."""
         name, image = function.rpartition("::")[2].encode(), self._image()

@@ -17,6 +17,13 @@ def block_starts(address: int, code: bytes) -> set[int]:
     return found & instructions
 
 
+def branch_targets(address: int, code: bytes) -> set[int]:
+    """Lists the addresses that the code calls or jumps to."""
+    from iced_x86 import Decoder
+
+    return {instruction.near_branch_target for instruction in Decoder(64, code, ip=address)}
+
+
 def access_of(code: bytes) -> tuple[int | None, bool]:
     """Returns how many bytes an instruction accesses, and whether they have to be aligned."""
     try:

@@ -6,6 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from opfuzz._native.coverage_plan import CoveragePlan
+from opfuzz._protocol.aim import Steering
 from opfuzz._protocol.device_traits import DeviceTraits
 from opfuzz._protocol.options import WorkerOptions
 from optriage.base.log import log
@@ -122,6 +123,7 @@ class Slice(_Message):
     calls: int
     quotes_errors: bool = False  # each call that is rejected comes back as a Rejection
     audits: bool = False  # it varies the `accepted` cases for the audits, and keeps none
+    steering: Steering | None = None
 
 
 class Rerun(_Message):
@@ -146,6 +148,13 @@ class Kept(_Message):
     case: bytes
     error: int | None  # identifies the error it raised; None if the call was accepted
     new_blocks: bool
+
+
+class Reached(_Message):
+    """A call that has executed code which the campaign is aimed at."""
+
+    marks: tuple[int, ...]
+    parent: bytes | None = None  # its case, if that is fit to have offspring
 
 
 class Incident(_Message):
@@ -210,6 +219,7 @@ class Missing(_Message):
 
 Note: TypeAlias = (
     Kept
+    | Reached
     | Incident
     | SlowMoves
     | Gap
@@ -236,6 +246,7 @@ class Reply(_Message):
     restart_seconds: float = 0.0  # what a start takes, if the order has cost a process
     carried_on: bool = False  # a fault has cost only a thread
     large_calls: int = 0  # those that crossed the size which --large is about
+    reaching: int = 0  # those that executed code which the campaign is aimed at
     unbuilt: int = 0  # those that were not made, for want of their arguments
     # By check: the calls for which it came to a verdict, and those for which it could not.
     checks_ran: dict[str, int] = {}

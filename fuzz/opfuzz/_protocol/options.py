@@ -4,6 +4,7 @@ import os
 
 import msgspec
 
+from opfuzz._protocol.aim import Aim
 from optriage.evidence.cryptic_rules import Rules
 
 PARTS = (
@@ -27,6 +28,7 @@ class WorkerOptions(msgspec.Struct, frozen=True, kw_only=True):
     checker: str = ""  # that fuzzing runs under
     large: bool = False
     repeatable: bool = False  # the time that calls take steers nothing
+    aim: Aim | None = None
 
     @property
     def large_elements(self) -> int:

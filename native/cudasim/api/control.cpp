@@ -56,6 +56,16 @@ EXPORT void cudasim_compiling(bool begins) {
   if (opfuzz_set_in_call) was_guarded = opfuzz_set_in_call(!begins && was_guarded);
 }
 
+// The text lasts until the next call.
+EXPORT const char* cudasim_take_launches() {
+  Entered entered;
+  static std::string& taken = *new std::string;
+  if (!launches) launches = new std::string;
+  taken.swap(*launches);
+  launches->clear();
+  return taken.c_str();
+}
+
 EXPORT void cudasim_forget_events() { earlier_events = 0; }
 
 // Reports any undefined bytes in a result, and returns whether there were.

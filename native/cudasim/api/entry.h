@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <new>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -51,6 +52,9 @@ template <class T, class Value> Error give(T* place, Value value) {
   *place = T(value);
   return SUCCESS;
 }
+
+// The kernels that have run since opfuzz last asked, a name on each line. Null until it first asks.
+extern std::string* launches;
 
 // 12 or 13, by the runtime library that the program has linked.
 int cuda_major();

@@ -42,6 +42,7 @@ void skip_kernel(const Function& function) {
 }  // namespace
 
 bool last_launch_had_ptx;
+std::string* launches;
 
 const Kernel* Function::kernel() {
   if (!device.runs_kernels) return nullptr;
@@ -104,6 +105,7 @@ Error Function::launch(const Geometry& geometry, void* stream, void** pointers,
     if (!device.runs_kernels || !fill_as_torch(name, pointers)) skip_kernel(*this);
     return SUCCESS;
   }
+  if (launches) launches->append(name).push_back('\n');
   std::string parameters(decoded->parameter_bytes, '\0');
   void** next = pointers;
   for (const Parameter& parameter : decoded->parameters)

@@ -4,7 +4,7 @@ from typing import Literal, TypeAlias
 
 import msgspec
 
-from optriage.base.text import count
+from optriage.base.text import count, listed
 from optriage.finding.model import Kind
 from optriage.store.records import CheckCalls
 
@@ -93,6 +93,33 @@ class UncheckedBucket(msgspec.Struct):
         return f"{bucket} cannot be checked here: {self.detail}."
 
 
+class ReachedGoal(msgspec.Struct):
+    """What became of a glob of `--reaching`, or of a function that `--changed` has found."""
+
+    name: str
+    place: str  # file:line, or empty for a glob
+    # caller: only a function ran in which it may be inlined. no-code: no library has it.
+    state: Literal["reached", "caller", "never", "no-code"]
+    operators: list[str]
+    functions: list[str] = []  # that were seen to run
+    missed: list[str] = []  # that the glob matches too
+
+    @property
+    def sentence(self) -> str:
+        name = f"{self.name} ({self.place})" if self.place else self.name
+        by = f"by {listed(self.operators, 4)}"
+        if self.state == "no-code":
+            return f"Never reached: {name}, for which no loaded library has code."
+        if self.state == "caller":
+            callers = listed(self.functions, 4)
+            return f"Probably reached: {name}, which may be inlined in {callers}, {by}."
+        if self.state == "never":
+            return f"Never reached: {name}."
+        inside = f" in {listed(self.functions, 4)}," if self.functions and not self.place else ""
+        missed = f" It also matches {listed(self.missed, 4)}, never reached." if self.missed else ""
+        return f"Reached: {name},{inside} {by}.{missed}"
+
+
 class SmokeResult(msgspec.Struct):
     baseline: str
     seed: int
@@ -110,6 +137,7 @@ class SmokeResult(msgspec.Struct):
     entries: list[CheckedEntry] = []
     notes: list[str] = []
     unchecked: list[UncheckedBucket] = []
+    reach: list[ReachedGoal] = []
 
     @property
     def untested(self) -> list[OverloadCalls]:
@@ -131,9 +159,10 @@ class SmokeResult(msgspec.Struct):
             added, gone = len(self.with_standing("added")), len(self.in_state("stale"))
             return f"Updated {self.baseline}: {added} added, {gone} removed"
         untested = len(self.untested)
-        return "Passed: no new bucket" + (
-            f", but {count(untested, 'overload')} untested" if untested else ""
-        )
+        unreached = sum(not goal.operators for goal in self.reach)
+        gaps = [f"{count(untested, 'overload')} untested"] * bool(untested)
+        gaps += [f"{count(unreached, 'changed function')} never reached"] * bool(unreached)
+        return "Passed: no new bucket" + (f", but {' and '.join(gaps)}" if gaps else "")
 
     @property
     def totals(self) -> str:
@@ -149,7 +178,8 @@ class SmokeResult(msgspec.Struct):
     @property
     def remarks(self) -> list[str]:
         """Lists all that is worth saying and fails nothing."""
-        said = [entry.sentence for entry in self.in_state("stale", "unchecked")]
+        said = [goal.sentence for goal in self.reach]
+        said += [entry.sentence for entry in self.in_state("stale", "unchecked")]
         said += [bucket.sentence for bucket in self.unchecked]
         refusing = [overload for overload in self.untested if overload.calls]
         said += [f"{one.name} is untested: {one.why_untested}." for one in refusing]

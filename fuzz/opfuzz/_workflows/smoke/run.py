@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from opfuzz._campaign.pool import JobPool
+from opfuzz._campaign.reach import Reach
 from opfuzz._campaign.schedule import OperatorState
 from opfuzz._campaign.settings import Settings
 from opfuzz._campaign.status import Listener, Status
@@ -49,6 +50,7 @@ class Smoke:
         self._renewed: dict[int, Entry] = {}  # by the line of the entry that each replaces
         self._additions: list[Entry] = []
         self._rejecting: list[str] = []
+        self._reach: Reach | None = None
         result.torch = scope.catalog.build.environment.torch
         result.device = scope.catalog.build.traits.type
 
@@ -63,7 +65,8 @@ class Smoke:
             def replay(job: Job) -> None:
                 for complaint in scope.useless_references(self._store, job):
                     raise CannotFuzz(complaint)
-                known = KnownFailures(scope, job, queue)
+                picked = [one for one in scope.operators if one.name in campaign.picked]
+                known = KnownFailures(scope._replace(operators=picked), job, queue)
                 self._replayed = known.entries(self._baseline.entries)
                 known.buckets(self._store)
                 result.replayed, result.unchecked = known.cases, known.unchecked
@@ -94,6 +97,8 @@ class Smoke:
 
     def complaint_of_untested(self, require_tested: bool) -> str | None:
         """Says what went untested. A smoke that has seen no call return has tested nothing."""
+        if unreached := self._reach and self._reach.complaint(require_tested):
+            return unreached
         untested = sorted(self._result.untested, key=lambda overload: -overload.calls)
         if not untested or not (require_tested or len(untested) == len(self._result.overloads)):
             return None
@@ -162,6 +167,9 @@ class Smoke:
             )
             for name, state in status.operators.items()
         ]
+        if reach := status.reach:
+            self._reach, result.reach = reach, reach.goals()
+            result.notes += [*reach.aim.remarks, *reach.notes()]
         result.notes += self._notes(status, queue)
         result.notes += [
             f"The values of {count(calls, 'call')} of {name} were not compared: {reason}."

@@ -28,6 +28,7 @@ from opfuzz.worker.process.journal import (
     USE,
     Journal,
 )
+from opfuzz.worker.process.watch import Watch, watch_for
 from optriage.case.model import Case
 
 _MOST_MESSAGE_CHARACTERS = 1000
@@ -43,6 +44,7 @@ class Attempt:
     raised_in: Any = ""  # as in Blame
     unbuilt = False  # the call was not made, for want of its arguments
     events = 0  # the runtime's SAW_ bits
+    marks: tuple[int, ...] = ()  # those of an aimed campaign that it has reached
     backward = False  # it got as far as the backward pass
     late = False  # the error came when the device was waited for
     before: Any = None  # what observers noted of the arguments
@@ -71,6 +73,7 @@ class Caller:
         self._callables: dict[str, Any] = {}
         self.generators = [torch.default_generator]  # each is seeded before every call
         self.saw_new_blocks = False  # in any call since this was last cleared
+        self._watch = watch_for(journal)
         native = runtime.loaded()
         self._begin_case = native.opfuzz_begin_case if native else _nothing
         self._begin_call = native.opfuzz_begin_call if native else _nothing
@@ -110,19 +113,23 @@ class Caller:
         for generator in self.generators:
             generator.manual_seed(seed)
         counters[PHASE] = CALL
+        if watch := self._watch if side == SUBJECT else None:
+            watch.begin()
         if mode is not None:
             self._begin_call()
         try:
             attempt.result = call(**attempt.arguments)
             if case.backward:
                 attempt.backward, counters[PHASE] = True, BACKWARD
-                _backward(attempt.result)
+                _backward(attempt.result, watch)
             if wait:
                 attempt.late = True
                 wait()
                 attempt.late = False
             elif side == SUBJECT and is_opaque(attempt.result):
                 counters[PHASE] = USE
+                if watch:
+                    watch.pause()
                 read_back(attempt.result)
                 counters[PHASE] = CALL
         except (Exception, SystemExit) as error:
@@ -131,6 +138,8 @@ class Caller:
             if case.operator in users_operators:
                 attempt.raised_in = innermost_code(error)
         attempt.events = self._end_call()
+        if watch:
+            attempt.marks = watch.pause()
         if attempt.events & runtime.SAW_NEW_BLOCKS:
             self.saw_new_blocks = True
         return attempt
@@ -155,10 +164,14 @@ class Caller:
         return function()
 
 
-def _backward(result: Any) -> None:
+def _backward(result: Any, watch: Watch | None) -> None:
     """Runs a backward pass. torch.autograd.backward would import sympy, 45 MB for each fork."""
     if outputs := tuple(tensor for tensor in tensors_in(result) if tensor.requires_grad):
+        if watch:  # or every operator would seem to fill tensors
+            watch.pause()
         gradients = tuple(map(torch.ones_like, outputs))
+        if watch:
+            watch.resume()
         torch.autograd.Variable._execution_engine.run_backward(
             outputs, gradients, False, False, (), allow_unreachable=True, accumulate_grad=True
         )

@@ -12,6 +12,7 @@ import msgspec
 
 from opfuzz._generation.breeder import NO_MOVE
 from opfuzz._native import cudasim
+from opfuzz._protocol.aim import MOST_MARKS
 from opfuzz._protocol.messages import Note, OwnFault
 from optriage.base.log import suppressed
 from optriage.case.codec import pack
@@ -33,7 +34,7 @@ CALLS, ACCEPTED, PHASE, SIDE, DETECTORS, FIRST_MOVE, LAST_MOVE, CPU_REJECTED, PI
 # IMPORTING is the last of those that has imported a module.
 REPEATS, ATTEMPTS, IMPORTING, _CLOCK, _NOTES_END, _DROPPED, _VARIANT_LENGTH = range(9, 16)
 # The parent clears these for each order. Each observer has its place after RAN and after UNJUDGED.
-LARGE_CALLS, UNBUILT, RAN = range(16, 19)
+LARGE_CALLS, UNBUILT, REACHING, RAN = range(16, 20)
 UNJUDGED, _LENGTHS = RAN + _MOST_CHECKS, RAN + 2 * _MOST_CHECKS
 PHASES = ("idle", "build", "call", "backward", "use")
 IDLE, BUILD, CALL, BACKWARD, USE = range(5)
@@ -76,6 +77,7 @@ class Journal:
         self.simulator = cudasim.Status.from_buffer(counters, counter_bytes)
         self.counters = counters.cast("q")
         self.clock = counters.cast("d")[_CLOCK : _CLOCK + 1]  # when the last call of a slice ended
+        self.marks = memory[_COUNTER_BYTES - MOST_MARKS : _COUNTER_BYTES]  # of the latest call
         self._cases = memory[_COUNTER_BYTES : _COUNTER_BYTES + case_bytes]
         self._notes = memory[_COUNTER_BYTES + case_bytes :]
 

@@ -22,6 +22,7 @@ from opfuzz._protocol.messages import (
     Incident,
     Message,
     OwnFault,
+    Reached,
     Reply,
     Rerun,
     Setup,
@@ -44,6 +45,7 @@ from opfuzz.worker.process.journal import (
     LARGE_CALLS,
     PID,
     RAN,
+    REACHING,
     REPEATS,
     SIDE,
     SLOT_BYTES,
@@ -55,6 +57,7 @@ from opfuzz.worker.process.journal import (
 from opfuzz.worker.process.limits import die_with_parent, mapped_bytes
 from opfuzz.worker.process.native_detectors import report_crashes
 from opfuzz.worker.process.time_limits import Stopwatch, WarmUp
+from opfuzz.worker.process.watch import marks_in
 from opfuzz.worker.serve.child_loop import DONE, RETIRING, STARTED
 from opfuzz.worker.serve.parking import PARKED, may_carry_on
 from optriage.base.log import log, suppressed
@@ -195,6 +198,8 @@ class Child:
         os.ftruncate(self._output, 0)
         os.ftruncate(self._crash, 0)
         self.journal.clear_counts()
+        marks = self.journal.marks[: len(aim.marks) if (aim := self.setup.options.aim) else 0]
+        marks[:] = bytes(len(marks))
         began = self.journal.clock[0] = time.monotonic()
         self._send(order)
         if isinstance(order, Rerun) and not order.cases:
@@ -224,10 +229,13 @@ class Child:
             timeout_seconds=ended - last_call if answer is None else 0,
             waited_seconds=began - asked,
             large_calls=counters[LARGE_CALLS],
+            reaching=counters[REACHING],
             unbuilt=counters[UNBUILT],
             checks_ran=self._by_check(RAN),
             checks_unjudged=self._by_check(UNJUDGED),
         )
+        if death and isinstance(order, Slice) and any(marks):
+            reply.notes.append(Reached(marks_in(bytes(marks))))
         reply.carried_on = death is not None and self._carries_on(death, order)
         if answer != DONE and not reply.carried_on:
             self.stop()

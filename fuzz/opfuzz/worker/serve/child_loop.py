@@ -15,6 +15,7 @@ from opfuzz._protocol.channel import Channel
 from opfuzz._protocol.messages import Incident, Kept, OwnFault, Rerun, Setup, Slice
 from opfuzz.worker.checks import start_inspector
 from opfuzz.worker.execute.run import Run
+from opfuzz.worker.fuzzing.aimed_run import AimedRun
 from opfuzz.worker.fuzzing.audit_run import AuditRun
 from opfuzz.worker.fuzzing.detector_mix import DetectorMix
 from opfuzz.worker.fuzzing.feedback import error_key
@@ -115,9 +116,10 @@ class ChildLoop:
                 self.serve_until_fuzzing()
                 order, self._next_slice = self._next_slice, None
                 assert order
-                record_coverage(True)
+                record_coverage(not (order.steering and order.steering.surveys))
                 self._executor.begin_order()
-                self._run = SliceRun(order, self._setup, self._mix, self._rng, self._inspector)
+                kind = AimedRun if order.steering else SliceRun
+                self._run = kind(order, self._setup, self._mix, self._rng, self._inspector)
                 self._growth.begin_slice()
             self._growth.between_calls()
             self._has_input = True

@@ -33,6 +33,7 @@ from opfuzz._protocol.messages import (
 from opfuzz.worker.audit.simd_peer import start_peer
 from opfuzz.worker.backends import backend_for, prepare_for
 from opfuzz.worker.fuzzing.feedback import NoveltyCounters
+from opfuzz.worker.operators.catalog_export import mapped_libraries
 from opfuzz.worker.operators.loading import load, users_operators
 from opfuzz.worker.process.journal import Journal
 from opfuzz.worker.process.limits import (
@@ -48,6 +49,7 @@ from opfuzz.worker.process.native_detectors import (
     start_guards,
 )
 from opfuzz.worker.process.time_limits import WarmUp
+from opfuzz.worker.process.watch import start_watching
 from opfuzz.worker.serve.child_handle import Forked
 from opfuzz.worker.serve.child_loop import ChildLoop
 from opfuzz.worker.serve.children import Children
@@ -76,6 +78,8 @@ def _bring_up(setup: Setup, folder: Path, channel: Channel) -> list[str]:
     os.chdir(folder)  # or what operators write would land wherever a load has moved to
     backend_for(setup.device).prepare()
     warm_up()
+    if setup.options.aim:
+        start_watching(setup.options.aim, mapped_libraries())
     limit = setup.options.memory_bytes if setup.options.large_elements else ALLOCATION_LIMIT_BYTES
     return ([] if setup.traits.sanitized else start_guards(limit)) + start_coverage(setup.coverage)
 

@@ -1,0 +1,1 @@
+"""Works out which native code `--reaching` and `--changed` mean."""
