@@ -106,3 +106,10 @@ def test_a_family_harness_runs_alone(tmp_path, family):
     printed = run.stderr.decode()
     assert "Done 20 runs" in printed or "Test unit written" in printed, printed
     assert "Traceback" not in printed
+
+
+def test_a_kernel_picks_the_operators_that_launch_it(opfuzz):
+    operators = "--ops", "aten::embedding_renorm_", "--ops", "aten::abs", "--without", "coverage"
+    budget = "--calls", 20, "--jobs", 1, "--triage-time", 0, "--checks", "crash"
+    said = opfuzz("run", *SIMULATED, *operators, *budget, "--reaching", "renorm_kernel").stderr
+    assert "in at::native::renorm_kernel, by aten::embedding_renorm_." in said

@@ -17,7 +17,7 @@ _NOT_NATIVE = "Not followed, since only C++, CUDA and, on cudasim, Triton kernel
 _OUTSIDE = "Not followed, since the change is outside any function"
 _COMMENTS = "Only comments or spacing changed in"
 _REMOVED = "Removed, so there is nothing to reach"
-_NO_CODE = "Not tested, since no loaded library has code for it"
+_UNUSED = "Not followed, since no function of the loaded libraries is seen to use it"
 
 
 def _triton_kernels(source: str) -> dict[str, ast.FunctionDef]:
@@ -91,7 +91,7 @@ class Changes:
         stand_ins = locator.stand_ins(path, own)
         is_launched = self._on_simulator and "__global__" in definition.tokens
         if not (definition.is_function or stand_ins):
-            self._left_out[_NO_CODE].append(f"{definition.name} ({path})")
+            self._left_out[_UNUSED].append(f"{definition.name} ({path})")
             return
         builder.goals.append(Goal(definition.name, f"{path}:{definition.first_line}"))
         for one in (own,) if is_launched else (own, *stand_ins):

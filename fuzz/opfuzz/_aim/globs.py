@@ -18,7 +18,7 @@ from optriage.evidence.cpp_names import leading_name
 
 _MOST_SYMBOLS = 40_000  # each takes up to a millisecond to demangle
 _MOST_NAMES = 500  # that are told apart
-_MOST_NEAR_SYMBOLS, _PIECE = 3000, 5
+_MOST_NEAR_SYMBOLS = 3000
 
 
 class Globs:
@@ -86,7 +86,8 @@ class Globs:
     def _near_names(self, glob: str) -> list[str]:
         words = [word.decode() for word in fragments_of(glob.rpartition("::")[2])]
         word, names = "".join(words[:1]), set()
-        pieces = {word[start:][:_PIECE] for start in range(0, len(word) - 2, _PIECE)}
+        third = max(3, len(word) // 3)  # one slip of the hand leaves another third whole
+        pieces = {word[:third], word[third:][:third] or word, word[-third:]}
         for library in self._libraries.values():
             for piece in (word, *pieces) if word else ():
                 for _, symbol in islice(library.symbols_with([piece.encode()]), _MOST_NEAR_SYMBOLS):

@@ -11,10 +11,12 @@ from opfuzz._native import x86_64
 from opfuzz._native.coverage_plan import why_no_coverage
 from opfuzz._native.function_names import names_of
 from opfuzz._native.line_table import Row, rows_by_file
-from opfuzz._native.symbol_table import X86_64
+from opfuzz._native.symbol_table import X86_64, Library
 
 # A name that more files have is too common to follow by its spelling.
 _MOST_FILES, _MOST_CALLERS = 150, 400
+_STUB_BYTES = 16
+_CUDA_SUFFIXES = ".cu", ".cuh", ".hip"
 
 
 class Located(NamedTuple):
@@ -31,6 +33,13 @@ def _is_within(parts: list[str], more: list[str]) -> bool:
     """Whether `more` is the same name, in namespaces that a macro or an #include has opened."""
     rest = iter(more[:-1])
     return parts[-1] == more[-1] and all(part in rest for part in parts[:-1])
+
+
+def _past_stub(library: Library, target: int) -> int:
+    if library.start_of(target) is not None:
+        return target
+    slot = x86_64.slot_of_stub(target, library.code_at(target, _STUB_BYTES))
+    return library.jump_slots.get(slot or 0, target)
 
 
 class Locator:
@@ -59,14 +68,16 @@ class Locator:
         ]
         if by_lines:
             return Located(definition, by_lines, not definition.is_on_device)
-        return Located(definition, self._by_name(definition.name), False)
+        return Located(definition, self._by_name(path, definition.name), False)
 
-    def _by_name(self, name: str) -> list[Site]:
+    def _by_name(self, file: str, name: str) -> list[Site]:
         parts = _plain(name)
         words = [part.lstrip("~") for part in parts[::-1] if part not in ("operator", "std")]
         fragments = [word.encode() for word in sorted(words[:2], key=len, reverse=True)]
         exact, within = [], []
         for path, library in self._libraries.items():
+            if file.endswith(_CUDA_SUFFIXES) and "/libtorch_cpu." in path:
+                continue  # which has functions of the same names
             for address, symbol in library.symbols_with(fragments) if fragments else ():
                 others = [*map(_plain, names_of(symbol))]
                 if parts in others:
@@ -93,7 +104,8 @@ class Locator:
         return found
 
     def _callers(self, path: str, callee: Definition) -> Iterator[tuple[str, Definition]]:
-        paths = self._checkout.files_mentioning(callee.word) if _is_shared(path, callee) else []
+        is_header = path.endswith(HEADER_SUFFIXES)
+        paths = self._checkout.files_mentioning(callee.word) if is_header else []
         for other in paths if 0 < len(paths) <= _MOST_FILES else [path]:
             for one in self._checkout.definitions(other):
                 if one.name and one.word != callee.word and one.mentions(callee.word):
@@ -105,10 +117,6 @@ class Locator:
             library = self._libraries[path]
             if library.processor == X86_64 and (start := library.start_of(address)) is not None:
                 targets = x86_64.branch_targets(start, library.code_at(start))
-                if any((path, target) in callees for target in targets - {start}):
+                if any((path, _past_stub(library, to)) in callees for to in targets - {0, start}):
                     return True
         return False
-
-
-def _is_shared(path: str, definition: Definition) -> bool:
-    return path.endswith(HEADER_SUFFIXES) or not definition.may_be_inlined

@@ -26,7 +26,9 @@ _SURVEY = Steering(surveys=True)
 _SURVEY_SECONDS, _SURVEYED_PER_SLICE = 600.0, 100
 # With no more overloads than this, or for the user's own, the survey takes more than the seeds.
 _FEW_OVERLOADS = 100
-_LEAST_GENERATED, _MOST_GENERATED = 200, 2000  # the latter until a call is accepted
+# Calls for an overload with no seed: in the survey and, for a user's own, in all. One that has
+# accepted none by then gets the most.
+_SURVEY_GENERATES, _LEAST_GENERATED, _MOST_GENERATED = 120, 300, 3000
 _STORED_IN_PLACE_OF_SEEDS = 4
 _SEARCH_SHARE = 0.25  # of the time, once anything is reached
 _MOST_PARENTS_PER_MARK = 100
@@ -62,9 +64,11 @@ class AimedSchedule(Schedule):
         self._to_survey: deque[tuple[str, list[bytes]]] = deque()
         self._to_generate: deque[str] = deque()
         self._generating: set[str] = set()
+        self._to_try_again: deque[str] = deque()  # after the survey, even if all is reached
+        self._users_names = scope.catalog.users_names
         self._search_seconds = self._aimed_seconds = 0.0
         for name, state in sorted(self.states.items(), key=lambda pair: -pair[1].breadth):
-            is_thorough = len(self.states) <= _FEW_OVERLOADS or name in scope.catalog.users_names
+            is_thorough = len(self.states) <= _FEW_OVERLOADS or name in self._users_names
             seeds = list(state.accepted)
             if is_thorough or not seeds:
                 most = None if is_thorough else _STORED_IN_PLACE_OF_SEEDS
@@ -98,7 +102,7 @@ class AimedSchedule(Schedule):
             order = replace(order, seconds=seconds, calls=len(cases), steering=_SURVEY)
         elif self._to_generate:
             state = self.states[self._to_generate.popleft()]
-            order = self._slice(state, min(self._slice_seconds, most_seconds), _LEAST_GENERATED)
+            order = self._slice(state, min(self._slice_seconds, most_seconds), _SURVEY_GENERATES)
         else:
             return None
         return order
@@ -118,17 +122,22 @@ class AimedSchedule(Schedule):
         if self._to_survey and (order := self.survey_slice(most_seconds)):  # for a newcomer
             return order
         owed = self._search_seconds * (1 - _SEARCH_SHARE) < self._aimed_seconds * _SEARCH_SHARE
-        if self.picked and (self.reach.is_complete or not owed):
+        if (self.picked and not owed) or not (name := self._next_to_search()):
             return super().next_slice(most_seconds, most_calls)
-        while self._to_search and self._to_search[0] in self.picked:
-            self._to_search.popleft()
-        if not self._to_search:
-            return super().next_slice(most_seconds, most_calls)
-        state = self._loaded(self.states[name := self._to_search[0]])
-        self._to_search.rotate(-1)
+        state = self._loaded(self.states[name])
         self._survey(name, state.accepted)
         calls = min(self._slice_calls(state.calls), most_calls)
         return self._slice(state, min(self._slice_seconds, most_seconds), calls)
+
+    def _next_to_search(self) -> str | None:
+        turns = self._to_try_again if self.reach.is_complete else self._to_search
+        while turns:
+            state = self.states[name := turns.popleft()]
+            enough = _LEAST_GENERATED if state.accepted else _MOST_GENERATED
+            if name not in self.picked and (turns is self._to_search or state.calls < enough):
+                turns.append(name)
+                return name
+        return None
 
     def _next_pool(self, name: str) -> tuple[int, _Pool] | None:
         pools = [pair for pair in self._pools.get(name, {}).items() if pair[1].parents]
@@ -211,9 +220,7 @@ class AimedSchedule(Schedule):
             self._weigh(state)
         super().learn(order, reply, seconds, new_buckets, new_cases, fatal_moves)
         if self.is_surveying:
-            enough = _LEAST_GENERATED if state.accepted else _MOST_GENERATED
-            if name not in self.picked and state.calls < enough and reply.calls:
-                self._to_generate.append(name)
+            self._to_try_again += [name] * (name in self._users_names)
         elif name in self.picked:
             self._aimed_seconds += seconds
             self.reach.calls += 0 if order.audits else reply.calls

@@ -1,5 +1,6 @@
 """Reads the symbol table of a 64-bit little-endian ELF library."""
 
+import functools
 import struct
 from collections.abc import Iterator
 
@@ -10,6 +11,7 @@ from opfuzz._native.symbol_table import ARM64, X86_64, CodeSection, Library
 
 # pyelftools takes minutes over torch's half a million symbols, so it only finds the tables.
 _SYMBOL = struct.Struct("<IBBHQQ")
+_RELOCATION = struct.Struct("<QIIq")
 _FUNCTION_TYPE = 2
 _PROCESSORS = {"EM_X86_64": X86_64, "EM_AARCH64": ARM64}
 
@@ -47,6 +49,16 @@ class Elf(Library):
             for note in elf.get_section(index).iter_notes()  # type: ignore[attr-defined]
         )
         self._build_id = next((n["n_desc"] for n in notes if n["n_type"] == "NT_GNU_BUILD_ID"), "")
+
+    @functools.cached_property
+    def jump_slots(self) -> dict[int, int]:
+        with open(self._path, "rb") as file:
+            elf = ELFFile(file)
+            slots, table = map(elf.get_section_by_name, (".rela.plt", ".dynsym"))
+            if slots is None or table is None:
+                return {}
+            addresses = [symbol[4] for symbol in _SYMBOL.iter_unpack(table.data())]
+            return {at: addresses[n] for at, _, n, _ in _RELOCATION.iter_unpack(slots.data())}
 
     def _symbols(self) -> Iterator[tuple[int, ...]]:
         return _SYMBOL.iter_unpack(self._read(*self._table))

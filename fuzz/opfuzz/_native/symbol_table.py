@@ -106,12 +106,17 @@ class Library(abc.ABC):
         inside = index >= 0 and address < addresses[index] + sizes[index]
         return addresses[index] if inside else None
 
-    def code_at(self, start: int) -> bytes:
-        """Returns the code of the function that starts there."""
+    def code_at(self, start: int, size: int = 0) -> bytes:
+        """Returns the code that starts there: so many bytes, or else the whole function."""
         addresses, sizes, _ = self._index
-        size = sizes[bisect.bisect_left(addresses, start)]
+        size = size or sizes[bisect.bisect_left(addresses, start)]
         section = next((s for s in self._code if 0 <= start - s.address < s.size), None)
         return self._read(section.offset + start - section.address, size) if section else b""
+
+    @functools.cached_property
+    def jump_slots(self) -> dict[int, int]:
+        """Maps each pointer through which it calls a function of its own to that function."""
+        return {}
 
     @functools.cached_property
     def _by_name(self) -> list[tuple[int, int]]:

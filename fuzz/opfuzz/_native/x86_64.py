@@ -24,6 +24,14 @@ def branch_targets(address: int, code: bytes) -> set[int]:
     return {instruction.near_branch_target for instruction in Decoder(64, code, ip=address)}
 
 
+def slot_of_stub(address: int, code: bytes) -> int | None:
+    """Returns where the pointer is that a linker's stub jumps through."""
+    from iced_x86 import Decoder
+
+    jumps = (one for one in Decoder(64, code, ip=address) if one.is_ip_rel_memory_operand)
+    return next((jump.ip_rel_memory_address for jump in jumps), None)
+
+
 def access_of(code: bytes) -> tuple[int | None, bool]:
     """Returns how many bytes an instruction accesses, and whether they have to be aligned."""
     try:
