@@ -94,7 +94,9 @@ def main() -> int:
     asked = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         victim = make_checkout(Path(folder), asked.operators, asked.debug)
-        seconds = seconds_to_find(Path(folder), victim, ["--time", asked.time, "--jobs", asked.jobs])
+        seconds = seconds_to_find(
+            Path(folder), victim, ["--time", asked.time, "--jobs", asked.jobs]
+        )
     print("Missed" if seconds is None else f"Found after {seconds:.1f} s, start-up included")
     return int(seconds is None)
 

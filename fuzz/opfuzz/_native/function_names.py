@@ -9,7 +9,8 @@ from optriage.evidence.cpp_names import simplify
 
 # A function that is a template's argument, as with TORCH_FN, is usually inlined in the instance.
 _FUNCTION_ARGUMENT = re.compile(r"[<,] ?&\(?((?:\w+::|\(anonymous namespace\)::)*\w+)")
-_SPELLED_OUT = re.compile(r"[<(]|\b(?:DEFAULT|AVX2|AVX512)::")
+_KIND_OF_CPU = re.compile(r"\b(?:DEFAULT|AVX2|AVX512|SVE\d*)::")
+_SPELLED_OUT = re.compile(rf"[<(]|{_KIND_OF_CPU.pattern}")
 
 
 def _mangled(symbol: bytes) -> str:
@@ -37,8 +38,9 @@ def names_matching(glob: str, symbol: bytes) -> list[str]:
     if glob.startswith("_Z"):
         return [*names[:1]] if fnmatchcase(_mangled(symbol), glob) else []
     if _SPELLED_OUT.search(glob) and symbol.startswith(b"_Z"):
-        is_match = fnmatchcase(demangle(_mangled(symbol)), f"*{glob}*")
-        return [*names[:1]] if is_match else []
+        words = [word.decode() for word in fragments_of(_KIND_OF_CPU.sub("", glob))]
+        alike = [name for name in names if all(word in name for word in words)]
+        return alike[:1] if fnmatchcase(demangle(_mangled(symbol)), f"*{glob}*") else []
     return [name for name in names if is_named_by(glob, name)]
 
 

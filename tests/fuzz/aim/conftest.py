@@ -31,7 +31,8 @@ OP op_1(const float* data, long size, long n) { return doubled(size); }
 OP op_2(const float* data, long size, long n) { return SCALE * size; }
 OP op_3(const float* data, long size, long n) { return n == 987654321 ? mine::rare(size) : 0; }
 OP op_4(const float* data, long size, long n) { return size == 3 ? data[size] : 0; }
-""" + "".join(f"OP op_{n}(const float*, long size, long) {{ return size + {n}; }}\n" for n in range(5, 30))  # fmt: skip
+"""
+_SOURCE += "".join(f"OP op_{n}(float*, long size) {{ return size + {n}; }}\n" for n in range(5, 30))
 _OPERATORS = """\
 import ctypes, os, torch
 

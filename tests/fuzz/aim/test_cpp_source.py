@@ -10,7 +10,7 @@ def functions(source):
 @pytest.mark.parametrize(
     ("source", "names"),
     [
-        ("namespace at::native { namespace { int f() {} } int g() {} }", "at::native::f at::native::g"),
+        ("namespace a::b { namespace { int f() {} } int g() {} }", "a::b::f a::b::g"),
         ("namespace a { inline namespace CPU_CAPABILITY { void f() {} } }", "a::f"),
         ('extern "C" { int f(void) { return 1; } } extern "C" int g() {}', "f g"),
         ("template <class T = int, int N = (1 > 2)> std::tuple<T, T> f(T x = {}) {}", "f"),
@@ -36,7 +36,9 @@ def test_functions_get_the_names_of_their_symbols(source, names):
 
 
 def test_macros_and_constants_are_named_and_lines_are_counted():
-    source = "#define A(x) \\\r\n  x\r\nconstexpr int b[] = {1};\r\n/*\n*/ static int\nf() {\n  A(1);\n}"
+    source = (
+        "#define A(x) \\\r\n  x\r\nconstexpr int b[] = {1};\r\n/*\n*/ static int\nf() {\n  A(1);\n}"
+    )
     macro, constant, function = definitions_in(source)
     assert (macro.name, constant.name, constant.first_line) == ("A", "b", 3)
     assert (function.first_line, function.last_line, function.may_be_inlined) == (6, 8, True)

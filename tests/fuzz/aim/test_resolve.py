@@ -51,7 +51,10 @@ def test_changes_lead_to_their_machine_code_wherever_it_is_inlined(extension, ai
         "mine::rare": {"mine::rare"},
         "unbuilt": set(),
     }
-    assert [remark.partition(": ")[2] for remark in found.remarks] == ["mine::obsolete.", "many.py."]
+    assert [remark.partition(": ")[2] for remark in found.remarks] == [
+        "mine::obsolete.",
+        "many.py.",
+    ]
 
 
 def test_a_glob_finds_templates_and_with_debug_lines_inlined_functions(extension, aim):
@@ -99,3 +102,21 @@ def test_wrong_input_is_said_plainly(extension, aim, tmp_path_factory, monkeypat
     (extension.folder / ".git").rename(extension.folder / "gone")
     with pytest.raises(InputError, match="has to run in a git checkout"):
         aim(ref="HEAD")
+
+
+def test_on_the_simulator_a_helper_leads_to_the_kernels_that_call_it(extension, stored):
+    triton = "@triton.jit\ndef half(x): return x / 2\n@triton.jit\ndef scale(x): half(x)\n"
+    (extension.folder / "many.py").write_text(triton)
+    cuda = "__device__ int at() { return 2; }\n__global__ void flip() { at(); }\n"
+    (extension.folder / "flip.cu").write_text(cuda)
+    extension.git("add", ".")
+    extension.commit()
+    extension.edit("many.py", "2", "3")
+    extension.edit("flip.cu", "2", "3")
+    extension.edit("many.cpp", "namespace mine {", "void flip() {}\nnamespace mine {")  # its stub
+    extension.build()
+    traits = replace(stored.build.traits, type="cudasim")
+    build = replace(stored.build, libraries=(str(extension.library),), traits=traits)
+    aim = resolve_aim(build, (), "HEAD")
+    launches = {(aim.goals[mark.goal].name, mark.kernels) for mark in aim.marks if mark.kernels}
+    assert launches == {("at", "flip"), ("half", "half"), ("half", "scale")}
