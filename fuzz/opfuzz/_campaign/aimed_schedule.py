@@ -4,6 +4,7 @@ A survey runs every seed once, to see who does. While any goal is unreached, a s
 fuzzing the other operators.
 """
 
+import random
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 
@@ -44,11 +45,20 @@ def _with_backward(operator: Operator, cases: Iterable[bytes]) -> list[bytes]:
 
 
 class _Pool:
-    """One operator's valid calls that reach one mark."""
+    """One operator's calls that reach one mark."""
 
     def __init__(self) -> None:
-        self.parents: list[bytes] = []
+        self.accepted: list[bytes] = []
+        self.rejected: list[bytes] = []  # which have offspring only until there are others
         self.needs_backward = True  # until a call reaches it without
+
+    def add(self, case: Case, is_accepted: bool, source: random.Random) -> None:
+        self.needs_backward &= case.backward
+        parents = self.accepted if is_accepted else self.rejected
+        if (forward := pack(Case(case.operator, case.args))) not in parents:
+            if len(parents) >= _MOST_PARENTS_PER_MARK:  # the first are the plainest
+                del parents[source.randrange(len(parents) // 2, len(parents))]
+            parents.append(forward)
 
 
 class AimedSchedule(Schedule):
@@ -139,24 +149,22 @@ class AimedSchedule(Schedule):
                 return name
         return None
 
-    def _next_pool(self, name: str) -> tuple[int, _Pool] | None:
-        pools = [pair for pair in self._pools.get(name, {}).items() if pair[1].parents]
-        return self._random.choice(pools) if pools else None
-
     def _slice(self, state: OperatorState, seconds: float, calls: int) -> Slice:
         order = replace(super()._slice(state, seconds, calls), steering=Steering())
-        if chosen := self._next_pool(state.operator.name):
-            mark, pool = chosen
-            steering = Steering(mark=mark, needs_backward=pool.needs_backward)
-            return replace(order, accepted=self._some(pool.parents), steering=steering)
-        return order
+        every = self._pools[state.operator.name].items()
+        pools = [(mark, pool) for mark, pool in every if pool.accepted or pool.rejected]
+        # What is unreached may lie down another path of this very operator.
+        if not pools or (not self.reach.is_complete and self._random.random() < _SEARCH_SHARE):
+            return order
+        mark, pool = self._random.choice(pools)
+        steering = Steering(mark=mark, needs_backward=pool.needs_backward)
+        parents = self._some(pool.accepted or pool.rejected)
+        return replace(order, accepted=parents, steering=steering)
 
     def _audit_slice(self, state: OperatorState, seconds: float, calls: int) -> Slice:
-        order, chosen = (
-            super()._audit_slice(state, seconds, calls),
-            self._next_pool(state.operator.name),
-        )
-        return replace(order, accepted=self._some(chosen[1].parents)) if chosen else order
+        order = super()._audit_slice(state, seconds, calls)
+        valid = [one.accepted for one in self._pools[state.operator.name].values() if one.accepted]
+        return replace(order, accepted=self._some(self._random.choice(valid))) if valid else order
 
     def sift(self, order: Slice, result: SliceResult) -> SliceResult:
         name = order.operator.name
@@ -175,13 +183,8 @@ class AimedSchedule(Schedule):
                 goal = self.reach.aim.goals[self.reach.aim.marks[mark].goal]
                 self._note(f"{name} reaches {goal.name}")
             pool = self._pools[name][mark]
-            if case and (forward := pack(Case(name, case.args))) not in pool.parents:
-                if len(pool.parents) >= _MOST_PARENTS_PER_MARK:
-                    del pool.parents[
-                        self._random.randrange(len(pool.parents) // 2, len(pool.parents))
-                    ]
-                pool.parents.append(forward)
-            pool.needs_backward &= case is None or case.backward
+            if case:
+                pool.add(case, note.is_accepted, self._random)
         if name not in self.picked:
             self._pick(self.states[name], case)
 

@@ -155,6 +155,7 @@ class Reached(_Message):
 
     marks: tuple[int, ...]
     parent: bytes | None = None  # its case, if that is fit to have offspring
+    is_accepted: bool = False
 
 
 class Incident(_Message):

@@ -52,8 +52,8 @@ class AimedRun(SliceRun):
         news = {(mark, is_accepted) for mark in marks} - self._told
         if news or self._steering.surveys or planned[4] in (PARENT, NEW_PARENT):
             self._told |= news
-            is_parent = is_accepted and is_cheap(planned[0])
-            self._journal.note(Reached(marks, planned[1] if is_parent else None))
+            parent = planned[1] if is_cheap(planned[0]) else None
+            self._journal.note(Reached(marks, parent, is_accepted))
 
     def _propose(self, planned: Planned) -> None:
         """Has a call become a parent for what it reaches in backward, where none is kept."""
@@ -63,7 +63,7 @@ class AimedRun(SliceRun):
         if is_wanted and is_on_target and is_cheap(planned[0]):
             self._follow_ups.append(forward := _going(False, planned, NEW_PARENT))
             self._on_target.add(forward[1])
-            self._journal.note(Reached(self._last.marks, planned[1]))
+            self._journal.note(Reached(self._last.marks, planned[1], True))
 
     def _adopt(self, planned: Planned) -> None:
         mark = self._steering.mark
