@@ -31,6 +31,7 @@ _FEW_OVERLOADS = 100
 # accepted none by then gets the most.
 _SURVEY_GENERATES, _LEAST_GENERATED, _MOST_GENERATED = 120, 300, 3000
 _STORED_IN_PLACE_OF_SEEDS = 4
+_MOST_WITH_RELATIVES = 25  # for code that more overloads reach, the survey would have no end
 _SEARCH_SHARE = 0.25  # of the time, once anything is reached
 _MOST_PARENTS_PER_MARK = 100
 
@@ -195,6 +196,8 @@ class AimedSchedule(Schedule):
         self.picked = self.picked | {name: state}  # the display reads it from another thread
         self._requeue(state)
         self._survey(name, self._loaded(state).accepted)
+        if self._crowd(name) > _MOST_WITH_RELATIVES:
+            return
         # Its other overloads may reach the same code with these arguments, or have no seed.
         for other in (self.states.get(other) for other in self._relatives[name]):
             if other is None or other.operator.name in self.picked:
@@ -219,8 +222,8 @@ class AimedSchedule(Schedule):
             if left := order.untried[max(reply.calls, 1) :]:
                 self._to_survey.appendleft((name, left))
             return
-        if name in self.picked:
-            self._weigh(state)
+        if name in self.picked:  # so that each goal gets its share of the time
+            state.favour = self._base_favour[name] * len(self.picked) / self._crowd(name)
         super().learn(order, reply, seconds, new_buckets, new_cases, fatal_moves)
         if self.is_surveying:
             self._to_try_again += [name] * (name in self._users_names)
@@ -233,11 +236,10 @@ class AimedSchedule(Schedule):
         if name not in self.picked:  # a seed would have had its backward pass tried
             self._survey(name, state.accepted[:_STORED_IN_PLACE_OF_SEEDS])
 
-    def _weigh(self, state: OperatorState) -> None:
-        """Favours those that reach what few others do, so that each goal gets its share."""
-        reach, name = self.reach, state.operator.name
-        crowds = (len(reach.operators[reach.aim.marks[mark].goal]) for mark in self._pools[name])
-        state.favour = self._base_favour[name] * len(self.picked) / min(crowds)
+    def _crowd(self, name: str) -> int:
+        """Counts the overloads that reach the rarest of this one's goals."""
+        reach = self.reach
+        return min(len(reach.operators[reach.aim.marks[mark].goal]) for mark in self._pools[name])
 
     def take_back(self, order: Slice) -> None:
         if order.steering == _SURVEY:
