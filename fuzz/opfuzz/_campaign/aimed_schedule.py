@@ -33,6 +33,7 @@ _SURVEY_GENERATES, _LEAST_GENERATED, _MOST_GENERATED = 120, 300, 3000
 _STORED_IN_PLACE_OF_SEEDS = 4
 _MOST_WITH_RELATIVES = 25  # for code that more overloads reach, the survey would have no end
 _SEARCH_SHARE = 0.25  # of the time, once anything is reached
+_FIRST_SEARCHED = 24  # calls, so that the first round of thousands of overloads is soon over
 _MOST_PARENTS_PER_MARK = 100
 
 
@@ -137,7 +138,7 @@ class AimedSchedule(Schedule):
             return super().next_slice(most_seconds, most_calls)
         state = self._loaded(self.states[name])
         self._survey(name, state.accepted)
-        calls = min(self._slice_calls(state.calls), most_calls)
+        calls = min(self._slice_calls(state.calls) if state.calls else _FIRST_SEARCHED, most_calls)
         return self._slice(state, min(self._slice_seconds, most_seconds), calls)
 
     def _next_to_search(self) -> str | None:
