@@ -1,6 +1,6 @@
 """Counts the grave buckets of a database that a public call reaches, by names alone and by routes.
 
-    python benchmarks/public_calls.py DB [--finish]
+    python benchmarks/public_calls.py DB [--kind KIND]... [--finish]
 
 It works on a copy. With --finish, each bucket that only a route reaches is triaged and printed.
 """
@@ -23,7 +23,7 @@ from optriage.finding.model import Finding
 from optriage.finding.runner import Trial, Verdict
 from optriage.store.writer import Writer
 
-KINDS = ("memory", "crash", "wrong-result")
+GRAVE_KINDS = ["memory", "crash", "wrong-result"]
 
 
 class Search:
@@ -68,14 +68,14 @@ def finish(store: Writer, on: DeviceJob, bucket_id: str) -> None:
     print(BucketView(store, bucket).script if bucket.public else "", flush=True)
 
 
-def main(store: Writer, finishing: bool) -> None:
+def main(store: Writer, kinds: list[str], finishing: bool) -> None:
     with LazyJobs(store, NO_LOADS, USUAL_RULES, print) as jobs:
         on = jobs.on("cpu")
         catalog = on.catalog
         functions = [f for f in catalog.build.public if f.operator and ".utils." not in f.name]
         operators = (catalog.operators[name] for name in sorted(catalog.callable_names))
         by_name, by_route = Search(on, PublicApi(functions, operators)), Search(on, catalog.public)
-        buckets = [b for b in store.buckets() if b.kind in KINDS and not b.expected]
+        buckets = [b for b in store.buckets() if b.kind in kinds and not b.expected]
         gained = []
         for bucket in buckets:
             stored = store.findings(bucket.id)
@@ -92,10 +92,11 @@ def main(store: Writer, finishing: bool) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("db", type=Path)
+    parser.add_argument("--kind", action="append")
     parser.add_argument("--finish", action="store_true")
     options = parser.parse_args()
     with (
         tempfile.TemporaryDirectory() as folder,
         Writer.open(Path(shutil.copy(options.db, folder))) as copy,
     ):
-        main(copy, options.finish)
+        main(copy, options.kind or GRAVE_KINDS, options.finish)

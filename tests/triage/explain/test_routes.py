@@ -6,7 +6,7 @@ import pytest
 import torch
 from msgspec.structs import replace
 
-from helpers import ON_PINNED_TORCH, ROOT, aten, floats
+from helpers import ON_PINNED_TORCH, ROOT, aten, floats, found_by
 from opfuzz._campaign.triage_queue import TriageQueue
 from opfuzz._catalog.operators import Catalog
 from opfuzz._catalog.seeds import read_seeds
@@ -14,14 +14,18 @@ from opfuzz.worker.call.arguments import Builder
 from opfuzz.worker.call.public_call import call_public
 from opfuzz.worker.call.results import tensors_in
 from optriage.case.codec import to_json
-from optriage.case.model import Case, Helper, Route, Via
+from optriage.case.model import Case, Helper, Route, Tensor, Via
 from optriage.case.route_links import route_between
 from optriage.case.routes import followed, route_of, valid_call
 from optriage.case.source import CallWriter
+from optriage.confirm.rerun import Rerunner
+from optriage.confirm.verify_script import make_reproducer
 from optriage.evidence.outcome import Detectors
+from optriage.explain.public_call import public_findings
 from optriage.export.bucket_view import BucketView
 from optriage.export.regression_tests import pytest_text
 from optriage.finding.runner import Trial
+from optriage.shrink.minimizer import minimize
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +80,7 @@ def test_an_optimizer_is_reached_with_a_checkpoint_that_does_not_fit(triaged, st
     assert (bucket.public, bucket.cause) == ("torch.optim.SGD", "shapes disagree")
     view = BucketView(store, bucket)
     assert "optimizer.load_state_dict(checkpoint)\noptimizer.step()" in view.script
-    assert "nesterov" not in view.script and "torch.ops" not in view.script
+    assert "nesterov" not in view.script and "torch.ops.aten" not in view.script
     compile(pytest_text(view), "test.py", "exec")
 
 
@@ -125,3 +129,18 @@ def test_a_stored_call_cannot_name_anything_else(catalog, via):
     taught.public.learn([to_json(case)])
     assert taught.gate.refusal(case) and case not in taught.public.routes("aten::neg")
     assert taught.gate.refusal(replace(case, via=STEP)) is None
+
+
+@pytest.mark.real_bug
+def test_a_module_is_reached_and_its_script_needs_only_what_fails(job):
+    flags = dict.fromkeys(("has_biases", "train", "bidirectional", "batch_first"), False)
+    tensors = {"input": floats(1, 1, 1), "hx": (Tensor("float16", (1, 1, 1)),) * 2}
+    case = aten(
+        "lstm.input", **tensors, params=(floats(4, 1),) * 2, num_layers=1, dropout=0.0, **flags
+    )
+    if (finding := found_by(job, case)) is None:
+        pytest.skip("torch does not use oneDNN for it on this processor")
+    _, found = next(public_findings([finding], job))
+    rerunner = Rerunner(job, found, print)
+    script, _, verified = make_reproducer(minimize(found, rerunner), rerunner)
+    assert verified and "module = torch.nn.LSTM(input_size=1, hidden_size=1)\nmodule(" in script

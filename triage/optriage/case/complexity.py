@@ -36,7 +36,7 @@ def complexity(cases: tuple[Case, ...]) -> Complexity:
     empty = parts = elements = dimensions = quirks = 0
     numbers = 0.0
     for case in cases:
-        parts += case.backward + len(case.args)
+        parts += case.backward + len(case.args) + bool(case.via and case.via.inference)
         for _, value in walk(case):
             parts += value is not None
             match value:

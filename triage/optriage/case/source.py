@@ -132,7 +132,9 @@ class CallWriter:
             f"{variable} = {self._argument(name, named=False)}"
             for name, variable in self._variables.items()
         ]
-        return lines + (["torch.manual_seed(0)"] if self._operator.random else [])
+        via = self._case.via
+        is_random = self._operator.random and not (via and via.is_module)  # which seeds by itself
+        return lines + (["torch.manual_seed(0)"] if is_random else [])
 
     def call(self, prefix: str = "") -> list[str]:
         if self._case.via:

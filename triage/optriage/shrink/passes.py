@@ -69,6 +69,7 @@ def drop_arguments(case: Case, operator: Operator) -> Candidates:
     defaulted = [p.name for p in operator.parameters if p.has_default and p.name in case.args]
     if via := case.via:  # which of these have defaults shows only in a call
         yield replace(case, args={k: v for k, v in case.args.items() if k not in via.state})
+        yield replace(case, via=replace(via, inference=False))
         defaulted += [n for _, n in via.keywords if n in case.args and n not in defaulted]
     for dropped in (defaulted, *([name] for name in defaulted)):
         yield replace(case, args={k: v for k, v in case.args.items() if k not in dropped})
