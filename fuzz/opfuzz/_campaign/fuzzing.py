@@ -90,6 +90,8 @@ class Fuzzing:
         with self._lock:
             for packed in result.to_try:
                 self._schedule.add_untried(name, packed)
+            if order.climb and result.fatal_moves is not None:
+                self._schedule.climbs.add_death(name, result.findings)
             cost = self.pacing.cost(order, result)
             self._schedule.learn(order, reply, cost, new_buckets, new_cases, result.fatal_moves)
             self._checkpoint.note(self._schedule.states[name], reply)

@@ -10,12 +10,15 @@ from typing import Self, TypeAlias
 from msgspec.structs import replace
 
 from opfuzz._campaign.audit_schedule import AuditSchedule, AuditShare
+from opfuzz._campaign.climb_schedule import ClimbSchedule
 from opfuzz._campaign.settings import Settings
 from opfuzz._campaign.tally import CheckTally
 from opfuzz._catalog.scope import Scope
 from opfuzz._catalog.seeds import suits
 from opfuzz._generation.relatives import made_type, object_types, relatives
 from opfuzz._protocol.messages import (
+    Climb,
+    Example,
     Gap,
     Kept,
     Rejection,
@@ -36,6 +39,7 @@ from optriage.store.learning import OperatorRecord
 _FIRST_SLICE_CALLS = 72
 _SLICE_SECONDS = 0.15
 _SLICE_CALLS = 1000
+_CLIMB_SLICES = 3  # a climb is lost when its slice ends, so it gets the time of several
 _UNTIMED_SLICE_SECONDS = 600.0
 _PARENTS_PER_SLICE = 16
 _FIRST_PARENTS = 4
@@ -166,6 +170,7 @@ class Schedule:
         self._stored_cases = stored_cases
         self._quotes_errors = False  # of operators that have accepted no call
         self._audits = AuditSchedule(audit_share or AuditShare(0, False, True), seed)
+        self.climbs = ClimbSchedule()
         self._line_up()
 
     @classmethod
@@ -180,6 +185,7 @@ class Schedule:
         )
         schedule = cls(scope.operators, *known, settings.repeatable, stored_cases, share)
         schedule._quotes_errors = settings.is_smoke
+        schedule.climbs = ClimbSchedule(o for o in scope.operators if o.name in catalog.users_names)
         for seed in (seed for seed in scope.seeds if suits(seed, catalog)):
             if "float64" not in catalog.build.dtypes:  # or no offspring of it could be built
                 seed = swap_dtype(seed, "float64", "float32")
@@ -245,6 +251,9 @@ class Schedule:
         seconds = min(self._slice_seconds, most_seconds)
         if due := self._audits.take():
             return self._audit_slice(self.states[due[0]], seconds, min(due[1], most_calls))
+        if climb := self.climbs.take():
+            seconds = min(self._slice_seconds * _CLIMB_SLICES, most_seconds)
+            return self._climb_slice(*climb, seconds, min(_SLICE_CALLS, most_calls))
         if self._queue:
             state = self.states[heapq.heappop(self._queue)[2]]
             state.queued = False
@@ -257,6 +266,9 @@ class Schedule:
         parents, seed = self._some(state.accepted), self._random.getrandbits(63)
         plain = Slice(state.operator, parents, [], [], [], {}, [], {}, seed, seconds, calls)
         return replace(plain, audits=True)
+
+    def _climb_slice(self, name: str, climb: Climb, seconds: float, calls: int) -> Slice:
+        return replace(self._slice(self.states[name], seconds, calls), climb=climb)
 
     def replays(self) -> Iterator[Slice]:
         """Slices that run every untried case and no other. Each has to come back in turn."""
@@ -283,6 +295,7 @@ class Schedule:
             seconds=seconds,
             calls=calls,
             quotes_errors=self._quotes_errors and not state.accepted_calls,
+            gives_examples=self.climbs.wants_examples(state.operator.name),
         )
 
     def _some(self, parents: list[bytes]) -> list[bytes]:
@@ -323,6 +336,8 @@ class Schedule:
                 discoveries += 1 if note.new_blocks else 0.3
                 if note.error is not None:
                     state.errors.add(note.error)
+            elif isinstance(note, Example):
+                self.climbs.add_example(state.operator.name, note)
             elif isinstance(note, SlowMoves):
                 state.avoid.update(note.moves)
             elif isinstance(note, Gap | Voided):
@@ -332,6 +347,11 @@ class Schedule:
                 state.messages.setdefault(note.error, note.message)
             elif isinstance(note, Uncompared):
                 state.uncompared[note.reason] += 1
+        name, is_valid = state.operator.name, bool(state.accepted)
+        if order.climb:
+            self.climbs.learn(name, seconds, discoveries > 0 or fatal_moves is not None, is_valid)
+            return
+        self.climbs.after_fuzzing(name, seconds, is_valid)
         is_costly = reply.restart_seconds > _SLOW_RESTART_SECONDS
         state.avoid.update((fatal_moves or ()) * (_COSTLY_DEATH_COUNTS if is_costly else 1))
         earned = math.sqrt(discoveries) + new_buckets * _REWARD_NEW_BUCKET
@@ -354,6 +374,9 @@ class Schedule:
             self._audits.put_back(state.operator.name)
             return
         state.untried.extendleft(reversed(order.untried))
+        if order.climb:
+            self.climbs.put_back(state.operator.name)
+            return
         self._requeue(state)
 
     def _requeue(self, state: OperatorState) -> None:

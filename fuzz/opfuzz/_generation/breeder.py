@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 
 from opfuzz._generation.case_moves import scale_down
+from opfuzz._generation.climbing.climber import Climber
 from opfuzz._generation.generator import generate, generate_plainest, scene_of
 from opfuzz._generation.mutator import Mutator
 from opfuzz._generation.pools import KERNEL_DTYPES
@@ -70,7 +71,9 @@ class Breeder:
         rejected: list[Case],
         relatives: list[Case],
         avoid: dict[int, int],
+        climber: Climber | None = None,
     ) -> None:
+        self._climber = climber
         self._rng, self._operator, self._avoid = rng, operator, avoid
         self._mutator = _mutator(operator)
         self.accepted, self.rejected, self._relatives = accepted, rejected, relatives
@@ -133,6 +136,8 @@ class Breeder:
         rng, valid = self._rng, self.accepted
         rejection, self._rejection = self._rejection, None
         self.first_move = self.last_move = NO_MOVE
+        if self._climber and not valid:
+            return self._climber.next_case(rejection[1] if rejection else "")
         # Once there are valid calls, a repair that takes another way to one is still worth a try.
         keen = 0.8 if not valid or self._repairs else 0.15
         if rejection and self._repairs < _MOST_REPAIRS_IN_A_ROW and self._wants(_REPAIRING, keen):

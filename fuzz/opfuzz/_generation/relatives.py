@@ -33,7 +33,7 @@ _PLAIN_TYPES: dict[str, tuple[type, ...]] = {
     "generator": (Generator,),
     "object": (Result,),
 }
-_UNFIT = object()
+UNFIT = object()
 
 
 def relatives(operators: Iterable[Operator]) -> dict[str, list[str]]:
@@ -59,19 +59,19 @@ def made_type(operator: Operator) -> str | None:
     return only.name if only and only.kind == "object" else None
 
 
-def _fitted(value: Any, type_: Type, length: int) -> Any:
+def fitted(value: Any, type_: Type, length: int) -> Any:
     """Converts a value to this type, going between a list and its items where that helps."""
     if type_.item is not None and type_.kind == "optional":
-        return None if value is None else _fitted(value, type_.item, length)
+        return None if value is None else fitted(value, type_.item, length)
     if type_.item is not None:
         items = value if type(value) is tuple else (value,) * length
-        fitted = tuple(_fitted(item, type_.item, length) for item in items)
-        return _UNFIT if any(item is _UNFIT for item in fitted) else fitted
+        each = tuple(fitted(item, type_.item, length) for item in items)
+        return UNFIT if any(item is UNFIT for item in each) else each
     if type(value) is tuple:
-        return _fitted(value[0], type_, length) if value else _UNFIT
+        return fitted(value[0], type_, length) if value else UNFIT
     if type_.kind == "tensor":
-        return value if dense_form(value) else _UNFIT
-    return value if type(value) in _PLAIN_TYPES.get(type_.kind, ()) else _UNFIT
+        return value if dense_form(value) else UNFIT
+    return value if type(value) in _PLAIN_TYPES.get(type_.kind, ()) else UNFIT
 
 
 def with_synonyms(names: Iterable[str]) -> set[str]:
@@ -94,8 +94,8 @@ def carry(rng: Rng, case: Case, operator: Operator) -> Case:
     carried: dict[str, Value] = {}
     for parameter in operator.parameters:
         if name := _source_name(parameter, available):
-            value = _fitted(available[name], parameter.type, parameter.length or length)
-            if value is not _UNFIT:
+            value = fitted(available[name], parameter.type, parameter.length or length)
+            if value is not UNFIT:
                 carried[parameter.name] = value
                 del available[name]
     # Each output of a foreach operator goes with one input.
@@ -104,15 +104,15 @@ def carry(rng: Rng, case: Case, operator: Operator) -> Case:
     layout = rng.pick(layouts_for(operator) or ("dense",))
     args: dict[str, Value] = {}
     for parameter in operator.parameters:
-        value = carried.get(parameter.name, _UNFIT)
-        if value is _UNFIT and parameter.has_default:
+        value = carried.get(parameter.name, UNFIT)
+        if value is UNFIT and parameter.has_default:
             continue
-        if value is _UNFIT and not parameter.is_out and rng.random() < 0.7:
+        if value is UNFIT and not parameter.is_out and rng.random() < 0.7:
             for name, spare in available.items():
-                if (value := _fitted(spare, parameter.type, length)) is not _UNFIT:
+                if (value := fitted(spare, parameter.type, length)) is not UNFIT:
                     del available[name]
                     break
-        if value is _UNFIT:
+        if value is UNFIT:
             value = draw(rng, parameter, scene)
         if (
             type(value) is Tensor

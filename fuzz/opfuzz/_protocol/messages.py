@@ -9,7 +9,7 @@ from opfuzz._native.coverage_plan import CoveragePlan
 from opfuzz._protocol.device_traits import DeviceTraits
 from opfuzz._protocol.options import WorkerOptions
 from optriage.base.log import log
-from optriage.case.model import Case
+from optriage.case.model import Case, Tensor
 from optriage.case.public_spellings import PublicFunction
 from optriage.case.schema import Operator
 from optriage.environment.loads import Loads
@@ -106,6 +106,22 @@ class Refusal(_Message):
     bad_input: bool
 
 
+class Example(_Message):
+    """A valid call with the form of its results, for the operator's siblings to start from."""
+
+    case: bytes
+    results: list[Tensor]
+
+
+class Climb(_Message):
+    """The leads for a slice that only looks for an operator's first valid call."""
+
+    examples: list[Example]
+    deaths: list[tuple[bytes, str]]  # its latest, each with the argument that was overrun
+    death_count: int
+    asks_fake: bool  # false once the fake kernel may have killed a process
+
+
 class Slice(_Message):
     """A short stretch of fuzzing one operator."""
 
@@ -121,6 +137,8 @@ class Slice(_Message):
     seconds: float
     calls: int
     quotes_errors: bool = False  # each call that is rejected comes back as a Rejection
+    climb: Climb | None = None
+    gives_examples: bool = False  # its first valid calls come back as Examples too
     audits: bool = False  # it varies the `accepted` cases for the audits, and keeps none
 
 
@@ -210,6 +228,7 @@ class Missing(_Message):
 
 Note: TypeAlias = (
     Kept
+    | Example
     | Incident
     | SlowMoves
     | Gap

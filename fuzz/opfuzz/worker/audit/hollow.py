@@ -32,6 +32,12 @@ def _faked(call: Call) -> Any:
         return _hollow(call, call.bench.device)
 
 
+def is_objection(message: str, operator: str) -> bool:
+    """Whether a fake kernel's error is about the arguments, and not about what it cannot do."""
+    cannot = _NO_FAKE.search(message) or _NEEDS_VALUES.search(message)
+    return not (cannot or is_support_gap(message, operator))
+
+
 def without_values(call: Call, is_fake: bool) -> Any:
     """Returns what the fake kernel does. Raises Rejected only if that objects to the call.
 

@@ -1,7 +1,7 @@
 """Makes one call: builds the arguments and calls the operator under the detectors."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, Self
 
@@ -9,7 +9,7 @@ import torch
 
 from opfuzz._native import runtime
 from opfuzz.worker.call.arguments import Builder, Unbuildable
-from opfuzz.worker.call.error_origin import innermost_code
+from opfuzz.worker.call.error_origin import innermost_code, words_nearby
 from opfuzz.worker.call.results import is_opaque, read_back, tensors_in
 from opfuzz.worker.operators.loading import users_operators
 from opfuzz.worker.operators.public_functions import call_public
@@ -41,6 +41,7 @@ class Attempt:
     error: str | None = None  # empty where there is no verdict, as for a call that was not made
     message = ""  # the error after the name of its exception, or why the call was not made
     raised_in: Any = ""  # as in Blame
+    words: Sequence[str] = ()  # that the code which raised may want for a text argument
     unbuilt = False  # the call was not made, for want of its arguments
     events = 0  # the runtime's SAW_ bits
     backward = False  # it got as far as the backward pass
@@ -130,6 +131,8 @@ class Caller:
             attempt.message = f"{type(error).__name__}: {text}"[:_MOST_MESSAGE_CHARACTERS]
             if case.operator in users_operators:
                 attempt.raised_in = innermost_code(error)
+                if str in map(type, case.args.values()):
+                    attempt.words = words_nearby(error)
         attempt.events = self._end_call()
         if attempt.events & runtime.SAW_NEW_BLOCKS:
             self.saw_new_blocks = True

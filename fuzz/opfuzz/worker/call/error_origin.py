@@ -1,8 +1,10 @@
-"""Tells from a traceback whose code an error of a user's operator came through."""
+"""Tells from a traceback whose code an error of a user's operator came through, and its words."""
 
 import dis
 import os
+import re
 import sys
+import traceback
 from importlib.machinery import EXTENSION_SUFFIXES
 from types import BuiltinFunctionType, FrameType, ModuleType
 
@@ -11,6 +13,8 @@ import torch
 from opfuzz.worker.operators.loading import is_torchs_file
 
 _OUR_FOLDER = os.path.dirname(os.path.dirname(__file__))
+_WORD = re.compile(r"\w{1,20}", re.ASCII)
+_MOST_TABLE_ENTRIES = 64
 
 
 def _is_users_extension(value: object) -> bool:
@@ -39,3 +43,20 @@ def innermost_code(error: BaseException) -> str:
     if dis.opname[code.co_code[last.tb_lasti]] == "RAISE_VARARGS":
         return "users-raise"
     return "wrapper" if _wraps_extension(last.tb_frame) else "users-code"
+
+
+def words_nearby(error: BaseException) -> list[str]:
+    """Lists the words that the user's Python code behind an error may compare a text with.
+
+    They are its constants, and the keys of the tables that it uses.
+    """
+    words: set[object] = set()
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        code = frame.f_code
+        if is_torchs_file(code.co_filename) or code.co_filename.startswith(_OUR_FOLDER):
+            continue
+        for value in (*code.co_consts, *map(frame.f_globals.get, code.co_names)):
+            is_table = type(value) in (tuple, list, set, frozenset, dict)
+            items = value if is_table and len(value) <= _MOST_TABLE_ENTRIES else (value,)  # type: ignore[arg-type]
+            words.update(item for item in items if type(item) is str)  # type: ignore[union-attr]
+    return sorted(word for word in map(str, words) if _WORD.fullmatch(word))

@@ -9,6 +9,7 @@ from opfuzz._generation.pools import FEWEST_VALID_PARENTS
 from opfuzz._generation.rng import Rng
 from opfuzz._native import runtime
 from opfuzz._protocol.messages import (
+    Example,
     Kept,
     OwnFault,
     Rejection,
@@ -21,6 +22,7 @@ from opfuzz._protocol.messages import (
 from opfuzz.worker.call.caller import Attempt
 from opfuzz.worker.execute.inspector import Inspector
 from opfuzz.worker.execute.run import Run
+from opfuzz.worker.fuzzing.climbing_aids import described_results, start_climber
 from opfuzz.worker.fuzzing.detector_mix import FREED, DetectorMix
 from opfuzz.worker.fuzzing.feedback import error_key
 from opfuzz.worker.fuzzing.incident_filter import IncidentFilter
@@ -47,6 +49,7 @@ from optriage.evidence.outcome import Unjudged
 _MOST_ERRORS_PER_OPERATOR = 150
 _MOST_FRUITLESS_DTYPES = 3
 _QUOTED_CHARACTERS = 200
+_EXAMPLES = 2
 _SLOW_CALL_SECONDS, _LONG_CALL_SECONDS = 0.002, 1.0
 _SLOW_SIMULATED_CALL_SECONDS = 0.005
 _SLOW_DEVICE_CALL_SECONDS = 0.05  # and its share of the device's grace
@@ -65,7 +68,12 @@ class SliceRun:
             [*map(unpack_case, cases)]
             for cases in (order.accepted, order.rejected, order.relatives)
         )
-        self._breeder = Breeder(rng, order.operator, accepted, rejected, relatives, order.avoid)
+        climb = order.climb
+        self._climber = start_climber(rng, order.operator, climb, executor) if climb else None
+        self._breeder = Breeder(
+            rng, order.operator, accepted, rejected, relatives, order.avoid, self._climber
+        )
+        self._examples_left = _EXAMPLES * order.gives_examples
         self._planner = Planner(order.operator, order.untried, setup, rng, self._breeder)
         self._filter = IncidentFilter(inspector, setup.options.rules)
         self._inspector, self._last = inspector, Attempt()
@@ -125,6 +133,8 @@ class SliceRun:
         case, packed, counters[FIRST_MOVE], counters[LAST_MOVE], purpose = planned
         if purpose < EXPLORE:
             choice, purpose = mix.in_setting[SETTING_OF[purpose]], ASIDE
+        elif self._climber and purpose <= ASIDE:  # an overrun that goes unseen would mislead
+            choice = mix.usual
         elif purpose <= ASIDE:
             choice = self._rng.pick(mix.turns)
         else:
@@ -134,7 +144,8 @@ class SliceRun:
         if self._large_elements and total_elements(case) >= self._large_elements:
             counters[LARGE_CALLS] += 1
         try:
-            run = self._inspector.run(Run(case, packed, mix.choices[choice]))
+            look = self._note_example if self._examples_left and purpose >= INSPECT else None
+            run = self._inspector.run(Run(case, packed, mix.choices[choice]), look)
             self._last = attempt = run.attempt
             if run.suspicious:
                 self._filter.look_at(run)
@@ -168,8 +179,13 @@ class SliceRun:
             self._adopt(planned)
             return True
         if purpose == EXPLORE and not case.backward:
-            self._plan_follow_ups(planned, new_blocks, slow)
+            self._plan_follow_ups(planned, new_blocks, slow and not self._climber)
         return False
+
+    def _note_example(self, run: Run) -> None:
+        if run.returned and not run.case.backward and is_cheap(run.case):
+            self._examples_left -= 1
+            self._journal.note(Example(run.packed, described_results(run.attempt.result)))
 
     def _adopt(self, planned: Planned) -> None:
         case, packed, _, _, purpose = planned
@@ -177,6 +193,8 @@ class SliceRun:
         if len(self._breeder.accepted) < 2 and self._mix.guarded:
             self._follow_ups.append((*planned[:4], WATCH_FREED))
         self._breeder.adopt(case)
+        if self._climber:  # it has arrived, and from now on takes turns with the others
+            self._calls_left = min(self._calls_left, len(self._follow_ups))
         self._keep(Kept(packed, None, purpose == NEW_PARENT))
 
     def _plan_follow_ups(self, accepted: Planned, new_blocks: bool, slow: bool) -> None:
@@ -222,6 +240,8 @@ class SliceRun:
         if case.backward or purpose == ASIDE:
             return False
         self._breeder.was_rejected(case, message)
+        if self._climber:
+            self._climber.hear_words(run.attempt.words)
         known = key in self._errors or len(self._errors) >= _MOST_ERRORS_PER_OPERATOR
         if known and not new_blocks:
             # The dispatcher's refusal lists every kernel, which takes as long as ten calls.

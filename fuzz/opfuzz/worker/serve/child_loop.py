@@ -95,7 +95,7 @@ class ChildLoop:
         try:
             while self._next_slice is None:
                 order = self._orders.receive()
-                if order.audits:
+                if order.audits or (isinstance(order, Slice) and order.climb):
                     self._late_imports.watch()
                 if isinstance(order, Rerun):
                     self._serve_rerun(order)
