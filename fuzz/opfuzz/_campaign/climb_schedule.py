@@ -10,9 +10,10 @@ from optriage.case.schema import Operator
 from optriage.finding.model import CRASH_KINDS, Finding
 
 _SIBLINGS, _REMEMBERED_DEATHS = 4, 4
-# A second of climbing has to be earned by this much fuzzing, and by more the longer an operator
-# has climbed in vain: some can never return.
-_LEAST_PRICE, _PATIENT_SECONDS = 0.25, 2.0
+# A second of climbing is earned by some seconds of fuzzing. That price is higher where few of many
+# operators climb, and rises as one climbs in vain: some can never return, and some always crash.
+_LEAST_PRICE, _MOST_STARTING_PRICE = 0.5, 5.0
+_PATIENT_SECONDS, _PATIENT_DEATHS = 2.0, 10
 _FRUITLESS_FACTOR = 3  # for a slice that met neither a new check nor a death
 _ADVANCE_SECONDS = 0.1  # charged until a slice is back, since several go out together
 _MOST_CHARGED_SECONDS = 3.0  # a longer slice has waited for an import or a compiler
@@ -33,11 +34,14 @@ class ClimbSchedule:
         self._users = {operator.name: operator for operator in operators}
         self._climbing: dict[str, _Climbing] = {}
         self._examples: dict[str, list[Example]] = {}
+        self.unvisited = set(self._users)  # nobody climbs until each has been given a slice
+        self._valid: set[str] = set()
         self._saved = 0.0
 
     def after_fuzzing(self, name: str, seconds: float, has_valid_call: bool) -> None:
         self._saved = min(self._saved + seconds, _MOST_SAVED_SECONDS)
         if has_valid_call:
+            self._valid.add(name)
             self._climbing.pop(name, None)
         elif name in self._users and name not in self._climbing:
             self._climbing[name] = _Climbing(self._users[name])
@@ -58,7 +62,7 @@ class ClimbSchedule:
 
     def take(self) -> tuple[str, Climb] | None:
         """Returns an operator and its leads, if a climb is due."""
-        if self._saved <= 0 or not self._climbing:
+        if self.unvisited or self._saved <= 0 or not self._climbing:
             return None
         one = min(self._climbing.values(), key=lambda climbing: climbing.seconds)
         one.seconds += _ADVANCE_SECONDS
@@ -72,11 +76,16 @@ class ClimbSchedule:
         if one := self._climbing.get(name):
             one.seconds -= _ADVANCE_SECONDS
 
+    def _price(self, one: _Climbing) -> float:
+        start = min(len(self._valid) / len(self._climbing) / 2, _MOST_STARTING_PRICE)
+        in_vain = max(one.seconds / _PATIENT_SECONDS, one.death_count / _PATIENT_DEATHS)
+        return max(start, _LEAST_PRICE) + in_vain**2
+
     def learn(self, name: str, seconds: float, got_further: bool, has_valid_call: bool) -> None:
         self.put_back(name)
         if one := self._climbing.get(name):
             seconds = min(seconds, _MOST_CHARGED_SECONDS)
-            self._saved -= seconds * (_LEAST_PRICE + (one.seconds / _PATIENT_SECONDS) ** 2)
+            self._saved -= seconds * self._price(one)
             one.seconds += seconds * (1 if got_further else _FRUITLESS_FACTOR)
             if has_valid_call:
                 del self._climbing[name]

@@ -253,12 +253,13 @@ class Schedule:
             return self._audit_slice(self.states[due[0]], seconds, min(due[1], most_calls))
         if climb := self.climbs.take():
             seconds = min(self._slice_seconds * _CLIMB_SLICES, most_seconds)
-            return self._climb_slice(*climb, seconds, min(_SLICE_CALLS, most_calls))
+            return self._climb_slice(*climb, seconds, min(_SLICE_CALLS, 1 + most_calls // 3))
         if self._queue:
             state = self.states[heapq.heappop(self._queue)[2]]
             state.queued = False
         else:  # more jobs than operators
             state = self._random.choice(list(self.states.values()))
+        self.climbs.unvisited.discard(state.operator.name)
         calls = min(_FIRST_SLICE_CALLS + 3 * state.all_calls, _SLICE_CALLS, most_calls)
         return self._slice(self._loaded(state), seconds, calls)
 

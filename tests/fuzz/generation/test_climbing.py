@@ -96,6 +96,9 @@ def test_any_message_leads_to_cases_that_can_be_built(stored, tmp_path):
 def test_an_operator_that_never_returns_climbs_less_and_less(stored):
     own, other = stored.operators["aten::neg"], stored.operators["aten::cat"]
     schedule, climbs = ClimbSchedule([own]), []
+    schedule.after_fuzzing(own.name, 0.1, has_valid_call=False)
+    assert schedule.take() is None
+    schedule.unvisited.clear()
     for _ in range(2000):
         schedule.after_fuzzing(own.name, 0.1, has_valid_call=False)
         schedule.after_fuzzing(other.name, 0.1, has_valid_call=False)
