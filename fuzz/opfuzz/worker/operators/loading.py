@@ -86,3 +86,11 @@ def run_file(path: str) -> dict[str, Any]:
     """Runs a file as Python would, with its neighbours importable, but not as __main__."""
     sys.path.append(os.path.dirname(path))
     return runpy.run_path(path)
+
+
+def may_run_python(operator: str) -> bool:
+    """Whether a call may enter Python: it is a target, or a real kernel has no C++ signature."""
+    if operator in targets:
+        return True
+    kernels = torch._C._dispatch_dump(operator).splitlines()
+    return any(":: (none)" in line for line in kernels if not line.startswith("Meta"))

@@ -3,7 +3,7 @@
 import os
 import sys
 import time
-from collections.abc import Container
+from collections.abc import Callable, Container
 
 from opfuzz._native import macos
 
@@ -44,8 +44,8 @@ class Stopwatch:
 class WarmUp:
     """What one worker has learnt of how long the calls of users' operators take."""
 
-    def __init__(self, operators: Container[str], has_python: bool) -> None:
-        self._operators, self._has_python = operators, has_python
+    def __init__(self, operators: Container[str], runs_python: Callable[[str], bool]) -> None:
+        self._operators, self._runs_python = operators, runs_python
         self._longest: dict[str, float] = {}
         self._returned: set[str] = set()
         self._timeouts: dict[str, int] = {}
@@ -56,7 +56,7 @@ class WarmUp:
             return 0.0
         timeouts, on_trust = self._timeouts.get(operator, 0), 0.0
         if is_fair and not timeouts:
-            is_first = self._has_python and operator not in self._returned
+            is_first = operator not in self._returned and self._runs_python(operator)
             on_trust = _FIRST_PYTHON_CALL_SECONDS if is_first else _SECOND_CHANCE_SECONDS
         elif is_fair and timeouts == 1 and operator not in self._returned:
             on_trust = _SECOND_CHANCE_SECONDS

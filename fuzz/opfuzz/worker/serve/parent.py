@@ -33,7 +33,7 @@ from opfuzz._protocol.messages import (
 from opfuzz.worker.audit.simd_peer import start_peer
 from opfuzz.worker.backends import backend_for, prepare_for
 from opfuzz.worker.fuzzing.feedback import NoveltyCounters
-from opfuzz.worker.operators.loading import load, users_operators
+from opfuzz.worker.operators.loading import load, may_run_python, users_operators
 from opfuzz.worker.process.journal import Journal
 from opfuzz.worker.process.limits import (
     cap_resources,
@@ -82,7 +82,7 @@ def _bring_up(setup: Setup, folder: Path, channel: Channel) -> list[str]:
 
 def serve(supervisor: Channel, setup: Setup, folder: Path) -> None:
     """Serves the supervisor's orders. The worker's own `folder` is removed if that goes away."""
-    warm_up = WarmUp(users_operators, has_python=_has_python(setup))
+    warm_up = WarmUp(users_operators, lambda name: _has_python(setup) and may_run_python(name))
     children = Children(folder, supervisor, setup, warm_up)
     if setup.traits.start == "spawn":
         children.start_first()  # which then loads while this process does
