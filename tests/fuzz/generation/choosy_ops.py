@@ -91,12 +91,15 @@ def unpack_rows(x: Tensor) -> None:
 
 
 @custom_op("choosy::overruns", mutates_args=())
-def overruns(table: Tensor, k: int) -> None:
+def overruns(table: Tensor, codes: Tensor, k: int) -> None:
     _check(k == 29, "k == 29")
     _typed(table, torch.float32)
-    _require(table.numel() and table.is_contiguous())
-    for place in range(700):
-        ctypes.string_at(table.data_ptr() + 4 * place, 4)
+    _typed(codes, torch.uint8)
+    for tensor in (table, codes):
+        _require(0 < tensor.numel() < 4096 and tensor.is_contiguous())
+    for tensor, size in ((table, 2000), (codes, 200)):
+        for place in range(0, size, 4):
+            ctypes.string_at(tensor.data_ptr() + place, 1)
 
 
 @custom_op("choosy::never", mutates_args=())
