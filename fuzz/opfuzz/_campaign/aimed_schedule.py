@@ -136,6 +136,10 @@ class AimedSchedule(Schedule):
         owed = self._search_seconds * (1 - _SEARCH_SHARE) < self._aimed_seconds * _SEARCH_SHARE
         if (self.picked and not owed) or not (name := self._next_to_search()):
             return super().next_slice(most_seconds, most_calls)
+        unpicked = () if self.reach.is_complete else self.states
+        if order := self._climb_slice(unpicked, most_seconds, most_calls):
+            self._to_search.rotate(1)  # `name` keeps its turn
+            return order
         state = self._loaded(self.states[name])
         self._survey(name, state.accepted)
         calls = min(self._slice_calls(state.calls) if state.calls else _FIRST_SEARCHED, most_calls)

@@ -1,7 +1,7 @@
 """Decides when a slice goes to finding a first valid call of a user's operator, and for which."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from opfuzz._generation.climbing.siblings import siblings
 from opfuzz._protocol.messages import Climb, Example
@@ -60,11 +60,12 @@ class ClimbSchedule:
             climbing.asks_fake &= bool(crashes)
             climbing.deaths += [(pack(c.case), c.argument.partition("[")[0]) for c in crashes[-1:]]
 
-    def take(self) -> tuple[str, Climb] | None:
+    def take(self, among: Container[str]) -> tuple[str, Climb] | None:
         """Returns an operator and its leads, if a climb is due."""
-        if self.unvisited or self._saved <= 0 or not self._climbing:
+        due = [climbing for name, climbing in self._climbing.items() if name in among]
+        if self._saved <= 0 or not due or any(name in among for name in self.unvisited):
             return None
-        one = min(self._climbing.values(), key=lambda climbing: climbing.seconds)
+        one = min(due, key=lambda climbing: climbing.seconds)
         one.seconds += _ADVANCE_SECONDS
         self._saved -= _ADVANCE_SECONDS
         alike = siblings(one.operator, map(self._users.__getitem__, self._examples), _SIBLINGS)

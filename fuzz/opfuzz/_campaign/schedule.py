@@ -18,7 +18,6 @@ from opfuzz._catalog.seeds import suits
 from opfuzz._generation.relatives import made_type, object_types, relatives
 from opfuzz._jobs.job import SliceResult
 from opfuzz._protocol.messages import (
-    Climb,
     Example,
     Gap,
     Kept,
@@ -254,15 +253,13 @@ class Schedule:
         seconds = min(self._slice_seconds, most_seconds)
         if due := self._audits.take():
             return self._audit_slice(self.states[due[0]], seconds, min(due[1], most_calls))
-        if climb := self.climbs.take():
-            seconds = min(self._slice_seconds * _CLIMB_SLICES, most_seconds)
-            return self._climb_slice(*climb, seconds, min(_SLICE_CALLS, 1 + most_calls // 3))
+        if order := self._climb_slice(self.picked, most_seconds, most_calls):
+            return order
         if self._queue:
             state = self.states[heapq.heappop(self._queue)[2]]
             state.queued = False
         else:  # more jobs than operators
             state = self._random.choice(list(self.picked.values()))
-        self.climbs.unvisited.discard(state.operator.name)
         calls = min(self._slice_calls(state.all_calls), most_calls)
         return self._slice(self._loaded(state), seconds, calls)
 
@@ -274,8 +271,14 @@ class Schedule:
         plain = Slice(state.operator, parents, [], [], [], {}, [], {}, seed, seconds, calls)
         return replace(plain, audits=True)
 
-    def _climb_slice(self, name: str, climb: Climb, seconds: float, calls: int) -> Slice:
-        return replace(self._slice(self.states[name], seconds, calls), climb=climb)
+    def _climb_slice(
+        self, among: Container[str], most_seconds: float, most_calls: int
+    ) -> Slice | None:
+        if not (due := self.climbs.take(among)):
+            return None
+        seconds = min(self._slice_seconds * _CLIMB_SLICES, most_seconds)
+        order = self._slice(self.states[due[0]], seconds, min(_SLICE_CALLS, 1 + most_calls // 3))
+        return replace(order, climb=due[1])
 
     def replays(self) -> Iterator[Slice]:
         """Slices that run every untried case and no other. Each has to come back in turn."""
@@ -286,6 +289,7 @@ class Schedule:
 
     def _slice(self, state: OperatorState, seconds: float, calls: int) -> Slice:
         untried = min(len(state.untried), _UNTRIED_PER_SLICE)
+        self.climbs.unvisited.discard(state.operator.name)
         return Slice(
             operator=state.operator,
             accepted=self._some(state.accepted),
