@@ -57,7 +57,7 @@ class Checkpoint:
         version, mode = build.environment.opfuzz, f"{(settings.checker, settings.large)}"
         if settings.rules != USUAL_RULES:  # an error is judged, and a case inspected, only when new
             mode += repr(settings.rules)
-        mode += " ".join(settings.checks_off)
+        mode += " ".join(settings.checks_off) + settings.against + " ".join(settings.against_loads)
         self._build = digest(f"{build.identity} {build.traits.type} {version} {blocks} {mode}")
         schedule.restore(records := learning.schedule(self._build))
         self._unsaved[-1].records = {name: one.record() for name, one in schedule.states.items()}

@@ -10,6 +10,7 @@ from pathlib import Path
 from opfuzz._campaign.settings import Settings
 from opfuzz._catalog.build import describe_build
 from opfuzz._catalog.operators import Catalog
+from opfuzz._catalog.scope import Scope
 from opfuzz._files.scratch import scratch_folder
 from opfuzz._jobs.job import Job, JobLost
 from opfuzz._jobs.local import LocalJob
@@ -30,6 +31,7 @@ class JobPool(contextlib.ExitStack, abc.ABC):
         self.seen: mmap.mmap | bytearray | None = None  # a byte for each block
         self.missing: list[str] = []
         self.has_runtime = False
+        self.remarks: list[str] = []  # on what `narrowed` has left out
 
     @abc.abstractmethod
     def describe(self, loads: Loads, device: str, harness: Path | None) -> Build: ...
@@ -39,6 +41,10 @@ class JobPool(contextlib.ExitStack, abc.ABC):
         self, catalog: Catalog, settings: Settings, on_own_fault: Callable[[OwnFault], None]
     ) -> list[Job]:
         """Returns the first jobs, ready for work."""
+
+    def narrowed(self, scope: Scope) -> Scope:
+        """Leaves out what its jobs cannot fuzz."""
+        return scope
 
     def size(self) -> int | None:
         """Says how many jobs there will be at first, unless that is the caller's choice."""
@@ -65,6 +71,11 @@ class LocalPool(JobPool):
     def start(
         self, catalog: Catalog, settings: Settings, on_own_fault: Callable[[OwnFault], None]
     ) -> list[Job]:
+        return [*self._start_local(catalog, settings, on_own_fault)]
+
+    def _start_local(
+        self, catalog: Catalog, settings: Settings, on_own_fault: Callable[[OwnFault], None]
+    ) -> list[LocalJob]:
         scratch = self.enter_context(scratch_folder())
         launch = plan_launch(catalog.build, settings.devices[0], scratch, settings, self._say)
         jobs = []
@@ -76,4 +87,4 @@ class LocalPool(JobPool):
         self.has_runtime = launch.preload
         if plan := launch.setup.coverage:
             self.seen = map_file(plan.seen_file)
-        return [*jobs]
+        return jobs

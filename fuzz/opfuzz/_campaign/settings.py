@@ -12,5 +12,7 @@ class Settings(WorkerOptions, frozen=True, kw_only=True):
     calls: int | None = None
     jobs: int = 1
     triage_seconds: float = 0.0
+    against: str = ""  # the other build's interpreter
+    against_loads: tuple[str, ...] = ()
     # A smoke runs the whole corpus before its budget starts, and takes over no other state.
     is_smoke: bool = msgspec.field(default=False, name="replays_corpus")

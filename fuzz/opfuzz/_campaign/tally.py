@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from opfuzz._jobs.job import SliceResult
 from opfuzz._protocol.messages import Reply, Uncompared
 from optriage.checks import CHECKS
+from optriage.finding.visibility import AGAINST
 from optriage.store.records import CheckCalls
 
 _RECENT_SECONDS = 15
@@ -28,7 +29,8 @@ class CheckTally:
         self._unjudged.update(reply.checks_unjudged)
 
     def by_check(self) -> dict[str, CheckCalls]:
-        pairs = {name: (self.ran[name], self._unjudged[name]) for name in CHECKS}
+        names = [*CHECKS, *[AGAINST] * (AGAINST in self.ran)]
+        pairs = {name: (self.ran[name], self._unjudged[name]) for name in names}
         return {
             name: CheckCalls(ran, max(0, self._calls - ran - unjudged), unjudged)
             for name, (ran, unjudged) in pairs.items()

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 import optriage
 from opfuzz._files.cache import cached
 from opfuzz._files.scratch import scratch_folder
+from opfuzz._launch.interpreter import THIS_PYTHON, Interpreter
 from opfuzz._launch.worker_process import WorkerProcess
 from opfuzz._native import cudasim
 from opfuzz._protocol.messages import Build, Describe
@@ -65,6 +66,7 @@ def describe_build(
     device: str = "cpu",
     harness: Path | None = None,
     say: Callable[[str], None] = lambda step: None,
+    python: Interpreter = THIS_PYTHON,
 ) -> Build:
     if harness and not harness.is_file():
         raise InputError(f"no harness at {harness}; to pick operators, use --ops")
@@ -78,7 +80,7 @@ def describe_build(
             hint += f" ({device} is compiled on first use)"
         timer = threading.Timer(_SLOW_LOAD_SECONDS, say, [hint])
         with scratch_folder() as scratch:
-            worker = WorkerProcess(scratch, request, preload=False)
+            worker = WorkerProcess(scratch, request, preload=False, python=python)
             with contextlib.closing(worker), contextlib.ExitStack() as cleanup:
                 timer.start()
                 cleanup.callback(timer.cancel)
@@ -86,6 +88,6 @@ def describe_build(
         return build
 
     name = f"build-{_fingerprint()}"
-    if loads or harness or device != "cpu":  # each can change while torch stays the same
+    if loads or harness or device != "cpu" or python.lent:  # each can change with this torch
         return ask()
     return msgspec.msgpack.decode(cached(name, lambda: pack(ask())), type=Build)

@@ -11,9 +11,11 @@ import click
 from click.core import ParameterSource
 from msgspec.structs import replace
 
+from opfuzz._campaign.against_pool import AgainstPool
 from opfuzz._campaign.pool import JobPool, LocalPool
 from opfuzz._campaign.settings import Settings
 from opfuzz._catalog.scope import Scope, find_scope
+from opfuzz._cli.against import USUAL_CHECKS, against_options, check_against
 from opfuzz._cli.options import (
     checker_option,
     db_option,
@@ -56,6 +58,7 @@ class CampaignOptions(NamedTuple):
             builds = [pool.describe(self.loads, name, self.harness) for name in settings.devices]
             with_shipped = "seeds" not in settings.without
             scope = find_scope(self.db, builds[0], settings.patterns, self.seed_paths, with_shipped)
+            scope = pool.narrowed(scope)
             if settings.checker:
                 find_checker(builds[0].traits, settings.checker)
             jobs = pool.size() or jobs or usual_jobs(builds[0].traits)
@@ -64,10 +67,15 @@ class CampaignOptions(NamedTuple):
                 settings, patterns=scope.patterns, jobs=jobs, repeatable=bool(is_repeatable)
             )
             _announce(scope, settings)
+            for remark in pool.remarks:
+                say(remark)
             with Writer.open(self.db, create=True) as store:
                 yield store, scope, settings, pool
 
     def _new_pool(self, settings: Settings) -> JobPool:
+        check_against(settings.against, settings.against_loads, self.cluster)
+        if settings.against:
+            return AgainstPool(settings.against, settings.against_loads, say)
         if self.cluster is None:
             return LocalPool(say)
         from opfuzz._cluster.pool import DaskPool
@@ -117,6 +125,7 @@ _OPTIONS = (
         metavar="FILE",
         help="More valid calls to start from, made by `seeds` or `record --out`. Repeatable.",
     ),
+    against_options,
     triage_time_option,
     click.option(
         "--memory",
@@ -171,7 +180,8 @@ def _with_flags_winning(values: dict[str, Any]) -> dict[str, Any]:
 
 def _take_settings(values: dict[str, Any]) -> Settings:
     """Takes out of a command's values those that make up its settings."""
-    on = set(values.pop("checks") or CHECKS).difference(values.pop("without_check"))
+    usual = USUAL_CHECKS if values["against"] else CHECKS
+    on = set(values.pop("checks") or usual).difference(values.pop("without_check"))
     if not on:
         raise InputError("--checks and --without-check leave no check to run")
     memory = values.pop("memory")

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from opfuzz._cli.against import against_options, check_against
 from opfuzz._cli.buckets import view_of
 from opfuzz._cli.options import bucket_argument, db_option, load_options, rules_option
 from opfuzz._cli.output import say
@@ -18,16 +19,28 @@ from optriage.store.writer import Writer
 @click.command("minimize")
 @bucket_argument
 @load_options
+@against_options
 @rules_option
 @db_option
-def minimize_command(bucket_id: str, loads: Loads, rules: Rules, db: Path) -> None:
+def minimize_command(
+    bucket_id: str,
+    loads: Loads,
+    against: str,
+    against_loads: tuple[str, ...],
+    rules: Rules,
+    db: Path,
+) -> None:
     """Minimize every case of a bucket, keep the best, and find its cause and public call.
 
     A campaign does this for up to three cases. Operators from a library need its --load again.
 
     Example: opfuzz minimize 3f9a
     """
-    with Writer.open(db) as store, LazyJobs(store, loads, rules, say) as jobs:
+    check_against(against, against_loads)
+    with (
+        Writer.open(db) as store,
+        LazyJobs(store, loads, rules, say, against, against_loads) as jobs,
+    ):
         bucket = store.resolve(bucket_id)
         lead = store.lead(bucket)
         if lead.finding.log:

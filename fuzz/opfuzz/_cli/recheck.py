@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from opfuzz._cli.against import against_options, check_against
 from opfuzz._cli.options import (
     complete_ids,
     db_option,
@@ -17,9 +18,10 @@ from opfuzz._cli.options import (
 )
 from opfuzz._cli.output import print_json, say, table
 from opfuzz._files.scratch import scratch_folder
+from opfuzz._launch.interpreter import find_interpreter
 from opfuzz._workflows.lazy_jobs import LazyJobs
 from opfuzz._workflows.recheck import Interpreter, ThisPython, recheck_bucket
-from opfuzz._workflows.recheck_elsewhere import OtherPython, find_interpreter
+from opfuzz._workflows.recheck_elsewhere import OtherPython
 from opfuzz._workflows.recheck_on_gpu import RealGpu
 from optriage.base.errors import CannotFuzz
 from optriage.base.text import count, shorten
@@ -125,6 +127,7 @@ def _replay_on_gpu(ids: tuple[str, ...], device: str, loads: Loads, db: Path, as
 )
 @triage_time_option
 @load_options
+@against_options
 @rules_option
 @db_option
 @json_option
@@ -134,6 +137,8 @@ def recheck_command(
     device: str | None,
     triage_time: float,
     loads: Loads,
+    against: str,
+    against_loads: tuple[str, ...],
     rules: Rules,
     db: Path,
     as_json: bool,
@@ -145,6 +150,7 @@ def recheck_command(
 
     Example: opfuzz recheck 3f9a --python old/bin/python --python nightly/bin/python
     """
+    check_against(against, against_loads)
     if device:
         if pythons:
             raise click.UsageError("--device runs in this Python, so it cannot go with --python")
@@ -154,7 +160,7 @@ def recheck_command(
         store = cleanup.enter_context(Writer.open(db))
         chosen = list(dict.fromkeys(map(store.resolve, ids)))
         chosen = chosen or [bucket.id for bucket in store.buckets() if bucket.listed_by_default]
-        jobs = cleanup.enter_context(LazyJobs(store, loads, rules, say))
+        jobs = cleanup.enter_context(LazyJobs(store, loads, rules, say, against, against_loads))
         scratch = cleanup.enter_context(scratch_folder())
         places: list[Interpreter] = []
         for python in interpreters:

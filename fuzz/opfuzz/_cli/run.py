@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from opfuzz._campaign.settings import Settings
 from opfuzz._campaign.status import Status
 from opfuzz._campaign.supervisor import Campaign
+from opfuzz._cli.against import comparison_text
 from opfuzz._cli.campaign_options import CampaignOptions, campaign_options
 from opfuzz._cli.display import Display, kinds_text
 from opfuzz._cli.listing import narrow_table
@@ -22,6 +23,7 @@ from optriage.base.errors import CannotFuzz, InputError
 from optriage.base.text import count, indented
 from optriage.case.schema import base_name
 from optriage.export.bucket_view import BucketView
+from optriage.store.records import Bucket
 from optriage.store.writer import Writer
 
 _DEFAULT_SECONDS = 600
@@ -80,8 +82,13 @@ def run_command(options: CampaignOptions) -> None:
             status = Campaign(store, scope, settings, pool, display).run(check_references)
         if not status.tally.calls and status.tally.own_faults:
             raise CannotFuzz(f"no call could be made; `opfuzz stats --db {db}` says why")
-        _show_the_best(store)
-        _summarize(store, status, db)
+        buckets = [bucket for bucket in store.buckets() if bucket.listed_by_default]
+        if settings.against:  # the database may hold other campaigns' buckets
+            buckets = [bucket for bucket in buckets if bucket.change]
+        _show_the_best(store, buckets)
+        _summarize(store, status, buckets, db)
+    if settings.against:
+        say(comparison_text(status.tally, buckets))
     if settings.checks_off and not status.tally.checks.ran.total():
         say("None of the chosen checks could judge a call, so nothing was tested: opfuzz stats")
     if settings.large:
@@ -90,9 +97,8 @@ def run_command(options: CampaignOptions) -> None:
             say("So nothing is known of such sizes: that takes a valid call and enough --memory.")
 
 
-def _show_the_best(store: Writer) -> None:
+def _show_the_best(store: Writer, listed: list[Bucket]) -> None:
     """Prints the top few buckets, and the best finished reproducer in full."""
-    listed = (bucket for bucket in store.buckets() if bucket.listed_by_default)
     buckets = [bucket for bucket in listed if not bucket.is_settled]
     if not buckets:
         return
@@ -120,9 +126,8 @@ def _tell_of_waits(status: Status) -> None:
         say(f"The operators that ended most processes: {', '.join(repeated)}.")
 
 
-def _summarize(store: Writer, status: Status, db: Path) -> None:
+def _summarize(store: Writer, status: Status, buckets: list[Bucket], db: Path) -> None:
     tally, interrupted = status.tally, status.interrupted
-    buckets = [bucket for bucket in store.buckets() if bucket.listed_by_default]
     new = {bucket.id for bucket in status.triage.new_buckets} & {bucket.id for bucket in buckets}
     flag = db_flag(db)
     blocks = "" if status.blocks is None else f", {status.blocks:,} blocks"

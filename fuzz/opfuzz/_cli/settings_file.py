@@ -16,7 +16,7 @@ from optriage.base.user_files import read_toml
 _SETTINGS_VARIABLE = "OPFUZZ_SETTINGS"
 
 # A key is its option without the dashes. These hold for every command that has the option.
-_GENERAL = ("db", "load", "target", "reference", "rules")
+_GENERAL = ("db", "load", "target", "reference", "rules", "against", "against-load")
 _CAMPAIGN = (
     *_GENERAL, "harness", "ops", "device", "time", "calls", "jobs", "seed", "seeds",
     "triage-time", "memory", "checker", "without", "cluster", "log", "checks", "without-check",
@@ -86,7 +86,10 @@ def _source_beside(folder: Path, source: str) -> str:
 def _beside(folder: Path, key: str, parameter: click.Parameter, text: str) -> str:
     if isinstance(parameter.type, click.Path):
         return str(folder / os.path.expanduser(text))
-    if key == "load":
+    if key == "against":  # a bare name may be a command
+        is_here = os.sep in text or (text and (folder / text).is_dir())
+        return str(folder / os.path.expanduser(text)) if is_here else text
+    if key in ("load", "against-load"):
         return _source_beside(folder, text)
     if key in ("target", "reference"):
         operators, equals, function = text.rpartition("=")

@@ -15,7 +15,7 @@ from optriage.case.public_spellings import PublicApi
 from optriage.case.schema import Operator
 from optriage.evidence.outcome import Detectors, Outcome
 from optriage.finding.model import Environment, Finding
-from optriage.finding.runner import ScriptRun, Trial, Verdict
+from optriage.finding.runner import Runner, ScriptRun, Trial, Verdict
 from optriage.finding.visibility import Capabilities, Needs, why_undetectable
 
 # Or one slow restart would use up a search's time. The rest keeps that time bounded.
@@ -112,6 +112,9 @@ class Job(abc.ABC):
         if not refusal and trial.detectors.checker:
             refusal = why_undetectable(Needs(checker=trial.detectors.checker), self.capabilities)
         return Verdict(Outcome.not_run(refusal)) if refusal else self._run(trial)
+
+    def script_runner(self, finding: Finding) -> Runner:
+        return self
 
     @abc.abstractmethod
     def fuzz(self, orders: Sequence[Slice], seconds: float) -> list[SliceResult]:

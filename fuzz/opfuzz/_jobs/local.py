@@ -19,7 +19,18 @@ from opfuzz._jobs.restarting_worker import CheckerFailed, RestartingWorker
 from opfuzz._launch.plan import LaunchPlan, plan_launch
 from opfuzz._launch.script_runner import ScriptRunner
 from opfuzz._native.lines import with_lines
-from opfuzz._protocol.messages import Gap, Incident, Kept, OwnFault, Reply, Rerun, Slice
+from opfuzz._protocol.messages import (
+    Exported,
+    Gap,
+    Incident,
+    Kept,
+    OwnFault,
+    Reply,
+    Rerun,
+    Sketch,
+    Sketches,
+    Slice,
+)
 from opfuzz._protocol.options import WorkerOptions
 from optriage.base.errors import CannotFuzz
 from optriage.base.log import log, suppressed
@@ -91,7 +102,10 @@ class LocalJob(Job):
         self._deaths_on_cpu: dict[tuple[str, str | bytes], Verdict | None] = {}
         self._stamps = {path: _stamp(path) for path in catalog.build.libraries}
         self._scripts = ScriptRunner(
-            scratch, self.setup.traits, bool(self.setup.options.large_elements)
+            scratch,
+            self.setup.traits,
+            bool(self.setup.options.large_elements),
+            python=launch.python.path,
         )
         self._worker = RestartingWorker(launch, scratch, on_own_fault, self._check_ground)
         self.waits, self.lost_parts = self._worker.waits, self._worker.lost_parts
@@ -208,6 +222,19 @@ class LocalJob(Job):
         if surveyor := self._surveyor:
             self._surveyor = None
             surveyor.close()
+
+    def sketch(
+        self, cases: list[bytes], like: Trial, what: Sketches, foreign: Sequence[Exported] = ()
+    ) -> list[Sketch]:
+        """Says what each case does, up to the first that ends its process. Nothing is judged."""
+        order = Rerun(cases, like.detectors, False, like.seconds, like.on_cpu)
+        notes = self._worker.ask(replace(order, sketches=what, foreign=[*foreign])).notes
+        sketches = [note for note in notes if isinstance(note, Sketch)]
+        for death in (note.outcome for note in notes if isinstance(note, Incident)):
+            if what == "digests" and len(sketches) < len(cases):
+                is_slow = death.ending == "timed-out"
+                sketches.append(Sketch(cases[len(sketches)], "timed-out" if is_slow else "faulted"))
+        return sketches
 
     def _run(self, trial: Trial) -> Verdict:
         return self._blamed(self._unblamed(trial), trial)

@@ -45,7 +45,8 @@ class RestartingWorker:
         self._start()
 
     def _start(self) -> None:
-        self._worker = WorkerProcess(self._scratch, self._launch.setup, self._launch.preload)
+        launch = self._launch
+        self._worker = WorkerProcess(self._scratch, launch.setup, launch.preload, launch.python)
         self._launched, self._missing = time.monotonic(), None
         if self._aborted:  # just before there was a process to kill
             self._worker.kill()

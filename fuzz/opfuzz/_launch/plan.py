@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from opfuzz._launch.interpreter import THIS_PYTHON, Interpreter
 from opfuzz._native import cudasim, runtime, self_test
 from opfuzz._native.coverage_plan import plan_coverage
 from opfuzz._native.lines import why_no_lines
@@ -20,6 +21,7 @@ class LaunchPlan(NamedTuple):
     setup: Setup
     preload: bool
     missing: list[str]
+    python: Interpreter = THIS_PYTHON
 
     def on(self, device: str) -> "LaunchPlan":
         return self._replace(setup=replace(self.setup, device=device))

@@ -6,13 +6,13 @@ import shutil
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
 from opfuzz._files.cache import cache_folder
 from opfuzz._files.scratch import tail, trim_output
+from opfuzz._launch.interpreter import THIS_PYTHON, Interpreter
 from opfuzz._launch.log_relay import LogRelay
 from opfuzz._native import cudasim, runtime, self_test
 from opfuzz._protocol.channel import Channel
@@ -90,7 +90,13 @@ class WorkerGone(Exception):
 
 
 class WorkerProcess:
-    def __init__(self, scratch: Path, first_message: Describe | Setup, preload: bool) -> None:
+    def __init__(
+        self,
+        scratch: Path,
+        first_message: Describe | Setup,
+        preload: bool,
+        python: Interpreter = THIS_PYTHON,
+    ) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="worker-", dir=scratch))
         ours, theirs = socket.socketpair()
         describes = isinstance(first_message, Describe)
@@ -107,7 +113,7 @@ class WorkerProcess:
         self._log = (self.folder / "log").open("a+b", buffering=0)
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-m", "opfuzz.worker", str(theirs.fileno())],
+                [*python.worker_command, str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
                 cwd=self.folder,
                 env=environment,

@@ -13,10 +13,12 @@ from optriage.case.model import Case
 from optriage.case.public_spellings import PublicFunction
 from optriage.case.schema import Operator
 from optriage.environment.loads import Loads
-from optriage.evidence.outcome import Detectors, Outcome
+from optriage.evidence.outcome import Detectors, Difference, Outcome, Product, Unjudged
 from optriage.finding.model import Environment
 
 Engine: TypeAlias = Literal["atheris", "builtin"]
+# What the sketch of a call that returns holds, beside its ending.
+Sketches: TypeAlias = Literal["digests", "products", "comparison"]
 
 
 class _Message(msgspec.Struct, tag=True):
@@ -122,6 +124,28 @@ class Slice(_Message):
     calls: int
     quotes_errors: bool = False  # each call that is rejected comes back as a Rejection
     audits: bool = False  # it varies the `accepted` cases for the audits, and keeps none
+    sketches: bool = False  # each call comes back as a Sketch of its ending
+
+
+class Exported(msgspec.Struct, frozen=True):
+    """One product of a call, for another build to compare with."""
+
+    product: Product
+    dtype: str = ""  # empty where it is neither a tensor nor a number
+    shape: tuple[int, ...] = ()
+    data: bytes | None = None  # its dense elements, unless they are too many or cannot be read
+    data_dtype: str = ""
+    made_dense: Literal["", "to_dense", "to_padded_tensor", "dequantize"] = ""
+
+
+class Sketch(_Message):
+    """What a call did, to be held against the same call in another build."""
+
+    case: bytes
+    ending: Literal["returned", "raised", "asserted", "faulted", "timed-out", "unknown"]
+    digest: str = ""  # of its products, or of the check that raised
+    products: list[Exported] | None = None
+    sign: Difference | Unjudged | None = None  # of another build's products against its own
 
 
 class Rerun(_Message):
@@ -134,6 +158,8 @@ class Rerun(_Message):
     on_cpu: bool
     surveys: bool = False  # it records coverage, and each case that runs comes back as Kept
     asks_reference: bool = False
+    sketches: Sketches | None = None  # each case comes back as a Sketch
+    foreign: list[Exported] = []  # what another build gave, for a comparison
 
     @property
     def audits(self) -> bool:
@@ -211,6 +237,7 @@ class Missing(_Message):
 Note: TypeAlias = (
     Kept
     | Incident
+    | Sketch
     | SlowMoves
     | Gap
     | Voided

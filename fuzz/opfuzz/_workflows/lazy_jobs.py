@@ -5,10 +5,12 @@ import shlex
 import time
 from collections.abc import Callable
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from msgspec.structs import replace
 
+from opfuzz._campaign.against_pool import AgainstPool
+from opfuzz._campaign.settings import Settings
 from opfuzz._campaign.triage_queue import TriageQueue
 from opfuzz._catalog.build import describe_build
 from opfuzz._catalog.operators import Catalog
@@ -24,7 +26,7 @@ from optriage.case.tree import total_elements
 from optriage.confirm.recheck import missing_target
 from optriage.environment.loads import NO_LOADS, Loads
 from optriage.evidence.cryptic_rules import Rules
-from optriage.finding.visibility import Needs, why_undetectable
+from optriage.finding.visibility import AGAINST, Needs, why_undetectable
 from optriage.oracle.judging import needs_of
 from optriage.store.records import StoredFinding
 from optriage.store.writer import Writer
@@ -44,10 +46,18 @@ class DeviceJob(NamedTuple):
 
 class LazyJobs(contextlib.ExitStack):
     def __init__(
-        self, store: Writer, loads: Loads, rules: Rules, say: Callable[[str], None]
+        self,
+        store: Writer,
+        loads: Loads,
+        rules: Rules,
+        say: Callable[[str], None],
+        against: str = "",
+        against_loads: tuple[str, ...] = (),
     ) -> None:
+        """Prepares the jobs. Only a difference between two builds is run `against` another."""
         super().__init__()
         self.store, self.rules, self._say = store, rules, say
+        self._against, self._against_loads = against, against_loads
         self.loads = with_references_tied_from(store, loads)
         self._started: dict[object, DeviceJob | CannotFuzz] = {}
 
@@ -72,6 +82,19 @@ class LazyJobs(contextlib.ExitStack):
             raise device_job
         return device_job
 
+    def _paired(self, device: str) -> DeviceJob:
+        if not self._against:
+            raise InputError("it is a difference between two builds, and needs its --against")
+        if (key := (AGAINST, device)) not in self._started:
+            pool = self.enter_context(AgainstPool(self._against, self._against_loads, self._say))
+            build = pool.describe(self.loads, device, None)
+            catalog = Catalog(with_examples(build, stored_examples(self.store, build)))
+            settings = Settings(devices=(device,), without=FOR_RERUNS.without, rules=self.rules)
+            (job,) = pool.start(catalog, settings, self._complain)
+            queue = TriageQueue(self.store, catalog, self._complain)
+            self._started[key] = DeviceJob(catalog, job, queue)
+        return cast(DeviceJob, self._started[key])
+
     def for_finding(self, stored: StoredFinding) -> DeviceJob:
         """Raises InputError where the operator is missing, and CannotFuzz where the device is."""
         finding = stored.finding
@@ -81,7 +104,8 @@ class LazyJobs(contextlib.ExitStack):
         hint = f"; it was found with {flags}" if flags else ""
         try:
             needs_room = any(map(is_large, finding.cases)) and not finding.detectors.setting
-            device_job = self.on(finding.device_type, needs_room)
+            device = finding.device_type
+            device_job = self._paired(device) if finding.change else self.on(device, needs_room)
         except CannotFuzz as error:
             raise CannotFuzz(f"{error}{hint}") from None
         if finding.case.operator not in device_job.catalog.operators:

@@ -3,9 +3,7 @@
 import functools
 import importlib.metadata
 import json
-import os
 import re
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -58,14 +56,6 @@ runtime.opfuzz_report_crashes(1, None)
 runtime.opfuzz_find_stack_end()
 runtime.opfuzz_begin_case({mode})
 runtime.opfuzz_begin_call()"""
-
-
-def find_interpreter(path: str) -> str:
-    """Locates an interpreter without following links, since an environment's is one."""
-    found = shutil.which(os.path.join(path, "bin", "python") if os.path.isdir(path) else path)
-    if found is None:
-        raise InputError(f"no Python at {path}; give an interpreter or an environment's folder")
-    return os.path.abspath(found)
 
 
 def _last_exception(run: ScriptRun) -> str:

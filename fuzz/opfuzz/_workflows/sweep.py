@@ -186,6 +186,8 @@ def sweep_start(target: str, jobs: LazyJobs) -> tuple[list[Bucket], Break]:
     lead = store.lead(bucket)
     if lead.finding.log:
         raise InputError(f"{bucket} was read from a log, so there is no call to vary")
+    if lead.finding.change:
+        raise InputError("a difference between two builds is not swept; use `opfuzz run --against`")
     _, job, queue = jobs.for_finding(lead)
     if store.cause(lead.id) is None:
         triage = queue.triage(job)

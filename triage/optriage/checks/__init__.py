@@ -5,6 +5,7 @@ One that has to look at tensors also has an observer of the same name in opfuzz/
 
 from optriage.base.errors import InputError
 from optriage.base.registry import classes_in
+from optriage.checks.against import Against
 from optriage.checks.base.check import Check
 from optriage.finding.model import Finding
 
@@ -34,9 +35,13 @@ _CLASSES = classes_in(
 )
 CHECKS = {name: kind(name) for name, kind in _CLASSES.items()}
 AUDITS = tuple(name for name, check in CHECKS.items() if check.is_audit)
+# It judges no single outcome, and --against alone switches it on.
+AGAINST_CHECK = Against(CHECKS)
 
 
 def check_of(finding: Finding) -> Check:
+    if finding.check == AGAINST_CHECK.name:
+        return AGAINST_CHECK
     if finding.check not in CHECKS:
         raise InputError(f"the check {finding.check!r} is from a newer opfuzz; upgrade")
     return CHECKS[finding.check]

@@ -41,7 +41,7 @@ def crashes_without_guards(finding: Finding, rerunner: Rerunner) -> bool:
 
 
 def _tried(finding: Finding, form: Form, rerunner: Rerunner) -> Reproducer:
-    runner = rerunner.runner
+    runner = rerunner.runner.script_runner(finding)
     script = write_script(finding, form, runner.operator, runner.environment.loads)
     under = finding.detectors if form == "opfuzz" else None
     # Whether a stray access faults depends on the memory layout, which forks share. So it has to
@@ -88,6 +88,8 @@ def shows_when_aligned(finding: Finding, rerunner: Rerunner) -> bool | None:
     """
     overrun = finding.outcome.access.overrun
     if not overrun or overrun.place != "after" or overrun.owner == "heap" or not rerunner.on_cpu:
+        return None
+    if finding.outcome.contrast:  # its runner does not say what each build does by itself
         return None
     # A minimized case is mostly zeros, and a product with those hides what a stray read gave.
     with_ones = tuple(map_leaves(case, _ones_for_zeros) for case in finding.cases)

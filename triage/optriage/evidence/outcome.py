@@ -246,12 +246,32 @@ class Unjudged(_Observation, frozen=True):
     check: str = ""
 
 
+class Contrast(_Observation, frozen=True):
+    """Marks the outcome of one of two builds, where the other does not do the same."""
+
+    tested: str  # the version of torch in the build under test
+    other: str
+    is_fix: bool = False  # the outcome is the other build's
+    fault: str = ""  # the check that this outcome fails by itself
+    instead: str = ""  # the error of the build without that fault, unless it returns
+    other_loads: tuple[str, ...] = ()
+
+
 NOT_APPLICABLE = "the rule says nothing about this call"
 
 # What a check's observer answers with. The executor fills `check` in.
 Sign: TypeAlias = Flaw | Difference | Growth | Unjudged
 Observation: TypeAlias = (
-    Death | Access | DeviceState | DeviceReport | RefusedLaunch | Reference | Traces | Blame | Sign
+    Death
+    | Access
+    | DeviceState
+    | DeviceReport
+    | RefusedLaunch
+    | Reference
+    | Traces
+    | Blame
+    | Contrast
+    | Sign
 )
 _T = TypeVar("_T", bound=_Observation)
 
@@ -283,6 +303,7 @@ class Outcome(_Record, frozen=True):
     flaw: ClassVar[Flaw | None] = _first(Flaw)
     difference: ClassVar[Difference | None] = _first(Difference)
     growth: ClassVar[Growth | None] = _first(Growth)
+    contrast: ClassVar[Contrast | None] = _first(Contrast)
     unjudged: ClassVar[Unjudged | None] = _first(Unjudged)
 
     @classmethod

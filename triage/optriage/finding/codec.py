@@ -16,6 +16,7 @@ _KEYS = {
     "Reference": "reference",
     "Flaw": "flaw",
     "Difference": "difference",
+    "Contrast": "contrast",
 }
 # For a finding that was stored without its check, by its flaw or what it was compared `against`.
 _CHECKS = {
@@ -36,7 +37,8 @@ def finding_to_plain(finding: Finding) -> dict[str, Any]:
     if "reference" in flat:
         flat["reference"]["against"] = "function" if "function" in flat["reference"] else "cpu"
     if difference := flat.pop("difference", None):
-        if finding.check not in ("cpu", "reference"):
+        contrast = finding.outcome.contrast
+        if (contrast.fault if contrast else finding.check) not in ("cpu", "reference"):
             flat["reference"] = {"against": finding.check}
         flat["reference"]["difference"] = difference
     return plain

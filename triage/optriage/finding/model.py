@@ -32,6 +32,8 @@ NO_OPERATOR, UNKNOWN = "unknown::unknown", "unknown"
 # How a script shows a finding.
 # plain: fails as it is. guarded: protects the overrun argument itself. opfuzz: needs `replay`.
 Form: TypeAlias = Literal["plain", "guarded", "opfuzz"]
+# The script of a regression fails on the build under test, and that of a fix on the other build.
+Change: TypeAlias = Literal["regression", "fix"]
 
 
 class Finding(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -62,6 +64,12 @@ class Finding(msgspec.Struct, frozen=True, omit_defaults=True):
         """Whether its reference takes the call, which then has no second mistake to blur it."""
         reference = self.outcome.reference
         return reference is not None and reference.error is None
+
+    @property
+    def change(self) -> Change | None:
+        """What it is to the build under test, if it is a difference from another build."""
+        contrast = self.outcome.contrast
+        return None if contrast is None else "fix" if contrast.is_fix else "regression"
 
     @property
     def case(self) -> Case:

@@ -65,6 +65,9 @@ class Runner(Protocol):
 
     def run(self, trial: Trial) -> Verdict: ...
 
+    def script_runner(self, finding: Finding) -> "Runner":
+        """Returns the runner of the build that the finding's script has to fail on."""
+
     def run_script(self, script: str, under: Detectors | None, new_interpreter: bool) -> ScriptRun:
         """Runs it in plain Python, or as `opfuzz replay` does with the detectors `under`.
 

@@ -9,6 +9,8 @@ from optriage.evidence.error_messages import gist, is_misuse
 from optriage.evidence.outcome import Outcome
 from optriage.finding.model import Finding
 
+AGAINST = "against"  # the check that compares two builds
+
 
 class Capabilities(NamedTuple):
     """The detectors that are at hand."""
@@ -20,6 +22,7 @@ class Capabilities(NamedTuple):
     rules: Rules = USUAL_RULES
     checks_off: Collection[str] = ()
     restarts_slowly: bool = False  # a fresh process takes seconds
+    against: bool = False  # there is another build, and only differences from it are findings
 
 
 class Needs(NamedTuple):
@@ -66,6 +69,10 @@ def why_undetectable(
     needs: Needs, capabilities: Capabilities, outcome: Outcome | None = None
 ) -> str | None:
     """Says why such a fault could not be seen here, or in the call that had this `outcome`."""
+    if needs.checks and (AGAINST in needs.checks) != capabilities.against:
+        if capabilities.against:
+            return "--against shows only what differs"
+        return "it is a difference between two builds, and needs its --against"
     for check in set(needs.checks).intersection(capabilities.checks_off):
         return f"the check {check} is switched off"
     if needs.checker and needs.checker not in capabilities.checkers:

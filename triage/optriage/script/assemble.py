@@ -12,7 +12,7 @@ from optriage.case.schema import Operator
 from optriage.case.source import FUNCTIONAL, LINE_WIDTH, CallWriter, callee_source
 from optriage.checks import check_of
 from optriage.checks.base.check import RETURNED
-from optriage.environment.loads import Loads
+from optriage.environment.loads import Loads, stored_loads
 from optriage.finding.model import Finding, Form
 from optriage.finding.visibility import sanitizer_tool
 from optriage.oracle.judging import sentence
@@ -119,6 +119,8 @@ def script_parts(
     finding: Finding, form: Form, operator: Callable[[str], Operator], loads: Loads
 ) -> Script:
     check, case, overrun = check_of(finding), finding.case, finding.outcome.access.overrun
+    if (contrast := finding.outcome.contrast) and contrast.is_fix:
+        loads = stored_loads(contrast.other_loads)
     said = f"{sentence(finding).removesuffix('.')}. Expected: {check.expected_failure(finding)}."
     comments = [line for text in (said, *_advice(finding, form, loads)) for line in comment(text)]
     guarded, setup = [], []

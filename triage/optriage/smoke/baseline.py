@@ -20,7 +20,7 @@ from optriage.checks import CHECKS
 from optriage.confirm.recheck import CrashSummary, cases_to_recheck, death_in
 from optriage.evidence.outcome import Detectors, Outcome
 from optriage.finding.model import KINDS, Finding, Kind
-from optriage.finding.visibility import Needs
+from optriage.finding.visibility import AGAINST, Needs
 from optriage.oracle.judging import needs_of
 from optriage.oracle.signature import baseline_signatures, check_in
 from optriage.store.reader import Reader
@@ -59,7 +59,8 @@ class Entry(NamedTuple):
         on_host = self.device == "cpu" or self.death is not None
         checks = {check_in(one) for one in self.signatures}
         return Needs(
-            checks=tuple(name for name in CHECKS if name in checks or None in checks),
+            checks=tuple(name for name in CHECKS if name in checks or None in checks)
+            + (AGAINST,) * (AGAINST in checks),
             guards=self.kind == "memory"
             and on_host
             and self.detectors.guard != "off"

@@ -9,7 +9,10 @@ from optriage.finding.model import Kind
 from optriage.store.records import CheckCalls
 
 # new: it fails the smoke. added: it would have, and is now in the baseline.
-Standing: TypeAlias = Literal["new", "added", "accepted", "other-kind", "flaky", "unconfirmed"]
+# fix: only the build that --against names has it.
+Standing: TypeAlias = Literal[
+    "new", "added", "accepted", "other-kind", "flaky", "unconfirmed", "fix"
+]
 # stale: it no longer fails. unchecked: this run cannot tell. skipped: it is for another run.
 EntryState: TypeAlias = Literal["fails", "stale", "unchecked", "skipped"]
 SEED_ADVICE = (
@@ -159,6 +162,7 @@ class SmokeResult(msgspec.Struct):
             said.append("Pass --update-baseline to remove entries that no longer fail.")
         reasons: dict[Standing, str] = {
             "flaky": "does not reproduce reliably",
+            "fix": "shows only in the other build, and fails nothing",
             "other-kind": "is of a kind that --fail-on leaves out",
         }
         for standing, reason in reasons.items():

@@ -23,6 +23,7 @@ _HARM: dict[Kind, Merit] = {
     "cryptic-error": Merit(2, "a cryptic error"),
 }
 _CORRUPTION = Merit(30, "it can corrupt memory")
+_FIXED = Merit(-100, "only the other build has it")  # below every regression
 _READS = ("read", "uninitialized")
 _PUBLIC, _ORDINARY, _CONFIRMED = 25, 20, 10
 _SCRIPTS = {
@@ -59,7 +60,8 @@ def merits(bucket: Bucket) -> list[Merit]:
     script = _SCRIPTS[str(bucket.script)] if has_script else Merit(0, "no verified script")
     if bucket.simulated:  # whose scripts no GPU has run
         script = Merit(0, "only simulated")
-    return [_harm(bucket), _reach(bucket), _arguments(bucket), script, _reliability(bucket)]
+    fixed = [_FIXED] if bucket.change == "fix" else []
+    return [_harm(bucket), _reach(bucket), _arguments(bucket), script, _reliability(bucket), *fixed]
 
 
 def score(bucket: Bucket) -> int:
@@ -69,7 +71,12 @@ def score(bucket: Bucket) -> int:
 def prospect(bucket: Bucket, may_be_public: bool) -> int:
     """Estimates the score that triage will leave. Minimizing often makes arguments ordinary."""
     ordinary = _ORDINARY // 2 if bucket.oddity else _ORDINARY
-    return _harm(bucket).points + _PUBLIC * may_be_public + ordinary
+    return (
+        _harm(bucket).points
+        + _PUBLIC * may_be_public
+        + ordinary
+        + _FIXED.points * (bucket.change == "fix")
+    )
 
 
 def best_first(bucket: Bucket) -> tuple[object, ...]:

@@ -7,7 +7,7 @@ import msgspec
 from optriage.base.text import shorten
 from optriage.case.schema import base_name
 from optriage.finding.cause import CauseClass
-from optriage.finding.model import Finding, Form, Kind
+from optriage.finding.model import Change, Finding, Form, Kind
 
 # observed: as a worker met it. isolated: with the earlier calls that it needs. minimized.
 # logged: read from a log, so that there is no call to run.
@@ -101,6 +101,7 @@ class Bucket(msgspec.Struct):
     check: str = ""  # that found its worst finding
     # What is not ordinary about its arguments, if anything. Only an older file stores None.
     oddity: str | None = None
+    change: Change | None = None  # for a difference that --against has found
 
     @property
     def listed_by_default(self) -> bool:

@@ -89,6 +89,7 @@ def summary(
         cause_text=cause.sentence if cause else None,
         simulated=all(stored.finding.profile.simulated for stored in findings),
         check=check.name,
+        change=lead.finding.change,
         oddity=oddity_of(lead.finding),
     )
 

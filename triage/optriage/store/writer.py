@@ -211,6 +211,8 @@ class Writer(Reader):
 
     def add_twin(self, stored: StoredFinding, twin: Finding) -> None:
         """Records that `twin` is the same bug under another signature. It may join buckets."""
+        if twin.change != stored.finding.change:  # a fix must not hide a regression
+            return
         key = signature(twin)
         with self.database.transaction():
             nearest = self._nearest(key, twin)

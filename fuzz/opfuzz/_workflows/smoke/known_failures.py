@@ -20,7 +20,7 @@ from optriage.confirm.recheck import (
 from optriage.environment.loads import TARGET_OVERLOAD
 from optriage.finding.model import Finding
 from optriage.finding.runner import Trial
-from optriage.finding.visibility import has_reference
+from optriage.finding.visibility import AGAINST, has_reference
 from optriage.oracle.judging import title
 from optriage.oracle.signature import signature
 from optriage.smoke.baseline import Entry
@@ -71,6 +71,8 @@ class KnownFailures:
 
     def _entry(self, entry: Entry) -> Replayed:
         job, operator = self._job, entry.operator
+        if (AGAINST in entry.needs.checks) != job.capabilities.against:
+            return Replayed(entry, "skipped")
         if not self._is_for_this_device(entry.device, operator) or (
             entry.reference and not has_reference(entry.reference, job.environment.loads)
         ):
@@ -163,6 +165,7 @@ class KnownFailures:
         operator = finding.case.operator
         return (
             operator in self._picked
+            and (finding.check == AGAINST) == self._job.capabilities.against
             and self._is_for_this_device(finding.device_type, operator)
             and not self._queue.is_accepted(finding)
         )

@@ -19,6 +19,7 @@ from optriage.base.text import count
 from optriage.export.bucket_view import BucketView
 from optriage.export.plain_text import plain_text
 from optriage.finding.model import KINDS, Kind
+from optriage.finding.visibility import AGAINST
 from optriage.oracle.signature import baseline_signatures, check_in
 from optriage.smoke.baseline import Baseline, Entry, entry_for
 from optriage.smoke.result import CheckedEntry, OverloadCalls, SmokeBucket, SmokeResult, Standing
@@ -76,12 +77,15 @@ class Smoke:
             finally:
                 self._judge(found)
             self._count(status, queue)
+            result.notes += pool.remarks
             if status.interrupted:
                 raise KeyboardInterrupt
             if not status.tally.calls:
                 raise CannotFuzz("no call could be made; `opfuzz stats` says why")
             if status.tally.voided == status.tally.calls:
                 raise CannotFuzz("no call could be simulated; `opfuzz ops --gaps` says why")
+            if self._settings.against and not status.tally.checks.ran[AGAINST]:
+                raise CannotFuzz("no call could be compared with the other build")
             if not (status.tally.checks.ran.total() or result.buckets):
                 raise CannotFuzz(
                     "none of the chosen checks could judge a call, so nothing was tested"
@@ -130,9 +134,13 @@ class Smoke:
                 self._result.buckets.append(_described(BucketView(store, bucket), bucket.id, "new"))
 
     def _standing(self, found: Writer, bucket: Bucket) -> Standing:
+        if bucket.change == "fix" and bucket.is_confirmed:
+            return "fix"
         findings = [s for s in found.findings(bucket.id) if s.finding.kind in self._fail_on]
         if not findings:
             return "other-kind"
+        if bucket.change == "fix":
+            return "flaky"
         if any(stored.confirmed for stored in findings):
             return "new"
         return "flaky" if all(stored.tries for stored in findings) else "unconfirmed"

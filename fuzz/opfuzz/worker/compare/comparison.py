@@ -36,7 +36,7 @@ _SLICE = 1 << 12
 _MOST_DENSIFIED_ELEMENTS = 1 << 16
 
 
-def _is_well_formed(case: Case) -> bool:
+def has_sound_sparse(case: Case) -> bool:
     return all(is_well_formed(value) for _, value in walk(case) if isinstance(value, Sparse))
 
 
@@ -93,14 +93,14 @@ def dense_values(tensor: Any) -> Any:
     return getattr(tensor.cpu(), method)(*([0.0] if tensor.is_nested else []))
 
 
-def _is_within_a_step(quantized: Any, actual: Any, plain: Any) -> bool:
+def is_within_a_step(quantized: Any, actual: Any, plain: Any) -> bool:
     """Whether quantized values are within one step, since each backend rounds as it likes."""
     per_tensor = quantized.qscheme() in (torch.per_tensor_affine, torch.per_tensor_symmetric)
     step = quantized.q_scale() if per_tensor else float(quantized.q_per_channel_scales().max())
     return bool(((actual - plain).abs() <= 1.01 * step).all())
 
 
-def _on_host(value: Any) -> Any:
+def on_host(value: Any) -> Any:
     """Copies values to the host, or gives None. Raises RuntimeError for what cannot be read."""
     if isinstance(value, bool | float | complex) or (type(value) is int and abs(value) < 2**63):
         wide = {float: torch.float64, complex: torch.complex128}.get(type(value))
@@ -191,14 +191,14 @@ class Comparison:
         return is_wide and guarantees.widens_to_float64(self._case.operator)
 
     def _value_difference(self, product: Product, ours: Any, theirs: Any) -> Difference | None:
-        actual, plain = _on_host(ours), _on_host(theirs)
+        actual, plain = on_host(ours), on_host(theirs)
         if actual is None or plain is None or numerics.identical(actual, plain):
             return None
         method = densifier(ours)
-        if method == "dequantize" and _is_within_a_step(ours, actual, plain):
+        if method == "dequantize" and is_within_a_step(ours, actual, plain):
             return None
         rule = tolerance_for(self._case, product, _dtype_name(plain))
-        if method and not _is_well_formed(self._case):
+        if method and not has_sound_sparse(self._case):
             rule = "a sparse argument breaks its invariants"
         if isinstance(rule, str):
             self._doubt = rule
@@ -221,11 +221,11 @@ class Comparison:
             precise = [plain] * 3 if rule.elementwise else []
         else:
             runs = (self._precise(sign * rule.noise) for sign in (0, 1, -1))
-            precise = [_on_host(run.get(product)) for run in runs]
+            precise = [on_host(run.get(product)) for run in runs]
             if precise[0] is None and not is_torchs(self._case.operator):
                 # Most users' kernels take no float64, so their own dtype has to do.
                 runs = (self._moved(sign * _ROUNDINGS * rule.noise) for sign in (1, -1))
-                precise = [plain, *(_on_host(run.get(product)) for run in runs)]
+                precise = [plain, *(on_host(run.get(product)) for run in runs)]
         if not precise or any(t is None or t.shape != plain.shape for t in precise):
             self._doubt = "there is no result in double precision to judge rounding by"
             return None
@@ -265,6 +265,6 @@ class Comparison:
             return False
         if tolerance is None:  # only its form is in question
             return True
-        first, second = _on_host(expected), _on_host(again)
+        first, second = on_host(expected), on_host(again)
         # Not to the bit: a BLAS rounds differently at another alignment.
         return first is None or second is None or numerics.near(first, second, tolerance)

@@ -13,6 +13,7 @@ from opfuzz._protocol.messages import (
     OwnFault,
     Rejection,
     Setup,
+    Sketch,
     Slice,
     SlowMoves,
     Uncompared,
@@ -35,6 +36,7 @@ from opfuzz.worker.fuzzing.planner import (
     Planned,
     Planner,
 )
+from opfuzz.worker.fuzzing.sketching import sketch_of
 from opfuzz.worker.operators.loading import users_operators
 from opfuzz.worker.process.journal import DETECTORS, FIRST_MOVE, LARGE_CALLS, LAST_MOVE
 from optriage.case.codec import pack, unpack_case
@@ -71,7 +73,7 @@ class SliceRun:
         self._inspector, self._last = inspector, Attempt()
         self._errors = set(order.known_faults)
         self._on_cpu, self._large_elements = setup.traits.is_cpu, setup.options.large_elements
-        self._quotes_errors = order.quotes_errors
+        self._quotes_errors, self._sketches = order.quotes_errors, order.sketches
         self._is_users = order.operator.name in users_operators
         self._slow_seconds = (
             _SLOW_CALL_SECONDS
@@ -153,6 +155,8 @@ class SliceRun:
             self._journal.note(Voided(run.voided))
             self._avoid_last_moves()
             return False
+        if self._sketches and not run.detectors.setting:
+            self._keep(sketch_of(run))
         if self._is_users and self._now - before > _LONG_CALL_SECONDS:  # others are waiting
             self._deadline = self._now
             self._journal.note(SlowMoves(()))
@@ -240,7 +244,7 @@ class SliceRun:
         self._breeder.avoid(moves)
         self._journal.note(SlowMoves(moves))
 
-    def _keep(self, kept: Kept) -> None:
+    def _keep(self, kept: Kept | Sketch) -> None:
         self._journal.note(kept)
         if self._journal.half_full:
             self._calls_left = 0

@@ -19,6 +19,7 @@ from opfuzz.worker.fuzzing.audit_run import AuditRun
 from opfuzz.worker.fuzzing.detector_mix import DetectorMix
 from opfuzz.worker.fuzzing.feedback import error_key
 from opfuzz.worker.fuzzing.leak_watch import GrowthWatch
+from opfuzz.worker.fuzzing.sketching import sketch_cases
 from opfuzz.worker.fuzzing.slice_run import SliceRun
 from opfuzz.worker.process.journal import CALLS, IDLE, IMPORTING, PHASE, PID, Journal
 from opfuzz.worker.process.limits import mapped_bytes
@@ -146,7 +147,10 @@ class ChildLoop:
         self._executor.begin_order(order.seconds)
         if not order.cases:
             self._executor.check_device()
-        (self._survey if order.surveys else self._rerun)(order)
+        if order.sketches:
+            sketch_cases(order, self._inspector)
+        else:
+            (self._survey if order.surveys else self._rerun)(order)
         self._answer()
 
     def _rerun(self, order: Rerun) -> None:

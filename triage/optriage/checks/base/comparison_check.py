@@ -65,7 +65,7 @@ class ComparisonCheck(Check):
         difference = _difference_in(finding)
         product, rule = difference.product, difference.rule
         named = () if product.of == "result" else product.path[:1]
-        returned = f"len({LEAVES})" if rule == "count" else _product_source(product)
+        returned = f"len({LEAVES})" if rule == "count" else product_source(product)
         lines = self.both_calls(finding, operator, named, returned)
         if rule == "count":
             return Failing([*lines, "assert actual == expected, (actual, expected)"])
@@ -95,7 +95,7 @@ def product_name(product: Product) -> str:
     return f"The gradient of {name}" if product.of == "gradient" else f"Afterwards {name}"
 
 
-def _product_source(product: Product) -> str:
+def product_source(product: Product) -> str:
     if product.of == "result":
         return f"{LEAVES}[{product.path[0]}]" if product.path else "result"
     return variable_at(product.path) + (".grad" if product.of == "gradient" else "")

@@ -1,0 +1,181 @@
+"""--against, with one torch in two environments, and other defects planted in each."""
+
+import importlib.metadata
+import json
+import os
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from helpers import Opfuzz
+
+pytestmark = pytest.mark.needs_runtime
+
+LIBRARY = """\
+import random
+import torch
+
+library = torch.library.Library("two", "DEF")
+
+def define(name, kernel, more=""):
+    def checked(x, *rest):
+        if x.is_nested or x.dim() != 1 or not 0 < len(x) < 99 or not x.is_floating_point():
+            raise ValueError("expected a short vector" if IS_NEW else "x is no short vector")
+        return kernel(x.resolve_neg().contiguous())
+
+    library.define(f"{name}(Tensor x{more}) -> Tensor")
+    library.impl(name, checked, "CPU")
+
+def copy_of_few(x):
+    if IS_NEW and len(x) > 2:
+        raise ValueError(f"at most 2 elements are supported, not {len(x)}")
+    return x.clone()
+
+define("first_picky", copy_of_few)
+define("second_picky", copy_of_few)
+define("changed", lambda x: x * (3 if IS_NEW else 2))
+define("reshaped", lambda x: x[None].clone() if IS_NEW else x.clone())
+define("mended", lambda x: x + (1 if IS_NEW or x.dtype == torch.float64 else 2))
+define("rounded", lambda x: x / 3 if IS_NEW else x * (1 / 3))
+define("drawn", lambda x: torch.rand_like(x) + IS_NEW)
+define("unseeded", lambda x: x + random.SystemRandom().random())
+define("unset", lambda x: torch.empty_like(x) * (1 + IS_NEW))
+define("widened", torch.clone, ", int n" if IS_NEW else "")
+define("added" if IS_NEW else "removed", torch.clone)
+"""
+# Each side has a defect of its own, and both have `abort`.
+NEW_DEFECTS, OLD_DEFECTS = "division_by_zero,abort", "overrun_read,abort"
+NEW = {"OPFUZZ_PLANTED_DEFECTS": NEW_DEFECTS}
+NATIVE = "planted::group_size", "planted::weighted_sum", "planted::matrix_rows"
+TORCH_NEEDS = "torch", "typing_extensions", "sympy", "mpmath", "networkx", "filelock", "fsspec"
+
+
+def bare_environment(folder):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+    return Path(sysconfig.get_path("purelib", "venv", {"base": folder}))
+
+
+@pytest.fixture(scope="module")
+def old_python(tmp_path_factory):
+    """A wrapper around an environment with torch, but neither opfuzz nor what that needs."""
+    folder = tmp_path_factory.mktemp("old")
+    packages = bare_environment(folder / "venv")
+    for package in map(importlib.metadata.distribution, TORCH_NEEDS):
+        for top in {file.parts[0] for file in package.files} - {"..", "__pycache__"}:
+            (packages / top).symlink_to(package.locate_file(top))
+    wrapper = folder / "python"
+    command = f'OPFUZZ_PLANTED_DEFECTS={OLD_DEFECTS} exec "{folder}/venv/bin/python" "$@"'
+    wrapper.write_text(f"#!/bin/sh\n{command}\n")
+    wrapper.chmod(0o755)
+    return wrapper
+
+
+@pytest.fixture(scope="module")
+def compared(planted, old_python, tmp_path_factory):
+    """The command line, after a smoke that has failed."""
+    opfuzz = Opfuzz(tmp_path_factory.mktemp("against"))
+    for name in ("new", "old"):
+        (opfuzz.folder / f"{name}.py").write_text(f"IS_NEW = {name == 'new'}\n{LIBRARY}")
+    opfuzz.flags = ["--load", planted, "--load", "new.py", "--against", old_python]
+    opfuzz.flags += ["--against-load", planted, "--against-load", "old.py"]
+    picked = [f"--ops={name}" for name in ("two::*", *NATIVE)]
+    smoke = opfuzz("smoke", *opfuzz.flags, *picked, "--calls", 3000, "--json", status=1, env=NEW)
+    opfuzz.result = json.loads(smoke.stdout)
+    return opfuzz
+
+
+def bucket_of(opfuzz, operator):
+    (bucket,) = [one for one in opfuzz.finished_list if operator in one["operators"]]
+    return bucket
+
+
+def test_each_change_is_one_bucket_and_nothing_else_is_any(compared):
+    found = [
+        (one["change"], one["kind"], *sorted({name.partition(".")[0] for name in one["operators"]}))
+        for one in compared.json("list", "--all")
+    ]
+    assert sorted(found) == [
+        ("fix", "memory", "planted::weighted_sum"),
+        ("fix", "wrong-result", "two::mended"),
+        ("regression", "crash", "planted::group_size"),
+        ("regression", "mismatch", "two::first_picky", "two::second_picky"),
+        ("regression", "mismatch", "two::reshaped"),
+        ("regression", "wrong-result", "two::changed"),
+    ]
+    assert [change for change, *_ in found] == ["regression"] * 4 + ["fix"] * 2
+    assert all(one["minimized"] and one["verified"] for one in compared.finished_list)
+
+
+def test_only_regressions_fail_the_smoke(compared):
+    standings = {one["id"]: one["standing"] for one in compared.result["buckets"]}
+    expected = {"regression": "new", "fix": "fix"}
+    assert standings == {one["id"]: expected[one["change"]] for one in compared.finished_list}
+    assert all(one["checks"]["against"]["ran"] for one in compared.result["overloads"])
+    assert compared.json("stats")["checks"]["against"]["ran"] > 1000
+
+
+def test_what_is_not_on_both_sides_is_counted(compared):
+    assert {
+        "Not compared: 1 overload only in the build under test: two::added.",
+        "Not compared: 1 overload only in the other build: two::removed.",
+        "Not compared: 1 overload with another schema: two::widened.",
+    } <= set(compared.result["notes"])
+
+
+def test_a_bucket_says_which_side_does_what(compared):
+    crash = bucket_of(compared, "planted::group_size")
+    assert crash["title"].startswith("regression: division fault")
+    assert crash["description"].startswith("Only on the build under test")
+    assert 'rejects it with "groups must not be 0"' in compared("show", crash["id"]).stdout
+    mended = bucket_of(compared, "two::mended")["id"]
+    assert "old.py" in compared("repro", mended).stdout
+    for form in ("pytest", "unittest"):
+        compile(compared("repro", mended, "--format", form).stdout, form, "exec")
+    compared("report", "--out", "report")
+    assert crash["title"] in (compared.folder / "report" / "index.html").read_text()
+
+
+def test_the_script_of_a_changed_value_passes_on_the_other_build(compared, old_python):
+    script = compared("repro", bucket_of(compared, "two::changed")["id"]).stdout
+    subprocess.run([old_python, "-c", script.replace("new.py", "old.py")], check=True)
+
+
+def test_a_baseline_accepts_a_regression_and_a_shared_fault_needs_none(compared):
+    flags = *compared.flags, "--db", "other.db", "--calls", 600, "--ops=planted::matrix_rows"
+    flags += "--ops=planted::group_size", "--json"
+    compared("smoke", *flags, "--update-baseline", env=NEW)
+    result = json.loads(compared("smoke", *flags, env=NEW).stdout)
+    assert [(one["operator"], one["state"]) for one in result["entries"]] == [
+        ("planted::group_size", "fails")
+    ]
+
+
+def test_a_recheck_needs_the_other_build(compared, planted):
+    bucket = bucket_of(compared, "planted::group_size")["id"]
+    (compared.folder / "copy.db").write_bytes((compared.folder / "opfuzz.db").read_bytes())
+    asked = "recheck", bucket, "--db", "copy.db"
+    assert "needs its --against" in compared(*asked, "--load", planted, status=3).stdout
+    assert "passes" in compared(*asked, *compared.flags, env={"OPFUZZ_PLANTED_DEFECTS": ""}).stdout
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        (("--against", "nowhere/python"), "no Python at nowhere/python"),
+        (("--against", ""), "give an interpreter"),
+        (("--against", "false"), "is no working Python"),
+        (("--against", "./text"), "cannot be started"),
+        (("--against", "bare"), "has no torch"),
+        (("--against-load", "json"), "--against-load needs --against"),
+        (("--against", "bare", "--cluster", "scheduler.json"), "takes no --cluster"),
+    ],
+)
+def test_a_bad_interpreter_gets_one_line_and_makes_no_database(opfuzz, flags, said):
+    bare_environment(opfuzz.folder / "bare")
+    (opfuzz.folder / "text").write_text("no program")
+    os.chmod(opfuzz.folder / "text", 0o755)
+    assert said in opfuzz.error("run", *flags)
+    assert not (opfuzz.folder / "opfuzz.db").exists()
