@@ -23,6 +23,7 @@ from optriage.base.errors import CannotFuzz, InputError
 from optriage.base.text import count, indented
 from optriage.case.schema import base_name
 from optriage.export.bucket_view import BucketView
+from optriage.finding.visibility import AGAINST
 from optriage.store.records import Bucket
 from optriage.store.writer import Writer
 
@@ -138,7 +139,7 @@ def _summarize(store: Writer, status: Status, buckets: list[Bucket], db: Path) -
         "accepted a call."
     )
     if not buckets:
-        say(f"No bugs found. Saved to {db}.")
+        say(f"No {'differences' if AGAINST in tally.checks.ran else 'bugs'} found. Saved to {db}.")
     else:
         kinds = kinds_text(Counter(bucket.kind for bucket in buckets))
         operators = {base_name(name) for bucket in buckets for name in bucket.operators}

@@ -3,6 +3,7 @@
 import importlib.metadata
 import json
 import os
+import re
 import subprocess
 import sys
 import sysconfig
@@ -10,7 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from helpers import Opfuzz
+from helpers import Opfuzz, floats, planted_case
+from opfuzz._catalog.seeds import write_seeds
+from optriage.case.model import Case
 
 pytestmark = pytest.mark.needs_runtime
 
@@ -81,8 +84,17 @@ def compared(planted, old_python, tmp_path_factory):
         (opfuzz.folder / f"{name}.py").write_text(f"IS_NEW = {name == 'new'}\n{LIBRARY}")
     opfuzz.flags = ["--load", planted, "--load", "new.py", "--against", old_python]
     opfuzz.flags += ["--against-load", planted, "--against-load", "old.py"]
-    picked = [f"--ops={name}" for name in ("two::*", *NATIVE)]
-    smoke = opfuzz("smoke", *opfuzz.flags, *picked, "--calls", 3000, "--json", status=1, env=NEW)
+    vector, names = floats(3, values=(0.7, 1.9, -2.3)), re.findall(r'define\("(\w+)"', LIBRARY)
+    seeds = [Case(f"two::{name}", {"x": vector}) for name in names]
+    seeds += [
+        planted_case("group_size", self=vector, groups=0),
+        planted_case("weighted_sum", self=vector, weight=floats(2)),
+        planted_case("matrix_rows", self=vector),
+        planted_case("matrix_rows", self=floats(2, 2)),
+    ]
+    write_seeds(opfuzz.folder / "seeds.jsonl", seeds)
+    picked = ["--seeds=seeds.jsonl", *(f"--ops={name}" for name in ("two::*", *NATIVE))]
+    smoke = opfuzz("smoke", *opfuzz.flags, *picked, "--calls", 1500, "--json", status=1, env=NEW)
     opfuzz.result = json.loads(smoke.stdout)
     return opfuzz
 
@@ -114,7 +126,7 @@ def test_only_regressions_fail_the_smoke(compared):
     expected = {"regression": "new", "fix": "fix"}
     assert standings == {one["id"]: expected[one["change"]] for one in compared.finished_list}
     assert all(one["checks"]["against"]["ran"] for one in compared.result["overloads"])
-    assert compared.json("stats")["checks"]["against"]["ran"] > 1000
+    assert compared.json("stats")["checks"]["against"]["ran"] > 500
 
 
 def test_what_is_not_on_both_sides_is_counted(compared):
@@ -144,7 +156,15 @@ def test_the_script_of_a_changed_value_passes_on_the_other_build(compared, old_p
 
 
 def test_a_baseline_accepts_a_regression_and_a_shared_fault_needs_none(compared):
-    flags = *compared.flags, "--db", "other.db", "--calls", 600, "--ops=planted::matrix_rows"
+    flags = (
+        *compared.flags,
+        "--db",
+        "other.db",
+        "--calls",
+        50,
+        "--seeds=seeds.jsonl",
+        "--ops=planted::matrix_rows",
+    )
     flags += "--ops=planted::group_size", "--json"
     compared("smoke", *flags, "--update-baseline", env=NEW)
     result = json.loads(compared("smoke", *flags, env=NEW).stdout)

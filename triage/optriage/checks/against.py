@@ -3,6 +3,7 @@
 A finding holds the outcome of the build that its script fails on, and a `Contrast` with the rest.
 """
 
+import re
 from collections.abc import Mapping
 
 from msgspec.structs import replace
@@ -45,6 +46,13 @@ def _difference_in(finding: Finding) -> Difference | None:
     return None if _contrast_in(finding).fault else finding.outcome.difference
 
 
+def _check_behind(message: str, operator: str) -> str:
+    """Identifies a check without the name of its caller, or sizes such as 16x8."""
+    said = re.sub(r"^[\w.:]+(?:\(\):?|:) ", "", gist(message))
+    said = re.sub(r"(?<=\d)(?:x-?\d+)+\b", "", said)
+    return error_site(said or message, operator)
+
+
 class Against(Check):
     """Its rules are `fault`, `rejects` and those of any comparison, each as `new-` or `gone-`."""
 
@@ -83,7 +91,7 @@ class Against(Check):
         if fault and not message:
             name, namespace = fault[0].site(fault[1])
             return Site(f"{fault[0].name}/{fault[0].rule(fault[1])} {name}", namespace)
-        return message_site(finding, error_site(message, operator))
+        return message_site(finding, _check_behind(message, operator))
 
     def needs(self, finding: Finding) -> Needs:
         fault = self._fault(finding)
@@ -110,8 +118,8 @@ class Against(Check):
             ending = (
                 f"rejects it with {quoted(contrast.instead)}" if contrast.instead else "returns"
             )
-            said = fault[0].sentence(fault[1])
-            return f"Only on {failing}: {said} On that call, {passing} {ending}."
+            said = fault[0].sentence(fault[1]).removesuffix(".")
+            return f"Only on {failing}: {said}. On that call, {passing} {ending}."
         if (difference := _difference_in(finding)) is None:
             error = quoted(finding.outcome.message)
             return f"Only {failing} rejects the call, with {error}, and {passing} accepts it."

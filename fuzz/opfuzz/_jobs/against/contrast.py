@@ -11,7 +11,8 @@ from optriage.case.auditable import is_auditable
 from optriage.case.codec import pack
 from optriage.checks import AGAINST_CHECK
 from optriage.checks.base.check import Evidence
-from optriage.evidence.error_messages import is_out_of_memory
+from optriage.evidence.cryptic_rules import why_cryptic
+from optriage.evidence.error_messages import gist, is_out_of_memory, mask
 from optriage.evidence.outcome import Contrast, Detectors, Difference, Outcome, Unjudged
 from optriage.finding.model import CRASH_KINDS, Finding
 from optriage.finding.runner import Trial, Verdict
@@ -20,6 +21,7 @@ from optriage.finding.visibility import AGAINST, Needs, why_undetectable
 # To whoever asks, it is a call that gives no result and no finding.
 _SHARED = Verdict(Outcome("raised", message="both builds have the fault"))
 _LUCK = Verdict(Outcome.not_run("how it ends depends on what lies in memory"))
+_MILD, _GRAVE = 1, 2
 
 
 class _Side(NamedTuple):
@@ -31,7 +33,21 @@ class _Side(NamedTuple):
 
 def _gravity(fault: Finding | None) -> int:
     """Ranks a fault. Undefined behaviour may show as any of the gravest kinds, by luck."""
-    return 0 if fault is None else 1 + (fault.kind in (*CRASH_KINDS, "hang"))
+    if fault is None:
+        return 0
+    return _GRAVE if fault.kind in (*CRASH_KINDS, "hang") else _MILD
+
+
+def _is_wild(fault: Finding | None) -> bool:
+    """Whether it faults at an address that may come from garbage, and so be harmless elsewhere."""
+    if fault is None or fault.outcome.death.signal not in ("SIGSEGV", "SIGBUS"):
+        return False
+    access = fault.outcome.access
+    return not (access.overrun or access.is_null or fault.outcome.death.stack_overflow)
+
+
+def _ending(outcome: Outcome) -> tuple[str, str]:
+    return outcome.ending, mask(gist(outcome.message)) if outcome.ending == "raised" else ""
 
 
 def _why_no_verdict(job: LocalJob, verdict: Verdict) -> str | None:
@@ -56,11 +72,11 @@ def _further_looks(job: LocalJob, trial: Trial) -> Iterator[Trial]:
 def _examined(job: LocalJob, trial: Trial, first: Verdict) -> _Side:
     fault, is_steady = first.finding, True
     for look in _further_looks(job, trial):
-        if _gravity(fault) == 2:
+        if _gravity(fault) == _GRAVE and not _is_wild(fault):
             break
         verdict = job.run(look)
         fault = max(fault, verdict.finding, key=_gravity)
-        is_steady &= verdict.outcome.ending == first.outcome.ending
+        is_steady &= _ending(verdict.outcome) == _ending(first.outcome)
     return _Side(job, first, fault, is_steady)
 
 
@@ -78,7 +94,7 @@ class Contraster:
                 return Verdict(Outcome.not_run(where + reason))
         ours, theirs = firsts
         gravities = {_gravity(one.finding) for one in firsts}
-        if gravities in ({1}, {2}):
+        if gravities in ({_MILD}, {_GRAVE}):
             return _SHARED
         changed = None
         if gravities == {0} and ours.outcome.ending == theirs.outcome.ending:
@@ -113,6 +129,9 @@ class Contraster:
         assert faulty.fault
         fault, ended = faulty.fault, sound.first.outcome
         instead = ended.message if ended.ending == "raised" else ""
+        # Garbage that one build dies of may only trip the other up.
+        if _is_wild(fault) and (not faulty.is_steady or (instead and why_cryptic(instead))):
+            return _LUCK
         outcome = fault.outcome.having(self._contrast(faulty.job, fault.check, instead))
         return Verdict(outcome, (replace(fault, outcome=outcome, check=AGAINST),))
 
@@ -131,10 +150,8 @@ class Contraster:
         return sketches[0].products if sketches else None
 
     def _changed_result(self, trial: Trial) -> tuple[list[Exported], list[Exported]] | None:
-        """Returns what each build gives, unless that is the same to the bit, or is not owed."""
-        case, detectors = trial.cases[-1], trial.detectors.for_variant()
-        if not is_auditable(replace(case, backward=False), on_cpu=True):
-            return None
+        """Returns what each build gives, unless that is the same to the bit."""
+        detectors = trial.detectors.for_variant()
         ours, theirs = (
             self._products(job, trial, detectors) for job in (self._tested, self._other)
         )
@@ -148,6 +165,8 @@ class Contraster:
         A build that strays from its own precise result allows the other as much. So where only the
         build under test objects, the other one is at fault.
         """
+        if not is_auditable(replace(trial.cases[-1], backward=False), on_cpu=True):
+            return Verdict(plain.outcome.having(Unjudged("such a call owes no certain result")))
         detectors = trial.detectors.for_variant()
         sides = (self._tested, ours, self._other), (self._other, theirs, self._tested)
         for job, products, judge in sides:

@@ -78,6 +78,8 @@ class Smoke:
                 self._judge(found)
             self._count(status, queue)
             result.notes += pool.remarks
+            if compared := status.tally.checks.ran[AGAINST]:
+                result.notes.append(f"Compared {count(compared, 'call')} with the other build.")
             if status.interrupted:
                 raise KeyboardInterrupt
             if not status.tally.calls:
