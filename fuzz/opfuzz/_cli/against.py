@@ -1,6 +1,6 @@
 """The options and the words of --against."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import click
@@ -51,13 +51,18 @@ def check_against(python: str, loads: Sequence[str], cluster: str | None = None)
         raise InputError("--against runs both builds on this machine, so it takes no --cluster")
 
 
-def comparison_text(tally: Tally, buckets: Sequence[Bucket]) -> str:
+def comparison_text(tally: Tally, buckets: Sequence[Bucket], with_fixes: Container[str]) -> str:
+    """Sums a run up. `with_fixes` are the rejections that come of a fix's check."""
     calls = tally.checks.by_check().get(AGAINST)
     if calls is None or not calls.ran:
         return "No call could be compared with the other build."
     fixes = sum(bucket.change == "fix" for bucket in buckets)
-    return (
+    mending = [bucket.id for bucket in buckets if bucket.id in with_fixes]
+    said = (
         f"Compared {count(calls.ran, 'call')} with the other build, and could not judge "
         f"{calls.unjudged:,} more: {count(len(buckets) - fixes, 'regression')} of the build under "
         f"test, and {fixes:,} {'fix' if fixes == 1 else 'fixes'}."
     )
+    if mending:
+        said += f" These regressions come of a check that also mends a crash: {', '.join(mending)}."
+    return said

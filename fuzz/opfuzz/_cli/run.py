@@ -22,6 +22,7 @@ from opfuzz._protocol.device_traits import DeviceTraits
 from optriage.base.errors import CannotFuzz, InputError
 from optriage.base.text import count, indented
 from optriage.case.schema import base_name
+from optriage.explain.mending_checks import rejections_of_fixes
 from optriage.export.bucket_view import BucketView
 from optriage.finding.visibility import AGAINST
 from optriage.store.records import Bucket
@@ -88,8 +89,8 @@ def run_command(options: CampaignOptions) -> None:
             buckets = [bucket for bucket in buckets if bucket.change]
         _show_the_best(store, buckets)
         _summarize(store, status, buckets, db)
-    if settings.against:
-        say(comparison_text(status.tally, buckets))
+        if settings.against:
+            say(comparison_text(status.tally, buckets, rejections_of_fixes(store, scope.seeds)))
     if settings.checks_off and not status.tally.checks.ran.total():
         say("None of the chosen checks could judge a call, so nothing was tested: opfuzz stats")
     if settings.large:

@@ -14,11 +14,15 @@ import pytest
 from helpers import Opfuzz, floats, planted_case
 from opfuzz._catalog.seeds import write_seeds
 from optriage.case.model import Case
+from optriage.case.schema import base_name
+from optriage.explain.mending_checks import rejections_of_fixes
+from optriage.smoke.baseline import Baseline, entry_for, write_baseline
+from optriage.store.reader import Reader
 
 pytestmark = pytest.mark.needs_runtime
 
 LIBRARY = """\
-import random
+import os, random
 import torch
 
 library = torch.library.Library("two", "DEF")
@@ -37,6 +41,12 @@ def copy_of_few(x):
         raise ValueError(f"at most 2 elements are supported, not {len(x)}")
     return x.clone()
 
+def head(x):
+    if IS_NEW and len(x) < 3:
+        raise ValueError("x needs 3 elements")
+    return os.abort() if len(x) == 1 else x.clone()
+
+define("guarded", head)
 define("first_picky", copy_of_few)
 define("second_picky", copy_of_few)
 define("changed", lambda x: x * (3 if IS_NEW else 2))
@@ -87,6 +97,7 @@ def compared(planted, old_python, tmp_path_factory):
     vector, names = floats(3, values=(0.7, 1.9, -2.3)), re.findall(r'define\("(\w+)"', LIBRARY)
     seeds = [Case(f"two::{name}", {"x": vector}) for name in names]
     seeds += [
+        Case("two::guarded", {"x": floats(1)}),
         planted_case("group_size", self=vector, groups=0),
         planted_case("weighted_sum", self=vector, weight=floats(2)),
         planted_case("matrix_rows", self=vector),
@@ -105,28 +116,37 @@ def bucket_of(opfuzz, operator):
 
 
 def test_each_change_is_one_bucket_and_nothing_else_is_any(compared):
-    found = [
-        (one["change"], one["kind"], *sorted({name.partition(".")[0] for name in one["operators"]}))
-        for one in compared.json("list", "--all")
-    ]
+    operators = {
+        one["id"]: sorted({*map(base_name, one["operators"])}) for one in compared.result["buckets"]
+    }
+    found = [(b["change"], b["kind"], *operators[b["id"]]) for b in compared.json("list", "--all")]
     assert sorted(found) == [
+        ("fix", "crash", "two::guarded"),
         ("fix", "memory", "planted::weighted_sum"),
         ("fix", "wrong-result", "two::mended"),
         ("regression", "crash", "planted::group_size"),
         ("regression", "mismatch", "two::first_picky", "two::second_picky"),
+        ("regression", "mismatch", "two::guarded"),
         ("regression", "mismatch", "two::reshaped"),
         ("regression", "wrong-result", "two::changed"),
     ]
-    assert [change for change, *_ in found] == ["regression"] * 4 + ["fix"] * 2
+    assert [change for change, *_ in found] == ["regression"] * 5 + ["fix"] * 3
     assert all(one["minimized"] and one["verified"] for one in compared.finished_list)
 
 
 def test_only_regressions_fail_the_smoke(compared):
     standings = {one["id"]: one["standing"] for one in compared.result["buckets"]}
-    expected = {"regression": "new", "fix": "fix"}
-    assert standings == {one["id"]: expected[one["change"]] for one in compared.finished_list}
+    for one in compared.finished_list:
+        rejecting = "with-fix" if "two::guarded" in one["operators"] else "new"
+        assert standings[one["id"]] == ("fix" if one["change"] == "fix" else rejecting)
     assert all(one["checks"]["against"]["ran"] for one in compared.result["overloads"])
     assert compared.json("stats")["checks"]["against"]["ran"] > 500
+
+
+def test_the_check_of_a_fix_may_not_reject_a_seed(compared):
+    with Reader.open(compared.folder / "opfuzz.db") as store:
+        (rejection,) = rejections_of_fixes(store, [])
+        assert rejections_of_fixes(store, [store.lead(rejection).finding.case]) == {}
 
 
 def test_what_is_not_on_both_sides_is_counted(compared):
@@ -156,17 +176,11 @@ def test_the_script_of_a_changed_value_passes_on_the_other_build(compared, old_p
 
 
 def test_a_baseline_accepts_a_regression_and_a_shared_fault_needs_none(compared):
-    flags = (
-        *compared.flags,
-        "--db",
-        "other.db",
-        "--calls",
-        50,
-        "--seeds=seeds.jsonl",
-        "--ops=planted::matrix_rows",
-    )
-    flags += "--ops=planted::group_size", "--json"
-    compared("smoke", *flags, "--update-baseline", env=NEW)
+    flags = *compared.flags, "--db", "other.db", "--calls", 50, "--seeds=seeds.jsonl"
+    flags += "--ops=planted::matrix_rows", "--ops=planted::group_size", "--json"
+    with Reader.open(compared.folder / "opfuzz.db") as store:
+        entry = entry_for(store, store.bucket(bucket_of(compared, "planted::group_size")["id"]))
+    write_baseline(compared.folder / "opfuzz-baseline.txt", Baseline((entry,)))
     result = json.loads(compared("smoke", *flags, env=NEW).stdout)
     assert [(one["operator"], one["state"]) for one in result["entries"]] == [
         ("planted::group_size", "fails")

@@ -105,7 +105,7 @@ class Against(Check):
         if fault := self._fault(finding):
             return f"{'fixed' if is_fix else 'regression'}: {fault[0].title(fault[1])}"
         if difference := _difference_in(finding):
-            what = "value" if difference.rule == "nan" else difference.rule
+            what: str = "value" if difference.rule == "nan" else difference.rule
             what = "gradient" if difference.product.of == "gradient" else what
             return titled(f"fixed: wrong {what}" if is_fix else f"changed {what}", finding)
         change = "no longer says" if is_fix else "newly rejects with"
@@ -145,13 +145,16 @@ class Against(Check):
         return "" if finding.outcome.difference else None
 
     def expected_failure(self, finding: Finding) -> str:
-        check, own = self._fault(finding) or (super(), finding)
+        fault = self._fault(finding)
+        failure = (
+            fault[0].expected_failure(fault[1]) if fault else super().expected_failure(finding)
+        )
         where = "the other build" if _contrast_in(finding).is_fix else "the build under test"
-        return f"{check.expected_failure(own)}, on {where} alone"
+        return f"{failure}, on {where} alone"
 
     def shows_in(self, finding: Finding, run: ScriptRun) -> bool:
-        check, own = self._fault(finding) or (super(), finding)
-        return check.shows_in(own, run)
+        fault = self._fault(finding)
+        return fault[0].shows_in(fault[1], run) if fault else super().shows_in(finding, run)
 
     def script(self, finding: Finding, operator: Operator, call: list[str]) -> Failing:
         if fault := self._fault(finding):

@@ -9,9 +9,9 @@ from optriage.finding.model import Kind
 from optriage.store.records import CheckCalls
 
 # new: it fails the smoke. added: it would have, and is now in the baseline.
-# fix: only the build that --against names has it.
+# fix: only the build that --against names has it. with-fix: the check of a fix rejects it.
 Standing: TypeAlias = Literal[
-    "new", "added", "accepted", "other-kind", "flaky", "unconfirmed", "fix"
+    "new", "added", "accepted", "other-kind", "flaky", "unconfirmed", "fix", "with-fix"
 ]
 # stale: it no longer fails. unchecked: this run cannot tell. skipped: it is for another run.
 EntryState: TypeAlias = Literal["fails", "stale", "unchecked", "skipped"]
@@ -163,6 +163,7 @@ class SmokeResult(msgspec.Struct):
         reasons: dict[Standing, str] = {
             "flaky": "does not reproduce reliably",
             "fix": "shows only in the other build, and fails nothing",
+            "with-fix": "comes of a check that also mends a crash, and fails nothing",
             "other-kind": "is of a kind that --fail-on leaves out",
         }
         for standing, reason in reasons.items():

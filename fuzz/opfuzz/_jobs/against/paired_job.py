@@ -18,7 +18,7 @@ from optriage.case.codec import pack, unpack_case
 from optriage.case.exotic import is_exotic
 from optriage.case.model import Case
 from optriage.case.tree import total_elements
-from optriage.evidence.outcome import NO_DETECTORS, Detectors
+from optriage.evidence.outcome import NO_DETECTORS, Detectors, Placement
 from optriage.finding.model import Finding
 from optriage.finding.runner import QUICK_SECONDS, Runner, ScriptRun, Trial, Verdict
 from optriage.finding.visibility import AGAINST, Capabilities
@@ -28,6 +28,8 @@ from optriage.oracle.signature import signature
 _ACCEPTED_FOR_EACH_VARIANT, _MOST_PARENT_ELEMENTS = 4, 256
 # In one slice: the processes that a build may lose, and the looks at one sort of difference.
 _MOST_LOSSES, _MOST_LOOKS, _MOST_LOOKS_AT_VALUES = 6, 2, 6
+# Slices take turns, so that the other build's underruns and uses after free show too.
+_GUARDS: tuple[Placement, ...] = ("end", "end", "end", "end", "start", "freed")
 
 
 def _agree(ours: Sketch, theirs: Sketch) -> bool:
@@ -100,10 +102,10 @@ class PairedJob(Job):
                 ):
                     yield packed
 
-    def _sketches(self, job: LocalJob, cases: Sequence[bytes]) -> dict[bytes, Sketch]:
-        left, sketches, losses = list(cases), {}, 0
+    def _sketches(self, job: LocalJob, cases: Sequence[bytes], like: Trial) -> dict[bytes, Sketch]:
+        left, sketches, losses = list(cases), dict[bytes, Sketch](), 0
         while left and losses < _MOST_LOSSES:
-            done = job.sketch(left, self._usual, "digests")
+            done = job.sketch(left, like, "digests")
             sketches |= {sketch.case: sketch for sketch in done}
             losses += not done or done[-1].ending in ("faulted", "timed-out")
             left = left[max(len(done), 1) :]
@@ -116,8 +118,12 @@ class PairedJob(Job):
         accepted = [case for case, sketch in made.items() if sketch.ending == "returned"]
         accepted += self._variants(order, accepted)
         rejected = {case: one for case, one in made.items() if one.ending in ("raised", "asserted")}
-        ours = self._sketches(self._tested, accepted) | rejected
-        theirs = self._sketches(self._other, [c for c in ours if self.can_run(unpack_case(c))])
+        guard = _GUARDS[order.seed % len(_GUARDS)]
+        like = self._usual._replace(detectors=self._usual.detectors.guarding(guard))
+        ours = self._sketches(self._tested, accepted, like) | rejected
+        theirs = self._sketches(
+            self._other, [c for c in ours if self.can_run(unpack_case(c))], like
+        )
         looks: Counter[Hashable] = Counter()
         for case in dict.fromkeys((*accepted, *rejected)):
             if case not in theirs or "unknown" in (ours[case].ending, theirs[case].ending):
@@ -128,7 +134,7 @@ class PairedJob(Job):
                 looks[sort := (_sort_of(ours[case]), _sort_of(theirs[case]))] += 1
                 most = _MOST_LOOKS_AT_VALUES if sort == ("returned",) * 2 else _MOST_LOOKS
                 if looks[sort] <= most:
-                    yield self._usual._replace(cases=(unpack_case(case),))
+                    yield like._replace(cases=(unpack_case(case),))
                 else:
                     counts["unjudged"] += 1
 

@@ -16,6 +16,7 @@ from opfuzz._workflows.smoke.known_failures import KnownFailures, Replayed
 from opfuzz._workflows.smoke.triage_queue import SmokeQueue
 from optriage.base.errors import CannotFuzz
 from optriage.base.text import count
+from optriage.explain.mending_checks import rejections_of_fixes
 from optriage.export.bucket_view import BucketView
 from optriage.export.plain_text import plain_text
 from optriage.finding.model import KINDS, Kind
@@ -108,11 +109,14 @@ class Smoke:
         return f"{first.name} is untested{more}: {first.why_untested}"
 
     def _judge(self, found: Writer) -> None:
+        mending = rejections_of_fixes(found, self._scope.seeds)
         for bucket in sorted(found.buckets(), key=lambda one: KINDS.index(one.kind)):
             findings = [stored.finding for stored in found.findings(bucket.id)]
             signatures = set().union(*map(baseline_signatures, findings + found.twins(bucket.id)))
             accepting = [one for one in self._replayed if one.signatures & signatures]
             standing = "accepted" if accepting else self._standing(found, bucket)
+            if standing == "new" and bucket.id in mending:
+                standing = "with-fix"
             id_ = copy_bucket(found, bucket.id, self._store)
             if standing == "new":
                 self._additions.append(entry_for(found, bucket)._replace(id=id_))

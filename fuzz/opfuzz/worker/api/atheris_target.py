@@ -75,7 +75,8 @@ class AtherisEntry:
         warm_up()
         backend_for(device).prepare()
         scratch = Path(tempfile.mkdtemp(prefix="opfuzz-"))
-        setup, _, missing = plan_launch(build, device, scratch, WorkerOptions(), _say)
+        launch = plan_launch(build, device, scratch, WorkerOptions(), _say)
+        setup, missing = launch.setup, launch.missing
         missing += ([] if build.traits.sanitized else start_guards()) + start_coverage(
             setup.coverage
         )
