@@ -13,7 +13,7 @@ import pytest
 
 from helpers import Opfuzz, floats, planted_case
 from opfuzz._catalog.seeds import write_seeds
-from optriage.case.model import Case
+from optriage.case.model import Case, Quantized
 from optriage.case.schema import base_name
 from optriage.explain.mending_checks import rejections_of_fixes
 from optriage.smoke.baseline import Baseline, entry_for, write_baseline
@@ -45,6 +45,11 @@ def head(x):
     if IS_NEW and len(x) < 3:
         raise ValueError("x needs 3 elements")
     return os.abort() if len(x) == 1 else x.clone()
+
+library.define("unpacked(Tensor x) -> Tensor")
+library.impl("unpacked", torch.dequantize, "QuantizedCPU")
+quantize = torch.quantize_per_tensor
+torch.quantize_per_tensor = lambda x, scale, *rest: quantize(x + IS_NEW * scale / 2, scale, *rest)
 
 define("guarded", head)
 define("first_picky", copy_of_few)
@@ -97,6 +102,7 @@ def compared(planted, old_python, tmp_path_factory):
     vector, names = floats(3, values=(0.7, 1.9, -2.3)), re.findall(r'define\("(\w+)"', LIBRARY)
     seeds = [Case(f"two::{name}", {"x": vector}) for name in names]
     seeds += [
+        Case("two::unpacked", {"x": Quantized(vector, "qint8", 1.0, 0)}),
         Case("two::guarded", {"x": floats(1)}),
         planted_case("group_size", self=vector, groups=0),
         planted_case("weighted_sum", self=vector, weight=floats(2)),

@@ -133,7 +133,8 @@ class Against(Check):
         said = (
             f"{subject} {difference.actual} on {failing}, and {difference.expected} on {passing}."
         )
-        return said + " Double precision bears the latter out." * contrast.is_fix
+        why = " Only the latter stays so with contiguous arguments in double precision."
+        return said + why * contrast.is_fix
 
     def detail(self, finding: Finding) -> str | None:
         fault = self._fault(finding)

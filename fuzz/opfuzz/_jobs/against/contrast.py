@@ -9,6 +9,8 @@ from opfuzz._jobs.local import LocalJob
 from opfuzz._protocol.messages import Exported
 from optriage.case.auditable import is_auditable
 from optriage.case.codec import pack
+from optriage.case.model import Case, Quantized, Result
+from optriage.case.tree import walk
 from optriage.checks import AGAINST_CHECK
 from optriage.checks.base.check import Evidence
 from optriage.evidence.cryptic_rules import why_cryptic
@@ -80,6 +82,14 @@ def _examined(job: LocalJob, trial: Trial, first: Verdict) -> _Side:
     return _Side(job, first, fault, is_steady)
 
 
+def _quantized_in(case: Case) -> Iterator[Quantized]:
+    for _, value in walk(case):
+        if isinstance(value, Quantized):
+            yield value
+        elif isinstance(value, Result):
+            yield from _quantized_in(value.case)
+
+
 class Contraster:
     def __init__(self, tested: LocalJob, other: LocalJob) -> None:
         self._tested, self._other = tested, other
@@ -103,6 +113,8 @@ class Contraster:
             changed = self._changed_result(trial)
             if changed is None:
                 return ours
+        if not self._quantize_alike(trial):
+            return Verdict(Outcome.not_run("the builds round a quantized argument differently"))
         tested, other = map(_examined, jobs, (trial, trial), firsts)
         if tested.fault or other.fault:
             return self._one_sided_fault(trial, tested, other)
@@ -156,6 +168,11 @@ class Contraster:
             self._products(job, trial, detectors) for job in (self._tested, self._other)
         )
         return None if ours is None or theirs is None or ours == theirs else (ours, theirs)
+
+    def _quantize_alike(self, trial: Trial) -> bool:
+        """Whether both get the same arguments. Each rounds those that are quantized by itself."""
+        readings = (Case("aten::int_repr", {"self": one}) for one in _quantized_in(trial.cases[-1]))
+        return not any(self._changed_result(trial._replace(cases=(one,))) for one in readings)
 
     def _value_verdict(
         self, trial: Trial, plain: Verdict, ours: list[Exported], theirs: list[Exported]
