@@ -102,7 +102,7 @@ def compared(planted, old_python, tmp_path_factory):
     vector, names = floats(3, values=(0.7, 1.9, -2.3)), re.findall(r'define\("(\w+)"', LIBRARY)
     seeds = [Case(f"two::{name}", {"x": vector}) for name in names]
     seeds += [
-        Case("two::unpacked", {"x": Quantized(vector, "qint8", 1.0, 0)}),
+        Case("two::unpacked", {"x": Quantized("qint8", vector)}),
         Case("two::guarded", {"x": floats(1)}),
         planted_case("group_size", self=vector, groups=0),
         planted_case("weighted_sum", self=vector, weight=floats(2)),
