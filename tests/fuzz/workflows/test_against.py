@@ -13,6 +13,7 @@ import pytest
 
 from helpers import Opfuzz, floats, planted_case
 from opfuzz._catalog.seeds import write_seeds
+from opfuzz._jobs.against.contrast import has_stray_dim
 from optriage.case.model import Case, Quantized
 from optriage.case.schema import base_name
 from optriage.explain.mending_checks import rejections_of_fixes
@@ -199,6 +200,15 @@ def test_a_recheck_needs_the_other_build(compared, planted):
     asked = "recheck", bucket, "--db", "copy.db"
     assert "needs its --against" in compared(*asked, "--load", planted, status=3).stdout
     assert "passes" in compared(*asked, *compared.flags, env={"OPFUZZ_PLANTED_DEFECTS": ""}).stdout
+
+
+@pytest.mark.parametrize(
+    ("dim", "is_stray"), [(-3, False), (2, False), ((0, 1), False), (-4, True), ((0, 3), True)]
+)
+def test_a_dimension_that_no_tensor_has_is_stray(dim, is_stray):
+    arguments = {"self": floats(2, 2), "dim": dim, "embed_dim": 64}
+    assert has_stray_dim(Case("aten::f", arguments)) == is_stray
+    assert not has_stray_dim(Case("mine::f", arguments))
 
 
 @pytest.mark.parametrize(

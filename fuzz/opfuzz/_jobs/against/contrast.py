@@ -1,5 +1,6 @@
 """Has two builds run one trial, and decides whether they differ by more than luck."""
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -10,7 +11,8 @@ from opfuzz._protocol.messages import Exported
 from optriage.case.auditable import is_auditable
 from optriage.case.codec import pack
 from optriage.case.model import Case, Quantized, Result
-from optriage.case.tree import walk
+from optriage.case.schema import is_torchs
+from optriage.case.tree import tensors, walk
 from optriage.checks import AGAINST_CHECK
 from optriage.checks.base.check import Evidence
 from optriage.evidence.cryptic_rules import why_cryptic
@@ -24,6 +26,7 @@ from optriage.finding.visibility import AGAINST, Needs, why_undetectable
 _SHARED = Verdict(Outcome("raised", message="both builds have the fault"))
 _LUCK = Verdict(Outcome.not_run("how it ends depends on what lies in memory"))
 _MILD, _GRAVE = 1, 2
+_DIM = re.compile(r"dims?\d?|axis")
 
 
 class _Side(NamedTuple):
@@ -46,6 +49,15 @@ def _is_wild(fault: Finding | None) -> bool:
         return False
     access = fault.outcome.access
     return not (access.overrun or access.is_null or fault.outcome.death.stack_overflow)
+
+
+def has_stray_dim(case: Case) -> bool:
+    """Whether it names a dimension that no tensor has. Unchecked, that reads from the stack."""
+    rank = max((len(tensor.shape) for _, tensor in tensors(case)), default=None)
+    if rank is None or not is_torchs(case.operator):
+        return False
+    dims = (v for path, v in walk(case) if type(v) is int and _DIM.fullmatch(str(path[0])))
+    return any(not -rank - 1 <= dim <= rank for dim in dims)
 
 
 def _ending(outcome: Outcome) -> tuple[str, str]:
@@ -142,7 +154,10 @@ class Contraster:
         fault, ended = faulty.fault, sound.first.outcome
         instead = ended.message if ended.ending == "raised" else ""
         # Garbage that one build dies of may only trip the other up.
-        if _is_wild(fault) and (not faulty.is_steady or (instead and why_cryptic(instead))):
+        is_accident = bool(instead and why_cryptic(instead))
+        if _is_wild(fault) and (is_accident or not faulty.is_steady):
+            return _LUCK
+        if has_stray_dim(fault.case) and (is_accident or not instead):  # neither build checks it
             return _LUCK
         outcome = fault.outcome.having(self._contrast(faulty.job, fault.check, instead))
         return Verdict(outcome, (replace(fault, outcome=outcome, check=AGAINST),))

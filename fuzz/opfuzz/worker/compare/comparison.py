@@ -97,7 +97,7 @@ def is_within_a_step(quantized: Any, actual: Any, plain: Any) -> bool:
     """Whether quantized values are within one step, since each backend rounds as it likes."""
     per_tensor = quantized.qscheme() in (torch.per_tensor_affine, torch.per_tensor_symmetric)
     step = quantized.q_scale() if per_tensor else float(quantized.q_per_channel_scales().max())
-    return bool(((actual - plain).abs() <= 1.01 * step).all())
+    return bool(((actual - plain).abs() <= 1.01 * abs(step)).all())
 
 
 def on_host(value: Any) -> Any:
