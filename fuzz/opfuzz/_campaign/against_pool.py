@@ -14,10 +14,11 @@ from opfuzz._catalog.scope import Scope
 from opfuzz._files.scratch import scratch_folder
 from opfuzz._jobs.against.paired_job import PairedJob
 from opfuzz._jobs.job import Job
-from opfuzz._jobs.local import LocalJob
+from opfuzz._jobs.local import FOR_RERUNS, LocalJob
 from opfuzz._launch.interpreter import borrowing_interpreter
 from opfuzz._launch.plan import plan_launch
 from opfuzz._protocol.messages import Build, OwnFault
+from opfuzz._protocol.options import WorkerOptions
 from optriage.environment.loads import Loads
 
 
@@ -50,7 +51,14 @@ class AgainstPool(LocalPool):
     ) -> list[Job]:
         assert self._other
         theirs, scratch = self._other.catalog_beside(catalog), self.enter_context(scratch_folder())
-        options = replace(settings, without=(*settings.without, "coverage", "atheris"))
+        options = WorkerOptions(  # it only reruns cases, so nothing steers it
+            without=(*settings.without, *FOR_RERUNS.without),
+            memory_bytes=settings.memory_bytes,
+            rules=settings.rules,
+            checks_off=settings.checks_off,
+            checker=settings.checker,
+            large=settings.large,
+        )
         launch = plan_launch(theirs.build, settings.devices[0], scratch, options, self._say)
         launch, others = launch._replace(python=self._other.python), []
         for number in range(settings.jobs):  # these load while the tested ones do
