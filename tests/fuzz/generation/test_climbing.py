@@ -97,12 +97,12 @@ def test_an_operator_that_never_returns_climbs_less_and_less(stored):
     own, other = stored.operators["aten::neg"], stored.operators["aten::cat"]
     schedule, climbs = ClimbSchedule([own]), []
     schedule.after_fuzzing(own.name, 0.1, has_valid_call=False)
-    assert schedule.take() is None
+    assert schedule.take([own.name]) is None
     schedule.unvisited.clear()
     for _ in range(2000):
         schedule.after_fuzzing(own.name, 0.1, has_valid_call=False)
         schedule.after_fuzzing(other.name, 0.1, has_valid_call=False)
-        climbs.append(due := schedule.take())
+        climbs.append(due := schedule.take([own.name]))
         if due:
             assert due[0] == own.name
             schedule.learn(own.name, 0.4, got_further=False, has_valid_call=False)

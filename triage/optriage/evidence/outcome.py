@@ -255,6 +255,17 @@ class Unjudged(_Observation, frozen=True):
     check: str = ""
 
 
+class Contrast(_Observation, frozen=True):
+    """Marks the outcome of one of two builds, where the other does not do the same."""
+
+    tested: str  # the version of torch in the build under test
+    other: str
+    is_fix: bool = False  # the outcome is the other build's
+    fault: str = ""  # the check that this outcome fails by itself
+    instead: str = ""  # the error of the build without that fault, unless it returns
+    other_loads: tuple[str, ...] = ()
+
+
 NOT_APPLICABLE = "the rule says nothing about this call"
 
 # What a check's observer answers with. The executor fills `check` in.
@@ -268,6 +279,7 @@ Observation: TypeAlias = (
     | Reference
     | Traces
     | Blame
+    | Contrast
     | Sign
     | InnerCalls
 )
@@ -302,6 +314,7 @@ class Outcome(_Record, frozen=True):
     flaw: ClassVar[Flaw | None] = _first(Flaw)
     difference: ClassVar[Difference | None] = _first(Difference)
     growth: ClassVar[Growth | None] = _first(Growth)
+    contrast: ClassVar[Contrast | None] = _first(Contrast)
     unjudged: ClassVar[Unjudged | None] = _first(Unjudged)
 
     @classmethod

@@ -25,6 +25,7 @@ _HARM: dict[Kind, Merit] = {
     "cryptic-error": Merit(2, "a cryptic error"),
 }
 _CORRUPTION = Merit(30, "it can corrupt memory")
+_FIXED = Merit(-100, "only the other build has it")  # below every regression
 _READS = ("read", "uninitialized")
 _PUBLIC, _ORDINARY, _CONFIRMED = 25, 20, 10
 _SCRIPTS = {
@@ -61,7 +62,8 @@ def merits(bucket: Bucket) -> list[Merit]:
     script = _SCRIPTS[str(bucket.script)] if has_script else Merit(0, "no verified script")
     if bucket.simulated:  # whose scripts no GPU has run
         script = Merit(0, "only simulated")
-    return [_harm(bucket), _reach(bucket), _arguments(bucket), script, _reliability(bucket)]
+    fixed = [_FIXED] if bucket.change == "fix" else []
+    return [_harm(bucket), _reach(bucket), _arguments(bucket), script, _reliability(bucket), *fixed]
 
 
 def score(bucket: Bucket) -> int:
@@ -71,7 +73,8 @@ def score(bucket: Bucket) -> int:
 def prospect(bucket: Bucket, case: Case, chance_of_public_call: float) -> int:
     """Estimates the score from one case. Minimizing often makes arguments ordinary."""
     ordinary = _ORDINARY // 2 if why_odd(case) else _ORDINARY
-    return _harm(bucket).points + round(_PUBLIC * chance_of_public_call) + ordinary
+    public, fixed = round(_PUBLIC * chance_of_public_call), _FIXED.points * (bucket.change == "fix")
+    return _harm(bucket).points + public + ordinary + fixed
 
 
 def best_first(bucket: Bucket) -> tuple[object, ...]:

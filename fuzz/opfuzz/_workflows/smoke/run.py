@@ -17,9 +17,11 @@ from opfuzz._workflows.smoke.known_failures import KnownFailures, Replayed
 from opfuzz._workflows.smoke.triage_queue import SmokeQueue
 from optriage.base.errors import CannotFuzz
 from optriage.base.text import count
+from optriage.explain.mending_checks import rejections_of_fixes
 from optriage.export.bucket_view import BucketView
 from optriage.export.plain_text import plain_text
 from optriage.finding.model import KINDS, Kind
+from optriage.finding.visibility import AGAINST
 from optriage.oracle.signature import baseline_signatures, check_in
 from optriage.parting import may_part
 from optriage.smoke.baseline import Baseline, Entry, entry_for
@@ -80,12 +82,17 @@ class Smoke:
             finally:
                 self._judge(found, is_cut_short=queue.is_cut_short)
             self._count(status, queue)
+            result.notes += pool.remarks
+            if compared := status.tally.checks.ran[AGAINST]:
+                result.notes.append(f"Compared {count(compared, 'call')} with the other build.")
             if status.interrupted:
                 raise KeyboardInterrupt
             if not status.tally.calls:
                 raise CannotFuzz("no call could be made; `opfuzz stats` says why")
             if status.tally.voided == status.tally.calls:
                 raise CannotFuzz("no call could be simulated; `opfuzz ops --gaps` says why")
+            if self._settings.against and not status.tally.checks.ran[AGAINST]:
+                raise CannotFuzz("no call could be compared with the other build")
             if not (status.tally.checks.ran.total() or result.buckets):
                 raise CannotFuzz(
                     "none of the chosen checks could judge a call, so nothing was tested"
@@ -108,6 +115,7 @@ class Smoke:
         return f"{first.name} is untested{more}: {first.why_untested}"
 
     def _judge(self, found: Writer, is_cut_short: bool) -> None:
+        mending = rejections_of_fixes(found, self._scope.seeds)
         for bucket in sorted(found.buckets(), key=lambda one: KINDS.index(one.kind)):
             findings = [stored.finding for stored in found.findings(bucket.id)]
             signatures = set().union(*map(baseline_signatures, findings + found.twins(bucket.id)))
@@ -118,6 +126,8 @@ class Smoke:
             may_hide = is_narrow and is_cut_short and bucket.kind in self._fail_on
             if may_hide and (bucket.cause is None or may_part(found, bucket.id)):
                 standing = "unconfirmed"  # it may hold a check that no entry is for
+            if standing == "new" and bucket.id in mending:
+                standing = "with-fix"
             id_ = copy_bucket(found, bucket.id, self._store)
             if standing == "new":
                 self._additions.append(entry_for(found, bucket)._replace(id=id_))
@@ -143,9 +153,13 @@ class Smoke:
                 self._result.buckets.append(_described(BucketView(store, bucket), bucket.id, "new"))
 
     def _standing(self, found: Writer, bucket: Bucket) -> Standing:
+        if bucket.change == "fix" and bucket.is_confirmed:
+            return "fix"
         findings = [s for s in found.findings(bucket.id) if s.finding.kind in self._fail_on]
         if not findings:
             return "other-kind"
+        if bucket.change == "fix":
+            return "flaky"
         if any(stored.confirmed for stored in findings):
             return "new"
         return "flaky" if all(stored.tries for stored in findings) else "unconfirmed"

@@ -20,6 +20,7 @@ from opfuzz.worker.fuzzing.audit_run import AuditRun
 from opfuzz.worker.fuzzing.detector_mix import DetectorMix
 from opfuzz.worker.fuzzing.feedback import error_key
 from opfuzz.worker.fuzzing.leak_watch import GrowthWatch
+from opfuzz.worker.fuzzing.sketching import sketch_cases
 from opfuzz.worker.fuzzing.slice_run import SliceRun
 from opfuzz.worker.process.journal import CALLS, IDLE, IMPORTING, PHASE, PID, Journal
 from opfuzz.worker.process.limits import mapped_bytes
@@ -149,7 +150,12 @@ class ChildLoop:
         self._executor.begin_order(order.seconds)
         if not order.cases:
             self._executor.check_device()
-        (self._survey if order.surveys else self._trace if order.traces else self._rerun)(order)
+        if order.sketches:
+            sketch_cases(order, self._inspector)
+        elif order.traces:
+            self._trace(order)
+        else:
+            (self._survey if order.surveys else self._rerun)(order)
         self._answer()
 
     def _trace(self, order: Rerun) -> None:
