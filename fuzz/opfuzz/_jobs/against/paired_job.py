@@ -63,7 +63,7 @@ class PairedJob(Job):
         return self._tested.can_run(case) and self._other.can_run(case)
 
     def _run(self, trial: Trial) -> Verdict:
-        return self._contraster.verdict_on(trial)
+        return self._tested.run(trial) if trial.traces else self._contraster.verdict_on(trial)
 
     def fuzz(self, orders: Sequence[Slice], seconds: float) -> list[SliceResult]:
         return [self._compared(orders[0])]
