@@ -26,6 +26,10 @@ class Explained(NamedTuple):
         return self.cause.blame(self.finding.argument)
 
     @property
+    def mentioned(self) -> frozenset[str]:
+        return frozenset().union(*(change.mentioned for change in self.cause.changes))
+
+    @property
     def unchecked(self) -> str:
         return self.blame.unchecked if self.blame else ""
 
@@ -69,7 +73,7 @@ def are_two_checks(
     symptom, other = symptom_of(first.finding), symptom_of(second.finding)
     if symptom.divides_by_zero != other.divides_by_zero:
         return ours.unchecked != theirs.unchecked
-    have_to_agree = ours.parameters & theirs.mentioned and theirs.parameters & ours.mentioned
+    have_to_agree = first.mentioned == second.mentioned == blamed
     if have_to_agree or ours.parameters & theirs.parameters:
         return False
     if symptom.argument in ours.parameters and other.argument in theirs.parameters:

@@ -11,6 +11,8 @@ from optriage.explain.breaks import BREAKABLE, breaks
 from optriage.export.bucket_view import BucketView
 from optriage.export.regression_tests import unittest_text
 from optriage.finding.runner import Trial
+from optriage.oracle.signature import check_in
+from optriage.store.reader import Reader
 
 
 @pytest.mark.needs_runtime
@@ -253,6 +255,17 @@ harness = Harness(
 @pytest.mark.needs_runtime
 def test_ones_and_zeros_hide_no_wrong_result_from_the_changes(opfuzz):
     (opfuzz.folder / "mine.py").write_text(MISTAKES)
-    opfuzz("smoke", "mine.py", "--calls", 2000, "--fail-on", "wrong-result", status=1)
+    smoke = "smoke", "mine.py", "--calls", 2000, "--fail-on", "wrong-result"
+    opfuzz(*smoke, "--checks", "reference", status=1)
     causes = {b["operators"][0]: b["cause"] for b in opfuzz.json("list", "--kind", "wrong-result")}
     assert causes == {"mine::Square.call": "any input", "mine::lanes.call": "size"}
+
+
+@pytest.mark.needs_runtime
+def test_a_gradient_that_two_checks_object_to_is_one_bucket(opfuzz):
+    (opfuzz.folder / "mine.py").write_text(MISTAKES)
+    flags = "--ops", "Square", "--checks", "reference,derivatives", "--calls", 2000
+    opfuzz("smoke", "mine.py", *flags, status=1)
+    with Reader.open(opfuzz.folder / "opfuzz.db") as store:
+        (bucket,) = store.buckets()
+        assert {*map(check_in, store.signatures(bucket.id))} == {"reference", "derivatives"}

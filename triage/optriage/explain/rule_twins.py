@@ -29,13 +29,16 @@ def _wrong_thing(finding: Finding) -> object:
 
 def rule_twins(minimized: Finding, runner: Runner) -> Iterator[Finding]:
     """Yields what other checks make of a minimized finding. A larger case may hold two bugs."""
-    is_compared = minimized.outcome.difference and minimized.check in _OF_RESULTS
-    if not is_compared or len(minimized.cases) > 1:
+    difference, cases = minimized.outcome.difference, minimized.cases
+    if not difference or minimized.check not in (*_OF_RESULTS, "reference") or len(cases) > 1:
         return
-    for check in (name for name in _OF_RESULTS if name != minimized.check):
+    others = [name for name in _OF_RESULTS if name != minimized.check]
+    if minimized.check == "reference" and difference.product.of == "gradient":
+        others, cases = ["derivatives"], (replace(minimized.case, backward=False),)
+    for check in others:
         # `contiguous` looks only at calls that are inspected.
         detectors = replace(minimized.detectors, inspect=True, audit=True, check=check, rule="")
-        trial = Trial(minimized.cases, detectors, False, QUICK_SECONDS, minimized.device == "cpu")
+        trial = Trial(cases, detectors, False, QUICK_SECONDS, minimized.device == "cpu")
         for twin in runner.run(trial).findings:
             if twin.check == check and _wrong_thing(twin) == _wrong_thing(minimized):
                 yield twin

@@ -3,14 +3,14 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from optriage.case.tree import tensors
+from optriage.case.tree import has_alias, tensors
 from optriage.evidence.frames import meaningful_offset
 from optriage.finding.model import Finding
 
 
 class Symptom(NamedTuple):
     divides_by_zero: bool
-    argument: str  # that was overrun, or the list that holds it
+    argument: str  # that was overrun, or the list that holds it, unless two share their memory
     place: int | str  # the instruction, or the line of a device's kernel
     dtypes: frozenset[str]
 
@@ -30,7 +30,7 @@ def symptom_of(finding: Finding) -> Symptom:
     death, report = finding.outcome.death, finding.outcome.report
     return Symptom(
         death.signal == "SIGFPE",
-        finding.argument.partition("[")[0],
+        "" if has_alias(finding.case) else finding.argument.partition("[")[0],
         report.at.source if report and report.at else meaningful_offset(death.frames),
         frozenset(tensor.dtype for _, tensor in tensors(finding.case)),
     )

@@ -54,7 +54,7 @@ class Replayed(NamedTuple):
             now = cause and cause.blame(lead.finding.argument)
             if not now or lead.finding.case.operator != self.entry.operator:
                 return False
-            return blamed.parameters.isdisjoint(now.mentioned)
+            return blamed.parameters.isdisjoint(now.parameters)
         if not (self.found and store.other_parts(bucket)):
             return False
         return store.bucket_nearest(self.found) != bucket
