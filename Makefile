@@ -2,6 +2,7 @@ PYTHON ?= python3
 # The development version of torch. `make fuzz CONSTRAINTS=` takes whichever pip picks.
 CONSTRAINTS ?= constraints.txt
 TIME ?= 1m
+TRIAGE_TIME ?= 1m
 GPU_PYTHON ?= 3.12
 # `make gpu-check` replays the simulated buckets of this database.
 DB ?= $(wildcard opfuzz.db)
@@ -36,7 +37,7 @@ endef
 .PHONY: install install-cuda install-kernels gpu-check gpu-wheels build/without-torch.txt
 
 fuzz: $(INSTALLED)
-	$(BIN)/opfuzz run --time $(TIME)
+	$(BIN)/opfuzz run --time $(TIME) --triage-time $(TRIAGE_TIME)
 
 fuzz-cuda: $(CUDA_ENV)/installed
 	$(CUDA_BIN)/opfuzz run --device cudasim --time $(TIME) --triage-time 3m

@@ -144,3 +144,9 @@ def test_a_module_is_reached_and_its_script_needs_only_what_fails(job):
     rerunner = Rerunner(job, found, print)
     script, _, verified = make_reproducer(minimize(found, rerunner), rerunner)
     assert verified and "module = torch.nn.LSTM(input_size=1, hidden_size=1)\nmodule(" in script
+
+
+def test_no_route_makes_a_malformed_sparse_tensor_public(catalog, shipped):
+    through = [route for route in shipped if route.via.function == "torch.sparse_csr_tensor"]
+    followed_ones = [one for route in through for one in catalog.public.routes(route.operator)]
+    assert through and not [one for one in followed_ones if one in through]

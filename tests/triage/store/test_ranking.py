@@ -28,6 +28,7 @@ from optriage.store.records import StoredReproducer
         (Tensor("int64", (1,), (2**62,)), "`x` holds an extreme number"),
         (Tensor("uint16", (1,)), "`x` has the dtype uint16"),
         (Constant("qint8"), "`x` is the dtype qint8"),
+        (Constant("_mkldnn"), "`x` is oneDNN's layout"),
         (Quantized("qint8", floats(1)), "`x` is quantized"),
     ],
 )

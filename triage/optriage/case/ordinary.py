@@ -68,6 +68,8 @@ def _oddity(value: Value) -> str:
             return _oddity_of_tensor(value)
         case Constant(name) if name in (*DTYPES, *QUANTIZED_DTYPES):
             return "" if name in ORDINARY_DTYPES else f"is the dtype {name}"
+        case Constant(name) if "mkldnn" in name:
+            return "is oneDNN's layout"
         case tuple() if len(value) > _MOST_ITEMS:
             return f"has {len(value)} items"
     return "is an extreme number" if _is_extreme(value) else _RARE_KINDS.get(type(value), "")

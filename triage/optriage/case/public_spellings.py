@@ -44,6 +44,8 @@ def _resampling(mode: str, name: str = "", **settings: Value) -> _Renaming:
     return _Renaming(f"upsample_{name or mode}", (f"{_F}interpolate",), {"mode": mode, **settings})
 
 
+# They are documented not to check, so what follows from a broken call of one is the caller's fault.
+_TRUSTS_ITS_INDICES = re.compile(r"torch\.sparse_\w+_tensor")
 # Where the function has another name than the operators behind it.
 _RENAMINGS = (
     _Renaming("constant_pad", (f"{_F}pad",)),
@@ -124,6 +126,7 @@ class PublicApi:
             for book in (self._learned, self._shipped)
             for route in book.leading_to(operator)
             if route.via and route.via.function in self.functions
+            if not _TRUSTS_ITS_INDICES.fullmatch(route.via.function)
         )
         return list(routes)
 
