@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import pytest
 from msgspec.structs import replace
@@ -7,6 +8,7 @@ from helpers import aten, crash, floats, record
 from optriage.case.model import Constant, Quantized, Tensor, Via
 from optriage.case.ordinary import why_odd
 from optriage.finding.model import Reruns
+from optriage.store.ranking import score
 from optriage.store.records import StoredReproducer
 
 
@@ -63,6 +65,13 @@ def test_a_plain_crash_in_a_documented_call_beats_a_write_that_nobody_would_meet
 ):
     assert [bucket["id"] for bucket in opfuzz.json("list")] == best_first
     assert [bucket["id"] for bucket in opfuzz.json("list", "--ordinary")] == best_first[:3]
+
+
+def test_a_wrong_result_at_the_fringe_ranks_below_a_plain_crash(best_first, store):
+    plain_crash = store.bucket(best_first[1])
+    wrong = partial(replace, plain_crash, kind="wrong-result", rule="value")
+    assert score(wrong()) > score(wrong(cause="special value")) > score(plain_crash)
+    assert score(wrong(rule="double-forward")) < score(plain_crash) > score(wrong(rule="wider"))
 
 
 def test_show_says_why(best_first, opfuzz):

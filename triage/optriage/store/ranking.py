@@ -24,6 +24,15 @@ _HARM: dict[Kind, Merit] = {
     "mismatch": Merit(4, "a call that is accepted or rejected wrongly"),
     "cryptic-error": Merit(2, "a cryptic error"),
 }
+# Wrong results that few programs meet, or that maintainers often hold to be by design.
+_LESSER_RULES = {
+    "forward": Merit(22, "a wrong derivative in forward mode"),
+    "dispatch-mode": Merit(22, "a wrong result under a dispatch mode"),
+    "double-backward": Merit(18, "a wrong second derivative"),
+    "double-forward": Merit(16, "a wrong second derivative in forward mode"),
+    "wider": Merit(16, "a result that a narrow dtype may be unable to reach"),
+}
+_AT_SPECIAL_VALUE = 6
 _CORRUPTION = Merit(30, "it can corrupt memory")
 _FIXED = Merit(-100, "only the other build has it")  # below every regression
 _READS = ("read", "uninitialized")
@@ -36,6 +45,11 @@ _SCRIPTS = {
 
 
 def _harm(bucket: Bucket) -> Merit:
+    if bucket.kind == "wrong-result":
+        points, reason = _LESSER_RULES.get(bucket.rule, _HARM[bucket.kind])
+        if bucket.cause == "special value":
+            return Merit(points - _AT_SPECIAL_VALUE, f"{reason}, only at a special value")
+        return Merit(points, reason)
     corrupts = bucket.kind == "memory" and bucket.detail not in (*_READS, None)
     return _CORRUPTION if corrupts else _HARM[bucket.kind]
 

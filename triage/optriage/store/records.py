@@ -99,6 +99,7 @@ class Bucket(msgspec.Struct):
     cause_text: str | None
     simulated: bool = False  # no real device has shown it
     check: str = ""  # that found its worst finding
+    rule: str = ""  # of that check
     # What is not ordinary about its arguments, if anything. Only an older file stores None.
     oddity: str | None = None
     change: Change | None = None  # for a difference that --against has found

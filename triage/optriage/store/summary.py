@@ -90,6 +90,7 @@ def summary(
         cause_text=cause.sentence if cause else None,
         simulated=all(stored.finding.profile.simulated for stored in findings),
         check=check.name,
+        rule=check.rule(worst.finding),
         change=lead.finding.change,
         oddity=oddity_of(lead.finding),
     )
