@@ -5,6 +5,8 @@ from optriage.evidence.frames import unnamed_place
 from optriage.explain.same_bug import (
     are_neighbours,
     are_one_bug,
+    fail_in_one_helper,
+    lack_one_entry_check,
     lacks_only_words,
     share_their_code,
 )
@@ -82,7 +84,18 @@ def join_duplicates(store: Writer, bucket: str) -> None:
     if not families:
         return
     for other in store.buckets():
-        if other.id != ours.id and families & _families(other):
-            theirs = store.lead(store.resolve(other.id))
-            if are_one_bug(lead.finding, cause, theirs.finding, store.cause(theirs.id) or Cause()):
-                store.add_twin(lead, theirs.finding)
+        is_akin = bool(families & _families(other))
+        may_share_helper = other.cause == ours.cause == "layout" and not other.expected
+        if other.id == ours.id or not (is_akin or may_share_helper):
+            continue
+        theirs = store.lead(store.resolve(other.id))
+        pair = lead.finding, cause, theirs.finding, store.cause(theirs.id) or Cause()
+        # A bucket of many families is a helper's, and its lead says little about any one of them.
+        has_one_entry = family(lead.finding.case.operator) == family(theirs.finding.case.operator)
+        has_one_entry |= is_akin and max(len(families), len(_families(other))) <= _MOST_FAMILIES
+        if (
+            are_one_bug(*pair)
+            or (has_one_entry and lack_one_entry_check(*pair))
+            or fail_in_one_helper(*pair)
+        ):
+            store.add_twin(lead, theirs.finding)

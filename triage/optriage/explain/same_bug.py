@@ -3,7 +3,9 @@
 import re
 
 from optriage.case import guarantees
+from optriage.case.model import Mkldnn, Nested, Quantized, Sparse
 from optriage.case.schema import base_name, family, is_torchs, namespace_of
+from optriage.case.tree import walk
 from optriage.evidence.internal_asserts import read_assertion
 from optriage.finding.cause import Cause, Change
 from optriage.finding.model import MILD_KINDS, Finding
@@ -12,6 +14,7 @@ from optriage.finding.stack import telling_functions
 # A compiler inlines a kernel for one dtype or setting and not for the next.
 _INLINED_FRAMES = 3
 _NEAR_LINES = 8
+_TORCH = ("libtorch", "libc10")
 _BARE_CHECK = "to be true, but got false"
 _FORMS = ("layout", "dtype")
 # What tells the copies of one kernel apart, for memory formats and for overloads.
@@ -111,4 +114,55 @@ def are_one_bug(first: Finding, first_cause: Cause, second: Finding, second_caus
             or _want_one_copy(first_cause, second_cause)
             or _differ_only_in_floats(first, second)
         )
+    )
+
+
+def _layouts(finding: Finding) -> set[type]:
+    """Gives its kinds of tensors other than dense ones, which pick an operator's entry point."""
+    kinds = {type(value) for _, value in walk(finding.case)}
+    return kinds & {Mkldnn, Nested, Quantized, Sparse}
+
+
+def _plain(names: frozenset[str]) -> set[str]:
+    return {"self" if name == "input" else name for name in names}
+
+
+def lack_one_entry_check(
+    first: Finding, first_cause: Cause, second: Finding, second_cause: Cause
+) -> bool:
+    """Whether two faults that one of torch's operators meets blame the same thing.
+
+    torch checks arguments where an operator starts, so that one check serves all its kernels.
+    """
+    ours, theirs = first_cause.blame(first.argument), second_cause.blame(second.argument)
+    if not (ours and theirs and _can_be_joined(first) and _can_be_joined(second)):
+        return False
+    findings, is_said_alike = (first, second), ours.clause == theirs.clause
+    names = {base_name(one.case.operator).partition("::")[2].strip("_") for one in findings}
+    is_one_entry = (
+        (len(names) == 1 or is_said_alike)
+        and all(is_torchs(one.case.operator) and not lacks_only_words(one) for one in findings)
+        and first.torch_device == second.torch_device
+        and len({"backward" in one.case.operator + one.outcome.phase for one in findings}) == 1
+        and _layouts(first) == _layouts(second)
+    )
+    if not is_one_entry or ours.aspect != theirs.aspect:
+        return False
+    if ours.cause in _FORMS:  # which can be wrong in many ways
+        return is_said_alike
+    is_one_pair = len(ours.mentioned) > 1 and _plain(ours.mentioned) == _plain(theirs.mentioned)
+    return is_one_pair or _plain(ours.parameters) == _plain(theirs.parameters)
+
+
+def fail_in_one_helper(
+    first: Finding, first_cause: Cause, second: Finding, second_cause: Cause
+) -> bool:
+    """Whether one instruction of torch's follows a null pointer for one kind of tensor in both."""
+    tops = {finding.outcome.death.frames[:1] for finding in (first, second)}
+    return (
+        len(tops) == 1
+        and any(frame.offset and frame.library.startswith(_TORCH) for frame in tops.pop())
+        and all(finding.outcome.access.is_null for finding in (first, second))
+        and first_cause.name == second_cause.name == "layout"
+        and _layouts(first) == _layouts(second) != set()
     )

@@ -41,10 +41,13 @@ class Change(msgspec.Struct, frozen=True):
         return self.parameters | frozenset(re.findall(r"`(\w+)", self.clause))
 
     @property
+    def aspect(self) -> str:
+        return _ASPECTS.get(self.cause, "")
+
+    @property
     def unchecked(self) -> str:
         """Says what goes unchecked, as in "size of gain". Empty if that is not known."""
-        aspect = _ASPECTS.get(self.cause)
-        return f"{aspect} of {', '.join(sorted(self.parameters))}" if aspect else ""
+        return f"{self.aspect} of {', '.join(sorted(self.parameters))}" if self.aspect else ""
 
 
 class Cause(msgspec.Struct, frozen=True):
@@ -60,7 +63,7 @@ class Cause(msgspec.Struct, frozen=True):
         if not (self.changes and self.changes[0].unchecked):
             return None
         first, overrun = self.changes[0], overrun.partition("[")[0]
-        is_too_small = _ASPECTS[first.cause] == "size" and overrun in first.mentioned
+        is_too_small = first.aspect == "size" and overrun in first.mentioned
         return replace(first, arguments=(overrun,)) if is_too_small else first
 
     @property
