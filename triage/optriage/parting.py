@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias
 
 from optriage.confirm.rerun import Rerunner
+from optriage.explain.same_bug import layouts_of
 from optriage.explain.search import find_cause, has_change, is_mended_through
 from optriage.finding.cause import Cause, Change
 from optriage.finding.model import Finding
@@ -65,6 +66,11 @@ def are_two_checks(
     """Whether no one check would reject both calls. In doubt, they are one bug."""
     ours, theirs = first.blame, second.blame
     if not (ours and theirs):
+        return False
+    causes = {ours.cause, theirs.cause}
+    # A dense tensor only gets a call to another kernel, and two that overlap blame each other.
+    is_detour = "layout" in causes and layouts_of(first.finding) & layouts_of(second.finding)
+    if ours.clause == theirs.clause or causes == {"aliasing"} or is_detour:
         return False
     blamed = ours.parameters | theirs.parameters
     cases = first.finding.case, second.finding.case

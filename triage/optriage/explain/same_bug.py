@@ -117,7 +117,7 @@ def are_one_bug(first: Finding, first_cause: Cause, second: Finding, second_caus
     )
 
 
-def _layouts(finding: Finding) -> set[type]:
+def layouts_of(finding: Finding) -> set[type]:
     """Gives its kinds of tensors other than dense ones, which pick an operator's entry point."""
     kinds = {type(value) for _, value in walk(finding.case)}
     return kinds & {Mkldnn, Nested, Quantized, Sparse}
@@ -144,7 +144,7 @@ def lack_one_entry_check(
         and all(is_torchs(one.case.operator) and not lacks_only_words(one) for one in findings)
         and first.torch_device == second.torch_device
         and len({"backward" in one.case.operator + one.outcome.phase for one in findings}) == 1
-        and _layouts(first) == _layouts(second)
+        and layouts_of(first) == layouts_of(second)
     )
     if not is_one_entry or ours.aspect != theirs.aspect:
         return False
@@ -164,5 +164,5 @@ def fail_in_one_helper(
         and any(frame.offset and frame.library.startswith(_TORCH) for frame in tops.pop())
         and all(finding.outcome.access.is_null for finding in (first, second))
         and first_cause.name == second_cause.name == "layout"
-        and _layouts(first) == _layouts(second) != set()
+        and layouts_of(first) == layouts_of(second) != set()
     )
