@@ -2,9 +2,10 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain, islice
+from types import MappingProxyType
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -76,7 +77,7 @@ class Triage:
         runner: Runner,
         on_other: Callable[[Finding], None],
         valid_calls: Callable[[str], Sequence[Case]],
-        known_public: Container[str] = (),
+        known_public: Mapping[str, Finding] = MappingProxyType({}),
     ) -> None:
         """Prepares triage. `on_other` gets failures on the way that belong to another bucket."""
         self._store, self._runner, self._on_other = store, runner, on_other
@@ -184,8 +185,10 @@ class Triage:
     def _offer_in_public(self, stored: StoredFinding, smallest: Finding, reruns: Reruns) -> bool:
         """Goes straight to a public call if one is obvious, since a script is slow to verify."""
         store, runner = self._store, self._runner
-        spelled = (obvious_public_finding(one, runner) for one in (smallest, stored.finding))
-        if smallest.case.via or (public := next(filter(None, spelled), None)) is None:
+        if smallest.case.via:
+            return False
+        public = obvious_public_finding(smallest, runner) or self._known_public.get(stored.root)
+        if public is None:
             return False
         # A baseline and a recheck want the operator's own call too.
         store.save_derived(

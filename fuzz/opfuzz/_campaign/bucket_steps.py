@@ -10,8 +10,8 @@ from opfuzz._jobs.job import Job
 from optriage.base.errors import Unchecked
 from optriage.base.log import log
 from optriage.case.ordinary import why_odd
-from optriage.explain.public_call import obvious_public_finding
-from optriage.finding.model import KINDS
+from optriage.explain.public_call import obvious_public_finding, public_findings
+from optriage.finding.model import KINDS, Finding
 from optriage.oracle.judging import excuse_for
 from optriage.parting import may_part
 from optriage.pipeline import Triage
@@ -22,7 +22,7 @@ from optriage.store.writer import Writer
 
 # A reproducer is made from the best of this many. The other cases wait for lesser buckets.
 _FIRST_CASES, _MOST_SCOUTED = 3, 8
-_CHANCE_OF_LONGER_SEARCH = 0.2
+_CHANCE_OF_LONGER_SEARCH = 0.7
 
 
 class NewBucket(NamedTuple):
@@ -44,7 +44,8 @@ class BucketSteps:
         self._add_step, self._announce = add_step, announce
         self._unconfirmed: set[str] = set()  # findings that this run is to rerun
         self._tried_in_public: set[str] = set()
-        self.known_public: set[str] = set()  # findings that have an obvious public call
+        self._searched: set[str] = set()  # findings that a longer search has had
+        self.known_public: dict[str, Finding] = {}  # by finding, a public call with its fault
         self.unchecked: list[str] = []  # why steps could not be taken
 
     def take(self, bucket: str, stage: Stage, job: Job) -> None:
@@ -66,6 +67,8 @@ class BucketSteps:
         case, public = stored.finding.case, self._catalog.public
         if case.via or stored.root in self.known_public:
             return 1
+        if stored.root in self._searched:
+            return 0
         has_way = public.routes(case.operator) or any(public.spellings(case))
         return _CHANCE_OF_LONGER_SEARCH if has_way else 0
 
@@ -113,8 +116,8 @@ class BucketSteps:
         for stored in filter(self._chance_of_public_call, cases):
             if stored.id not in self._tried_in_public:
                 self._tried_in_public.add(stored.id)
-                if obvious_public_finding(stored.finding, job):
-                    self.known_public.add(stored.id)
+                if found := obvious_public_finding(stored.finding, job):
+                    self.known_public[stored.id] = found
             if stored.id in self.known_public:
                 return True
         return False
@@ -129,6 +132,13 @@ class BucketSteps:
             return
         waiting = self._to_confirm(bucket)
         is_enough = any(stored.id in self.known_public for stored in waiting)
+        if not is_enough and (hopeful := [*filter(self._chance_of_public_call, waiting)]):
+            # That takes a tenth of the time of a reproducer, and may send it far down the line.
+            self._searched.update(stored.id for stored in hopeful)
+            for number, found in islice(public_findings([s.finding for s in hopeful], job), 1):
+                self.known_public[hopeful[number].id] = found
+            self.plan(bucket, "begin")
+            return
         confirmed = (stored for stored in waiting if self._confirm(stored, job))
         if list(islice(confirmed, 1 if is_enough else _FIRST_CASES)):
             self.plan(bucket, "minimize")

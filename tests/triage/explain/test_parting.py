@@ -24,6 +24,7 @@ def test_each_missing_check_is_fixed_by_itself(triaged, store, job, opfuzz, plan
     assert gain.title.endswith("mix (size of gain)") and shift.title.endswith("(size of shift)")
     assert "`gain`" in gain.cause_text and "`shift`" in shift.cause_text and shift.verified
 
+    assert store.stats().faulting_functions == 1
     assert store.lead(gain.id).finding.case.args["shift"].shape == (2,)  # or its fix would hide it
 
     opfuzz("recheck", "--load", planted, status=1, env={"OPFUZZ_PLANTED_DEFECTS": "second_check"})

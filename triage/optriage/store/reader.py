@@ -366,7 +366,7 @@ class Reader:
             corpus=self.rows("select count(*) from corpus")[0][0],
             buckets=dict(Counter(bucket.kind for bucket in listed)),
             crashing_operators=len({base_name(o) for b in crashes for o in b.confirmed_operators}),
-            faulting_functions=sum(bool(bucket.frames) for bucket in crashes),
+            faulting_functions=len({bucket.frames[0] for bucket in crashes if bucket.frames}),
             public_buckets=sum(bucket.public is not None for bucket in listed),
             causes=dict(Counter(bucket.cause for bucket in listed if bucket.cause)),
             scripts=dict(
