@@ -20,6 +20,7 @@ from optriage.case.codec import case_from_json, from_json
 from optriage.case.model import Case
 from optriage.case.schema import Operator, base_name
 from optriage.case.validity import problem_with
+from optriage.checks import check_of
 from optriage.finding.cause import Cause
 from optriage.finding.codec import finding_from_json
 from optriage.finding.model import CRASH_KINDS, KINDS, Environment, Finding
@@ -100,7 +101,9 @@ class Reader:
         if not re.fullmatch("[0-9a-f]+", bucket.id):  # ids end up in file names
             raise InputError(f"the database holds a malformed bucket id: {bucket.id!r}")
         bucket.hits, bucket.last_seen = hits, last_seen
-        bucket.check = bucket.check or self.lead(bucket.id).finding.check  # none in format 1
+        if not bucket.rule:  # as in format 1, which names no check either
+            lead = self.lead(bucket.id).finding
+            bucket.check, bucket.rule = bucket.check or lead.check, check_of(lead).rule(lead)
         if bucket.oddity is None:
             bucket.oddity = oddity_of(self.lead(bucket.id).finding)
         return bucket
