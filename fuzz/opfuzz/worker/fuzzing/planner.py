@@ -11,6 +11,7 @@ from opfuzz._protocol.messages import Setup
 from optriage.case.codec import pack, unpack_case
 from optriage.case.model import Case
 from optriage.case.schema import Operator, is_torchs
+from optriage.case.tree import total_elements
 from optriage.evidence.outcome import Setting
 
 # Why a case is run. Up to ASIDE it gets any detectors, and from INSPECT on it is inspected.
@@ -64,13 +65,15 @@ class Planner:
                     and self._setting_share
                     and self._rng.random() < self._setting_share
                 ):
-                    batch += self._in_a_setting()
+                    batch += self._in_a_setting(case)
         return batch
 
-    def _in_a_setting(self) -> list[Planned]:
+    def _in_a_setting(self, bred: Case) -> list[Planned]:
         rng = self._rng
         purpose = _RESERVED if rng.random() < 0.6 else rng.pick([*SETTING_OF])
-        valid = (rng.pick(self.breeder.accepted) for _ in range(_TRIES_TO_GROW))
+        parents = (rng.pick(self.breeder.accepted) for _ in range(_TRIES_TO_GROW))
+        # An empty call launches nothing, and may be the only kind that was kept.
+        valid = (one if total_elements(one) else bred for one in parents)
         cases = (past_a_limit(rng, one) if purpose == _RESERVED else one for one in valid)
         case = next(filter(None, cases), None)
         # Only a failure is of interest, and the backward pass has kernels of its own.
