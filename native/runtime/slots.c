@@ -125,10 +125,13 @@ void *slot_take(size_t size, size_t alignment, int owner, int mode) {
   return memset(slot->start, poison, padded);
 }
 
-static void inspect_padding(const Slot *slot) {
-  if (slot->padding < 0) return;
-  for (const char *byte = slot->start + slot->size; byte < top_of(slot); byte++)
-    if ((unsigned char)*byte != slot->padding) call_events |= SAW_DAMAGED_PADDING;
+/* Damage counts once, since the block of a parked thread stays for good. */
+static void inspect_padding(Slot *slot) {
+  for (const char *byte = slot->start + slot->size; slot->padding >= 0 && byte < top_of(slot); byte++) {
+    if ((unsigned char)*byte == slot->padding) continue;
+    call_events |= SAW_DAMAGED_PADDING;
+    slot->padding = -1;
+  }
 }
 
 void slot_release(void *block, bool quarantine) {

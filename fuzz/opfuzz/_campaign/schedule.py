@@ -80,7 +80,7 @@ class OperatorState:
         self.lacks: set[str] = set()  # such as a backward, which the audits would have checked
         self.checks = CheckTally()
         self.reward = 0.0
-        self.wasted = 0.0  # the recent share of slices lost to known deaths, timeouts and voids
+        self.wasted = 0.0  # the recent share lost to known deaths, timeouts, voids and repeats
         self.virtual_time = self.stride = 0.0
         self.queued = True
         self.refused = False
@@ -375,9 +375,8 @@ class Schedule:
         earned = math.sqrt(discoveries) + new_buckets * _REWARD_NEW_BUCKET
         earned += new_cases * _REWARD_NEW_CASE
         state.reward += (1 - _REWARD_MEMORY) * (earned - state.reward)
-        wasted = max(
-            fatal_moves is not None and not new_cases, len(reply.voided) / max(reply.calls, 1)
-        )
+        in_vain = (len(reply.voided) + reply.skipped) / max(reply.calls + reply.skipped, 1)
+        wasted = max(fatal_moves is not None and not new_cases, in_vain)
         state.wasted += 0.1 * (wasted - state.wasted)
         state.stride = seconds / state.weight
         state.virtual_time += state.stride

@@ -42,7 +42,7 @@ class Tally:
 
     def __init__(self) -> None:
         self.calls = self.accepted = self.voided = self.restarts = self.own_faults = 0
-        self.uncompared = self.large_calls = self.replayed = 0
+        self.uncompared = self.large_calls = self.replayed = self.distinct = 0
         self.last_own_fault, self.checks = "no reason is known", CheckTally()
         self._lock = threading.Lock()
         self.worker_seconds = 0.0  # that went on slices
@@ -57,6 +57,7 @@ class Tally:
             self.checks.add(reply)
             self.calls += reply.calls
             self.accepted += reply.accepted
+            self.distinct += reply.distinct
             self.voided += len(reply.voided)
             self.uncompared += sum(isinstance(note, Uncompared) for note in reply.notes)
             self.large_calls += reply.large_calls
@@ -69,7 +70,8 @@ class Tally:
 
     def count_as_replayed(self) -> None:
         """Sets the calls so far apart, as a smoke's corpus."""
-        self.replayed, self.calls, self.accepted, self.voided = self.calls, 0, 0, 0
+        self.replayed = self.calls
+        self.calls = self.accepted = self.voided = self.distinct = 0
 
     @contextlib.contextmanager
     def spending_on(self, activity: str) -> Iterator[None]:

@@ -41,8 +41,7 @@ def child_environment(preload: bool, traits: DeviceTraits | None = None) -> dict
             environment.pop(name, None)
             if value is not None:
                 environment[name] = value
-    if traits and traits.restarts_slowly:  # or each parked thread would reserve a heap of its own
-        environment["MALLOC_ARENA_MAX"] = "1"
+    environment["MALLOC_ARENA_MAX"] = "1"  # or each parked thread would reserve a heap of its own
     environment["OPFUZZ_CACHE"] = str(cache_folder())
     # Children run in a scratch folder, so relative entries would point elsewhere.
     if entries := environment.get("PYTHONPATH"):

@@ -73,9 +73,12 @@ class Setup(_Message):
     @property
     def parks(self) -> bool:
         """Whether a fault stops only its thread, so that the process may go on."""
-        traits = self.traits
-        is_wanted = traits.restarts_slowly and "parking" not in self.options.without
+        traits, is_wanted = self.traits, "parking" not in self.options.without
         return is_wanted and not (traits.profile.sees_accesses or traits.sanitized)
+
+    def ends_after(self, order: "Slice | Rerun") -> bool:
+        """Whether the order gets a process of its own. One that was slow to start is used again."""
+        return isinstance(order, Rerun) and order.fresh and not self.traits.restarts_slowly
 
     @property
     def patience_seconds(self) -> float:
@@ -296,6 +299,8 @@ class Reply(_Message):
     large_calls: int = 0  # those that crossed the size which --large is about
     reaching: int = 0  # those that executed code which the campaign is aimed at
     unbuilt: int = 0  # those that were not made, for want of their arguments
+    distinct: int = 0  # those whose case was new to the worker
+    skipped: int = 0  # cases that were not run, since they had been; these are no calls
     # By check: the calls for which it came to a verdict, and those for which it could not.
     checks_ran: dict[str, int] = {}
     checks_unjudged: dict[str, int] = {}

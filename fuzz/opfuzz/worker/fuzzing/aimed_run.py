@@ -2,14 +2,12 @@
 
 from opfuzz._generation.breeder import is_cheap
 from opfuzz._generation.pools import FEWEST_VALID_PARENTS
-from opfuzz._generation.rng import Rng
 from opfuzz._native import runtime
 from opfuzz._protocol.aim import Steering
-from opfuzz._protocol.messages import Kept, Reached, Setup, Slice
-from opfuzz.worker.execute.inspector import Inspector
-from opfuzz.worker.fuzzing.detector_mix import DetectorMix
+from opfuzz._protocol.messages import Kept, Reached, Slice
 from opfuzz.worker.fuzzing.planner import ASIDE, EXPLORE, NEW_PARENT, PARENT, Planned
 from opfuzz.worker.fuzzing.slice_run import SliceRun
+from opfuzz.worker.fuzzing.workbench import Workbench
 from opfuzz.worker.process.journal import REACHING
 from optriage.case.codec import pack
 from optriage.case.model import Case
@@ -23,10 +21,8 @@ def _going(backward: bool, planned: Planned, purpose: int) -> Planned:
 
 
 class AimedRun(SliceRun):
-    def __init__(
-        self, order: Slice, setup: Setup, mix: DetectorMix, rng: Rng, inspector: Inspector
-    ) -> None:
-        super().__init__(order, setup, mix, rng, inspector)
+    def __init__(self, order: Slice, bench: Workbench) -> None:
+        super().__init__(order, bench)
         self._steering = order.steering or Steering()
         self._told: set[tuple[int, bool]] = set()  # marks, and whether the call was accepted
         self._on_target: set[bytes] = set()  # cases that wait to become parents

@@ -9,15 +9,13 @@ import torch
 
 from opfuzz._generation.breeder import NO_MOVE
 from opfuzz._generation.pools import MOST_CASE_BYTES
-from opfuzz._generation.rng import Rng
 from opfuzz._generation.telling import Teller
-from opfuzz._protocol.messages import Gap, OwnFault, Setup, Slice, Voided
+from opfuzz._protocol.messages import Gap, OwnFault, Slice, Voided
 from opfuzz.worker.audit.call import dtype_name
 from opfuzz.worker.call.results import is_dense
-from opfuzz.worker.execute.inspector import Inspector
 from opfuzz.worker.execute.run import Run
-from opfuzz.worker.fuzzing.detector_mix import DetectorMix
 from opfuzz.worker.fuzzing.incident_filter import IncidentFilter
+from opfuzz.worker.fuzzing.workbench import Workbench
 from opfuzz.worker.process.journal import DETECTORS, FIRST_MOVE, LAST_MOVE
 from optriage.case.codec import pack, unpack_case
 from optriage.case.dtypes import DTYPES
@@ -39,9 +37,8 @@ def _is_telling(case: Case) -> bool:
 
 
 class AuditRun:
-    def __init__(
-        self, order: Slice, setup: Setup, mix: DetectorMix, rng: Rng, inspector: Inspector
-    ) -> None:
+    def __init__(self, order: Slice, bench: Workbench) -> None:
+        setup, mix, rng, inspector, self._repeats = bench
         rng.reseed(order.seed)
         self._order, self._rng, self._inspector = order, rng, inspector
         self._executor, self._journal = inspector.executor, inspector.executor.journal
@@ -62,7 +59,8 @@ class AuditRun:
                 return
             case = queue.pop() if (is_sequel := bool(queue)) else self._next_case()
             try:
-                run = self._audit(case)
+                if (run := self._audit(case)) is None:
+                    continue
             except Exception as error:
                 summary = f"{type(error).__name__}: {error}".partition("\n")[0]
                 self._journal.note(OwnFault(summary, f"{traceback.format_exc()}\n{case}"))
@@ -84,13 +82,16 @@ class AuditRun:
             case = parent if rng.random() < _UNCHANGED_SHARE else self._teller.vary(parent)
         return case if len(pack(case)) <= MOST_CASE_BYTES else parent
 
-    def _audit(self, case: Case) -> Run:
+    def _audit(self, case: Case) -> Run | None:
+        """Returns None for a case that has been audited before."""
         mix, is_plain = self._mix, all(is_plainly_laid_out(t) for _, t in tensors(case))
         is_inspected = not is_plain or self._rng.random() < _INSPECTED_SHARE
         is_inspected &= total_elements(case) <= _MOST_OUTPUT_ELEMENTS
         choice = mix.auditing_thoroughly if is_inspected else mix.auditing
-        self._counters[DETECTORS] = choice
         run = Run(case, pack(case), mix.choices[choice])
+        if not self._repeats.admit(case.operator, run.packed, choice, True, self._counters):
+            return None
+        self._counters[DETECTORS] = choice
         run.known_rules = self._known_rules
         run.lacking_rules = [rule for rule, met in self._gaps.items() if met >= _MOST_GAPS]
         self._forms.clear()

@@ -23,8 +23,7 @@ _RESERVED = -3
 # A case, packed too, the first and last move that made it, and why it is run.
 Planned: TypeAlias = tuple[Case, bytes, int, int, int]
 
-# One input of the engine stands for this many cases. A turn of libFuzzer's loop costs as much as a
-# call, and mutating and calling are each faster while their own code stays in the CPU's cache.
+# Mutating and calling are each faster while their own code stays in the CPU's cache.
 _BATCH = 24
 _MISPLACED_SHARE, _REGROWN_SHARE, _MISALIGNED_SHARE, _PAIRED_SHARE = 0.08, 0.08, 0.03, 0.15
 # A call needs room for its arguments and results on both sides, and for a copy to take slices of.

@@ -1,19 +1,18 @@
-"""Fuzzes one operator for one slice. Every engine drives `next_input` and `execute`."""
+"""Fuzzes one operator for one slice. Every engine drives `take_turn`."""
 
 import math
 import time
 import traceback
+from typing import NamedTuple
 
 from opfuzz._generation.breeder import GOING_BACKWARD, NO_MOVE, RETYPING, Breeder, is_cheap
 from opfuzz._generation.pools import FEWEST_VALID_PARENTS
-from opfuzz._generation.rng import Rng
 from opfuzz._native import runtime
 from opfuzz._protocol.messages import (
     Example,
     Kept,
     OwnFault,
     Rejection,
-    Setup,
     Sketch,
     Slice,
     SlowMoves,
@@ -21,10 +20,9 @@ from opfuzz._protocol.messages import (
     Voided,
 )
 from opfuzz.worker.call.caller import Attempt
-from opfuzz.worker.execute.inspector import Inspector
 from opfuzz.worker.execute.run import Run
 from opfuzz.worker.fuzzing.climbing_aids import described_results, start_climber
-from opfuzz.worker.fuzzing.detector_mix import FREED, DetectorMix
+from opfuzz.worker.fuzzing.detector_mix import FREED
 from opfuzz.worker.fuzzing.feedback import error_key
 from opfuzz.worker.fuzzing.incident_filter import IncidentFilter
 from opfuzz.worker.fuzzing.planner import (
@@ -39,6 +37,7 @@ from opfuzz.worker.fuzzing.planner import (
     Planner,
 )
 from opfuzz.worker.fuzzing.sketching import sketch_of
+from opfuzz.worker.fuzzing.workbench import Workbench
 from opfuzz.worker.operators.loading import users_operators
 from opfuzz.worker.process.journal import DETECTORS, FIRST_MOVE, LARGE_CALLS, LAST_MOVE
 from optriage.case.codec import pack, unpack_case
@@ -55,12 +54,18 @@ _EXAMPLES = 2
 _SLOW_CALL_SECONDS, _LONG_CALL_SECONDS = 0.002, 1.0
 _SLOW_SIMULATED_CALL_SECONDS = 0.005
 _SLOW_DEVICE_CALL_SECONDS = 0.05  # and its share of the device's grace
+# A turn of libFuzzer's loop costs as much as a call, and more where it is on another thread.
+_CALLS_PER_TURN = 200
+
+
+class Turn(NamedTuple):
+    last: bytes  # a case that stands for all of the turn's, as the engine's input
+    is_new: bool
 
 
 class SliceRun:
-    def __init__(
-        self, order: Slice, setup: Setup, mix: DetectorMix, rng: Rng, inspector: Inspector
-    ) -> None:
+    def __init__(self, order: Slice, bench: Workbench) -> None:
+        setup, mix, rng, inspector, self._repeats = bench
         executor, journal = inspector.executor, inspector.executor.journal
         rng.reseed(order.seed)
         rng.makers = {name: [*map(unpack_case, cases)] for name, cases in order.makers.items()}
@@ -94,8 +99,8 @@ class SliceRun:
             self._slow_seconds = math.inf
         # For each input that the engine has had, the case in it that reached something new.
         self._offers: dict[bytes, Case] = {}
-        self._input = b""
-        self._batch: list[Planned] = []
+        # A climb needs each call's error, and an aimed slice what each reaches.
+        self._may_skip = not (climb or order.steering)
         self._follow_ups: list[Planned] = []
         self._calls_left = order.calls
         self._now = time.monotonic()
@@ -105,26 +110,30 @@ class SliceRun:
     def finished(self) -> bool:
         return self._calls_left <= 0 or self._now >= self._deadline or self._executor.worn_out
 
-    def next_input(self, offered: bytes) -> bytes:
-        """Plans a batch of cases. `offered` is the engine's choice of parent, of any slice."""
-        self._batch = self._planner.batch(self._offers.get(offered))
-        self._input = self._batch[-1][1]
-        return self._input
+    def take_turn(self, offered: bytes) -> Turn:
+        """Runs batches until one reaches something new. `offered` is a parent, of any slice."""
+        enough, parent = self._calls_left - _CALLS_PER_TURN, self._offers.get(offered)
+        while True:
+            batch = self._planner.batch(parent)
+            if found := self._execute(batch):
+                self._offers[batch[-1][1]] = found
+            if found or self._calls_left <= enough or self.finished:
+                return Turn(batch[-1][1], found is not None)
 
-    def execute(self) -> bool:
-        """Runs the planned batch. True if it reached something new."""
-        found_new, self._now = False, time.monotonic()
-        for planned in self._batch:
-            if self.finished:
+    def _execute(self, batch: list[Planned]) -> Case | None:
+        """Returns the last case that has reached something new."""
+        newest, self._now = None, time.monotonic()
+        for planned in batch:
+            if self._calls_left <= 0 or self._now >= self._deadline or self._executor.worn_out:
                 break
             found = self._run(planned)
             while self._follow_ups and self._can_go_on:  # at once, or a death would lose them
                 found |= self._run(self._follow_ups.pop(0))
             if found:
-                found_new, self._offers[self._input] = True, planned[0]
-                if self._breeder.accepted and self._breeder.accepted[-1] is planned[0]:
-                    self._try_other_dtypes(planned[0])
-        return found_new
+                newest = planned[0]
+                if self._breeder.accepted and self._breeder.accepted[-1] is newest:
+                    self._try_other_dtypes(newest)
+        return newest
 
     @property
     def _can_go_on(self) -> bool:
@@ -141,6 +150,9 @@ class SliceRun:
             choice = self._rng.pick(mix.turns)
         else:
             choice = FREED if purpose == WATCH_FREED else mix.thorough
+        may_skip = self._may_skip and purpose <= ASIDE and bool(self._breeder.accepted)
+        if not self._repeats.admit(case.operator, packed, choice, may_skip, counters):
+            return False
         counters[DETECTORS] = choice
         self._calls_left -= 1
         if self._large_elements and total_elements(case) >= self._large_elements:

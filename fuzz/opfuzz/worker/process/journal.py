@@ -28,13 +28,14 @@ _COUNTER_BYTES = 64 << 10  # a whole page on any system
 
 _MOST_CHECKS = 64
 # Indices into Journal.counters.
-CALLS, ACCEPTED, PHASE, SIDE, DETECTORS, FIRST_MOVE, LAST_MOVE, CPU_REJECTED, PID = range(9)
+CALLS, ACCEPTED, PHASE, SIDE, DETECTORS, FIRST_MOVE, LAST_MOVE, CPU_REJECTED = range(8)
+PID, THREAD = 8, 9  # that make the calls
 # REPEATS are those of the CALLS that only looked for a leak.
 # ATTEMPTS are calls of the operator or a reference, of which one case may take several.
 # IMPORTING is the last of those that has imported a module.
-REPEATS, ATTEMPTS, IMPORTING, _CLOCK, _NOTES_END, _DROPPED, _VARIANT_LENGTH = range(9, 16)
+REPEATS, ATTEMPTS, IMPORTING, _CLOCK, _NOTES_END, _DROPPED, _VARIANT_LENGTH = range(10, 17)
 # The parent clears these for each order. Each observer has its place after RAN and after UNJUDGED.
-LARGE_CALLS, UNBUILT, REACHING, RAN = range(16, 20)
+LARGE_CALLS, UNBUILT, REACHING, DISTINCT, SKIPPED, RAN = range(17, 23)
 UNJUDGED, _LENGTHS = RAN + _MOST_CHECKS, RAN + 2 * _MOST_CHECKS
 PHASES = ("idle", "build", "call", "backward", "use")
 IDLE, BUILD, CALL, BACKWARD, USE = range(5)

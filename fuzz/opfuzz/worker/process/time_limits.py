@@ -16,8 +16,12 @@ _HEADROOM, _MOST_SECONDS = 3, 180.0
 class Stopwatch:
     """Counts the time in which a process ran or slept, but not its waiting for a core."""
 
-    def __init__(self, pid: int, longest_lap: float) -> None:
-        """Starts the clock. A lap over `longest_lap` means that the whole machine was stopped."""
+    def __init__(self, pid: int, longest_lap: float, thread: int = 0) -> None:
+        """Starts the clock. A lap over `longest_lap` means that the whole machine was stopped.
+
+        `thread` is the one that works, if that is not the first.
+        """
+        self._stat = f"/proc/{thread or pid}/stat"  # its own state, and all threads' times
         self._pid, self._longest_lap = pid, longest_lap
         self._time, self._cpu_seconds = time.monotonic(), self._state()[1]
 
@@ -25,7 +29,7 @@ class Stopwatch:
         if sys.platform == "darwin" and (activity := macos.activity(self._pid)):
             return b"R" if activity[0] else b"S", activity[1]
         try:
-            with open(f"/proc/{self._pid}/stat", "rb") as file:
+            with open(self._stat, "rb") as file:
                 fields = file.read().rpartition(b") ")[2].split()
         except OSError:  # not on Linux
             return b"", 0.0

@@ -40,6 +40,7 @@ from opfuzz.worker.process.journal import (
     CHECK,
     CPU,
     DETECTORS,
+    DISTINCT,
     HISTORY,
     IMPORTING,
     LARGE_CALLS,
@@ -48,7 +49,9 @@ from opfuzz.worker.process.journal import (
     REACHING,
     REPEATS,
     SIDE,
+    SKIPPED,
     SLOT_BYTES,
+    THREAD,
     UNBUILT,
     UNJUDGED,
     Journal,
@@ -79,7 +82,7 @@ _LARGE_CALL_SECONDS, _SMALL_CALL_SECONDS = 0.06, 0.5
 _REPEATABLE_SECONDS = 1.0  # for either, where few calls should end on one side of it by luck
 _REPORTING_SECONDS = 2.0
 _SPAWNING_SECONDS, _IMPORTING_SECONDS = 180, 60
-_CARRYING_ON_SECONDS = 1.0
+_CARRYING_ON_SECONDS = {True: 1.0, False: 0.1}  # by whether a restart is slow
 # For a device to start or to answer, in seconds and in multiples of its grace.
 _ANSWERING_SECONDS, _ANSWERING_GRACES = 5, 8
 # A simulated GPU's time is not the operator's. It has a budget, so this is only a backstop.
@@ -231,6 +234,8 @@ class Child:
             large_calls=counters[LARGE_CALLS],
             reaching=counters[REACHING],
             unbuilt=counters[UNBUILT],
+            distinct=counters[DISTINCT],
+            skipped=counters[SKIPPED],
             checks_ran=self._by_check(RAN),
             checks_unjudged=self._by_check(UNJUDGED),
         )
@@ -253,11 +258,13 @@ class Child:
         """Has a new thread take over in a child that a fault has only parked, if that is safe."""
         if not self._pid or isinstance(death, OwnFault) or self._checker:
             return False
-        if not may_carry_on(death, order, self.setup.traits.is_cpu):
+        if not may_carry_on(death, order, self.setup.traits):
             return False
-        self.journal.clear()
+        self.journal.clear(end=PID)
+        self.journal.clear(start=THREAD + 1)
         self._send(CarryOn())
-        return self._wait(lambda: _CARRYING_ON_SECONDS) == STARTED
+        seconds = _CARRYING_ON_SECONDS[self.setup.traits.restarts_slowly]
+        return self._wait(lambda: seconds) == STARTED
 
     def _by_check(self, first: int) -> dict[str, int]:
         return dict(zip(OBSERVERS, self.journal.counters[first:], strict=False))
@@ -298,7 +305,7 @@ class Child:
             if self._most_mapped and (mapped_bytes(self._pid) or 0) > self._most_mapped:
                 self._kill()  # as the system would, so that nobody is blamed
             if stopwatch is None:
-                stopwatch = Stopwatch(self._pid, 5 * _POLL_SECONDS)
+                stopwatch = Stopwatch(self._pid, 5 * _POLL_SECONDS, self.journal.counters[THREAD])
                 continue
             os.killpg(0, signal.SIGCONT)  # a call is not to blame for time in which it was stopped
             passed = stopwatch.lap()

@@ -2,8 +2,10 @@
 
 import os
 import sys
+import threading
 import time
 import traceback
+from collections.abc import Callable
 from typing import NoReturn
 
 import torch
@@ -20,14 +22,16 @@ from opfuzz.worker.fuzzing.audit_run import AuditRun
 from opfuzz.worker.fuzzing.detector_mix import DetectorMix
 from opfuzz.worker.fuzzing.feedback import error_key
 from opfuzz.worker.fuzzing.leak_watch import GrowthWatch
+from opfuzz.worker.fuzzing.repeats import Repeats
 from opfuzz.worker.fuzzing.sketching import sketch_cases
-from opfuzz.worker.fuzzing.slice_run import SliceRun
-from opfuzz.worker.process.journal import CALLS, IDLE, IMPORTING, PHASE, PID, Journal
+from opfuzz.worker.fuzzing.slice_run import SliceRun, Turn
+from opfuzz.worker.fuzzing.workbench import Workbench
+from opfuzz.worker.process.journal import CALLS, IDLE, IMPORTING, PHASE, PID, THREAD, Journal
 from opfuzz.worker.process.limits import mapped_bytes
 from opfuzz.worker.process.native_detectors import record_coverage
 from opfuzz.worker.record.inner_calls import inner_calls
 from opfuzz.worker.serve.late_imports import LateImports
-from opfuzz.worker.serve.parking import name_successor
+from opfuzz.worker.serve.parking import Successor
 from optriage.case.codec import unpack_case
 from optriage.evidence.outcome import Detectors, InnerCalls, Outcome
 
@@ -38,7 +42,7 @@ _MOST_CALLS = 1_000_000
 
 
 class ChildLoop:
-    """Serves orders. Slices to fuzz run behind the two functions that an engine calls."""
+    """Serves orders. Slices to fuzz run in turns, which an engine asks for."""
 
     def __init__(
         self,
@@ -47,57 +51,84 @@ class ChildLoop:
         setup: Setup,
         memory_limit: int | None,
         late_imports: LateImports,
+        repeats: Repeats,
     ) -> None:
         self._orders, self._journal, self._setup = orders, journal, setup
         self._memory_limit, self._late_imports = memory_limit, late_imports
-        self._rng, self._mix = Rng(0, setup.dtypes), DetectorMix(setup)
+        self._repeats = repeats
+        self.parks = setup.parks and runtime.loaded() is not None
         self._most_held = 0
-        self._start()
-
-    def _start(self) -> None:
-        setup, journal = self._setup, self._journal
-        journal.counters[PID] = os.getpid()
-        self._run: SliceRun | None = None
         self._next_slice: Slice | None = None
-        self._has_input = False
+        # The built-in engine offers whichever input has last reached something new.
+        self._offered = b""
+        self._next_offer: Callable[[], bytes] = lambda: self._offered
+        self._report: Callable[[Turn], None] = self._keep_if_new
+        self._is_in_turn = False
+        self._start(is_awaited=True)
+
+    def _start(self, is_awaited: bool) -> None:
+        """Readies the calling thread for calls."""
+        setup, journal = self._setup, self._journal
+        journal.counters[PID], journal.counters[THREAD] = os.getpid(), threading.get_native_id()
+        self._run: SliceRun | None = None
+        self._successor: Successor | None = None
         try:
             self._inspector = start_inspector(setup, journal, _OUTPUT)
             self._executor = executor = self._inspector.executor
-            self._growth = GrowthWatch(self._inspector, self._mix)
+            mix, rng = DetectorMix(setup), Rng(0, setup.dtypes)
+            self._bench = Workbench(setup, mix, rng, self._inspector, self._repeats)
+            self._growth = GrowthWatch(self._inspector, mix)
             room = setup.options.memory_bytes // 2
             self._most_held = self._most_held or executor.held_bytes() + room
-            if setup.parks:
-                name_successor(self._orders.fileno(), self._carry_on)
             journal.clock[0] = time.monotonic()
-            self._orders.socket.sendall(STARTED)
+            if is_awaited:
+                self._orders.socket.sendall(STARTED)
         except BaseException:
             traceback.print_exc()
             sys.stderr.flush()
             os._exit(1)
 
-    def _carry_on(self) -> NoReturn:
-        """Takes over from a parked thread. If that holds what calls need, it never answers."""
+    def _expect_faults(self) -> None:
+        if self.parks and self._successor is None:
+            self._successor = Successor(self._orders.fileno(), self._take_over)
+
+    def _take_over(self, after_fault: bool) -> NoReturn:
+        """Serves on a new thread. If a parked one holds what calls need, it never answers."""
         try:
-            self._orders.receive()
-            torch.default_generator.manual_seed(0)
-            if not self._should_retire():
-                self._start()
+            if after_fault:
+                self._journal.counters[THREAD] = threading.get_native_id()
+                self._orders.receive()
+                torch.default_generator.manual_seed(0)
+            if not (after_fault and self._should_retire()):
+                self._start(is_awaited=after_fault)
                 self.serve()
         finally:
             os._exit(1)
 
+    def hand_over(self, next_offer: Callable[[], bytes], report: Callable[[Turn], None]) -> None:
+        """Serves on other threads from now on, and leaves the calling one to an engine."""
+        assert self._successor
+        self._next_offer, self._report = next_offer, report
+        self._successor.hand_over()
+
+    def _keep_if_new(self, turn: Turn) -> None:
+        if turn.is_new:
+            self._offered = turn.last
+
     def serve(self) -> NoReturn:
-        """Serves orders with the built-in engine."""
-        last = b""
         while True:
-            last = self.next_input(last)
-            self.execute()
+            if not self._is_in_turn:  # or else a fault has cut one short, which the engine awaits
+                self._offered, self._is_in_turn = self._next_offer(), True
+            self._report(self.take_turn(self._offered))
+            self._is_in_turn = False
 
     def serve_until_fuzzing(self) -> None:
         """Serves every other order, so that an engine starts only where it is needed."""
         try:
             while self._next_slice is None:
                 order = self._orders.receive()
+                if not self._setup.ends_after(order):
+                    self._expect_faults()
                 if order.audits or (isinstance(order, Slice) and order.climb):
                     self._late_imports.watch()
                 if isinstance(order, Rerun):
@@ -109,40 +140,34 @@ class ChildLoop:
         except BaseException:
             self._end_with_own_fault()
 
-    def next_input(self, offered: bytes) -> bytes:
+    def take_turn(self, offered: bytes) -> Turn:
+        """Fuzzes for a while. `offered` is the engine's choice of parent, of any slice."""
         try:
             if self._run is None or self._run.finished:
                 if self._run:
                     self._growth.end_slice(self._should_retire())
                     self._answer()
-                self.serve_until_fuzzing()
-                order, self._next_slice = self._next_slice, None
-                assert order
-                record_coverage(not (order.steering and order.steering.surveys))
-                self._executor.begin_order()
-                kind = AimedRun if order.steering else SliceRun
-                self._run = kind(order, self._setup, self._mix, self._rng, self._inspector)
-                self._growth.begin_slice()
+                self._run = self._begin_slice()
             self._growth.between_calls()
-            self._has_input = True
-            return self._run.next_input(offered)
+            return self._run.take_turn(offered)
         except BaseException:
             self._end_with_own_fault()
 
-    def execute(self) -> bool:
-        """Runs a batch. libFuzzer starts with inputs of its own, and needs one to look new."""
-        if not self._has_input or self._run is None:
-            return self._run is None
-        self._has_input = False
-        try:
-            return self._run.execute()
-        except BaseException:
-            self._end_with_own_fault()
+    def _begin_slice(self) -> SliceRun:
+        self.serve_until_fuzzing()
+        self._expect_faults()
+        order, self._next_slice = self._next_slice, None
+        assert order
+        record_coverage(not (order.steering and order.steering.surveys))
+        self._executor.begin_order()
+        run = (AimedRun if order.steering else SliceRun)(order, self._bench)
+        self._growth.begin_slice()
+        return run
 
     def _audit(self, order: Slice) -> None:
         record_coverage(False)  # no block that it used up would be kept
         self._executor.begin_order()
-        AuditRun(order, self._setup, self._mix, self._rng, self._inspector).run()
+        AuditRun(order, self._bench).run()
         self._answer()
 
     def _serve_rerun(self, order: Rerun) -> None:

@@ -25,7 +25,7 @@ class _Group:
 
     def __init__(self, setup: Setup, checker: str, most_spares: int) -> None:
         self.setup, self.checker, self.most_spares = setup, checker, most_spares
-        self.working: dict[tuple[bool, bool], Child] = {}  # by whether they fuzz, and audit
+        self.working: dict[tuple[bool, ...], Child] = {}  # by the sort of their orders
         self.spares: deque[Child] = deque()
         self.stopped: list[Child] = []
         self.wanted_spares = min(1, most_spares)
@@ -94,7 +94,8 @@ class Children:
 
     def _child_for(self, group: _Group, order: Slice | Rerun) -> Child:
         is_alone = not (self._has_spares or group.setup.traits.is_cpu)
-        role = (False, False) if is_alone else (isinstance(order, Slice), order.audits)
+        sort = isinstance(order, Slice), order.audits, group.setup.ends_after(order)
+        role = () if is_alone else sort
         if child := group.working.get(role):
             if isinstance(order, Rerun) and order.fresh and child.used:
                 child.stop()

@@ -1,21 +1,15 @@
-"""A worker: a parent that has imported torch and runs no case, and the children that it starts.
-
-With Atheris the parent lives inside libFuzzer's first callback. A child that returns from there
-carries on as a started libFuzzer, so a restart costs one fork.
-"""
+"""A worker: a parent that has imported torch and runs no case, and the children that it starts."""
 
 import gc
 import os
 import shutil
 import signal
-import sys
 import time
 from pathlib import Path
 from typing import NoReturn
 
 from msgspec.structs import replace
 
-from opfuzz._generation.pools import MOST_CASE_BYTES
 from opfuzz._native import runtime
 from opfuzz._protocol.channel import Channel
 from opfuzz._protocol.messages import (
@@ -32,7 +26,7 @@ from opfuzz._protocol.messages import (
 )
 from opfuzz.worker.audit.simd_peer import start_peer
 from opfuzz.worker.backends import backend_for, prepare_for
-from opfuzz.worker.fuzzing.feedback import NoveltyCounters
+from opfuzz.worker.fuzzing.repeats import Repeats
 from opfuzz.worker.operators.catalog_export import mapped_libraries
 from opfuzz.worker.operators.loading import load, may_run_python, users_operators
 from opfuzz.worker.process.journal import Journal
@@ -50,6 +44,7 @@ from opfuzz.worker.process.native_detectors import (
 )
 from opfuzz.worker.process.time_limits import WarmUp
 from opfuzz.worker.process.watch import start_watching
+from opfuzz.worker.serve.atheris_engine import drive_with_atheris
 from opfuzz.worker.serve.child_handle import Forked
 from opfuzz.worker.serve.child_loop import ChildLoop
 from opfuzz.worker.serve.children import Children
@@ -57,13 +52,6 @@ from opfuzz.worker.serve.late_imports import LateImports
 from opfuzz.worker.serve.warmup import use_huge_pages, warm_up
 from optriage.environment.loads import is_library
 
-# The parent watches time and memory, and the runtime handles signals.
-_LIBFUZZER_FLAGS = (
-    f"-max_len={MOST_CASE_BYTES}", "-len_control=0", "-timeout=0", "-rss_limit_mb=0",
-    "-malloc_limit_mb=0", "-verbosity=0", "-detect_leaks=0", "-reduce_inputs=0", "-entropic=0",
-    "-use_cmp=0", "-report_slow_units=1000000", "-purge_allocator_interval=-1",
-    *(f"-handle_{name}=0" for name in ("segv", "bus", "abrt", "ill", "fpe", "int", "term", "xfsz")),
-)  # fmt: skip
 _BACKSTOP_BYTES = 64 << 30
 
 
@@ -92,7 +80,7 @@ def serve(supervisor: Channel, setup: Setup, folder: Path) -> None:
         children.start_first()  # which then loads while this process does
     worker = _Worker(supervisor, setup, folder, children, _bring_up(setup, folder, supervisor))
     if setup.engine == "atheris":
-        _drive_with_atheris(worker, setup.options.seed)
+        drive_with_atheris(worker.serve_until_forked, setup.options.seed)
     else:
         worker.serve_until_forked().serve()
 
@@ -102,39 +90,15 @@ def serve_as_child(parent: Channel, request: Spawned, folder: Path) -> NoReturn:
     _bring_up(setup, folder, parent)
     (late_imports := LateImports(folder, journal)).catch_up()
     report_crashes(request.crash_report)
+    repeats = Repeats()
     gc.freeze()  # or each look for a leak would walk through all of torch's objects
-    loop = ChildLoop(parent, journal, setup, _limit_memory(setup), late_imports)
+    loop = ChildLoop(parent, journal, setup, _limit_memory(setup), late_imports, repeats)
     late_imports.watch()
     loop.serve()
 
 
 def _has_python(setup: Setup) -> bool:
     return not all(map(is_library, setup.loads.sources))
-
-
-def _drive_with_atheris(worker: "_Worker", seed: int) -> None:
-    import atheris
-
-    fuzzer: ChildLoop | None = None
-    novelty: NoveltyCounters | None = None
-
-    def test_one_input(data: bytes) -> None:
-        nonlocal fuzzer, novelty
-        if fuzzer is None or novelty is None:
-            # Atheris arms a timer whatever the flags say, and would call the waiting parent hung.
-            signal.setitimer(signal.ITIMER_REAL, 0)
-            novelty = NoveltyCounters()
-            fuzzer = worker.serve_until_forked()
-        if fuzzer.execute():
-            novelty.raise_next()
-
-    def mutate(data: bytes, max_size: int, seed: int) -> bytes:
-        assert fuzzer
-        return fuzzer.next_input(data)
-
-    flags = [sys.argv[0], f"-seed={seed % 2**31 + 1}", *_LIBFUZZER_FLAGS]
-    atheris.Setup(flags, test_one_input, custom_mutator=mutate)
-    atheris.Fuzz()
 
 
 class _Worker:
@@ -148,7 +112,7 @@ class _Worker:
     ) -> None:
         self._supervisor, self._setup, self._missing = supervisor, setup, missing
         self._folder, self._children = folder, children
-        self._late_imports = LateImports(folder)
+        self._late_imports, self._repeats = LateImports(folder), Repeats()
 
     def serve_until_forked(self) -> ChildLoop:
         """Returns only in a child that is to fuzz."""
@@ -167,7 +131,7 @@ class _Worker:
             raise
         except Forked as forked:
             start = forked.orders, forked.journal, forked.setup
-        loop = ChildLoop(*start, memory_limit, self._late_imports)
+        loop = ChildLoop(*start, memory_limit, self._late_imports, self._repeats)
         if _has_python(self._setup):
             self._late_imports.watch()
         loop.serve_until_fuzzing()
@@ -193,6 +157,7 @@ class _Worker:
         os.chdir(self._folder)
         self._prepare_forks()
         self._children.stop()
+        self._repeats.forget()  # what the order has found so far is dropped
         return True
 
     def _prepare_forks(self) -> None:
