@@ -48,7 +48,7 @@ class ScriptedJob(Job):
         self._on_slice, self.orders, self.closed = on_slice, [], False
 
     def fuzz(self, orders, seconds):
-        self.orders += orders
+        self.orders += (orders := list(orders))
         time.sleep(0.001)  # so that other jobs get their turns
         return [*map(self._on_slice, orders)]
 

@@ -156,6 +156,6 @@ EXPORT int opfuzz_owner_of(const void *address) {
 EXPORT int opfuzz_end_call(void) {
   set_in_call(false);
   in_case = false;
-  slots_end_call(mode & GUARD_ALIGNED);
+  slots_end_call(mode & GUARD_PADDING);
   return call_events;
 }

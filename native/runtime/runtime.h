@@ -13,6 +13,7 @@ enum {
   GUARD_START = 1 << 2,   /* a block starts at a protected page instead of ending at one */
   GUARD_FREED = 1 << 3,   /* a freed block stays protected until the call ends */
   GUARD_ALIGNED = 1 << 4, /* blocks keep all the alignment that they are owed */
+  GUARD_PADDING = 1 << 5, /* what that leaves behind a tensor is checked for writes */
   POISON_SHIFT = 8,       /* the byte that new blocks are filled with */
 };
 

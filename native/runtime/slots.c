@@ -118,7 +118,7 @@ void *slot_take(size_t size, size_t alignment, int owner, int mode) {
   slot->start = top_of(slot) - (mode & GUARD_START ? slot->open_bytes : padded);
   slot->size = size;
   slot->owner = owner;
-  slot->padding = owner != OWNER_HEAP && (mode & GUARD_ALIGNED) && !(mode & GUARD_START) ? poison : -1;
+  slot->padding = owner != OWNER_HEAP && (mode & GUARD_PADDING) && !(mode & GUARD_START) ? poison : -1;
   slot->state = SLOT_LIVE;
   live_bytes += size + BLOCK_OVERHEAD;
   unlock();

@@ -2,7 +2,8 @@
 
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 
 from opfuzz._campaign.aimed_schedule import AimedSchedule
 from opfuzz._campaign.budget import Budget
@@ -20,7 +21,6 @@ from optriage.case.codec import pack
 from optriage.finding.model import CRASH_KINDS, MILD_KINDS, Finding
 
 _MOST_EMPTY_SLICES, _MOST_FAILED_STARTS = 50, 5
-_FEW_SLICES = 6
 _IDLE_SECONDS = 0.02
 
 
@@ -55,7 +55,7 @@ class Fuzzing:
         schedule, budget, orders = self._schedule, self.budget, list[Slice]()
         assert isinstance(schedule, AimedSchedule)
         with self._lock:
-            while len(orders) < job.slices_at_once and budget.lasts():
+            while len(orders) < job.slices_per_turn(len(schedule.states)) and budget.lasts():
                 if not (order := schedule.survey_slice(budget.seconds_left)):
                     break
                 orders.append(order)
@@ -71,27 +71,33 @@ class Fuzzing:
 
     def take_turn(self, job: Job, jobs: int) -> bool:
         """Has the job fuzz its next slices. False if the budget has none for it."""
-        orders: list[Slice] = []
-        # Slices of one operator that go out together learn nothing from each other.
-        most = min(job.slices_at_once, max(_FEW_SLICES, len(self._schedule.states) // jobs))
+        if first := self._next_slice():
+            most = job.slices_per_turn(len(self._schedule.picked) // jobs)
+            self._run(job, [first], islice(iter(self._next_slice, None), most - 1))
+        return first is not None
+
+    def _next_slice(self) -> Slice | None:
         with self._lock:
             budget = self.budget
-            while len(orders) < most and budget.lasts() and budget.unpromised_calls > 0:
-                orders.append(
-                    self._schedule.next_slice(budget.seconds_left, budget.unpromised_calls)
-                )
-                budget.promised += orders[-1].calls
-        if orders:
-            self._run(job, orders)
-        return bool(orders)
+            if not budget.lasts() or budget.unpromised_calls <= 0:
+                return None
+            order = self._schedule.next_slice(budget.seconds_left, budget.unpromised_calls)
+            budget.promised += order.calls
+            return order
 
-    def _run(self, job: Job, orders: Sequence[Slice]) -> None:
-        started, done = time.monotonic(), []
+    def _run(self, job: Job, orders: list[Slice], further: Iterable[Slice] = ()) -> None:
+        """Runs the orders. Each `further` one is picked only when the job asks for it."""
+
+        def handed_out() -> Iterator[Slice]:
+            yield from tuple(orders)
+            for order in further:
+                orders.append(order)
+                yield order
+
+        started, done = time.monotonic(), list[SliceResult]()
         try:
-            for order, result in zip(
-                orders, job.fuzz(orders, self.budget.seconds_left), strict=False
-            ):
-                self._learn(order, result)
+            for result in job.fuzz(handed_out(), self.budget.seconds_left):
+                self._learn(orders[len(done)], result)
                 done.append(result)
         finally:
             with self._lock:

@@ -90,11 +90,15 @@ class Tally:
         """The calls that count in a rate."""
         return self.calls - self.voided
 
-    def recent_rate(self) -> float:
-        """Returns the calls a second of all jobs together."""
+    def sample(self) -> None:
+        """Notes the count of calls, for `recent_rate`."""
         now, samples = time.monotonic(), self._samples
         samples.append((now, self.judged_calls))
         while len(samples) > 2 and now - samples[0][0] > _RECENT_SECONDS:
             samples.popleft()
-        then, calls = samples[0]
-        return (self.judged_calls - calls) / (now - then) if now > then else 0.0
+
+    def recent_rate(self) -> float:
+        """Returns the calls a second of all jobs together."""
+        self.sample()
+        (then, earlier), (now, calls) = self._samples[0], self._samples[-1]
+        return (calls - earlier) / (now - then) if now > then else 0.0

@@ -67,7 +67,7 @@ class Display:
             self._live.start()
             self._live.update(self._panel(status), refresh=True)
             return
-        status.tally.recent_rate()  # so that the first line has an earlier count to go by
+        status.tally.sample()  # so that the first line has an earlier count to go by
         if not self._settings.is_smoke:  # a smoke names only what it has confirmed
             for bucket in status.triage.new_buckets[self._buckets_shown :]:
                 self.note(f"found {bucket.id}  {bucket.kind}  {bucket.title}")

@@ -95,7 +95,7 @@ class JobServer:
 
     def _fuzz(self, request: messages.Fuzz, job: LocalJob) -> messages.Fuzzed:
         mark([self._seen, self._shared], request.new_blocks)
-        results = job.fuzz(request.orders, request.seconds)
+        results = [*job.fuzz(request.orders, request.seconds)]
         seen = bytes(self._seen)
         new_blocks, self._shared = places_of(seen, bytes(self._shared)), bytearray(seen)
         return messages.Fuzzed(results, new_blocks)

@@ -1,7 +1,7 @@
 """A job that a Dask worker carries out."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from opfuzz._catalog.operators import Catalog
 from opfuzz._cluster import messages
@@ -14,6 +14,7 @@ from optriage.finding.runner import ScriptRun, Trial, Verdict
 
 # Long enough to outweigh Dask's round trip, and all that is lost with a worker.
 _TASK_SECONDS = 2.0
+_FEWEST_SLICES, _MOST_SLICES = 6, 32
 
 
 class SharedCoverage:
@@ -42,8 +43,6 @@ class SharedCoverage:
 
 
 class RemoteJob(Job):
-    slices_at_once = 32
-
     def __init__(
         self, catalog: Catalog, setup: Setup, connection: Connection, coverage: SharedCoverage
     ) -> None:
@@ -55,7 +54,10 @@ class RemoteJob(Job):
     def name(self) -> str:
         return f"the job on {self._connection.address}"
 
-    def fuzz(self, orders: Sequence[Slice], seconds: float) -> list[SliceResult]:
+    def slices_per_turn(self, operators: int) -> int:
+        return min(max(_FEWEST_SLICES, operators), _MOST_SLICES)
+
+    def fuzz(self, orders: Iterable[Slice], seconds: float) -> list[SliceResult]:
         new_blocks, self._position = self._coverage.since(self._position)
         request = messages.Fuzz(list(orders), min(seconds, _TASK_SECONDS), new_blocks)
         answer = self._connection.ask(request, messages.Fuzzed, self.setup.patience_seconds * 4)

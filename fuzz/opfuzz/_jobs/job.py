@@ -3,7 +3,7 @@
 import abc
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import msgspec
 
@@ -56,12 +56,17 @@ class Waits:
 
 
 class Job(abc.ABC):
-    slices_at_once = 1
-
     def __init__(self, catalog: Catalog, setup: Setup) -> None:
         self._catalog, self.setup = catalog, setup
         self.waits = Waits()
         self.lost_parts: list[str] = []  # that have stopped working since it was ready, and why
+
+    def slices_per_turn(self, operators: int) -> int:
+        """Says how many to give it, where it has that many operators to itself.
+
+        Slices of one operator that are out together learn nothing from each other.
+        """
+        return 1
 
     @property
     def name(self) -> str:
@@ -117,8 +122,11 @@ class Job(abc.ABC):
         return self
 
     @abc.abstractmethod
-    def fuzz(self, orders: Sequence[Slice], seconds: float) -> list[SliceResult]:
-        """Fuzzes the first slice, and as many more as start within `seconds`."""
+    def fuzz(self, orders: Iterable[Slice], seconds: float) -> Iterable[SliceResult]:
+        """Fuzzes the first slice, and as many more as start within `seconds`.
+
+        The caller has to take every result, since the next slice may already be running.
+        """
 
     @abc.abstractmethod
     def _run(self, trial: Trial) -> Verdict: ...

@@ -4,7 +4,7 @@ import contextlib
 import os
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import msgspec
@@ -49,6 +49,7 @@ from optriage.oracle.signature import signature
 
 _SURVEYED_CALL_SECONDS = _MOST_CPU_CHECKS = 2000
 _CPU_CHECK_SECONDS = 1.0
+_SLICES_PER_TURN = 8
 FOR_RERUNS = WorkerOptions(without=("coverage", "atheris"))
 
 
@@ -136,17 +137,23 @@ class LocalJob(Job):
         self._scripts.close()
         self._worker.close()
 
-    def fuzz(self, orders: Sequence[Slice], seconds: float) -> list[SliceResult]:
-        deadline, results = time.monotonic() + seconds, []
-        for order in orders:
-            results.append(self._result(order))
-            if time.monotonic() > deadline:
-                break
-        return results
+    def slices_per_turn(self, operators: int) -> int:
+        return _SLICES_PER_TURN if operators >= _SLICES_PER_TURN else 1
 
-    def _result(self, order: Slice) -> SliceResult:
-        started = time.monotonic()
-        reply = self._worker.ask(order)
+    def fuzz(self, orders: Iterable[Slice], seconds: float) -> Iterator[SliceResult]:
+        """Has the worker run each slice while the one before is judged and stored."""
+        deadline, waiting = time.monotonic() + seconds, iter(orders)
+        order = next(waiting, None)
+        while order:
+            asked = time.monotonic()
+            reply = self._worker.ask(order)
+            started = min(asked, time.monotonic() - reply.seconds)
+            order = next(waiting, None) if time.monotonic() <= deadline else None
+            if order:
+                self._worker.send_ahead(order)
+            yield self._result(reply, started)
+
+    def _result(self, reply: Reply, started: float) -> SliceResult:
         incidents = [note for note in reply.notes if isinstance(note, Incident)]
         findings: list[Finding] = []
         to_try = []

@@ -42,9 +42,12 @@ class RestartingWorker:
         self._check_ground, self._aborted = check_ground, False
         self.losses = 0
         self.waits, self.lost_parts = Waits(), list[str]()
+        self._ahead: Slice | None = None  # an order that `ask` has yet to be called with
+        self._early_reply: Reply | None = None
         self._start()
 
     def _start(self) -> None:
+        self._sent: Slice | None = None  # to this very process
         launch = self._launch
         self._worker = WorkerProcess(self._scratch, launch.setup, launch.preload, launch.python)
         self._launched, self._missing = time.monotonic(), None
@@ -68,8 +71,24 @@ class RestartingWorker:
         self._worker.close()
         self._start()
 
+    def send_ahead(self, order: Slice) -> None:
+        """Has the worker begin an order, whose reply `ask` gives. Others may be asked meanwhile."""
+        self._ahead = order
+        if self._missing is not None:  # or it has just been replaced, and is still starting
+            self._worker.send(order)
+            self._sent = order
+
     def ask(self, order: Slice | Rerun) -> Reply:
-        if time.monotonic() - self._launched > _MOST_AGE_SECONDS:
+        if self._ahead is None:
+            return self._reply_to(order)
+        reply = self._early_reply = self._early_reply or self._reply_to(self._ahead)
+        if order is not self._ahead:
+            return self._reply_to(order)
+        self._ahead = self._early_reply = None
+        return reply
+
+    def _reply_to(self, order: Slice | Rerun) -> Reply:
+        if self._sent is None and time.monotonic() - self._launched > _MOST_AGE_SECONDS:
             self._replace()
         reply = self._persist_with(order)
         self._check_ground()
@@ -114,7 +133,10 @@ class RestartingWorker:
         self.wait_until_ready()
         seconds = order.seconds * (len(order.cases) if isinstance(order, Rerun) else 1)
         patience = self._launch.setup.patience_seconds
-        reply: Reply = self._worker.ask(order, min(seconds, 600) + patience)
+        if order is not self._sent:
+            self._worker.send(order)
+        self._sent = None
+        reply: Reply = self._worker.receive(min(seconds, 600) + patience)
         self.waits.add(order, reply)
         self.lost_parts += [note.part for note in reply.notes if isinstance(note, Missing)]
         for silence in (note for note in reply.notes if isinstance(note, DeviceUnresponsive)):

@@ -124,9 +124,9 @@ class WorkerProcess:
         task = "describe torch" if describes else f"run cases on {first_message.device}"
         log.info("Started %s, process %d, to %s", self.folder.name, self._process.pid, task)
         self._channel = Channel(ours)
-        self._send(first_message)
+        self.send(first_message)
 
-    def _send(self, message: Message) -> None:
+    def send(self, message: Message) -> None:
         """Sends a message. A failure shows only when the answer is awaited."""
         wake_group(self._process)
         self._channel.socket.settimeout(_SOCKET_SECONDS)
@@ -136,7 +136,7 @@ class WorkerProcess:
     def started(self, seconds: float = 300) -> Any:
         """Waits for the answer to the first message, and returns it."""
         try:
-            answer = self._receive(seconds)
+            answer = self.receive(seconds)
         except WorkerGone as gone:
             raise CannotFuzz(f"no worker would start: {gone}") from None
         if isinstance(answer, Refusal):
@@ -144,10 +144,10 @@ class WorkerProcess:
         return answer
 
     def ask(self, message: Message, seconds: float) -> Any:
-        self._send(message)
-        return self._receive(seconds)
+        self.send(message)
+        return self.receive(seconds)
 
-    def _receive(self, seconds: float) -> Any:
+    def receive(self, seconds: float) -> Any:
         try:
             # By turns and not by the clock, which runs on while the machine is suspended.
             turns_left = seconds / WAKE_SECONDS

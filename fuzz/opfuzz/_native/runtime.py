@@ -22,7 +22,7 @@ SWITCHED_OFF = "OPFUZZ_RUNTIME_WITHOUT"
 
 # Mirrors of the enums in native/runtime/runtime.h.
 _GUARD_TENSORS, _GUARD_HEAP, _GUARD_START, _GUARD_FREED, _GUARD_ALIGNED = 1, 2, 4, 8, 16
-_POISON_SHIFT = 8
+_GUARD_PADDING, _POISON_SHIFT = 32, 8
 SAW_NEW_BLOCKS, SAW_FAILED_ALLOCATION, SAW_DAMAGED_PADDING, SAW_FULL_POOL = 1, 2, 4, 8
 OWNER_HEAP, OWNER_TENSOR = -2, -1
 UNNAMED_ARGUMENTS = 1 << 20  # tensors numbered from here on belong to no argument
@@ -103,7 +103,7 @@ def mode_bits(detectors: Detectors) -> int:
     if detectors.guard == "off":
         return 0
     side = {"end": 0, "start": _GUARD_START, "freed": _GUARD_FREED}[detectors.guard]
-    aligned = _GUARD_ALIGNED if detectors.aligned else 0
+    aligned = _GUARD_ALIGNED | _GUARD_PADDING if detectors.aligned else 0
     return _GUARD_TENSORS | _GUARD_HEAP | side | aligned | detectors.poison << _POISON_SHIFT
 
 
@@ -114,4 +114,5 @@ def heap_guard_bits(detectors: Detectors) -> int:
 
 def tensor_guard_bits(detectors: Detectors) -> int:
     """Gives a cheaper mode, for code that may only not do harm: no heap block is guarded."""
-    return mode_bits(detectors) and mode_bits(detectors) & ~_GUARD_HEAP | _GUARD_ALIGNED
+    unwanted = _GUARD_HEAP | _GUARD_PADDING
+    return mode_bits(detectors) and mode_bits(detectors) & ~unwanted | _GUARD_ALIGNED

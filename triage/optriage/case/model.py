@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, cast
 
 import msgspec
 
@@ -204,6 +204,15 @@ def is_plainly_laid_out(tensor: Tensor) -> bool:
 def elements_as(values: tuple[Element, ...], dtype: str) -> tuple[Element, ...]:
     """Returns the nearest values that a tensor of `dtype` can be made from."""
     category, _, lowest, highest = DTYPES[dtype]
+    kinds: set[type] = {*map(type, values)}
+    if kinds in ({int}, {float}) and category != "bool":
+        numbers = cast(tuple[float, ...], values)
+        # A NaN that comes first fails these tests, and a later one stays as it is.
+        if lowest <= min(numbers) and max(numbers) <= highest:
+            if category in ("float", "complex"):
+                return values if float in kinds else tuple(map(float, numbers))
+            if int in kinds:
+                return values
 
     def clamp(number: float) -> float:
         return min(max(number, lowest), highest) if math.isfinite(number) else number

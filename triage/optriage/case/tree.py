@@ -29,7 +29,8 @@ from optriage.case.model import (
 Path: TypeAlias = tuple[str | int, ...]
 
 SMALL_SIZE = 5
-_PLAIN = frozenset({int, bool, float, str, tuple, type(None)})
+_SCALARS = frozenset({int, bool, float, str, type(None)})
+_PLAIN = _SCALARS | {tuple}
 _MOST_COPIED = 64
 _FIELDS_WITH_TENSORS: dict[type, tuple[str, ...]] = {
     Sparse: ("indices", "values"),
@@ -58,7 +59,16 @@ def _walk(path: Path, value: Value) -> Iterator[tuple[Path, Value]]:
 
 
 def tensors(case: Case) -> list[tuple[Path, Tensor]]:
-    return [(path, value) for path, value in walk(case) if isinstance(value, Tensor)]
+    """Lists the dense tensors in the order of `walk`, which takes several times as long."""
+    found: list[tuple[Path, Tensor]] = []
+    for name, value in case.args.items():
+        if type(value) is Tensor:
+            found.append(((name,), value))
+        elif type(value) in _FIELDS_WITH_TENSORS or (
+            type(value) is tuple and not _SCALARS.issuperset(map(type, value))
+        ):
+            found += [(p, v) for p, v in _walk((name,), value) if type(v) is Tensor]
+    return found
 
 
 def is_whole_argument(path: Path) -> bool:

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -65,8 +65,8 @@ class PairedJob(Job):
     def _run(self, trial: Trial) -> Verdict:
         return self._tested.run(trial) if trial.traces else self._contraster.verdict_on(trial)
 
-    def fuzz(self, orders: Sequence[Slice], seconds: float) -> list[SliceResult]:
-        return [self._compared(orders[0])]
+    def fuzz(self, orders: Iterable[Slice], seconds: float) -> list[SliceResult]:
+        return [self._compared(next(iter(orders)))]
 
     def _compared(self, order: Slice) -> SliceResult:
         started = time.monotonic()

@@ -64,7 +64,7 @@ def _host_checks(
 ) -> list[Diagnosis]:
     setup = job.setup
     order = Schedule(catalog.matching(["aten::clone.default"]), (), 0).next_slice(1, 100)
-    reply = job.fuzz([order], 0)[0].reply
+    (reply,) = (result.reply for result in job.fuzz([order], 0))
     past_end = _stray_read(job, 2, Detectors())
     before_start = _stray_read(job, 2**62 - 1, Detectors(guard="start"))  # wraps to -4 bytes
     wild = _stray_read(job, 2**44, Detectors())

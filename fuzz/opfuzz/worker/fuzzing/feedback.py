@@ -1,6 +1,7 @@
 """What a call taught: which error it raised, and, for libFuzzer, that it was new."""
 
 import ctypes
+import functools
 import sys
 import zlib
 
@@ -15,6 +16,7 @@ _WITHOUT_NUMBERS = b"0123456789-, "
 _keys: dict[bytes, int] = {}
 
 
+@functools.lru_cache(maxsize=1024)  # most messages of a slice have come before, to the letter
 def error_key(message: str) -> int:
     """Hashes a message, so that all those of one check get the same key in every process."""
     if place := place_of_check(message):
