@@ -12,6 +12,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -23,10 +24,10 @@ from optriage.case.schema import base_name
 from optriage.finding.model import CRASH_KINDS
 from optriage.store.reader import Reader
 
-ABLATIONS = ("seeds", "coverage", "guards")
+ABLATIONS = ("seeds", "coverage", "atheris", "guards")
 COLUMNS = (
-    "operators", "faulting_functions", "known_operators", "known_signatures", "accepted_share",
-    "blocks", "calls_per_second",
+    "operators", "faulting_functions", "silent_buckets", "known_operators", "known_signatures",
+    "accepted_share", "blocks", "calls_per_second", "triage_seconds",
 )  # fmt: skip
 Result = dict[str, Any]
 
@@ -57,6 +58,7 @@ def run_opfuzz(db: Path, options: argparse.Namespace, seed: int, without: str | 
         *([f"--without={without}"] if without else []),
     ]
     log = subprocess.run(command, check=True, stderr=subprocess.PIPE, text=True).stderr
+    ended = time.time()
     progress = re.findall(r"^fuzzing (\d+):(\d+) .* ([\d,]+) blocks", log, re.MULTILINE)
     with Reader.open(db) as store:
         stats, buckets = store.stats(), store.buckets()
@@ -68,6 +70,10 @@ def run_opfuzz(db: Path, options: argparse.Namespace, seed: int, without: str | 
         return {
             "operators": stats.crashing_operators,
             "faulting_functions": stats.faulting_functions,
+            "silent_buckets": sum(
+                b.kind in ("wrong-result", "mismatch") and not b.expected for b in confirmed
+            ),
+            "triage_seconds": ended - started - stats.campaigns[0]["seconds"],
             "buckets": stats.buckets,
             "accepted_share": stats.overloads_accepted / int(total[1].replace(",", "")),
             "blocks": stats.blocks,
@@ -146,6 +152,9 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--seeds", type=int, default=3, help="runs of opfuzz")
     parser.add_argument("--baseline-seeds", type=int, default=3, help="runs of the baseline")
     parser.add_argument("--ablation-seeds", type=int, default=3, help="runs with each part off")
+    parser.add_argument(
+        "--ablate", nargs="+", choices=ABLATIONS, default=ABLATIONS, help="the parts to switch off"
+    )
     parser.add_argument("--out", type=Path, default=Path("build/find-rate"))
     return parser.parse_args()
 
@@ -155,7 +164,7 @@ def main() -> None:
     folder = options.out / f"{options.time}s-{options.jobs}jobs"
     folder.mkdir(parents=True, exist_ok=True)
     results: dict[str, list[Result]] = {}
-    for without in (None, *ABLATIONS):
+    for without in (None, *options.ablate):
         name = f"without {without}" if without else "opfuzz"
         for seed in range(1, 1 + (options.ablation_seeds if without else options.seeds)):
             db = folder / f"{name.replace(' ', '-')}-{seed}.db"

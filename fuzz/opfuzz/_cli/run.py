@@ -137,7 +137,8 @@ def _summarize(store: Writer, status: Status, buckets: list[Bucket], db: Path) -
     blocks = "" if status.blocks is None else f", {status.blocks:,} blocks"
     say(
         f"{'Interrupted, with everything saved' if interrupted else 'Done'}: "
-        f"{count(tally.calls, 'call')} ({tally.calls_per_second:,.0f}/s per worker){blocks}; "
+        f"{count(tally.calls, 'call')} ({tally.calls_per_second:,.0f}/s per worker, "
+        f"{tally.distinct / max(tally.calls, 1):.0%} distinct){blocks}; "
         f"{status.overloads_accepted:,} of {count(len(status.operators), 'overload')} "
         "accepted a call."
     )
