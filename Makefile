@@ -120,7 +120,7 @@ $(CUDA_ENV)/has-torch:
 
 $(CUDA_ENV)/installed: $(CUDA_ENV)/has-torch pyproject.toml $(COMPILED) $(SHIPPED)
 	$(CUDA_BIN)/python -m pip install --quiet --no-compile --root-user-action ignore \
-		--editable '.[seeds]' pytest pytest-xdist
+		--editable '.[cluster,seeds]' pytest pytest-xdist
 	$(CUDA_BIN)/python -W ignore -c 'import torch'
 	touch $@
 
