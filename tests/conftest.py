@@ -9,6 +9,7 @@ from functools import partial
 import pytest
 from hypothesis import HealthCheck, settings
 
+from dask_cluster import Cluster
 from helpers import ON_PINNED_TORCH, ROOT, Opfuzz, floats, planted_case, triage_in
 from opfuzz._catalog.build import describe_build
 from opfuzz._catalog.operators import Catalog
@@ -99,6 +100,12 @@ def _renew_gpu(request):
 @pytest.fixture
 def opfuzz(tmp_path):
     return Opfuzz(tmp_path)
+
+
+@pytest.fixture
+def cluster(tmp_path_factory):
+    with contextlib.closing(Cluster(tmp_path_factory.mktemp("cluster"))) as cluster:
+        yield cluster
 
 
 @pytest.fixture

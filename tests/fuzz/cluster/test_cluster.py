@@ -3,8 +3,6 @@
 import os
 import shutil
 import socket
-import subprocess
-import sys
 from collections import Counter
 
 import pytest
@@ -18,38 +16,6 @@ from opfuzz._cluster.pool import pick_device
 from opfuzz._cluster.remote_job import SharedCoverage
 from opfuzz._jobs.job import JobLost
 from optriage.environment.loads import Function, Loads
-
-_LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
-
-
-class Cluster:
-    def __init__(self, folder):
-        self.folder, self.file, self.processes = folder, folder / "scheduler.json", []
-        self.scheduler = self._start("scheduler", "--port", "0")
-        wait_for(lambda: self.file.exists() and self.file.stat().st_size)
-
-    def _start(self, role, *flags, env=None):
-        home = self.folder / f"{role}{len(self.processes)}"
-        home.mkdir()
-        command = [sys.executable, "-m", f"distributed.cli.dask_{role}", *_LOOPBACK, *flags]
-        with (home / "log").open("w") as log:
-            environment = os.environ | {"TMPDIR": str(home)} | (env or {})
-            command += ["--scheduler-file", self.file]
-            process = subprocess.Popen(command, cwd=home, env=environment, stdout=log, stderr=log)
-        self.processes.append(process)
-        return process
-
-    def add_worker(self, **env):
-        return self._start("worker", "--no-nanny", "--nthreads", "1", env=env)
-
-
-@pytest.fixture
-def cluster(tmp_path_factory):
-    cluster = Cluster(tmp_path_factory.mktemp("cluster"))
-    yield cluster
-    for process in cluster.processes:
-        process.kill()
-        process.wait()
 
 
 @pytest.mark.needs_runtime

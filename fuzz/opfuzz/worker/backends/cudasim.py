@@ -21,7 +21,7 @@ from optriage.evidence.outcome import Detectors
 _CUDA_VERSIONS = ("12", "13")
 _NO_PTX = {
     False: "this torch has no PTX, so only their host code is fuzzed. "
-    "`make fuzz-cuda` installs a torch that has",
+    "`make fuzz-cuda` installs a torch that has, and opfuzz's docs/install.md has another way",
     True: "this torch has no PTX, so the CPU computes their values for your operators",
 }
 
