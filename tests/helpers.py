@@ -156,6 +156,15 @@ def saved_stats(opfuzz):
         return None
 
 
+def holds(given, expected):
+    """Later versions may add fields."""
+    if isinstance(expected, dict):
+        return all(key in given and holds(given[key], value) for key, value in expected.items())
+    if isinstance(expected, list):
+        return len(given) == len(expected) and all(map(holds, given, expected))
+    return given == expected
+
+
 def floats(*shape, values=(0.0,), **fields):
     return Tensor("float32", shape, values, **fields)
 

@@ -4,7 +4,7 @@ import json
 import shutil
 import sqlite3
 
-from helpers import ROOT
+from helpers import ROOT, holds
 from opfuzz._catalog.seeds import read_seeds
 from optriage.case.codec import case_from_crash_file, case_from_json, to_json
 from optriage.export.bucket_view import BucketView
@@ -14,15 +14,6 @@ from optriage.store.writer import Writer
 
 STORED = ROOT / "tests" / "format-1"
 EXPECTED = json.loads((STORED / "expected.json").read_text())
-
-
-def holds(given, expected):
-    """Later versions may add fields."""
-    if isinstance(expected, dict):
-        return all(key in given and holds(given[key], value) for key, value in expected.items())
-    if isinstance(expected, list):
-        return len(given) == len(expected) and all(map(holds, given, expected))
-    return given == expected
 
 
 def test_the_database_opens_whole(opfuzz):
