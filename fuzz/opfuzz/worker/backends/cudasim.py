@@ -21,7 +21,7 @@ from optriage.evidence.outcome import Detectors
 _CUDA_VERSIONS = ("12", "13")
 _NO_PTX = {
     False: "this torch has no PTX, so only their host code is fuzzed. "
-    "`make fuzz-cuda` installs a torch that has, and opfuzz's docs/install.md has another way",
+    "`make fuzz-cuda` installs a torch that has (see opfuzz's docs/install.md)",
     True: "this torch has no PTX, so the CPU computes their values for your operators",
 }
 
@@ -32,7 +32,7 @@ def usable_simulator() -> ctypes.PyDLL:
         raise CannotFuzz(
             f"cudasim needs a torch that is built for CUDA 12 or 13, and this is "
             f"{torch.__version__}; `make fuzz-cuda` installs one, as does `pip install torch` "
-            "from PyPI in a new environment"
+            "from PyPI in a new environment (see opfuzz's docs/install.md)"
         )
     simulator = cudasim.loaded()
     if simulator is None:
