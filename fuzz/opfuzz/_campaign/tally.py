@@ -42,7 +42,7 @@ class Tally:
 
     def __init__(self) -> None:
         self.calls = self.accepted = self.voided = self.restarts = self.own_faults = 0
-        self.uncompared = self.large_calls = self.replayed = 0
+        self.uncompared = self.large_calls = self.replayed = self.distinct = 0
         self.last_own_fault, self.checks = "no reason is known", CheckTally()
         self._lock = threading.Lock()
         self.worker_seconds = 0.0  # that went on slices
@@ -57,6 +57,7 @@ class Tally:
             self.checks.add(reply)
             self.calls += reply.calls
             self.accepted += reply.accepted
+            self.distinct += reply.distinct
             self.voided += len(reply.voided)
             self.uncompared += sum(isinstance(note, Uncompared) for note in reply.notes)
             self.large_calls += reply.large_calls
@@ -69,7 +70,8 @@ class Tally:
 
     def count_as_replayed(self) -> None:
         """Sets the calls so far apart, as a smoke's corpus."""
-        self.replayed, self.calls, self.accepted, self.voided = self.calls, 0, 0, 0
+        self.replayed = self.calls
+        self.calls = self.accepted = self.voided = self.distinct = 0
 
     @contextlib.contextmanager
     def spending_on(self, activity: str) -> Iterator[None]:
@@ -88,11 +90,15 @@ class Tally:
         """The calls that count in a rate."""
         return self.calls - self.voided
 
-    def recent_rate(self) -> float:
-        """Returns the calls a second of all jobs together."""
+    def sample(self) -> None:
+        """Notes the count of calls, for `recent_rate`."""
         now, samples = time.monotonic(), self._samples
         samples.append((now, self.judged_calls))
         while len(samples) > 2 and now - samples[0][0] > _RECENT_SECONDS:
             samples.popleft()
-        then, calls = samples[0]
-        return (self.judged_calls - calls) / (now - then) if now > then else 0.0
+
+    def recent_rate(self) -> float:
+        """Returns the calls a second of all jobs together."""
+        self.sample()
+        (then, earlier), (now, calls) = self._samples[0], self._samples[-1]
+        return (calls - earlier) / (now - then) if now > then else 0.0
