@@ -199,6 +199,7 @@ NO_BUGS = {
     "a norm at zero": call("linalg_vector_norm", self=full(0.0, 2)),
     "its square": call("silent::squared_norm", x=full(0.0, 2)),
     "a kink": call("relu", self=listed(0.0, 1.0)),
+    "a saw with fine teeth": call("remainder.Tensor", self=listed(1.0), other=listed(1.5e-05)),
     "a tie of three": call("median", self=full(1.0, 3)),
     "a straight-through gradient": call("silent::rounded", x=varied(3)),
     "a padding row": call("embedding", weight=varied(3, 2), indices=INDICES, padding_idx=1),

@@ -99,8 +99,11 @@ class _Comparison:
 
     def require_smooth(self) -> None:
         """Raises Doubt unless the slope is the same from each side, and at points nearby."""
-        gap, allowed = abs(self.actual - self.expected), 0.02 * (abs(self.expected) + 0.1)
-        allowed = 0.1 * gap if math.isfinite(gap) and not self.agrees else allowed
+        gap, scale = abs(self.actual - self.expected), abs(self.expected) + 0.1
+        allowed = 0.02 * scale
+        if math.isfinite(gap) and not self.agrees:
+            # Steps that span many teeth of a saw are all far from its slope, and from each other.
+            allowed = min(0.1 * gap, max(0.5 * scale, self.allowed))
         line, distance = self.line, self._accuracy.nearby
         far = distance / self._step  # which shows up a kernel that rounds to float32 on the way
         lines = [(line, -1, 0), (line, 0, 1), (line, -4, 4), (line, -far, far)]
