@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from opfuzz._campaign.audit_schedule import AuditSchedule, AuditShare
 from opfuzz._campaign.climb_schedule import ClimbSchedule
+from opfuzz._campaign.priors import prior
 from opfuzz._campaign.settings import Settings
 from opfuzz._campaign.tally import CheckTally
 from opfuzz._catalog.scope import Scope
@@ -84,7 +85,7 @@ class OperatorState:
         self.virtual_time = self.stride = 0.0
         self.queued = True
         self.refused = False
-        self.favour = 1.0
+        self.favour = self.prior = 1.0
         self._arguments = min(len(operator.parameters), 10)
 
     def restore(self, record: OperatorRecord) -> None:
@@ -125,7 +126,7 @@ class OperatorState:
     def breadth(self) -> float:
         """A weight that grows with its arguments, until each has had a fair try."""
         tried = self.all_calls > _CALLS_PER_ARGUMENT * self._arguments
-        return self.favour * (self._arguments ** (0.75 if tried else 1.5) or 0.1)
+        return self.favour * self.prior * (self._arguments ** (0.75 if tried else 1.5) or 0.1)
 
     @property
     def weight(self) -> float:
@@ -165,6 +166,7 @@ class Schedule:
         self._all = {other.name: OperatorState(other) for other in others} | self.states
         for name, state in self.states.items():
             state.favour = _FAVOUR if name in favoured else 1
+            state.prior = prior(state.operator, name in favoured)
         self._relatives = relatives(state.operator for state in self._all.values())
         self._makers: dict[str | None, list[OperatorState]] = defaultdict(list)
         for state in self._all.values():

@@ -1,12 +1,14 @@
 from collections import Counter
 
 import pytest
+from msgspec.structs import replace
 
 from helpers import schema
 from opfuzz._campaign.pacing import Pacing
 from opfuzz._campaign.schedule import Schedule
 from opfuzz._jobs.job import SliceResult
 from opfuzz._protocol.messages import Kept, Reply
+from optriage.case.schema import Parameter, Type
 
 
 def slices_given(outcome_of, rounds=600):
@@ -28,6 +30,19 @@ def test_time_goes_where_coverage_still_grows():
 def test_an_operator_that_keeps_dying_the_same_way_loses_its_share():
     given, _ = slices_given(lambda name: ([], (7,) if name == "a::first" else None))
     assert 0 < given["a::first"] < given["a::second"] / 5
+
+
+def test_operators_that_trust_their_callers_get_more_time_unless_they_are_a_users():
+    plain = replace(schema("a::f"), parameters=(Parameter("x", Type("tensor")),))
+
+    def weight(name, favoured=(), **fields):
+        state = Schedule([replace(plain, name=name, **fields)], (), 0, favoured).states[name]
+        return state.weight / state.favour
+
+    usual = weight("aten::f")
+    assert weight("aten::_f") == weight("aten::f_backward.out") == weight("onednn::f") > usual
+    assert weight("aten::_foreach_f") == weight("aten::f", elementwise=True) < usual
+    assert weight("aten::f", ["aten::f"], elementwise=True) == weight("mine::_f") == usual
 
 
 def test_workers_are_told_which_moves_were_fatal():
