@@ -55,7 +55,7 @@ class ScriptedJob(Job):
     def _run(self, trial):
         return Verdict(Outcome("returned"))
 
-    def run_script(self, script, under, new_interpreter):
+    def run_script(self, script, under, other_heap):
         return ScriptRun(None, 0, "", "")
 
     def survey(self, cases):

@@ -60,9 +60,9 @@ class JobServer:
                 return self._fuzz(request, job)
             case messages.RunTrial(trial) if job:
                 return messages.RanTrial(job.run(trial))
-            case messages.RunScript(script, under, new_interpreter) if job:
+            case messages.RunScript(script, under, other_heap) if job:
                 script = self._paths.script_here(script, self._loads_there)
-                return messages.RanScript(job.run_script(script, under, new_interpreter))
+                return messages.RanScript(job.run_script(script, under, other_heap))
             case messages.Survey(None) if job:
                 job.end_survey()
                 return messages.Surveyed([])

@@ -68,7 +68,7 @@ class RanTrial(_Message):
 class RunScript(_Message):
     script: str
     under: Detectors | None
-    new_interpreter: bool
+    other_heap: bool
 
 
 class RanScript(_Message):

@@ -65,8 +65,8 @@ class RemoteJob(Job):
     def _run(self, trial: Trial) -> Verdict:
         return self._connection.ask(messages.RunTrial(trial), messages.RanTrial).verdict
 
-    def run_script(self, script: str, under: Detectors | None, new_interpreter: bool) -> ScriptRun:
-        request = messages.RunScript(script, under, new_interpreter)
+    def run_script(self, script: str, under: Detectors | None, other_heap: bool) -> ScriptRun:
+        request = messages.RunScript(script, under, other_heap)
         return self._connection.ask(request, messages.RanScript).run
 
     def survey(self, cases: Sequence[bytes]) -> list[Kept]:

@@ -125,7 +125,7 @@ class Job(abc.ABC):
 
     @abc.abstractmethod
     def run_script(
-        self, script: str, under: Detectors | None, new_interpreter: bool
+        self, script: str, under: Detectors | None, other_heap: bool
     ) -> ScriptRun: ...
 
     @abc.abstractmethod

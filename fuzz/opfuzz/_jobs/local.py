@@ -332,10 +332,10 @@ class LocalJob(Job):
             self._deaths_on_cpu[key] = verdict if is_same else None
         return self._deaths_on_cpu[key]
 
-    def run_script(self, script: str, under: Detectors | None, new_interpreter: bool) -> ScriptRun:
+    def run_script(self, script: str, under: Detectors | None, other_heap: bool) -> ScriptRun:
         if self.setup.traits.keeps_spare:
             self._worker.release_device()
-        run = None if self._aborted else self._scripts.run(script, under, new_interpreter)
+        run = None if self._aborted else self._scripts.run_in_fork(script, under, other_heap)
         if run is None or self._aborted:  # a killed script says nothing about the fault
             raise Aborted
         self._check_ground()

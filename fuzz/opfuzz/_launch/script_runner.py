@@ -1,8 +1,12 @@
 """Runs reproducers, capped and in a scratch folder."""
 
+import itertools
+import json
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +26,7 @@ from optriage.evidence.outcome import NO_DETECTORS, Detectors
 from optriage.finding.runner import ScriptRun
 
 _HERE = Path(__file__).parent
+_HOST = _HERE.parent / "worker/scripts/fork_host.py"
 
 
 def capped(roomy: bool) -> list[str]:
@@ -52,19 +57,32 @@ class ScriptRunner:
         self._large = large  # takes longer than a fork is given
         self._roomy = large or not self._traits.caps_host or self._traits.sanitized
         self._killed = False
-        self._host: subprocess.Popen[str] | None = None
+        self._hosts: dict[bool, subprocess.Popen[str]] = {}  # by whether they replay
+        self._stirrings = itertools.count(1)
         self._latest: subprocess.Popen[str] | None = None
 
     def run(self, script: str, under: Detectors | None, new_interpreter: bool) -> ScriptRun:
+        """Runs it in plain Python, or as `opfuzz replay` does with the detectors `under`."""
+        if new_interpreter:
+            return self._captured(script, partial(self._run_in_new_interpreter, under))
+        return self.run_in_fork(script, under, other_heap=False)
+
+    def run_in_fork(self, script: str, under: Detectors | None, other_heap: bool) -> ScriptRun:
+        """Spares it the import of torch where it can. An `other_heap` differs on every run."""
+        can_fork = self._traits.start == "fork"
+        if self._large or (under and (under.checker or not can_fork)):
+            return self.run(script, under, new_interpreter=True)
+        stirring = next(self._stirrings) if other_heap else 0
+        return self._captured(script, partial(self._run_in_host, under, stirring))
+
+    def _captured(self, script: str, run: Callable[[Path], int | None]) -> ScriptRun:
         with tempfile.TemporaryDirectory(prefix="script-", dir=self._scratch) as name:
             folder = Path(name)
             (folder / "repro.py").write_text(script, encoding="utf-8")
             outputs = [folder / "out", folder / "err"]
             for output in outputs:
                 output.touch()
-            status = None if new_interpreter or under or self._large else self._run_in_host(folder)
-            if status is None and not self._killed:
-                status = self._run_in_new_interpreter(folder, under)
+            status = run(folder)
             out, err = (output.read_text(errors="replace") for output in outputs)
         if status is None:
             return ScriptRun("SIGKILL", None, out, err)
@@ -86,7 +104,9 @@ class ScriptRunner:
             **options,
         )
 
-    def _run_in_new_interpreter(self, folder: Path, under: Detectors | None) -> int:
+    def _run_in_new_interpreter(self, under: Detectors | None, folder: Path) -> int | None:
+        if self._killed:
+            return None
         if self._traits.profile.simulated and self._python == sys.executable:
             under = under or NO_DETECTORS  # a user's kernels need what a replay sets up
         is_replayed = under and not under.checker
@@ -112,10 +132,15 @@ class ScriptRunner:
             except subprocess.TimeoutExpired:
                 wake_group(process)
 
-    def _start_host(self) -> subprocess.Popen[str]:
-        self._host = self._start(
-            ["-c", (_HERE.parent / "worker/scripts/fork_host.py").read_text(), self._traits.start],
-            None,
+    def _start_host(self, replays: bool) -> subprocess.Popen[str]:
+        traits = self._traits
+        # An import might start a real device, which no fork could then use.
+        follows_imports = traits.is_cpu or traits.profile.simulated
+        forks = traits.start == "fork"
+        settings = {"forks": forks, "replays": replays, "follows_imports": follows_imports}
+        self._hosts[replays] = host = self._start(
+            ["-c", _HOST.read_text(), json.dumps(settings)],
+            NO_DETECTORS if replays else None,
             cwd=self._scratch,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -123,39 +148,41 @@ class ScriptRunner:
         )
         if self._killed:
             self.kill()
-        return self._host
+        return host
 
-    def _run_in_host(self, folder: Path) -> int | None:
-        """Runs the script where torch is imported already. Returns its status, or None."""
-        host = self._host or self._start_host()
+    def _run_in_host(self, under: Detectors | None, stirring: int, folder: Path) -> int | None:
+        """Runs the script where torch is imported already, or else in a new interpreter."""
+        replays = under is not None
+        host = self._hosts.get(replays) or self._start_host(replays)
         assert host.stdin and host.stdout
+        detectors = msgspec.json.encode(under).decode() if under else ""
         with suppressed(BrokenPipeError, ValueError):
-            print(folder, file=host.stdin, flush=True)
+            print(json.dumps([str(folder), detectors, stirring]), file=host.stdin, flush=True)
             while not has_answered(host, host.stdout):
                 pass
             if self._traits.start == "fork":
                 return int(host.stdout.readline())
             if host.stdout.readline():  # it has begun the script itself, so the next can start
                 self._latest = host
-                self._start_host()
+                self._start_host(replays)
                 with host:
                     return self._wait_for(host)
-        self._drop_host()
-        return None
+        self._drop_host(replays)
+        return self._run_in_new_interpreter(under, folder)
 
     def kill(self) -> None:
         """Kills the running script. Any thread may call it."""
         self._killed = True
-        for process in filter(None, (self._host, self._latest)):
+        for process in filter(None, (*self._hosts.values(), self._latest)):
             kill_group(process)
 
     def close(self) -> None:
         self.kill()
-        self._drop_host()
+        for replays in list(self._hosts):
+            self._drop_host(replays)
 
-    def _drop_host(self) -> None:
-        if host := self._host:
-            self._host = None
+    def _drop_host(self, replays: bool) -> None:
+        if host := self._hosts.pop(replays, None):
             kill_group(host)
             with suppressed(BrokenPipeError):
                 host.communicate()

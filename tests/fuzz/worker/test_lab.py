@@ -93,7 +93,7 @@ def test_as_on_cuda_a_failed_launch_shows_at_the_next_kernel_and_not_at_the_wait
         *steps,
         "torch.ones(1, device='lab')",
     ]
-    run = lab.run_script("\n".join(script), None, new_interpreter=False)
+    run = lab.run_script("\n".join(script), None, other_heap=False)
     assert "waited" in run.stdout and "invalid configuration argument" in run.stderr
 
 

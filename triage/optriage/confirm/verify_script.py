@@ -16,7 +16,7 @@ from optriage.finding.runner import ScriptRun, Trial
 from optriage.script.assemble import write_script
 
 # Whether a stray access hits mapped memory is luck, so a plain script has to show that it lasts.
-_LUCKY_REPEATS = 3
+_LUCKY_REPEATS, _OTHER_HEAPS = 3, 2
 
 
 class Reproducer(NamedTuple):
@@ -44,8 +44,7 @@ def _tried(finding: Finding, form: Form, rerunner: Rerunner) -> Reproducer:
     runner = rerunner.runner.script_runner(finding)
     script = write_script(finding, form, runner.operator, runner.environment.loads)
     under = finding.detectors if form == "opfuzz" else None
-    # Whether a stray access faults depends on the memory layout, which forks share. So it has to
-    # fault in a fork, which is quick, and then in an interpreter with a layout of its own.
+    # Whether a stray access faults depends on the memory layout, so it has to fault in several.
     outcome = finding.outcome
     on_device = outcome.access.kernel or (
         outcome.access.overrun and outcome.access.overrun.place == "device"
@@ -55,7 +54,8 @@ def _tried(finding: Finding, form: Form, rerunner: Rerunner) -> Reproducer:
         and outcome.access.address is not None
         and not (outcome.access.is_null or on_device)
     )
-    repeats = 1 + stray + (stray and outcome.access.in_guard_pool)  # a near miss is luckiest
+    # A near miss is luckiest.
+    repeats = 1 + stray * _OTHER_HEAPS * (1 + outcome.access.in_guard_pool)
     runs = (runner.run_script(script, under, number > 0) for number in range(repeats))
     return Reproducer(script, form, all(fails_as_stated(finding, run) for run in runs))
 

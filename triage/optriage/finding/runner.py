@@ -69,8 +69,8 @@ class Runner(Protocol):
     def script_runner(self, finding: Finding) -> "Runner":
         """Returns the runner of the build that the finding's script has to fail on."""
 
-    def run_script(self, script: str, under: Detectors | None, new_interpreter: bool) -> ScriptRun:
+    def run_script(self, script: str, under: Detectors | None, other_heap: bool) -> ScriptRun:
         """Runs it in plain Python, or as `opfuzz replay` does with the detectors `under`.
 
-        Without `new_interpreter`, a fork of one that has only imported torch may serve.
+        Forks of one interpreter may serve. With `other_heap`, each has another memory layout.
         """

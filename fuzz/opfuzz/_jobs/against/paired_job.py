@@ -142,8 +142,8 @@ class PairedJob(Job):
         contrast = finding.outcome.contrast
         return self._other if contrast and contrast.is_fix else self._tested
 
-    def run_script(self, script: str, under: Detectors | None, new_interpreter: bool) -> ScriptRun:
-        return self._tested.run_script(script, under, new_interpreter)
+    def run_script(self, script: str, under: Detectors | None, other_heap: bool) -> ScriptRun:
+        return self._tested.run_script(script, under, other_heap)
 
     def survey(self, cases: Sequence[bytes]) -> list[Kept]:
         return self._tested.survey(cases)

@@ -47,7 +47,7 @@ def _runs_a_script(job: Job) -> str | None:
         _VALID, job.operator(_VALID.operator), job.setup.traits.profile.torch_device
     ).statements()
     lines = ["import torch", *job.environment.loads.statements, *call, f"print({RETURNED!r})"]
-    run = job.run_script("\n".join(lines), None, new_interpreter=False)
+    run = job.run_script("\n".join(lines), None, other_heap=False)
     return None if RETURNED in run.stdout else last_line(run.stderr)
 
 

@@ -7,6 +7,8 @@ import runpy
 import sys
 import tempfile
 import traceback
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -17,9 +19,9 @@ from opfuzz._native.kernel_trace import FOLDER_VARIABLE, KernelTrace
 from opfuzz.worker.backends.cudasim import Cudasim
 from opfuzz.worker.operators.catalog_export import mapped_libraries
 from opfuzz.worker.operators.loading import load
-from opfuzz.worker.process.crash_printer import print_crashes
+from opfuzz.worker.process.crash_printer import print_crashes, unnamed_file
 from opfuzz.worker.process.limits import forbid_core_dumps
-from opfuzz.worker.process.native_detectors import start_guards
+from opfuzz.worker.process.native_detectors import report_crashes, start_guards
 from optriage.base.errors import CannotFuzz
 from optriage.environment.loads import NO_LOADS
 from optriage.evidence.outcome import Detectors
@@ -31,8 +33,10 @@ def _say(line: str) -> None:
     print(line, file=sys.stderr)
 
 
-def _run(program: str, arguments: list[str], detectors: Detectors) -> int | str | None:
-    """Returns what the program exits with."""
+def _run(
+    program: str, arguments: list[str], detectors: Detectors, report: Callable[[], object]
+) -> int | str | None:
+    """Returns what the program exits with. `report` sets up what happens at a crash."""
     native, is_file = runtime.loaded(), os.path.isfile(program)
     assert native, "the command that starts this preloads the runtime"
     if not is_file or b"backward" in Path(program).read_bytes():
@@ -40,7 +44,7 @@ def _run(program: str, arguments: list[str], detectors: Detectors) -> int | str 
         importlib.import_module("torch.fx.experimental.symbolic_shapes")
     for note in start_guards(allocation_limit=sys.maxsize):
         _say(f"Running without {note}")
-    print_crashes()
+    report()
     sys.argv = [program, *arguments]
     sys.path.insert(0, os.path.dirname(os.path.abspath(program)) if is_file else os.getcwd())
     native.opfuzz_begin_case(runtime.mode_bits(detectors))
@@ -73,7 +77,7 @@ def _verdict(trace: KernelTrace, status: int | str | None) -> int | str | None:
 
 
 def _run_simulated(
-    simulator: ctypes.PyDLL, program: str, arguments: list[str], detectors: Detectors, lcov: str
+    simulator: ctypes.PyDLL, run: Callable[[], int | str | None], lcov: str
 ) -> int | str | None:
     try:
         backend = Cudasim("cudasim")
@@ -87,7 +91,7 @@ def _run_simulated(
     plugins = filter(None, (os.environ.get("PYTEST_PLUGINS"), _PYTEST_PLUGIN))
     with tempfile.TemporaryDirectory(prefix="opfuzz-trace-") as folder:
         os.environ |= {FOLDER_VARIABLE: folder, "PYTEST_PLUGINS": ",".join(plugins)}
-        status = _run(program, arguments, detectors)
+        status = run()
         simulator.cudasim_write_trace()
         del os.environ[FOLDER_VARIABLE]
         trace = KernelTrace(Path(folder))
@@ -101,13 +105,28 @@ def _run_simulated(
     return _verdict(trace, status)
 
 
-def main(settings: str, program: str, lcov: str, *arguments: str) -> int | str | None:
+def main(
+    settings: str,
+    program: str,
+    lcov: str,
+    *arguments: str,
+    report: Callable[[], object] = print_crashes,
+) -> int | str | None:
     forbid_core_dumps()
     load(NO_LOADS)
     detectors = msgspec.json.decode(settings, type=Detectors)
-    if simulator := cudasim.loaded():
-        return _run_simulated(simulator, program, [*arguments], detectors, lcov)
-    return _run(program, [*arguments], detectors)
+    run = partial(_run, program, [*arguments], detectors, report)
+    simulator = cudasim.loaded()
+    return _run_simulated(simulator, run, lcov) if simulator else run()
+
+
+def verify(settings: str, program: str) -> int:
+    """Replays it for triage, which reads only how it ends. Describing a crash takes a process."""
+    status = main(settings, program, "", report=lambda: report_crashes(unnamed_file()))
+    if isinstance(status, str):
+        _say(status)
+        return 1
+    return status or 0
 
 
 if __name__ == "__main__":
