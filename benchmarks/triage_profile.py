@@ -142,11 +142,13 @@ def main() -> None:
     parser.add_argument("--every", type=int, default=1, help="take one operator in so many")
     parser.add_argument("--keep", type=Path, help="where to leave the finished copy")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        with Writer.open(options.keep or Path(folder, "db"), create=True) as store:
-            with closing(sqlite3.connect(options.db)) as original:
-                original.backup(store.connection)
-            profile(store, options.device, options.every)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Writer.open(options.keep or Path(folder, "db"), create=True) as store,
+    ):
+        with closing(sqlite3.connect(options.db)) as original:
+            original.backup(store.connection)
+        profile(store, options.device, options.every)
 
 
 if __name__ == "__main__":

@@ -144,9 +144,9 @@ def part(store: Writer, bucket: str, rerunner: Callable[[Finding], Rerunner]) ->
             seconds = time.monotonic() - started
             new = Explained(smallest, find_cause(smallest, rerunner(smallest)))
             if (home := parts.like(new)) is None:
-                store.set_apart(stored, new.unchecked, lead, own[1].unchecked)
+                store.parts.set_apart(stored, new.unchecked, lead, own[1].unchecked)
                 parts.known.append((stored, new))
                 yield Parting(stored, new, seconds, *own)
                 continue
             seen += [symptom_of(finding)] if home is lead else []
-        store.place_with(stored, home or lead)
+        store.parts.place_with(stored, home or lead)

@@ -2,10 +2,9 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
-from types import MappingProxyType
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -14,10 +13,10 @@ from optriage.case.complexity import complexity
 from optriage.case.model import Case
 from optriage.case.ordinary import why_odd
 from optriage.case.schema import family
-from optriage.confirm.rerun import Rerunner, isolate, rerun
+from optriage.confirm.rerun import NO_RERUNS, Rerunner, Standing, isolate, rerun
 from optriage.confirm.verify_script import (
-    crashes_without_guards,
-    make_reproducer,
+    Reproducer,
+    last_resort_reproducer,
     shows_when_aligned,
     standalone_reproducer,
 )
@@ -26,13 +25,14 @@ from optriage.explain.innermost import innermost
 from optriage.explain.join_duplicates import join_duplicates, join_neighbours, join_shared_code
 from optriage.explain.near_valid import near_valid
 from optriage.explain.public_call import obvious_public_finding, public_findings
+from optriage.explain.public_searches import PublicSearches
 from optriage.explain.rule_twins import rule_twins
 from optriage.explain.search import find_cause, has_change, past_check
 from optriage.finding.cause import Cause
 from optriage.finding.model import KINDS, MILD_KINDS, SLOW_KINDS, Finding, Reruns
 from optriage.finding.runner import Runner, Trial
 from optriage.oracle.signature import signature
-from optriage.parting import part
+from optriage.parting import Explained, part
 from optriage.shrink.minimizer import is_scriptable, louder_forms, minimize
 from optriage.store.records import StoredFinding, StoredReproducer
 from optriage.store.writer import Writer
@@ -77,21 +77,27 @@ class Triage:
         runner: Runner,
         on_other: Callable[[Finding], None],
         valid_calls: Callable[[str], Sequence[Case]],
-        known_public: Mapping[str, Finding] = MappingProxyType({}),
+        public: PublicSearches,
     ) -> None:
         """Prepares triage. `on_other` gets failures on the way that belong to another bucket."""
         self._store, self._runner, self._on_other = store, runner, on_other
-        self._valid_calls, self._known_public = valid_calls, known_public
+        self._valid_calls, self._public = valid_calls, public
 
     def _rerunner(self, finding: Finding) -> Rerunner:
         return Rerunner(self._runner, finding, self._on_other)
 
-    def confirm(self, stored: StoredFinding) -> bool:
+    def confirm(self, stored: StoredFinding, so_far: Reruns = NO_RERUNS) -> bool:
+        """Reruns a case, which has had `so_far` by itself in fresh processes."""
         rerunner, runner = self._rerunner(stored.finding), self._runner
         finding = self._store.with_history(stored)
-        earlier = filter(runner.can_run, finding.cases[:-1])
-        finding = isolate(replace(finding, cases=(*earlier, finding.case)), rerunner)
-        reruns = rerun(finding, self._rerunner(finding))
+        earlier = tuple(filter(runner.can_run, finding.cases[:-1]))
+        if earlier and not so_far.reproduced and rerunner.fails((finding.case,)):
+            so_far = Reruns(1, 1, False)
+        finding = replace(finding, cases=(*(() if so_far.reproduced else earlier), finding.case))
+        finding = isolate(finding, rerunner)
+        is_further = len(finding.cases) == 1 and self._store.has_confirmed_like(stored)
+        standing: Standing = "further" if is_further else "first"
+        reruns = rerun(finding, self._rerunner(finding), standing, so_far)
         if len(finding.cases) == len(stored.finding.cases):
             self._store.save_reruns(stored, reruns)
         else:
@@ -109,7 +115,7 @@ class Triage:
         usable = [s for s in usable if s.id not in mended]
         usable = [s for s in usable if all(map(self._runner.can_run, s.finding.cases))]
         usable.sort(key=lambda s: (_promise(s.finding), _plainness(s.finding)))
-        return sorted(usable, key=lambda s: s.root not in self._known_public)
+        return sorted(usable, key=lambda s: self._public.found_for(s) is None)
 
     def next_to_minimize(self, bucket: str) -> StoredFinding | None:
         """Picks a case to minimize, if any promises more than the present reproducer."""
@@ -164,32 +170,39 @@ class Triage:
         for fresh in (False, True):
             smallest = minimize(stored.finding, rerunner, fresh=fresh)
             seconds = time.monotonic() - started
-            reruns = rerun(smallest, rerunner, has_script=True)
+            public = self._obvious_public_call(stored, smallest)
+            reruns = rerun(smallest, rerunner, "further" if public else "scripted")
             if reruns.confirmed:
                 break
         else:
             smallest, reruns = stored.finding, rerun(stored.finding, rerunner)
+            public = self._obvious_public_call(stored, smallest)
             if not reruns.confirmed:
                 self._store.save_reruns(stored, reruns)  # so that the next candidate gets its turn
                 return False
         for twin in chain(dtype_twins(smallest, runner), rule_twins(smallest, runner)):
             self._store.add_twin(stored, twin)
         self._ask_checker(stored, smallest)
-        if not self._offer_in_public(stored, smallest, reruns):
+        if not (public and self._offer_in_public(stored, smallest, reruns, public)):
+            reruns = rerun(smallest, rerunner, "scripted", reruns)  # it had fewer, as no lead
+            if not reruns.confirmed:
+                smallest, reruns = stored.finding, rerun(stored.finding, rerunner)
             self._offer(stored, smallest, reruns, seconds)
         if inner := innermost(smallest, runner):
             self._blame(stored, inner)
         join_shared_code(self._store, stored.bucket)
         return True
 
-    def _offer_in_public(self, stored: StoredFinding, smallest: Finding, reruns: Reruns) -> bool:
-        """Goes straight to a public call if one is obvious, since a script is slow to verify."""
-        store, runner = self._store, self._runner
+    def _obvious_public_call(self, stored: StoredFinding, smallest: Finding) -> Finding | None:
         if smallest.case.via:
-            return False
-        public = obvious_public_finding(smallest, runner) or self._known_public.get(stored.root)
-        if public is None:
-            return False
+            return None
+        return obvious_public_finding(smallest, self._runner) or self._public.found_for(stored)
+
+    def _offer_in_public(
+        self, stored: StoredFinding, smallest: Finding, reruns: Reruns, public: Finding
+    ) -> bool:
+        """Goes straight to the public call, which saves a script. False if that gave none."""
+        store, runner = self._store, self._runner
         # A baseline and a recheck want the operator's own call too.
         store.save_derived(
             stored, "minimized", smallest, reruns, runner.environment, runner.operator
@@ -212,15 +225,28 @@ class Triage:
     def part(self, bucket: str) -> Iterator[str]:
         """Gives each further missing check among its cases a bucket, and yields that."""
         for stored, new, seconds, lead, old in part(self._store, bucket, self._rerunner):
-            for origin, one, other in ((stored, new, old), (lead, old, new)):
-                rerunner = self._rerunner(one.finding)
-                # Minimizing may have broken what the other check looks at, whose fix would hide it.
-                own = past_check(other.blame, one.finding, rerunner) if other.blame else None
-                if own or one is new:
-                    reruns = rerun(own := own or one.finding, rerunner, has_script=True)
-                    if reruns.confirmed:
-                        self._offer(origin, own, reruns, seconds, replaces=True)
+            self._offer_for_part(stored, self._past(old, new) or new.finding, seconds)
+            if own := self._past(new, old):
+                self._offer_for_part(lead, own, seconds)
             yield self._store.bucketing.bucket_of(stored.id)
+
+    def _past(self, other: Explained, one: Explained) -> Finding | None:
+        """Mends what the `other` check looks at. Minimizing may have broken that too."""
+        return other.blame and past_check(other.blame, one.finding, self._rerunner(one.finding))
+
+    def _offer_for_part(self, origin: StoredFinding, own: Finding, seconds: float) -> None:
+        if (reruns := rerun(own, self._rerunner(own), "scripted")).confirmed:
+            self._offer(origin, own, reruns, seconds, replaces=True)
+
+    def _louder(
+        self, smallest: Finding, keeps: Callable[[Finding], bool] | None
+    ) -> tuple[Finding, Reproducer] | None:
+        """Looks for a form of it whose script does without opfuzz."""
+        rerunner = self._rerunner(smallest)
+        for louder in islice(filter(keeps, louder_forms(smallest, rerunner)), _MOST_LOUDER_FORMS):
+            if written := standalone_reproducer(louder, rerunner):
+                return louder, written
+        return None
 
     def _offer(
         self,
@@ -234,18 +260,14 @@ class Triage:
     ) -> None:
         """Makes it the bucket's reproducer, if it is the best. `keeps` is its test of a cause."""
         rerunner, runner, store = self._rerunner(smallest), self._runner, self._store
-        aligned = shows_when_aligned(smallest, rerunner)
-        if aligned is False:  # the original's values may show a stray read that these hide
+        written = standalone_reproducer(smallest, rerunner)
+        if not (written or is_scriptable(smallest)) and (louder := self._louder(smallest, keeps)):
+            smallest, written = louder
+            reruns, aligned = rerun(smallest, rerunner, "scripted"), None
+        elif (aligned := shows_when_aligned(smallest, rerunner)) is False:
+            # The original's values may show a stray read that these hide.
             aligned = shows_when_aligned(origin.finding, self._rerunner(origin.finding)) or False
-        written = None
-        if not is_scriptable(smallest) and not crashes_without_guards(smallest, rerunner):
-            for louder in islice(
-                filter(keeps, louder_forms(smallest, rerunner)), _MOST_LOUDER_FORMS
-            ):
-                if written := standalone_reproducer(louder, rerunner):
-                    smallest, reruns, aligned = louder, rerun(louder, rerunner, True), None
-                    break
-        script, form, verified = written or make_reproducer(smallest, rerunner)
+        script, form, verified = written or last_resort_reproducer(smallest, rerunner)
         finding_id = store.save_derived(
             origin, "minimized", smallest, reruns, runner.environment, runner.operator
         )
@@ -269,7 +291,7 @@ class Triage:
     ) -> None:
         rerunner, started = self._rerunner(start), time.monotonic()
         smallest = minimize(start, rerunner, keeps=keeps or bool)
-        seconds, reruns = time.monotonic() - started, rerun(smallest, rerunner, has_script=True)
+        seconds, reruns = time.monotonic() - started, rerun(smallest, rerunner, "scripted")
         if reruns.confirmed:
             self._offer(origin, smallest, reruns, seconds, keeps, hint)
 
@@ -286,18 +308,15 @@ class Triage:
         if not first.confirmed or not all(map(self._runner.can_run, first.finding.cases)):
             return
         stored = [first, *self.candidates(first.bucket)]
-        if not first.finding.case.via:
-            for number, found in islice(
-                public_findings([s.finding for s in stored], self._runner), 1
-            ):
-                self._minimize_and_offer(stored[number], found)
+        if not first.finding.case.via and (found := self._public.search(stored, self._runner)):
+            self._minimize_and_offer(*found)
         if self._find_cause(lead()).name != "unknown" or len(lead().finding.cases) > 1:
             return
         if first.finding.detectors.audit:  # its call is valid, and its rule says what is wrong
             return
         for origin, start, hint in islice(self._other_starts(stored), _MOST_OTHER_STARTS):
             if lead().finding.case.via:
-                spelled = next(public_findings([start], self._runner), None)
+                spelled = next(public_findings([start], self._runner, with_breaks=False), None)
                 if spelled is None:
                     continue
                 start = spelled[1]

@@ -10,8 +10,9 @@ from opfuzz._jobs.job import Job
 from optriage.base.errors import Unchecked
 from optriage.base.log import log
 from optriage.case.ordinary import why_odd
-from optriage.explain.public_call import obvious_public_finding, public_findings
-from optriage.finding.model import KINDS, Finding
+from optriage.confirm.rerun import NO_RERUNS
+from optriage.explain.public_searches import PublicSearches
+from optriage.finding.model import KINDS, Reruns
 from optriage.oracle.judging import excuse_for
 from optriage.parting import may_part
 from optriage.pipeline import Triage
@@ -36,16 +37,15 @@ class BucketSteps:
         self,
         store: Writer,
         catalog: Catalog,
+        public: PublicSearches,
         triage: Callable[[Job], Triage],
         add_step: Callable[[Bucket, Stage, int], None],
         announce: Callable[[NewBucket], None],
     ) -> None:
         self._store, self._catalog, self._triage = store, catalog, triage
-        self._add_step, self._announce = add_step, announce
-        self._unconfirmed: set[str] = set()  # findings that this run is to rerun
-        self._tried_in_public: set[str] = set()
-        self._searched: set[str] = set()  # findings that a longer search has had
-        self.known_public: dict[str, Finding] = {}  # by finding, a public call with its fault
+        self._public, self._add_step, self._announce = public, add_step, announce
+        # The findings that this run is to rerun, with the reruns that they have had as suspects.
+        self._unconfirmed: dict[str, Reruns] = {}
         self.unchecked: list[str] = []  # why steps could not be taken
 
     def take(self, bucket: str, stage: Stage, job: Job) -> None:
@@ -65,9 +65,9 @@ class BucketSteps:
 
     def _chance_of_public_call(self, stored: StoredFinding) -> float:
         case, public = stored.finding.case, self._catalog.public
-        if case.via or stored.root in self.known_public:
+        if case.via or self._public.found_for(stored):
             return 1
-        if stored.root in self._searched:
+        if self._public.was_in_vain(stored):
             return 0
         has_way = public.routes(case.operator) or any(public.spellings(case))
         return _CHANCE_OF_LONGER_SEARCH if has_way else 0
@@ -83,8 +83,8 @@ class BucketSteps:
         )
         self._add_step(summary, stage, points)
 
-    def await_reruns(self, finding_id: str, bucket: str) -> None:
-        self._unconfirmed.add(finding_id)
+    def await_reruns(self, finding_id: str, bucket: str, so_far: Reruns = NO_RERUNS) -> None:
+        self._unconfirmed[finding_id] = so_far
         summary = self._store.bucket(bucket)
         self.plan(bucket, "confirm" if summary.is_confirmed or summary.expected else "scout")
 
@@ -105,22 +105,17 @@ class BucketSteps:
         log.info("Confirming a case of %s in bucket %s", *said)
         is_confirmed = False
         try:
-            is_confirmed = self._triage(job).confirm(stored)
+            is_confirmed = self._triage(job).confirm(
+                stored, self._unconfirmed.get(stored.id, NO_RERUNS)
+            )
         except Unchecked as error:  # it stays as it is, for a run that can see it
             self.note_unchecked(error)
-        self._unconfirmed.discard(stored.id)
+        self._unconfirmed.pop(stored.id, None)
         return is_confirmed and not excuse_for(stored.finding)
 
     def _scouted(self, cases: list[StoredFinding], job: Job) -> bool:
         """Returns whether one of them has an obvious public call."""
-        for stored in filter(self._chance_of_public_call, cases):
-            if stored.id not in self._tried_in_public:
-                self._tried_in_public.add(stored.id)
-                if found := obvious_public_finding(stored.finding, job):
-                    self.known_public[stored.id] = found
-            if stored.id in self.known_public:
-                return True
-        return False
+        return any(self._public.glance(s, job) for s in filter(self._chance_of_public_call, cases))
 
     def _scout(self, bucket: str, job: Job) -> None:
         self._scouted(self._to_confirm(bucket)[:_MOST_SCOUTED], job)
@@ -131,12 +126,10 @@ class BucketSteps:
             self.plan(bucket, "confirm")
             return
         waiting = self._to_confirm(bucket)
-        is_enough = any(stored.id in self.known_public for stored in waiting)
+        is_enough = any(map(self._public.found_for, waiting))
         if not is_enough and (hopeful := [*filter(self._chance_of_public_call, waiting)]):
             # That takes a tenth of the time of a reproducer, and may send it far down the line.
-            self._searched.update(stored.id for stored in hopeful)
-            for number, found in islice(public_findings([s.finding for s in hopeful], job), 1):
-                self.known_public[hopeful[number].id] = found
+            self._public.search(hopeful, job)
             self.plan(bucket, "begin")
             return
         confirmed = (stored for stored in waiting if self._confirm(stored, job))

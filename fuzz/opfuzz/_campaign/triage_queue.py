@@ -5,7 +5,7 @@ import sqlite3
 import threading
 import time
 import traceback
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Container
 from functools import partial
 from typing import TypeAlias
@@ -24,7 +24,10 @@ from optriage.base.errors import CannotFuzz, Unchecked
 from optriage.base.log import log
 from optriage.case.model import Case
 from optriage.case.schema import base_name
-from optriage.finding.model import MILD_KINDS, SLOW_KINDS, Finding, Kind
+from optriage.confirm.memo import Memo, MemoRunner
+from optriage.confirm.rerun import NO_RERUNS
+from optriage.explain.public_searches import PublicSearches
+from optriage.finding.model import MILD_KINDS, SLOW_KINDS, Finding, Kind, Reruns
 from optriage.finding.runner import Trial
 from optriage.finding.visibility import Capabilities, why_undetectable
 from optriage.oracle.judging import excuse_for, needs_of, title
@@ -61,7 +64,12 @@ class TriageQueue:
         self._proven: set[tuple[str, str]] = set()  # signatures of slow kinds, with the operator
         self._running, self._was_aborted = 0, False
         self.done = 0
-        self._steps = BucketSteps(store, catalog, self.triage, self._add_step, self._announce)
+        self._public = PublicSearches()
+        # By device and guard pages, in which the jobs of a campaign may differ.
+        self._memos: dict[tuple[str, bool], Memo] = defaultdict(Memo)
+        self._steps = BucketSteps(
+            store, catalog, self._public, self.triage, self._add_step, self._announce
+        )
         self.unchecked = self._steps.unchecked
         self.new_buckets: list[NewBucket] = []
         self.last_bucket_time: float | None = None
@@ -139,7 +147,7 @@ class TriageQueue:
                 self._suspects.append(alone)
         return None
 
-    def record(self, finding: Finding) -> Recorded:
+    def record(self, finding: Finding, so_far: Reruns = NO_RERUNS) -> Recorded:
         catalog = self._catalog
         with self._lock:
             environment = catalog.build.environment
@@ -147,7 +155,7 @@ class TriageQueue:
             if recorded.finding:
                 said = recorded.bucket, finding.case.operator, signature(finding)
                 log.info("Bucket %s has a new case of %s: %s", *said)
-                self._steps.await_reruns(recorded.finding, recorded.bucket)
+                self._steps.await_reruns(recorded.finding, recorded.bucket, so_far)
             if recorded.new_bucket and not excuse_for(finding):
                 self._announce(NewBucket(recorded.bucket, finding.kind, title(finding)))
         return recorded
@@ -218,9 +226,8 @@ class TriageQueue:
             if finding.kind != "hang":  # a trial's short time limit says nothing
                 self.add(finding)
 
-        return Triage(
-            self._store, job, add_other, self._likely_valid_calls, self._steps.known_public
-        )
+        runner = MemoRunner(job, self._memos[job.setup.device, job.setup.guards])
+        return Triage(self._store, runner, add_other, self._likely_valid_calls, self._public)
 
     def valid_calls(self, operator: str) -> list[Case]:
         known = [*shipped_seeds_of(operator), *self._accepted_calls(operator)]
@@ -249,7 +256,8 @@ class TriageQueue:
         if (signature(suspect), suspect.case.operator) in self._proven:
             self.record(suspect)
         elif found := self._rerun_suspect(suspect, job):
-            self.record(found)
+            is_alike = signature(found) == signature(suspect)
+            self.record(found, Reruns(1, 1, False) if is_alike else NO_RERUNS)
             if found.kind in SLOW_KINDS:
                 with self._lock:
                     self._proven.add((signature(found), found.case.operator))

@@ -124,9 +124,7 @@ class Job(abc.ABC):
     def _run(self, trial: Trial) -> Verdict: ...
 
     @abc.abstractmethod
-    def run_script(
-        self, script: str, under: Detectors | None, other_heap: bool
-    ) -> ScriptRun: ...
+    def run_script(self, script: str, under: Detectors | None, other_heap: bool) -> ScriptRun: ...
 
     @abc.abstractmethod
     def survey(self, cases: Sequence[bytes]) -> list[Kept]:

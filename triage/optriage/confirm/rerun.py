@@ -1,6 +1,7 @@
 """Reruns a finding in fresh processes, and works out which earlier calls it needs."""
 
 from collections.abc import Callable, Iterable
+from typing import Literal, TypeAlias
 
 from msgspec.structs import replace
 
@@ -13,12 +14,16 @@ from optriage.finding.visibility import why_undetectable
 from optriage.oracle.judging import needs_of
 from optriage.oracle.signature import signature
 
-# Confirmed means 5 of 10 reruns; 2 of 3 for a mild kind, and for one whose reruns take long.
+# Confirmed means 5 of 10 reruns. `_standard` says when fewer do.
 _NEEDED, _MOST_TRIES = 5, 10
 _FEW_NEEDED, _FEW_TRIES = 2, 3
-_FEWEST_NEEDED, _FEWEST_TRIES = 1, 2  # for a mild or minimized one, where a process takes seconds
+_FEWEST_NEEDED, _FEWEST_TRIES = 1, 2
 _MOST_BLIND_TRIES = 3
 _NEAREST_GUARD: dict[str, Placement] = {"after": "end", "before": "start", "freed": "freed"}
+NO_RERUNS = Reruns(0, 0, False)
+# The first case of its signature; a further one of a confirmed signature; or one that comes of a
+# confirmed case, and whose script will be run too.
+Standing: TypeAlias = Literal["first", "further", "scripted"]
 
 
 class Rerunner:
@@ -99,17 +104,25 @@ def isolate(finding: Finding, rerunner: Rerunner) -> Finding:
     return best
 
 
-def rerun(finding: Finding, rerunner: Rerunner, has_script: bool = False) -> Reruns:
-    """Reruns until the answer is settled. Raises Unchecked where no try could show the fault.
+def _standard(finding: Finding, standing: Standing, is_dear: bool) -> tuple[int, int]:
+    """Returns how many failures confirm it, and in how many tries."""
+    is_mild, is_slow = finding.kind in MILD_KINDS, finding.kind in SLOW_KINDS
+    is_error = finding.outcome.ending == "raised"  # which takes no luck
+    if standing == "further" and (is_mild or is_error):
+        return _FEWEST_NEEDED, _FEWEST_TRIES
+    if (standing != "first" and (is_slow or is_dear)) or (is_mild and is_dear):
+        return _FEWEST_NEEDED, _FEWEST_TRIES
+    if standing == "further" or is_dear or is_mild or is_slow:
+        return _FEW_NEEDED, _FEW_TRIES
+    return _NEEDED, _MOST_TRIES
 
-    A finding `has_script` if it comes of a confirmed one, and a script of it will be run too.
-    """
-    is_dear, is_mild = rerunner.runner.capabilities.restarts_slowly, finding.kind in MILD_KINDS
-    few = is_dear or is_mild or finding.kind in SLOW_KINDS
-    needed, most = (_FEW_NEEDED, _FEW_TRIES) if few else (_NEEDED, _MOST_TRIES)
-    if is_dear and (is_mild or has_script):
-        needed, most = _FEWEST_NEEDED, _FEWEST_TRIES
-    tries = reproduced = blind = 0
+
+def rerun(
+    finding: Finding, rerunner: Rerunner, standing: Standing = "first", so_far: Reruns = NO_RERUNS
+) -> Reruns:
+    """Reruns until the answer is settled. Raises Unchecked where no try could show the fault."""
+    needed, most = _standard(finding, standing, rerunner.runner.capabilities.restarts_slowly)
+    tries, reproduced, blind = so_far.tries, so_far.reproduced, 0
     while reproduced < needed and tries - reproduced <= most - needed:
         reproduced += rerunner.fails(finding.cases) is not None
         if rerunner.why_undetectable is None:

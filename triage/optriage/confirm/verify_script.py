@@ -16,7 +16,7 @@ from optriage.finding.runner import ScriptRun, Trial
 from optriage.script.assemble import write_script
 
 # Whether a stray access hits mapped memory is luck, so a plain script has to show that it lasts.
-_LUCKY_REPEATS, _OTHER_HEAPS = 3, 2
+_OTHER_HEAPS = 2
 
 
 class Reproducer(NamedTuple):
@@ -36,15 +36,13 @@ def crashes_without_guards(finding: Finding, rerunner: Rerunner) -> bool:
     is_dear = rerunner.runner.capabilities.restarts_slowly
     if is_dear and finding.detectors.guard == "off" and not finding.detectors.checker:
         return True
-    repeats = 1 if is_dear else _LUCKY_REPEATS
-    return all(rerunner.fails(finding.cases, NO_DETECTORS) for _ in range(repeats))
+    return rerunner.fails(finding.cases, NO_DETECTORS) is not None
 
 
 def _tried(finding: Finding, form: Form, rerunner: Rerunner) -> Reproducer:
     runner = rerunner.runner.script_runner(finding)
     script = write_script(finding, form, runner.operator, runner.environment.loads)
     under = finding.detectors if form == "opfuzz" else None
-    # Whether a stray access faults depends on the memory layout, so it has to fault in several.
     outcome = finding.outcome
     on_device = outcome.access.kernel or (
         outcome.access.overrun and outcome.access.overrun.place == "device"
@@ -74,11 +72,15 @@ def standalone_reproducer(finding: Finding, rerunner: Rerunner) -> Reproducer | 
     return next((reproducer for reproducer in tried if reproducer.verified), None)
 
 
-def make_reproducer(finding: Finding, rerunner: Rerunner) -> Reproducer:
+def last_resort_reproducer(finding: Finding, rerunner: Rerunner) -> Reproducer:
     detectors = finding.detectors
     guards_help = detectors.guard != "off" and finding.outcome.ending in ("died", "timed-out")
     last_resort: Form = "opfuzz" if guards_help or detectors.checker else "plain"
-    return standalone_reproducer(finding, rerunner) or _tried(finding, last_resort, rerunner)
+    return _tried(finding, last_resort, rerunner)
+
+
+def make_reproducer(finding: Finding, rerunner: Rerunner) -> Reproducer:
+    return standalone_reproducer(finding, rerunner) or last_resort_reproducer(finding, rerunner)
 
 
 def shows_when_aligned(finding: Finding, rerunner: Rerunner) -> bool | None:

@@ -62,9 +62,11 @@ def _suits(finding: Finding, case: Case) -> bool:
     return not (reuses_tensors and case.via and case.via.grad) and not problem_with(case)
 
 
-def public_findings(findings: Sequence[Finding], runner: Runner) -> Iterator[tuple[int, Finding]]:
+def public_findings(
+    findings: Sequence[Finding], runner: Runner, with_breaks: bool = True
+) -> Iterator[tuple[int, Finding]]:
     """Yields the number of each finding that a public call repeats, and that call's finding."""
-    for finding, found in _searched(findings, runner):
+    for finding, found in _searched(findings, runner, with_breaks):
         if found:
             yield findings.index(finding), found
 
@@ -83,7 +85,7 @@ def obvious_public_finding(finding: Finding, runner: Runner) -> Finding | None:
 
 
 def _searched(
-    findings: Sequence[Finding], runner: Runner
+    findings: Sequence[Finding], runner: Runner, with_breaks: bool
 ) -> Iterator[tuple[Finding, Finding | None]]:
     search = _Search(runner)
     for finding in findings:
@@ -99,6 +101,8 @@ def _searched(
     for carried in (carried_over, carried_singly):
         for finding, routes in routed[:_MOST_FINDINGS_ROUTED]:
             yield finding, search.first(finding, carried(routes, finding.case), _MOST_CARRIED)
+    if not with_breaks:
+        return
     # A function works out some of the operator's arguments itself, a gradient above all. The one
     # that was wrong may be among them, and another way to the same fault still be open.
     for finding, valid in accepted[:_MOST_SPELLINGS_BROKEN]:

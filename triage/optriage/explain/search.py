@@ -1,5 +1,6 @@
 """Tries the changes in turn, and says which of those that pass tells most."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
@@ -89,7 +90,14 @@ _LAST_RESORTS = (
     forms.joint_dtypes,
     shapes.other_sizes,
     values.other_values,
+    forms.dtypes,
+    shapes.scalars,
 )
+# Where a few of these end the process, nearly all do. So ever more of them are then passed over.
+_THINNED = (shapes.larger_sizes, shapes.other_sizes)
+# A death costs as much as ten calls that live, and a timeout as much as several deaths.
+_LOSSES = {"died": 1, "timed-out": 4}
+_LOSSES_BEFORE_THINNING, _LOSSES_FOR_FURTHER_CHANGES = 8, 12
 # These pass by reaching another kernel or a shortcut, also where a fault is in nearly every call.
 _DETOURS = (
     forms.layouts,
@@ -118,6 +126,7 @@ class _Search:
     def __init__(self, finding: Finding, rerunner: Rerunner, hint: Case | None) -> None:
         self._finding, self._rerunner = finding, rerunner
         self._tried = {pack(finding.case)}
+        self.losses = 0  # the cost of the changes that did not pass
         self.failing = FailingCall(finding, rerunner.runner.operator(finding.case.operator), hint)
 
     def passes(self, case: Case) -> bool:
@@ -128,6 +137,7 @@ class _Search:
         for under in (detectors, other)[: 1 + (detectors.guard != "off")]:
             trial = Trial(cases, under, len(cases) > 1, QUICK_SECONDS, self._rerunner.on_cpu)
             outcome, found = self._rerunner.runner.run(trial)
+            self.losses += _LOSSES.get(outcome.ending, 0)
             # A result that has grown too large to be looked at shows no flaw, mended or not.
             unseen = "" in outcome.traces.digests and "" not in finding.outcome.traces.digests
             if found or outcome.ending != "returned" or (finding.outcome.flaw and unseen):
@@ -180,13 +190,23 @@ class _Search:
         share = f"{failing} of {failing + passing}" if passing else f"all {failing}"
         return Change("any input", (), f"{share} other calls that were tried")
 
+    def candidates(self, fixes: _Fixes) -> Iterator[Fix]:
+        before, skipped = self.losses, 0
+        for fix in fixes(self.failing):
+            if fixes in _THINNED and skipped < self.losses - before - _LOSSES_BEFORE_THINNING:
+                skipped += 1
+            else:
+                skipped = 0
+                yield fix
+
     def change_by(self, fix: Fix) -> Change | None:
         if (key := pack(fix.case)) in self._tried or problem_with(fix.case):
             return None
-        if fix.premise and not self._fails_alike(fix.premise):
-            return None
+        passes = self.passes(fix.case)
+        if passes and fix.premise and not self._fails_alike(fix.premise):
+            return None  # another fix may yet lead to the same call
         self._tried.add(key)
-        if not self.passes(fix.case) or self._is_only_hidden(fix):
+        if not passes or self._is_only_hidden(fix):
             return None
         change, likenesses = fix.change, fix.likenesses
         if len(self._finding.cases) > 1:  # any change may just miss what the earlier call cached
@@ -217,18 +237,22 @@ def find_cause(
     deadline = clock() + (_MOST_QUICK_SECONDS if quick else _MOST_SECONDS)
     found: dict[object, tuple[Change, Case]] = {}
     has_real_fix = False
+    most_losses = math.inf
     for fixes in _fixes_for(finding):
-        for fix in fixes(search.failing):
+        for fix in search.candidates(fixes):
             known = any(change.cause != "unknown" for change, _ in found.values())
-            if clock() > deadline or (known and fixes in _LAST_RESORTS):
+            is_spent = clock() > deadline or search.losses > most_losses
+            if is_spent or (known and fixes in _LAST_RESORTS):
                 break
             key = fix.change.cause, fix.change.arguments
             if key not in found and (change := search.change_by(fix)):
                 found[key] = change, fix.case
                 has_real_fix |= fixes not in _DETOURS
                 if change.cause != "unknown":
-                    further = 0 if quick else _SECONDS_FOR_FURTHER_CHANGES
-                    deadline = min(deadline, clock() + further)
+                    if quick:
+                        return Cause((change,), fix.case)
+                    deadline = min(deadline, clock() + _SECONDS_FOR_FURTHER_CHANGES)
+                    most_losses = min(most_losses, search.losses + _LOSSES_FOR_FURTHER_CHANGES)
     may_be_any = not (has_real_fix or quick or finding.kind in SLOW_KINDS)
     if may_be_any and (change := search.fails_for_any_input(valid_calls())):
         return Cause((change,))

@@ -1,5 +1,6 @@
 """Reads a database: its buckets, findings, corpus and figures."""
 
+import functools
 import json
 import re
 import sqlite3
@@ -47,6 +48,7 @@ from optriage.store.summary import oddity_of
 
 # A joined bucket shows a script of its worst kind. Guard pages make memory and crash one.
 _GRAVITY = " ".join(KINDS[2:])
+_MOST_DECODED = 1024
 _decode_bucket = msgspec.json.Decoder(Bucket).decode
 
 
@@ -55,6 +57,8 @@ class Reader:
         self.connection = connection
         self.lock = threading.RLock()  # a campaign's jobs share one connection
         self._environments: dict[str, Environment] = {}
+        # Each step of triage reads its bucket's findings again, and checking one is slow.
+        self._decoded = functools.lru_cache(_MOST_DECODED)(finding_from_json)
 
     @classmethod
     def open(cls, path: Path) -> Self:
@@ -75,8 +79,10 @@ class Reader:
 
     def resolve(self, prefix: str) -> str:
         """Returns the id of the one bucket whose id starts like this."""
-        sql = "select distinct coalesce(joined_to, id) from buckets where substr(id, 1, ?) = ?"
-        matches = [id_ for (id_,) in self.rows(sql, len(prefix), prefix.lower())] if prefix else []
+        # A range, unlike a function of the id, uses the index.
+        sql = """select distinct coalesce(joined_to, id) from buckets
+                 where id between ?1 and ?1 || char(0x10ffff)"""
+        matches = [id_ for (id_,) in self.rows(sql, prefix.lower())] if prefix else []
         if not matches:
             raise InputError(f"no bucket {prefix!r}; `opfuzz list --all` shows their ids")
         if len(matches) > 1:
@@ -133,11 +139,16 @@ class Reader:
             value,
         )
         return [
-            StoredFinding._make(
-                (*row[:6], finding_from_json(row[6]), *row[7:9], bool(row[9]), row[10])
-            )
+            StoredFinding._make((*row[:6], self._decoded(row[6]), *row[7:9], bool(row[9]), row[10]))
             for row in rows
         ]
+
+    def has_confirmed_like(self, stored: StoredFinding) -> bool:
+        """Whether a case with its signature was confirmed on its device, in its environment."""
+        sql = """select 1 from findings ours
+                 join findings other using (signature, environment, device)
+                 join reruns on reruns.finding = other.id where ours.id = ? and confirmed limit 1"""
+        return bool(self.rows(sql, stored.id))
 
     def signatures(self, bucket: str) -> list[str]:
         sql = """select signature from findings where bucket = ?1 and id = root union
@@ -146,7 +157,7 @@ class Reader:
 
     def twins(self, bucket: str) -> list[Finding]:
         sql = "select t.body from twins t join findings on id = finding where bucket = ?"
-        return [finding_from_json(body) for (body,) in self.rows(f"{sql} order by found", bucket)]
+        return [self._decoded(body) for (body,) in self.rows(f"{sql} order by found", bucket)]
 
     def origin(self, bucket: str) -> Finding | None:
         """Returns the finding of the operator whose fault the bucket's others pass on."""

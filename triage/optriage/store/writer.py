@@ -1,6 +1,5 @@
 """Changes to the store. Each is one short immediate transaction."""
 
-import functools
 import os
 import platform
 import sqlite3
@@ -14,30 +13,22 @@ from msgspec.structs import replace
 
 from optriage.case.codec import digest, pack, to_json
 from optriage.case.model import Case
-from optriage.case.schema import Operator, base_name
+from optriage.case.schema import Operator
 from optriage.environment.devices import profile_of
 from optriage.finding.cause import Cause
 from optriage.finding.codec import finding_from_json, finding_to_json
-from optriage.finding.model import MILD_KINDS, Environment, Finding, Reruns
+from optriage.finding.model import Environment, Finding, Reruns
 from optriage.finding.symptom import symptom_of
 from optriage.oracle.signature import bucket_id, signature
 from optriage.store.bucketing import Bucketing
 from optriage.store.campaign_log import CampaignLog
 from optriage.store.database import Database
 from optriage.store.file import check_writable, connect
+from optriage.store.keeping import Keeping
 from optriage.store.learning import Learning
+from optriage.store.parts import Parts
 from optriage.store.reader import Reader
 from optriage.store.records import RecheckResult, Step, StoredFinding, StoredReproducer
-
-# A case that does not reproduce gives way to a later one of its operator, this many times.
-_MOST_FLAKY_CASES = 3
-# One message can be raised by a thousand overloads, and each case that is kept has to be rerun.
-_MOST_MILD_CASES = 12
-# Past the first number a bucket takes one case for each further operator, and past the second none.
-_MOST_VARIED_CASES, _MOST_CASES = 32, 256
-_MOST_LOGS = 5
-# Of one operator and overrun argument. Each may come of another missing check.
-_MOST_SYMPTOMS = 4
 
 
 class Recorded(NamedTuple):
@@ -62,7 +53,7 @@ class Writer(Reader):
         self.learning, self.campaign_log = Learning(database), CampaignLog(database)
         # Without new signatures after an upgrade, a known bug would get a second bucket.
         database.prepare(after_upgrade=self.bucketing.rebucket)
-        self._symptom = functools.cache(lambda id_: symptom_of(self.finding(id_).finding))
+        self.parts, self._keeping = Parts(self, database, self.bucketing), Keeping(self)
         # A copy of the file counts hits under another name, so that merging can add the two up.
         inode = database.file and os.stat(database.file).st_ino
         self._counter = digest(ascii((platform.node(), database.file, inode)), 8)
@@ -90,7 +81,8 @@ class Writer(Reader):
             bucket = nearest[1] if nearest else self.bucketing.create_bucket(key, now)
             nearest_part = self.part(nearest[0]) if nearest else ""
             is_new_part = part not in ("", nearest_part)
-            if nearest and not is_new_part and not self._wants(bucket, finding, environment_id):
+            wants = self._keeping.wants
+            if nearest and not is_new_part and not wants(bucket, finding, environment_id):
                 self._count_hit(nearest[0], bucket, environment_id, now)
                 return Recorded(bucket, False, None)
             alone = replace(finding, cases=finding.cases[-1:])
@@ -105,7 +97,7 @@ class Writer(Reader):
             if history := finding.cases[:-1]:
                 self.database.put("histories", finding=finding_id, cases=pack(history))
             if part or nearest_part:
-                self._put_part(finding_id, part or nearest_part, compared=bool(part))
+                self.parts.put(finding_id, part or nearest_part, compared=bool(part))
             self._count_hit(finding_id, bucket, environment_id, now)
             self.bucketing.refresh(bucket)
             if is_new_part or any(d.action.startswith("split") for d in self.decisions(bucket)):
@@ -130,7 +122,8 @@ class Writer(Reader):
             symptom = symptom_of(finding)
 
             def distance(row: tuple[str, str]) -> tuple[bool, ...]:
-                other, is_fixed = self._symptom(row[0]), self.bucket(row[1]).observed == "fixed"
+                other = self._keeping.symptom(row[0])
+                is_fixed = self.bucket(row[1]).observed == "fixed"
                 unlike = symptom.is_plainly_not(other), is_fixed, symptom.place != other.place
                 return part not in ("", self.part(row[0])), *unlike
 
@@ -148,41 +141,6 @@ class Writer(Reader):
         self.rows("update buckets set hits = hits + 1, last_seen = ? where id = ?", now, bucket)
         if self.rows("select 1 from rechecks where finding = ? and result = 'passes'", finding_id):
             self.bucketing.refresh(bucket)
-
-    def _wants(self, bucket: str, finding: Finding, environment_id: str) -> bool:
-        if finding.log:
-            logs = [stored.finding.log for stored in self.findings(bucket) if stored.finding.log]
-            return len(logs) < _MOST_LOGS and finding.log not in logs
-        if (
-            finding.kind in MILD_KINDS
-            and finding.is_valid_on_cpu
-            and not any(stored.finding.is_valid_on_cpu for stored in self.findings(bucket))
-        ):
-            return True
-        # One that was never rerun on an earlier torch never will be, so it keeps no other out.
-        kept = self.rows(
-            """select operator, argument, kind, confirmed, step = 'observed', device, id
-               from findings left join reruns on reruns.finding = id
-               where bucket = ? and step != 'logged' and (tries not null or environment = ?)""",
-            *(bucket, environment_id),
-        )
-        # A simulated case does not stand for a real GPU's, nor the other way round.
-        kept = [row for row in kept if profile_of(row[5]).simulated == finding.profile.simulated]
-        key = finding.case.operator, finding.argument, finding.kind
-        alike = [row for row in kept if row[:3] == key]
-        if any(row[3] != 0 for row in alike):
-            if not finding.lacks_a_check or sum(row[4] for row in alike) >= _MOST_SYMPTOMS:
-                return False
-            if not symptom_of(finding).is_new_among([self._symptom(row[6]) for row in alike]):
-                return False
-        elif len(alike) >= _MOST_FLAKY_CASES:
-            return False
-        observed = sum(row[4] for row in kept)
-        if finding.kind in MILD_KINDS:
-            return bool(observed < _MOST_MILD_CASES)
-        shown = {(base_name(row[0]), row[2]) for row in kept if row[3] != 0}
-        is_new = (base_name(finding.case.operator), finding.kind) not in shown
-        return bool(observed < (_MOST_CASES if is_new else _MOST_VARIED_CASES))
 
     def _add_finding(
         self,
@@ -255,37 +213,10 @@ class Writer(Reader):
             if nearest and nearest[1] != (bucket := self.bucketing.bucket_of(stored.id)):
                 if part := self.part(stored.root) or self.part(nearest[0]):
                     for one in (bucket, nearest[1]):
-                        self._name_part(one, part)
+                        self.parts.name(one, part)
                 self.bucketing.regroup()
             if twin.outcome.blame.inside:
                 self.bucketing.refresh(self.bucketing.bucket_of(stored.id))
-
-    def _put_part(self, root: str, part: str, compared: bool) -> None:
-        self.database.put("parts", finding=root, part=part, compared=compared, saved=time.time())
-
-    def _name_part(self, bucket: str, part: str) -> None:
-        """Gives the part to those of the bucket's findings that have none."""
-        sql = """select id, coalesce(compared, 0) from findings left join parts on finding = id
-                 where bucket = ? and id = root and coalesce(part, '') = ''"""
-        for root, compared in self.rows(sql, bucket):
-            self._put_part(root, part, compared)
-
-    def set_apart(self, stored: StoredFinding, part: str, lead: StoredFinding, own: str) -> None:
-        """Moves a case to the bucket of another missing check. The id stays with the `lead`."""
-        with self.database.transaction():
-            bucket = self.bucketing.bucket_of(lead.id)
-            self._name_part(bucket, own)
-            self.bucketing.keep_id_with(lead.root, bucket, time.time())
-            self._put_part(stored.root, part, compared=True)
-            self.bucketing.regroup()
-
-    def place_with(self, stored: StoredFinding, other: StoredFinding) -> None:
-        """Records that a case lacks the same check as another."""
-        with self.database.transaction():
-            before, part = self.part(stored.root), self.part(other.root)
-            self._put_part(stored.root, part, compared=True)
-            if part != before:
-                self.bucketing.regroup()
 
     def save_reproducer(self, reproducer: StoredReproducer) -> None:
         public = self.finding(reproducer.finding).finding.case.via is not None
