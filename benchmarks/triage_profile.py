@@ -60,6 +60,12 @@ def _sort_of(trial: Trial, verdict: Verdict) -> str:
     return "fresh" if trial.fresh else "died" if verdict.outcome.ending == "died" else "lived"
 
 
+def _sort_of_batch(trials: list[Trial], verdicts: list[Verdict]) -> str:
+    """Goes by its last trial, unless that has lived."""
+    sort = _sort_of(trials[0], verdicts[-1]) if verdicts else "lived"
+    return "batch" if sort == "lived" else sort
+
+
 class Profile:
     """Counts and times a job's trials and scripts, by the stage and the search that ask."""
 
@@ -71,7 +77,8 @@ class Profile:
         job.clock = lambda: self._elapsed  # type: ignore[method-assign]
         for name, sort in (
             ("run", _sort_of),
-            ("run_script", lambda _, under, is_new, run: "python" if under or is_new else "script"),
+            ("run_together", _sort_of_batch),
+            ("run_script", lambda _, under, *rest: "replay" if under else "script"),
         ):
             setattr(job, name, self._metered(getattr(job, name), sort))
 

@@ -80,15 +80,15 @@ class Triage:
         public: PublicSearches,
     ) -> None:
         """Prepares triage. `on_other` gets failures on the way that belong to another bucket."""
-        self._store, self._runner, self._on_other = store, runner, on_other
+        self._store, self.runner, self._on_other = store, runner, on_other
         self._valid_calls, self._public = valid_calls, public
 
     def _rerunner(self, finding: Finding) -> Rerunner:
-        return Rerunner(self._runner, finding, self._on_other)
+        return Rerunner(self.runner, finding, self._on_other)
 
     def confirm(self, stored: StoredFinding, so_far: Reruns = NO_RERUNS) -> bool:
         """Reruns a case, which has had `so_far` by itself in fresh processes."""
-        rerunner, runner = self._rerunner(stored.finding), self._runner
+        rerunner, runner = self._rerunner(stored.finding), self.runner
         finding = self._store.with_history(stored)
         earlier = tuple(filter(runner.can_run, finding.cases[:-1]))
         if earlier and not so_far.reproduced and rerunner.fails((finding.case,)):
@@ -113,7 +113,7 @@ class Triage:
         usable = [s for s in self._store.findings(bucket) if s.confirmed and s.step != "minimized"]
         mended = self._store.mended(bucket)
         usable = [s for s in usable if s.id not in mended]
-        usable = [s for s in usable if all(map(self._runner.can_run, s.finding.cases))]
+        usable = [s for s in usable if all(map(self.runner.can_run, s.finding.cases))]
         usable.sort(key=lambda s: (_promise(s.finding), _plainness(s.finding)))
         return sorted(usable, key=lambda s: self._public.found_for(s) is None)
 
@@ -149,12 +149,12 @@ class Triage:
 
     def _ask_checker(self, stored: StoredFinding, smallest: Finding) -> None:
         """Has a checker name the kernel and access behind a fault that only showed its effect."""
-        checker = self._runner.confirming_checker
+        checker = self.runner.confirming_checker
         if not checker or smallest.detectors.checker or smallest.device == "cpu":
             return
         if smallest.kind in ("memory", "crash", "wrong-result"):
             trial = Trial(smallest.cases, replace(smallest.detectors, checker=checker))
-            found = self._runner.run(trial).finding
+            found = self.runner.run(trial).finding
             if found and found.kind == "memory" and signature(found) != signature(smallest):
                 self._store.add_twin(stored, found)
                 self._on_other(found)
@@ -164,7 +164,7 @@ class Triage:
 
         False if the case no longer fails.
         """
-        rerunner, runner = self._rerunner(stored.finding), self._runner
+        rerunner, runner = self._rerunner(stored.finding), self.runner
         started = time.monotonic()
         # A process that is reused is faster, but may fail because of an earlier try.
         for fresh in (False, True):
@@ -196,13 +196,13 @@ class Triage:
     def _obvious_public_call(self, stored: StoredFinding, smallest: Finding) -> Finding | None:
         if smallest.case.via:
             return None
-        return obvious_public_finding(smallest, self._runner) or self._public.found_for(stored)
+        return obvious_public_finding(smallest, self.runner) or self._public.found_for(stored)
 
     def _offer_in_public(
         self, stored: StoredFinding, smallest: Finding, reruns: Reruns, public: Finding
     ) -> bool:
         """Goes straight to the public call, which saves a script. False if that gave none."""
-        store, runner = self._store, self._runner
+        store, runner = self._store, self.runner
         # A baseline and a recheck want the operator's own call too.
         store.save_derived(
             stored, "minimized", smallest, reruns, runner.environment, runner.operator
@@ -213,7 +213,7 @@ class Triage:
 
     def _blame(self, outer: StoredFinding, inner: Finding) -> None:
         """Puts a composite operator's fault in the bucket of the operator that it comes from."""
-        store, runner = self._store, self._runner
+        store, runner = self._store, self.runner
         if not (reruns := rerun(inner, self._rerunner(inner))).confirmed:
             return
         recorded = store.record(inner, runner.environment, runner.operator)
@@ -259,7 +259,7 @@ class Triage:
         replaces: bool = False,
     ) -> None:
         """Makes it the bucket's reproducer, if it is the best. `keeps` is its test of a cause."""
-        rerunner, runner, store = self._rerunner(smallest), self._runner, self._store
+        rerunner, runner, store = self._rerunner(smallest), self.runner, self._store
         written = standalone_reproducer(smallest, rerunner)
         if not (written or is_scriptable(smallest)) and (louder := self._louder(smallest, keeps)):
             smallest, written = louder
@@ -305,10 +305,10 @@ class Triage:
             return self._store.lead(self._store.resolve(bucket))
 
         first = lead()
-        if not first.confirmed or not all(map(self._runner.can_run, first.finding.cases)):
+        if not first.confirmed or not all(map(self.runner.can_run, first.finding.cases)):
             return
         stored = [first, *self.candidates(first.bucket)]
-        if not first.finding.case.via and (found := self._public.search(stored, self._runner)):
+        if not first.finding.case.via and (found := self._public.search(stored, self.runner)):
             self._minimize_and_offer(*found)
         if self._find_cause(lead()).name != "unknown" or len(lead().finding.cases) > 1:
             return
@@ -316,7 +316,7 @@ class Triage:
             return
         for origin, start, hint in islice(self._other_starts(stored), _MOST_OTHER_STARTS):
             if lead().finding.case.via:
-                spelled = next(public_findings([start], self._runner, with_breaks=False), None)
+                spelled = next(public_findings([start], self.runner, with_breaks=False), None)
                 if spelled is None:
                     continue
                 start = spelled[1]

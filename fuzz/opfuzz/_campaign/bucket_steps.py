@@ -115,7 +115,10 @@ class BucketSteps:
 
     def _scouted(self, cases: list[StoredFinding], job: Job) -> bool:
         """Returns whether one of them has an obvious public call."""
-        return any(self._public.glance(s, job) for s in filter(self._chance_of_public_call, cases))
+        runner = self._triage(job).runner
+        return any(
+            self._public.glance(s, runner) for s in filter(self._chance_of_public_call, cases)
+        )
 
     def _scout(self, bucket: str, job: Job) -> None:
         self._scouted(self._to_confirm(bucket)[:_MOST_SCOUTED], job)
@@ -129,7 +132,7 @@ class BucketSteps:
         is_enough = any(map(self._public.found_for, waiting))
         if not is_enough and (hopeful := [*filter(self._chance_of_public_call, waiting)]):
             # That takes a tenth of the time of a reproducer, and may send it far down the line.
-            self._public.search(hopeful, job)
+            self._public.search(hopeful, self._triage(job).runner)
             self.plan(bucket, "begin")
             return
         confirmed = (stored for stored in waiting if self._confirm(stored, job))

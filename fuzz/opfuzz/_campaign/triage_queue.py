@@ -226,7 +226,7 @@ class TriageQueue:
             if finding.kind != "hang":  # a trial's short time limit says nothing
                 self.add(finding)
 
-        runner = MemoRunner(job, self._memos[job.setup.device, job.setup.guards])
+        runner = MemoRunner(job, self._memos[job.setup.device, job.setup.guards], job.run_together)
         return Triage(self._store, runner, add_other, self._likely_valid_calls, self._public)
 
     def valid_calls(self, operator: str) -> list[Case]:

@@ -3,7 +3,7 @@
 import abc
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import msgspec
 
@@ -112,6 +112,13 @@ class Job(abc.ABC):
         if not refusal and trial.detectors.checker:
             refusal = why_undetectable(Needs(checker=trial.detectors.checker), self.capabilities)
         return Verdict(Outcome.not_run(refusal)) if refusal else self._run(trial)
+
+    def foresee(self, trials: Iterable[Trial]) -> None:  # noqa: B027
+        """Does nothing, since a job keeps no verdicts."""
+
+    def run_together(self, trials: Sequence[Trial]) -> list[Verdict]:
+        """Runs the first few, up to a fault, if that saves time. Only their one case differs."""
+        return []
 
     def script_runner(self, finding: Finding) -> Runner:
         return self

@@ -5,6 +5,7 @@ import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from itertools import takewhile
 from pathlib import Path
 
 import msgspec
@@ -25,6 +26,7 @@ from opfuzz._protocol.messages import (
     Incident,
     Kept,
     OwnFault,
+    Ran,
     Reply,
     Rerun,
     Sketch,
@@ -239,6 +241,30 @@ class LocalJob(Job):
     def _run(self, trial: Trial) -> Verdict:
         return self._blamed(self._unblamed(trial), trial)
 
+    def run_together(self, trials: Sequence[Trial]) -> list[Verdict]:
+        like, traits = trials[0], self.setup.traits
+        trials = [*takewhile(lambda trial: self.can_run(*trial.cases), trials)]
+        if not trials or like.detectors.checker or traits.restarts_slowly:
+            return []
+        packed = [pack(*trial.cases) for trial in trials]
+        order = Rerun(packed, like.detectors, False, like.seconds, like.on_cpu, each=True)
+        notes = self._worker.ask(order).notes
+        outcomes = [note.outcome for note in notes if type(note) is Ran]
+        reported = [
+            [Incident([case], like.detectors, outcome)]
+            for case, outcome in zip(packed, outcomes, strict=False)
+        ]
+        reported += filter(None, [[note for note in notes if type(note) is Incident]])
+        return [
+            self._blamed(self._verdict_on_all(incidents, trial), trial)
+            for incidents, trial in zip(reported, trials, strict=False)
+        ]
+
+    def _verdict_on_all(self, incidents: list[Incident], trial: Trial) -> Verdict:
+        """Judges a trial. It has several where a variant has faulted after the call's own sign."""
+        verdicts = [self._verdict_on(incident, trial) for incident in incidents]
+        return Verdict(verdicts[0].outcome, tuple(f for one in verdicts for f in one.findings))
+
     def _unblamed(self, trial: Trial) -> Verdict:
         packed = [pack(case) for case in trial.cases]
         settings = trial.detectors, trial.fresh, trial.seconds, trial.on_cpu
@@ -247,9 +273,8 @@ class LocalJob(Job):
             notes = self._worker.ask(order).notes
         except CheckerFailed as failure:
             return Verdict(Outcome.not_run(self._give_up_checker(trial, str(failure))))
-        # There are several where a variant has faulted, after the call itself has shown something.
-        if verdicts := [self._verdict_on(note, trial) for note in notes if type(note) is Incident]:
-            return Verdict(verdicts[0].outcome, tuple(f for one in verdicts for f in one.findings))
+        if incidents := [note for note in notes if type(note) is Incident]:
+            return self._verdict_on_all(incidents, trial)
         said = next((note.summary for note in notes if isinstance(note, OwnFault)), "no answer")
         return Verdict(Outcome.not_run(f"opfuzz itself failed ({said})"))
 

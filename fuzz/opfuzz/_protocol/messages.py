@@ -182,6 +182,7 @@ class Rerun(_Message):
     surveys: bool = False  # it records coverage, and each case that runs comes back as Kept
     asks_reference: bool = False
     traces: bool = False
+    each: bool = False  # the cases are trials of their own, and come back as Ran, up to a fault
     sketches: Sketches | None = None  # each case comes back as a Sketch
     foreign: list[Exported] = []  # what another build gave, for a comparison
 
@@ -213,6 +214,12 @@ class Incident(_Message):
     detectors: Detectors
     outcome: Outcome
     moves: tuple[int, ...] = ()  # the mutations that made the case
+
+
+class Ran(_Message):
+    """The outcome of the next case of a rerun of each. Incidents are of the one after the last."""
+
+    outcome: Outcome
 
 
 class SlowMoves(_Message):
@@ -271,6 +278,7 @@ Note: TypeAlias = (
     | Reached
     | Example
     | Incident
+    | Ran
     | Sketch
     | SlowMoves
     | Gap

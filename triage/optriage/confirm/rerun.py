@@ -9,7 +9,7 @@ from optriage.base.errors import Unchecked
 from optriage.case.model import Case
 from optriage.evidence.outcome import NO_DETECTORS, Detectors, Placement
 from optriage.finding.model import MILD_KINDS, SLOW_KINDS, Finding, Reruns
-from optriage.finding.runner import HANG_SECONDS, Runner, Trial
+from optriage.finding.runner import HANG_SECONDS, QUICK_SECONDS, Runner, Trial
 from optriage.finding.visibility import why_undetectable
 from optriage.oracle.judging import needs_of
 from optriage.oracle.signature import signature
@@ -40,6 +40,10 @@ class Rerunner:
         self._needs, self._has_frames = needs_of(finding), bool(finding.outcome.death.frames)
         # Of the latest try, if that could not have shown it.
         self.why_undetectable: str | None = None
+
+    def experiment(self, cases: tuple[Case, ...]) -> Trial:
+        """Makes a quick trial. Only one with earlier calls needs a process of its own."""
+        return Trial(cases, self._detectors, len(cases) > 1, QUICK_SECONDS, self.on_cpu)
 
     def fails(
         self,
@@ -112,7 +116,7 @@ def _standard(finding: Finding, standing: Standing, is_dear: bool) -> tuple[int,
         return _FEWEST_NEEDED, _FEWEST_TRIES
     if (standing != "first" and (is_slow or is_dear)) or (is_mild and is_dear):
         return _FEWEST_NEEDED, _FEWEST_TRIES
-    if standing == "further" or is_dear or is_mild or is_slow:
+    if standing == "further" or is_dear or is_mild or is_slow or is_error:
         return _FEW_NEEDED, _FEW_TRIES
     return _NEEDED, _MOST_TRIES
 

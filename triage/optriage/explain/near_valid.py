@@ -12,6 +12,7 @@ from optriage.case.codec import pack
 from optriage.case.complexity import complexity
 from optriage.case.model import Case
 from optriage.case.validity import problem_with
+from optriage.confirm.lookahead import foreseen
 from optriage.confirm.rerun import Rerunner
 from optriage.explain.breaks import BREAKABLE, breaks
 from optriage.finding.model import Finding
@@ -61,15 +62,19 @@ def near_valid(
         for valid in likeliest[_MOST_BROKEN:]:
             yield from zip(_transplants(valid, failing), repeat(valid))
 
-    spent, tried = 0.0, set()
-    for case, valid in candidates():
-        if spent > _MOST_SECONDS:
-            return
-        if (key := pack(case)) in tried or problem_with(case):
-            continue
-        tried.add(key)
-        started = rerunner.runner.clock()
+    def distinct() -> Iterator[tuple[Case, Case]]:
+        tried = set()
+        for case, valid in candidates():
+            if (key := pack(case)) not in tried and not problem_with(case):
+                tried.add(key)
+                yield case, valid
+
+    spent, last = 0.0, runner.clock()
+    for case, valid in foreseen(runner, distinct(), lambda pair: rerunner.experiment(pair[:1])):
         found = rerunner.fails((case,), fresh=False, seconds=QUICK_SECONDS)
-        spent += rerunner.runner.clock() - started
+        spent += runner.clock() - last
         if found:
             yield found, valid
+        if spent > _MOST_SECONDS:
+            return
+        last = runner.clock()

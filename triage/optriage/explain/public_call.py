@@ -6,11 +6,12 @@ from itertools import islice
 from optriage.case.codec import pack
 from optriage.case.model import Case
 from optriage.case.validity import problem_with
+from optriage.confirm.lookahead import foreseen
 from optriage.confirm.rerun import Rerunner
 from optriage.explain.breaks import BREAKABLE, breaks
 from optriage.explain.route_calls import broken_routes, carried_over, carried_singly, in_dtype_of
 from optriage.finding.model import Finding
-from optriage.finding.runner import QUICK_SECONDS, Runner, Trial
+from optriage.finding.runner import Runner
 from optriage.oracle.signature import has_own_site
 
 _MOST_SECONDS = 4.0
@@ -27,16 +28,9 @@ class _Search:
         self._has_stepped = False
         self.accepted: list[tuple[Finding, Case]] = []
 
-    def _attempt(self, finding: Finding, case: Case) -> Finding | None:
-        runner = self._runner
-        started, cases = runner.clock(), (*finding.cases[:-1], case)
-        rerunner = Rerunner(runner, finding, lambda other: None)
-        trial = Trial(cases, finding.detectors, len(cases) > 1, QUICK_SECONDS, rerunner.on_cpu)
-        outcome, found = runner.run(trial)
-        if case.via and case.via.is_optimizer and not self._has_stepped:
-            self._has_stepped = True  # the first may have waited for torch to import its compiler
-        else:
-            self._spent += runner.clock() - started
+    def _attempt(self, finding: Finding, rerunner: Rerunner, case: Case) -> Finding | None:
+        cases = (*finding.cases[:-1], case)
+        outcome, found = self._runner.run(rerunner.experiment(cases))
         if outcome.ending == "returned" and not found:
             self.accepted.append((finding, case))
         too_early = case.backward and outcome.ending == "died" and outcome.phase != "backward"
@@ -44,15 +38,30 @@ class _Search:
             return None
         return rerunner.alike_among(found, cases)
 
+    def _new(self, finding: Finding, cases: Iterable[Case]) -> Iterator[Case]:
+        for case in cases:
+            if (key := pack(case)) not in self._tried and _suits(finding, case):
+                self._tried.add(key)
+                yield case
+
     def first(self, finding: Finding, cases: Iterable[Case], most: int) -> Finding | None:
         """Runs up to `most` new cases, until one fails like the finding."""
-        new = (case for case in cases if pack(case) not in self._tried and _suits(finding, case))
-        for case in islice(new, most):
-            if self._spent > _MOST_SECONDS:
-                break
-            self._tried.add(pack(case))
-            if found := self._attempt(finding, case):
+        if self._spent > _MOST_SECONDS:
+            return None
+        runner, rerunner = self._runner, Rerunner(self._runner, finding, lambda other: None)
+        new, earlier = islice(self._new(finding, cases), most), finding.cases[:-1]
+        last = runner.clock()
+        for case in foreseen(runner, new, lambda case: rerunner.experiment((*earlier, case))):
+            found, now = self._attempt(finding, rerunner, case), runner.clock()
+            if case.via and case.via.is_optimizer and not self._has_stepped:
+                self._has_stepped = (
+                    True  # the first may have waited for torch to import its compiler
+                )
+            else:
+                self._spent += now - last
+            if found or self._spent > _MOST_SECONDS:
                 return found
+            last = now
         return None
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from itertools import filterfalse
 
 from msgspec.structs import replace
 
@@ -84,15 +85,14 @@ _FIXES_OF_AUDITS: tuple[_Fixes, ...] = (
     values.other_values,
 )
 # These are many, or say little, so they are tried only while there is no cause yet.
-_LAST_RESORTS = (
+_GUESSES = (
     shapes.larger_sizes,
     shapes.joint_ranks,
     forms.joint_dtypes,
     shapes.other_sizes,
     values.other_values,
-    forms.dtypes,
-    shapes.scalars,
 )
+_LAST_RESORTS = (*_GUESSES, forms.dtypes, shapes.scalars)
 # Where a few of these end the process, nearly all do. So ever more of them are then passed over.
 _THINNED = (shapes.larger_sizes, shapes.other_sizes)
 # A death costs as much as ten calls that live, and a timeout as much as several deaths.
@@ -190,14 +190,22 @@ class _Search:
         share = f"{failing} of {failing + passing}" if passing else f"all {failing}"
         return Change("any input", (), f"{share} other calls that were tried")
 
-    def candidates(self, fixes: _Fixes) -> Iterator[Fix]:
-        before, skipped = self.losses, 0
-        for fix in fixes(self.failing):
-            if fixes in _THINNED and skipped < self.losses - before - _LOSSES_BEFORE_THINNING:
-                skipped += 1
-            else:
-                skipped = 0
+    def candidates(self, fixes: _Fixes, is_wanted: Callable[[Fix], bool]) -> Iterator[Fix]:
+        """Yields the fixes that are worth a try. `is_wanted` may change its mind on the way."""
+        listed = [fix for fix in fixes(self.failing) if is_wanted(fix)]
+        before, earlier, number = self.losses, self._finding.cases[:-1], 0
+        while number < len(listed):
+            over = self.losses - before - _LOSSES_BEFORE_THINNING
+            step = 1 + max(0, over) * (fixes in _THINNED)
+            upcoming = (f for f in listed[number::step] if is_wanted(f) and self._is_new(f.case))
+            if is_wanted(fix := listed[number]) and self._is_new(fix.case):
+                trials = (self._rerunner.experiment((*earlier, f.case)) for f in upcoming)
+                self._rerunner.runner.foresee(trials)
                 yield fix
+            number += step
+
+    def _is_new(self, case: Case) -> bool:
+        return pack(case) not in self._tried
 
     def change_by(self, fix: Fix) -> Change | None:
         if (key := pack(fix.case)) in self._tried or problem_with(fix.case):
@@ -238,21 +246,27 @@ def find_cause(
     found: dict[object, tuple[Change, Case]] = {}
     has_real_fix = False
     most_losses = math.inf
-    for fixes in _fixes_for(finding):
-        for fix in search.candidates(fixes):
-            known = any(change.cause != "unknown" for change, _ in found.values())
-            is_spent = clock() > deadline or search.losses > most_losses
-            if is_spent or (known and fixes in _LAST_RESORTS):
-                break
-            key = fix.change.cause, fix.change.arguments
-            if key not in found and (change := search.change_by(fix)):
-                found[key] = change, fix.case
+
+    def is_over(fixes: _Fixes) -> bool:
+        is_known = any(change.cause != "unknown" for change, _ in found.values())
+        is_spent = clock() > deadline or search.losses > most_losses
+        return is_spent or (is_known and fixes in _LAST_RESORTS)
+
+    def is_untold(fix: Fix) -> bool:
+        return (fix.change.cause, fix.change.arguments) not in found
+
+    for fixes in filterfalse(is_over, _fixes_for(finding)):
+        for fix in search.candidates(fixes, is_untold):
+            if change := search.change_by(fix):
+                found[fix.change.cause, fix.change.arguments] = change, fix.case
                 has_real_fix |= fixes not in _DETOURS
                 if change.cause != "unknown":
                     if quick:
                         return Cause((change,), fix.case)
                     deadline = min(deadline, clock() + _SECONDS_FOR_FURTHER_CHANGES)
                     most_losses = min(most_losses, search.losses + _LOSSES_FOR_FURTHER_CHANGES)
+            if is_over(fixes):
+                break
     may_be_any = not (has_real_fix or quick or finding.kind in SLOW_KINDS)
     if may_be_any and (change := search.fails_for_any_input(valid_calls())):
         return Cause((change,))
@@ -263,12 +277,15 @@ def find_cause(
 def has_change(like: Change, hint: Case | None, rerunner: Rerunner, finding: Finding) -> bool:
     """Whether a change of the same class, to the same arguments, makes this finding's call pass."""
     search = _Search(finding, rerunner, hint)
+
+    def is_alike(fix: Fix) -> bool:
+        is_of_class = like.cause in (fix.change.cause, fix.otherwise)
+        return is_of_class and fix.change.parameters == like.parameters
+
     return any(
         (change := search.change_by(fix)) and change.cause == like.cause
         for fixes in _fixes_for(finding)
-        for fix in fixes(search.failing)
-        if like.cause in (fix.change.cause, fix.otherwise)
-        and fix.change.parameters == like.parameters
+        for fix in search.candidates(fixes, is_alike)
     )
 
 
@@ -279,8 +296,7 @@ def is_mended_through(parameters: frozenset[str], finding: Finding, rerunner: Re
         search.change_by(fix)
         for fixes in _fixes_for(finding)
         if fixes not in _DETOURS
-        for fix in fixes(search.failing)
-        if fix.change.parameters <= parameters
+        for fix in search.candidates(fixes, lambda fix: fix.change.parameters <= parameters)
     )
 
 
@@ -293,7 +309,7 @@ def past_check(other: Change, finding: Finding, rerunner: Rerunner) -> Finding |
                 other.cause,
                 other.parameters,
             )
-            if is_its_fix and fixes not in _LAST_RESORTS and not problem_with(fix.case):
+            if is_its_fix and fixes not in _GUESSES and not problem_with(fix.case):
                 found = rerunner.fails((fix.case,), fresh=False, seconds=QUICK_SECONDS)
                 if found and not symptom_of(found).is_plainly_not(symptom):
                     return found

@@ -1,5 +1,6 @@
 """How triage has cases and scripts run. It knows nothing else of workers."""
 
+from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
 from optriage.case.model import Case
@@ -65,6 +66,9 @@ class Runner(Protocol):
     def can_run(self, case: Case) -> bool: ...
 
     def run(self, trial: Trial) -> Verdict: ...
+
+    def foresee(self, trials: Iterable[Trial]) -> None:
+        """Hears of the next trial and those likely to follow, which differ only in their cases."""
 
     def script_runner(self, finding: Finding) -> "Runner":
         """Returns the runner of the build that the finding's script has to fail on."""

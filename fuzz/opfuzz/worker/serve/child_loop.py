@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from opfuzz._generation.rng import Rng
 from opfuzz._native import runtime
 from opfuzz._protocol.channel import Channel
-from opfuzz._protocol.messages import Incident, Kept, OwnFault, Rerun, Setup, Slice
+from opfuzz._protocol.messages import Incident, Kept, OwnFault, Ran, Rerun, Setup, Slice
 from opfuzz.worker.checks import start_inspector
 from opfuzz.worker.execute.run import Run
 from opfuzz.worker.fuzzing.aimed_run import AimedRun
@@ -193,6 +193,9 @@ class ChildLoop:
     def _rerun(self, order: Rerun) -> None:
         if any(unpack_case(packed).via for packed in order.cases):
             self._late_imports.watch()  # an optimizer imports the compiler, which takes seconds
+        if order.each:
+            self._rerun_each(order)
+            return
         unchecked = replace(order.detectors, inspect=False, repeated=False, audit=False)
         for count, packed in enumerate(order.cases, 1):
             is_last = count == len(order.cases)
@@ -203,6 +206,18 @@ class ChildLoop:
                 incident = Incident(order.cases[:count], order.detectors, outcome)
                 for note in (incident, *run.variant_faults):
                     self._journal.note(note)
+                break
+
+    def _rerun_each(self, order: Rerun) -> None:
+        for packed in order.cases:
+            run = self._run_watched(packed, order.detectors, order.asks_reference)
+            outcome = self._inspector.outcome(run)
+            if run.has_fault or run.variant_faults:
+                for note in (Incident([packed], order.detectors, outcome), *run.variant_faults):
+                    self._journal.note(note)
+                break
+            self._journal.note(Ran(outcome))
+            if self._executor.worn_out or self._journal.half_full:
                 break
 
     def _run_watched(self, packed: bytes, detectors: Detectors, asks_reference: bool) -> Run:
