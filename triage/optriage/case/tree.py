@@ -30,6 +30,7 @@ Path: TypeAlias = tuple[str | int, ...]
 
 SMALL_SIZE = 5
 _PLAIN = frozenset({int, bool, float, str, tuple, type(None)})
+_LEAVES = frozenset({Tensor, *_PLAIN}) - {tuple}
 _MOST_COPIED = 64
 _FIELDS_WITH_TENSORS: dict[type, tuple[str, ...]] = {
     Sparse: ("indices", "values"),
@@ -44,7 +45,10 @@ _LAYOUTS = {kind: kind.__name__.lower() for kind in (*_FIELDS_WITH_TENSORS, Resu
 def walk(case: Case) -> Iterator[tuple[Path, Value]]:
     """Yields every value in the case, parents first, in the order that a worker builds them."""
     for name, value in case.args.items():
-        yield from _walk((name,), value)
+        if type(value) in _LEAVES:  # which saves a generator for most arguments
+            yield (name,), value
+        else:
+            yield from _walk((name,), value)
 
 
 def _walk(path: Path, value: Value) -> Iterator[tuple[Path, Value]]:

@@ -3,9 +3,11 @@
 Whether the operator accepts them is another matter, and the point of fuzzing.
 """
 
+import functools
 import math
 import re
 from collections.abc import Container
+from itertools import filterfalse
 
 from optriage.case.dtypes import DTYPES, MKLDNN_DTYPES, QUANTIZED_DTYPES
 from optriage.case.model import (
@@ -26,6 +28,7 @@ from optriage.case.tree import path_text, walk
 
 # Names end up in scripts, so nothing but a name may pass for one.
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
+_is_name = re.compile(_NAME).fullmatch
 _OPERATOR = re.compile(rf"{_NAME}::{_NAME}(\.{_NAME})?")
 PUBLIC_MODULES = (
     "torch", "torch.nn.functional", "torch.linalg", "torch.fft", "torch.special", "torch.sparse",
@@ -58,7 +61,7 @@ def is_public_name(name: str) -> bool:
 def _problem_with_via(via: Via, case: Case, allowed: Container[str] | None) -> str | None:
     if not is_public_name(via.function) or (allowed is not None and via.function not in allowed):
         return f"{via.function!r} is not a function that may be called here"
-    if not all(re.fullmatch(_NAME, public) for public, _ in via.names + via.keywords):
+    if not all(_is_name(public) for public, _ in via.names + via.keywords):
         return f"{via.function} has no such parameters"
     helpers = MODULE_HELPERS if via.is_module else (SCALER,) if via.is_optimizer else ()
     if via.helper and via.helper.function not in helpers:
@@ -81,9 +84,9 @@ def problem_with(case: Case, allowed: Container[str] | None = None) -> str | Non
         return f"{case.operator!r} is not an operator name"
     if case.via and (problem := _problem_with_via(case.via, case, allowed)):
         return problem
+    for name in filterfalse(_is_name, map(str, case.args)):
+        return f"{name!r} is not a parameter name"
     for path, value in walk(case):
-        if not re.fullmatch(_NAME, str(path[0])):
-            return f"{path[0]!r} is not a parameter name"
         if problem := _problem_with_value(value, case, allowed):
             return f"`{path_text(path)}`: {problem}"
     return None
@@ -93,6 +96,10 @@ def _problem_with_value(value: Value, case: Case, allowed: Container[str] | None
     match value:
         case Tensor():
             return _problem_with_tensor(value)
+        case int():
+            return None if -(2**63) <= value < 2**64 else "does not fit in 64 bits"
+        case None | tuple() | float():  # the other common ones, which need no further matching
+            return None
         case Sparse():
             return _problem_with_sparse(value)
         case Quantized():
@@ -103,15 +110,14 @@ def _problem_with_value(value: Value, case: Case, allowed: Container[str] | None
             return "has no mkldnn form"
         case Alias(of) if not isinstance(case.args.get(of), Tensor):
             return f"aliases {of!r}, which is no dense tensor"
-        case Constant(name) if not re.fullmatch(_NAME, name):
+        case Constant(name) if not _is_name(name):
             return f"{name!r} is not a name"
         case Result(inner):
             return problem_with(inner, allowed)
-        case int() if not -(2**63) <= value < 2**64:
-            return "does not fit in 64 bits"
     return None
 
 
+@functools.lru_cache(maxsize=1024)  # the calls of a search share most of their tensors
 def _problem_with_tensor(tensor: Tensor) -> str | None:
     if tensor.dtype not in DTYPES:
         return f"unknown dtype {tensor.dtype!r}"

@@ -288,7 +288,14 @@ _T = TypeVar("_T", bound=_Observation)
 
 def _first(kind: type[_T], default: _T | None = None) -> Any:
     """Makes a property that gives an outcome's first observation of this kind."""
-    return property(lambda self: next((o for o in self.observations if type(o) is kind), default))
+
+    def first(outcome: "Outcome") -> _T | None:
+        for one in outcome.observations:  # a generator takes three times as long
+            if type(one) is kind:
+                return one
+        return default
+
+    return property(first)
 
 
 class Outcome(_Record, frozen=True):

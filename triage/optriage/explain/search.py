@@ -1,6 +1,7 @@
 """Tries the changes in turn, and says which of those that pass tells most."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import filterfalse
 
@@ -95,9 +96,11 @@ _GUESSES = (
 _LAST_RESORTS = (*_GUESSES, forms.dtypes, shapes.scalars)
 # Where a few of these end the process, nearly all do. So ever more of them are then passed over.
 _THINNED = (shapes.larger_sizes, shapes.other_sizes)
-# A death costs as much as ten calls that live, and a timeout as much as several deaths.
+# Calls that live cost next to nothing beside these.
 _LOSSES = {"died": 1, "timed-out": 4}
 _LOSSES_BEFORE_THINNING, _LOSSES_FOR_FURTHER_CHANGES = 8, 12
+# Unless the fault is a hang, so many say that the call asks for too much work ever to pass.
+_MOST_TIMEOUTS = 12
 # These pass by reaching another kernel or a shortcut, also where a fault is in nearly every call.
 _DETOURS = (
     forms.layouts,
@@ -126,8 +129,12 @@ class _Search:
     def __init__(self, finding: Finding, rerunner: Rerunner, hint: Case | None) -> None:
         self._finding, self._rerunner = finding, rerunner
         self._tried = {pack(finding.case)}
-        self.losses = 0  # the cost of the changes that did not pass
+        self.endings: Counter[str] = Counter()  # of the changed calls
         self.failing = FailingCall(finding, rerunner.runner.operator(finding.case.operator), hint)
+
+    @property
+    def losses(self) -> int:
+        return sum(cost * self.endings[ending] for ending, cost in _LOSSES.items())
 
     def passes(self, case: Case) -> bool:
         """Whether a call passes, also with the other end guarded, where an overrun may move."""
@@ -137,7 +144,7 @@ class _Search:
         for under in (detectors, other)[: 1 + (detectors.guard != "off")]:
             trial = Trial(cases, under, len(cases) > 1, QUICK_SECONDS, self._rerunner.on_cpu)
             outcome, found = self._rerunner.runner.run(trial)
-            self.losses += _LOSSES.get(outcome.ending, 0)
+            self.endings[outcome.ending] += 1
             # A result that has grown too large to be looked at shows no flaw, mended or not.
             unseen = "" in outcome.traces.digests and "" not in finding.outcome.traces.digests
             if found or outcome.ending != "returned" or (finding.outcome.flaw and unseen):
@@ -250,7 +257,8 @@ def find_cause(
     def is_over(fixes: _Fixes) -> bool:
         is_known = any(change.cause != "unknown" for change, _ in found.values())
         is_spent = clock() > deadline or search.losses > most_losses
-        return is_spent or (is_known and fixes in _LAST_RESORTS)
+        is_too_slow = finding.kind != "hang" and search.endings["timed-out"] >= _MOST_TIMEOUTS
+        return is_spent or is_too_slow or (is_known and fixes in _LAST_RESORTS)
 
     def is_untold(fix: Fix) -> bool:
         return (fix.change.cause, fix.change.arguments) not in found

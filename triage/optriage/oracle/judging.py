@@ -47,12 +47,13 @@ def judge(
     if outcome.side == "cpu":  # its faults stay its own
         device, outcome = "cpu", replace(outcome, side="subject")
         detectors = replace(detectors.for_variant(), checker="", repeated=detectors.repeated)
-    findings = []
+    findings, whole = [], Evidence(cases[-1], outcome, rules)
+    has_signs = any(hasattr(one, "check") for one in outcome.observations)
     for name, check in CHECKS.items():
         observes = check.looks_at == "signs"
         if name in checks_off or (observes and detectors.check not in ("", name)):
             continue
-        evidence = Evidence(cases[-1], outcome.seen_by(name), rules)
+        evidence = whole._replace(outcome=outcome.seen_by(name)) if has_signs else whole
         if kind := check.judge(evidence):
             # A rerun observes for this check alone, and repeats a call only where that matters.
             repeated = detectors.repeated and check.looks_at != "errors"
