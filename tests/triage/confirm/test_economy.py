@@ -41,7 +41,7 @@ def orders(job, monkeypatch):
 
 def test_trials_that_run_together_get_the_verdicts_that_each_gets_alone(job):
     flawed = planted_case("first_elements", self=floats(2), count=3)
-    asserts = planted_case("matrix_rows", self=floats(2))
+    asserts = planted_case("last_size", self=floats(1, 1, 1))
     trials = [*map(experiment, (RETURNS, RAISES, asserts, flawed, DIES, RETURNS))]
     together = [*map(gist, job.run_together(trials))]
     assert together == [gist(job.run(trial)) for trial in trials[:5]]
