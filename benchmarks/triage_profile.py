@@ -97,7 +97,8 @@ class Profile:
         self._elapsed += own + others
         codes = [frame.f_code for frame, _ in traceback.walk_stack(None)]
         stages = [c.co_name for c in codes if c.co_filename.endswith("bucket_steps.py")]
-        search = next((c.co_name for c in codes if c.co_name in _SEARCHES), "scripts")
+        names = (code.co_qualname.removeprefix("TriageQueue.") for code in codes)
+        search = next((name for name in names if name in _SEARCHES), "other")
         for row in ("all", f"in {search}", *(f"stage {name}" for name in stages[-2:-1])):
             self.counts[row].update((sort, "supervisor"))
             self.seconds[row][sort] += others

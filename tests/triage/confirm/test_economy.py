@@ -23,7 +23,7 @@ RAISES = aten("dot", self=floats(2), tensor=floats(3))
 
 
 def experiment(case):
-    return Trial((case,), Detectors(), False, QUICK_SECONDS, on_cpu=True)
+    return Trial((case,), Detectors(inspect=True), False, QUICK_SECONDS, on_cpu=True)
 
 
 def gist(verdict):
