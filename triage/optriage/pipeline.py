@@ -232,7 +232,8 @@ class Triage:
 
     def _past(self, other: Explained, one: Explained) -> Finding | None:
         """Mends what the `other` check looks at. Minimizing may have broken that too."""
-        return other.blame and past_check(other.blame, one.finding, self._rerunner(one.finding))
+        blame = other.blame
+        return past_check(blame, one.finding, self._rerunner(one.finding)) if blame else None
 
     def _offer_for_part(self, origin: StoredFinding, own: Finding, seconds: float) -> None:
         if (reruns := rerun(own, self._rerunner(own), "scripted")).confirmed:
