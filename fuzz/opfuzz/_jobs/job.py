@@ -118,6 +118,13 @@ class Job(abc.ABC):
             refusal = why_undetectable(Needs(checker=trial.detectors.checker), self.capabilities)
         return Verdict(Outcome.not_run(refusal)) if refusal else self._run(trial)
 
+    def foresee(self, trials: Iterable[Trial]) -> None:  # noqa: B027
+        """Does nothing, since a job keeps no verdicts."""
+
+    def run_together(self, trials: Sequence[Trial]) -> list[Verdict]:
+        """Runs the first few, up to a fault, if that saves time. Only their one case differs."""
+        return []
+
     def script_runner(self, finding: Finding) -> Runner:
         return self
 
@@ -132,9 +139,7 @@ class Job(abc.ABC):
     def _run(self, trial: Trial) -> Verdict: ...
 
     @abc.abstractmethod
-    def run_script(
-        self, script: str, under: Detectors | None, new_interpreter: bool
-    ) -> ScriptRun: ...
+    def run_script(self, script: str, under: Detectors | None, other_heap: bool) -> ScriptRun: ...
 
     @abc.abstractmethod
     def survey(self, cases: Sequence[bytes]) -> list[Kept]:

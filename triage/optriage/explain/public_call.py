@@ -6,11 +6,12 @@ from itertools import islice
 from optriage.case.codec import pack
 from optriage.case.model import Case
 from optriage.case.validity import problem_with
+from optriage.confirm.lookahead import foreseen
 from optriage.confirm.rerun import Rerunner
 from optriage.explain.breaks import BREAKABLE, breaks
 from optriage.explain.route_calls import broken_routes, carried_over, carried_singly, in_dtype_of
 from optriage.finding.model import Finding
-from optriage.finding.runner import QUICK_SECONDS, Runner, Trial
+from optriage.finding.runner import Runner
 from optriage.oracle.signature import has_own_site
 
 _MOST_SECONDS = 4.0
@@ -27,16 +28,9 @@ class _Search:
         self._has_stepped = False
         self.accepted: list[tuple[Finding, Case]] = []
 
-    def _attempt(self, finding: Finding, case: Case) -> Finding | None:
-        runner = self._runner
-        started, cases = runner.clock(), (*finding.cases[:-1], case)
-        rerunner = Rerunner(runner, finding, lambda other: None)
-        trial = Trial(cases, finding.detectors, len(cases) > 1, QUICK_SECONDS, rerunner.on_cpu)
-        outcome, found = runner.run(trial)
-        if case.via and case.via.is_optimizer and not self._has_stepped:
-            self._has_stepped = True  # the first may have waited for torch to import its compiler
-        else:
-            self._spent += runner.clock() - started
+    def _attempt(self, finding: Finding, rerunner: Rerunner, case: Case) -> Finding | None:
+        cases = (*finding.cases[:-1], case)
+        outcome, found = self._runner.run(rerunner.experiment(cases))
         if outcome.ending == "returned" and not found:
             self.accepted.append((finding, case))
         too_early = case.backward and outcome.ending == "died" and outcome.phase != "backward"
@@ -44,15 +38,30 @@ class _Search:
             return None
         return rerunner.alike_among(found, cases)
 
+    def _new(self, finding: Finding, cases: Iterable[Case]) -> Iterator[Case]:
+        for case in cases:
+            if (key := pack(case)) not in self._tried and _suits(finding, case):
+                self._tried.add(key)
+                yield case
+
     def first(self, finding: Finding, cases: Iterable[Case], most: int) -> Finding | None:
         """Runs up to `most` new cases, until one fails like the finding."""
-        new = (case for case in cases if pack(case) not in self._tried and _suits(finding, case))
-        for case in islice(new, most):
-            if self._spent > _MOST_SECONDS:
-                break
-            self._tried.add(pack(case))
-            if found := self._attempt(finding, case):
+        if self._spent > _MOST_SECONDS:
+            return None
+        runner, rerunner = self._runner, Rerunner(self._runner, finding, lambda other: None)
+        new, earlier = islice(self._new(finding, cases), most), finding.cases[:-1]
+        last = runner.clock()
+        for case in foreseen(runner, new, lambda case: rerunner.experiment((*earlier, case))):
+            found, now = self._attempt(finding, rerunner, case), runner.clock()
+            if case.via and case.via.is_optimizer and not self._has_stepped:
+                self._has_stepped = (
+                    True  # the first may have waited for torch to import its compiler
+                )
+            else:
+                self._spent += now - last
+            if found or self._spent > _MOST_SECONDS:
                 return found
+            last = now
         return None
 
 
@@ -62,9 +71,11 @@ def _suits(finding: Finding, case: Case) -> bool:
     return not (reuses_tensors and case.via and case.via.grad) and not problem_with(case)
 
 
-def public_findings(findings: Sequence[Finding], runner: Runner) -> Iterator[tuple[int, Finding]]:
+def public_findings(
+    findings: Sequence[Finding], runner: Runner, with_breaks: bool = True
+) -> Iterator[tuple[int, Finding]]:
     """Yields the number of each finding that a public call repeats, and that call's finding."""
-    for finding, found in _searched(findings, runner):
+    for finding, found in _searched(findings, runner, with_breaks):
         if found:
             yield findings.index(finding), found
 
@@ -83,7 +94,7 @@ def obvious_public_finding(finding: Finding, runner: Runner) -> Finding | None:
 
 
 def _searched(
-    findings: Sequence[Finding], runner: Runner
+    findings: Sequence[Finding], runner: Runner, with_breaks: bool
 ) -> Iterator[tuple[Finding, Finding | None]]:
     search = _Search(runner)
     for finding in findings:
@@ -99,6 +110,8 @@ def _searched(
     for carried in (carried_over, carried_singly):
         for finding, routes in routed[:_MOST_FINDINGS_ROUTED]:
             yield finding, search.first(finding, carried(routes, finding.case), _MOST_CARRIED)
+    if not with_breaks:
+        return
     # A function works out some of the operator's arguments itself, a gradient above all. The one
     # that was wrong may be among them, and another way to the same fault still be open.
     for finding, valid in accepted[:_MOST_SPELLINGS_BROKEN]:

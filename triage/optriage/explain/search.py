@@ -1,6 +1,9 @@
 """Tries the changes in turn, and says which of those that pass tells most."""
 
+import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from itertools import filterfalse
 
 from msgspec.structs import replace
 
@@ -83,13 +86,21 @@ _FIXES_OF_AUDITS: tuple[_Fixes, ...] = (
     values.other_values,
 )
 # These are many, or say little, so they are tried only while there is no cause yet.
-_LAST_RESORTS = (
+_GUESSES = (
     shapes.larger_sizes,
     shapes.joint_ranks,
     forms.joint_dtypes,
     shapes.other_sizes,
     values.other_values,
 )
+_LAST_RESORTS = (*_GUESSES, forms.dtypes, shapes.scalars)
+# Where a few of these end the process, nearly all do. So ever more of them are then passed over.
+_THINNED = (shapes.larger_sizes, shapes.other_sizes)
+# Calls that live cost next to nothing beside these.
+_LOSSES = {"died": 1, "timed-out": 4}
+_LOSSES_BEFORE_THINNING, _LOSSES_FOR_FURTHER_CHANGES = 8, 12
+# Unless the fault is a hang, so many say that the call asks for too much work ever to pass.
+_MOST_TIMEOUTS = 12
 # These pass by reaching another kernel or a shortcut, also where a fault is in nearly every call.
 _DETOURS = (
     forms.layouts,
@@ -118,7 +129,12 @@ class _Search:
     def __init__(self, finding: Finding, rerunner: Rerunner, hint: Case | None) -> None:
         self._finding, self._rerunner = finding, rerunner
         self._tried = {pack(finding.case)}
+        self.endings: Counter[str] = Counter()  # of the changed calls
         self.failing = FailingCall(finding, rerunner.runner.operator(finding.case.operator), hint)
+
+    @property
+    def losses(self) -> int:
+        return sum(cost * self.endings[ending] for ending, cost in _LOSSES.items())
 
     def passes(self, case: Case) -> bool:
         """Whether a call passes, also with the other end guarded, where an overrun may move."""
@@ -128,6 +144,7 @@ class _Search:
         for under in (detectors, other)[: 1 + (detectors.guard != "off")]:
             trial = Trial(cases, under, len(cases) > 1, QUICK_SECONDS, self._rerunner.on_cpu)
             outcome, found = self._rerunner.runner.run(trial)
+            self.endings[outcome.ending] += 1
             # A result that has grown too large to be looked at shows no flaw, mended or not.
             unseen = "" in outcome.traces.digests and "" not in finding.outcome.traces.digests
             if found or outcome.ending != "returned" or (finding.outcome.flaw and unseen):
@@ -180,13 +197,31 @@ class _Search:
         share = f"{failing} of {failing + passing}" if passing else f"all {failing}"
         return Change("any input", (), f"{share} other calls that were tried")
 
+    def candidates(self, fixes: _Fixes, is_wanted: Callable[[Fix], bool]) -> Iterator[Fix]:
+        """Yields the fixes that are worth a try. `is_wanted` may change its mind on the way."""
+        listed = [fix for fix in fixes(self.failing) if is_wanted(fix)]
+        before, earlier, number = self.losses, self._finding.cases[:-1], 0
+        while number < len(listed):
+            over = self.losses - before - _LOSSES_BEFORE_THINNING
+            step = 1 + max(0, over) * (fixes in _THINNED)
+            upcoming = (f for f in listed[number::step] if is_wanted(f) and self._is_new(f.case))
+            if is_wanted(fix := listed[number]) and self._is_new(fix.case):
+                trials = (self._rerunner.experiment((*earlier, f.case)) for f in upcoming)
+                self._rerunner.runner.foresee(trials)
+                yield fix
+            number += step
+
+    def _is_new(self, case: Case) -> bool:
+        return pack(case) not in self._tried
+
     def change_by(self, fix: Fix) -> Change | None:
         if (key := pack(fix.case)) in self._tried or problem_with(fix.case):
             return None
-        if fix.premise and not self._fails_alike(fix.premise):
-            return None
+        passes = self.passes(fix.case)
+        if passes and fix.premise and not self._fails_alike(fix.premise):
+            return None  # another fix may yet lead to the same call
         self._tried.add(key)
-        if not self.passes(fix.case) or self._is_only_hidden(fix):
+        if not passes or self._is_only_hidden(fix):
             return None
         change, likenesses = fix.change, fix.likenesses
         if len(self._finding.cases) > 1:  # any change may just miss what the earlier call cached
@@ -217,18 +252,29 @@ def find_cause(
     deadline = clock() + (_MOST_QUICK_SECONDS if quick else _MOST_SECONDS)
     found: dict[object, tuple[Change, Case]] = {}
     has_real_fix = False
-    for fixes in _fixes_for(finding):
-        for fix in fixes(search.failing):
-            known = any(change.cause != "unknown" for change, _ in found.values())
-            if clock() > deadline or (known and fixes in _LAST_RESORTS):
-                break
-            key = fix.change.cause, fix.change.arguments
-            if key not in found and (change := search.change_by(fix)):
-                found[key] = change, fix.case
+    most_losses = math.inf
+
+    def is_over(fixes: _Fixes) -> bool:
+        is_known = any(change.cause != "unknown" for change, _ in found.values())
+        is_spent = clock() > deadline or search.losses > most_losses
+        is_too_slow = finding.kind != "hang" and search.endings["timed-out"] >= _MOST_TIMEOUTS
+        return is_spent or is_too_slow or (is_known and fixes in _LAST_RESORTS)
+
+    def is_untold(fix: Fix) -> bool:
+        return (fix.change.cause, fix.change.arguments) not in found
+
+    for fixes in filterfalse(is_over, _fixes_for(finding)):
+        for fix in search.candidates(fixes, is_untold):
+            if change := search.change_by(fix):
+                found[fix.change.cause, fix.change.arguments] = change, fix.case
                 has_real_fix |= fixes not in _DETOURS
                 if change.cause != "unknown":
-                    further = 0 if quick else _SECONDS_FOR_FURTHER_CHANGES
-                    deadline = min(deadline, clock() + further)
+                    if quick:
+                        return Cause((change,), fix.case)
+                    deadline = min(deadline, clock() + _SECONDS_FOR_FURTHER_CHANGES)
+                    most_losses = min(most_losses, search.losses + _LOSSES_FOR_FURTHER_CHANGES)
+            if is_over(fixes):
+                break
     may_be_any = not (has_real_fix or quick or finding.kind in SLOW_KINDS)
     if may_be_any and (change := search.fails_for_any_input(valid_calls())):
         return Cause((change,))
@@ -239,12 +285,15 @@ def find_cause(
 def has_change(like: Change, hint: Case | None, rerunner: Rerunner, finding: Finding) -> bool:
     """Whether a change of the same class, to the same arguments, makes this finding's call pass."""
     search = _Search(finding, rerunner, hint)
+
+    def is_alike(fix: Fix) -> bool:
+        is_of_class = like.cause in (fix.change.cause, fix.otherwise)
+        return is_of_class and fix.change.parameters == like.parameters
+
     return any(
         (change := search.change_by(fix)) and change.cause == like.cause
         for fixes in _fixes_for(finding)
-        for fix in fixes(search.failing)
-        if like.cause in (fix.change.cause, fix.otherwise)
-        and fix.change.parameters == like.parameters
+        for fix in search.candidates(fixes, is_alike)
     )
 
 
@@ -255,8 +304,7 @@ def is_mended_through(parameters: frozenset[str], finding: Finding, rerunner: Re
         search.change_by(fix)
         for fixes in _fixes_for(finding)
         if fixes not in _DETOURS
-        for fix in fixes(search.failing)
-        if fix.change.parameters <= parameters
+        for fix in search.candidates(fixes, lambda fix: fix.change.parameters <= parameters)
     )
 
 
@@ -269,7 +317,7 @@ def past_check(other: Change, finding: Finding, rerunner: Rerunner) -> Finding |
                 other.cause,
                 other.parameters,
             )
-            if is_its_fix and fixes not in _LAST_RESORTS and not problem_with(fix.case):
+            if is_its_fix and fixes not in _GUESSES and not problem_with(fix.case):
                 found = rerunner.fails((fix.case,), fresh=False, seconds=QUICK_SECONDS)
                 if found and not symptom_of(found).is_plainly_not(symptom):
                     return found

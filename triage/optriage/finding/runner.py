@@ -1,5 +1,6 @@
 """How triage has cases and scripts run. It knows nothing else of workers."""
 
+from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
 from optriage.case.model import Case
@@ -66,11 +67,14 @@ class Runner(Protocol):
 
     def run(self, trial: Trial) -> Verdict: ...
 
+    def foresee(self, trials: Iterable[Trial]) -> None:
+        """Hears of the next trial and those likely to follow, which differ only in their cases."""
+
     def script_runner(self, finding: Finding) -> "Runner":
         """Returns the runner of the build that the finding's script has to fail on."""
 
-    def run_script(self, script: str, under: Detectors | None, new_interpreter: bool) -> ScriptRun:
+    def run_script(self, script: str, under: Detectors | None, other_heap: bool) -> ScriptRun:
         """Runs it in plain Python, or as `opfuzz replay` does with the detectors `under`.
 
-        Without `new_interpreter`, a fork of one that has only imported torch may serve.
+        Forks of one interpreter may serve. With `other_heap`, each has another memory layout.
         """
