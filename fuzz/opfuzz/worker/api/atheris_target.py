@@ -154,7 +154,7 @@ class AtherisEntry:
 
     def _start(self) -> NoveltyCounters:
         """Runs inside atheris.Fuzz(), so that our signal handlers come before libFuzzer's."""
-        self._case_file = print_crashes()
+        self._case_file = print_crashes(self._setup.traits.is_cpu)
         cap_resources(DEFAULT_MEMORY_BYTES if self._setup.traits.caps_host else None)
         record_coverage(True)
         return NoveltyCounters()

@@ -27,12 +27,16 @@ def unnamed_file() -> int:
     return fd
 
 
-def print_crashes() -> int:
-    """Returns a file whose start should always hold the packed case that is running, if any."""
+def print_crashes(is_on_cpu: bool) -> int:
+    """Returns a file whose start should always hold the packed case that is running, if any.
+
+    Beside a device no signature is printed, since only reruns tell whose fault a crash is.
+    """
     from opfuzz.worker.process.native_detectors import report_crashes
 
     report, case = unnamed_file(), unnamed_file()
-    report_crashes(report, [sys.executable, "-m", __name__, str(report), str(case)])
+    numbers = map(str, (report, case, int(is_on_cpu)))
+    report_crashes(report, [sys.executable, "-m", __name__, *numbers])
     return case
 
 
@@ -40,7 +44,7 @@ def note_running_case(fd: int, packed: bytes) -> None:
     os.pwrite(fd, len(packed).to_bytes(4) + packed, 0)
 
 
-def _print_crash(report_fd: int, case_fd: int) -> None:
+def _print_crash(report_fd: int, case_fd: int, is_on_cpu: int) -> None:
     case: Case | None = None
     if noted := os.pread(case_fd, _MOST_BYTES, 0):
         try:
@@ -55,7 +59,7 @@ def _print_crash(report_fd: int, case_fd: int) -> None:
     lines = [f"opfuzz: {outcome.death.signal or 'exit'}. {text}"]
     for depth, frame in enumerate(outcome.death.frames[:_PRINTED_FRAMES]):
         lines.append(f"  #{depth:<2} {frame.function or hex(frame.offset)} ({frame.library})")
-    if faulting_function(finding):
+    if is_on_cpu and faulting_function(finding):
         lines.append(f"signature: {signature(finding)}")
     if case:
         lines.append(f"case: {to_json(case)}")

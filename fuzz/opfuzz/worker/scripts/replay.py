@@ -110,7 +110,7 @@ def main(
     program: str,
     lcov: str,
     *arguments: str,
-    report: Callable[[], object] = print_crashes,
+    report: Callable[[], object] = lambda: print_crashes(is_on_cpu=not cudasim.loaded()),
 ) -> int | str | None:
     forbid_core_dumps()
     load(NO_LOADS)
