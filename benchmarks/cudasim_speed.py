@@ -1,4 +1,4 @@
-"""Times repeated calls on the simulated GPU: calls per second, and warp instructions per second.
+"""Times repeated calls on the simulated GPU: calls and warp instructions per second of CPU time.
 
 opfuzz replay --device cudasim --guard off benchmarks/cudasim_speed.py
 """
@@ -32,8 +32,8 @@ def measure(call: Callable[[torch.Tensor], object], x: torch.Tensor) -> tuple[fl
     assert simulator, "run this under `opfuzz replay --device cudasim`"
     call(x)  # decodes its kernels
     simulator.cudasim_begin_call(cudasim.NO_BUDGET, POISON)
-    calls, before, started = 0, simulator.cudasim_instructions(), time.perf_counter()
-    while (seconds := time.perf_counter() - started) < SECONDS:
+    calls, before, started = 0, simulator.cudasim_instructions(), time.process_time()
+    while (seconds := time.process_time() - started) < SECONDS:
         call(x)
         calls += 1
     return calls / seconds, (simulator.cudasim_instructions() - before) / seconds

@@ -15,7 +15,7 @@ from optriage.base.log import log, suppressed
 from optriage.base.text import type_of_device
 from optriage.environment.devices import CUDA_ON_CUDASIM, DeviceProfile
 
-_FILE_NAME = "libcudasim.so"
+FILE_NAME = "libcudasim.so"
 WITHOUT_KERNELS = "OPFUZZ_CUDASIM_WITHOUT_KERNELS"
 _LIKE_A_GPU = "OPFUZZ_CUDASIM_LIKE_A_GPU"
 _IN_PLACE_OF_CUDA = "OPFUZZ_SIMULATE_CUDA"
@@ -63,6 +63,7 @@ _SIGNATURES: dict[str, tuple[type | None, list[type]]] = {
     "cudasim_check_result": (ctypes.c_bool, [_POINTER, _SIZE]),
     "cudasim_compiling": (None, [ctypes.c_bool]),
     "cudasim_end_stand_in": (None, [ctypes.c_bool]),
+    "cudasim_equals": (ctypes.c_bool, [_POINTER, _SIZE, _POINTER]),
     "cudasim_fill_argument": (None, [_POINTER, _SIZE, ctypes.c_char_p, _SIZE, _INT]),
     "cudasim_instructions": (ctypes.c_uint64, []),
     "cudasim_last_launch_had_ptx": (ctypes.c_bool, []),
@@ -83,7 +84,7 @@ _SIGNATURES: dict[str, tuple[type | None, list[type]]] = {
 
 def library_path() -> Path | None:
     """Locates the simulator. The wheel has none anywhere but on Linux with glibc."""
-    file = importlib.resources.files("opfuzz._native") / _FILE_NAME
+    file = importlib.resources.files("opfuzz._native") / FILE_NAME
     return Path(str(file)) if file.is_file() else None
 
 
@@ -148,6 +149,7 @@ def loaded() -> ctypes.PyDLL | None:
     return with_signatures(process) if hasattr(process, "cudasim_begin_call") else None
 
 
+@functools.cache
 def seeing_accesses() -> ctypes.PyDLL | None:
     """Does as `loaded`, unless the simulator acts as a GPU, which is told nothing of tensors."""
     return None if _LIKE_A_GPU in os.environ else loaded()

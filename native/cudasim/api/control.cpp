@@ -41,12 +41,13 @@ EXPORT bool cudasim_last_launch_had_ptx() { return last_launch_had_ptx; }
 EXPORT void cudasim_limit_requests(uint64_t bytes) { device.largest_request = bytes; }
 // For one call, after which 0 brings back the usual size, and what sampling has made unknown.
 EXPORT void cudasim_reserve_from(uint64_t bytes) {
+  Entered entered;
   static uint64_t known;
-  device.reserves_from = bytes ? bytes : RESERVED_BYTES;
   if (bytes)
     known = last_forgotten_serial;
-  else
+  else if (device.reserves_from != RESERVED_BYTES)
     last_forgotten_serial = known;
+  device.reserves_from = bytes ? bytes : RESERVED_BYTES;
 }
 
 // Around a compiler that runs in this process, whose time and memory are not the operator's.

@@ -1,5 +1,5 @@
 // Lets opfuzz compute on the CPU what a kernel of torch's would have, where that has no PTX.
-// opfuzz/worker/backends/cpu_stand_in.py calls these.
+// opfuzz/worker/backends/cpu_stand_in.py calls these, and results are compared through them.
 #include "api/entry.h"
 #include "device/memory.h"
 
@@ -68,6 +68,14 @@ EXPORT int cudasim_read(uint64_t address, uint64_t bytes, char* host, bool of_tw
   twin = twin ? twin + (address - span.start) : data;
   if (host) memcpy(host, of_twin ? twin : data, bytes);
   return twin != data && memcmp(data, twin, bytes);
+}
+
+// Whether memory is defined, and has the same bytes as that of the host.
+EXPORT bool cudasim_equals(uint64_t address, uint64_t bytes, const char* host) {
+  Entered entered;
+  if (device.sticky_error || cudasim_read(address, bytes, nullptr, false)) return false;
+  Span span = allocation_around(address)->span_at(address);
+  return !memcmp(span.data + (address - span.start), host, bytes);
 }
 
 // `source` is the memory that any undefined values in it have come from.

@@ -2,6 +2,8 @@
 
 #include <cstdio>
 
+#include "interpreter/lanewise.h"
+
 namespace cudasim {
 namespace {
 
@@ -70,7 +72,8 @@ void BarrierWatch::report_deadlock(const Warp& warp) const {
 
 void check_members(Warp& warp, const Block& block, bool gives_up) {
   const Mask* each = warp.lanes<Mask>(block.members);
-  if (!gives_up && block.members & CONSTANT && each[0] == ALL_LANES) return;
+  bool names_all = (each[warp.first_lane()] & warp.mask) == warp.mask;
+  if (!gives_up && names_all && is_shared_by_lanes(warp, block.members)) return;
   for (int lane : Lanes(warp.mask)) {
     Mask named = each[lane];
     const char* trouble = nullptr;

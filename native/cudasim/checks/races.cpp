@@ -10,9 +10,26 @@ namespace {
 
 constexpr uint64_t MAX_HISTORIES = 1 << 21;
 constexpr int MAX_SHIFT = 3;
+constexpr uint32_t MAX_LOGGED_READS = 1 << 14;
+
+struct LoggedRead {
+  Offsets offsets;
+  Viewpoint viewpoint;
+  Stamp stamp;  // of the warp's first lane
+  uint32_t bytes;
+  uint32_t next;  // of the same memory
+};
+
+// Of the running launch.
+LoggedRead logged_reads[MAX_LOGGED_READS];
+uint32_t logged_count;
+
+inline void add_read(History& history, Stamp read, const Viewpoint& viewpoint) {
+  history.reads[!viewpoint.follows(history.reads[0], read.thread())] = read;
+}
 
 // A GPU's arithmetic has one NaN, where the host's has one of each sign.
-bool is_same_value(const char* first, const char* second, uint32_t bytes) {
+inline bool is_same_value(const char* first, const char* second, uint32_t bytes) {
   auto is_nan = [](const char* data) {
     return !memcmp(data, "\0\0\xC0\x7F", 4) || !memcmp(data, "\0\0\xC0\xFF", 4);
   };
@@ -20,12 +37,60 @@ bool is_same_value(const char* first, const char* second, uint32_t bytes) {
 }
 
 const char* relation_to(Stamp write) {
-  return Strength(write.strength) == Strength::atomic ? AGAINST_ATOMIC : "against a write";
+  return write.strength() == Strength::atomic ? AGAINST_ATOMIC : "against a write";
+}
+
+// Stamps of earlier launches race with nothing, so they need not be cleared.
+bool make_room(Shadow& shadow, uint64_t size, uint32_t bytes, const Order& order) {
+  int shift = std::min(__builtin_ctz(bytes), MAX_SHIFT);
+  bool is_current = shadow.kept_in == order.launch();
+  if (is_current && shadow.history_shift <= shift) return true;
+  uint64_t count = (size >> shift) + 1;
+  if (count > MAX_HISTORIES) return false;
+  if (is_current || shadow.era != order.era() || shadow.history_count < count) {
+    auto* finer = static_cast<History*>(calloc(count, sizeof(History)));
+    if (!finer) return false;
+    for (uint64_t index = 0; is_current && index < count; index++) {
+      int split = shadow.history_shift - shift;
+      History& history = finer[index] = shadow.histories[index >> split];
+      memmove(history.before, history.before + (index % (1 << split) << shift), 1 << shift);
+    }
+    shadow.histories.reset(finer);
+    shadow.history_count = count;
+    shadow.era = order.era();
+  }
+  shadow.history_shift = shift;
+  shadow.kept_in = order.launch();
+  return true;
+}
+
+void add_logged_reads(Shadow& shadow, uint64_t size, const Order& order) {
+  for (uint32_t number = shadow.first_logged;; number = logged_reads[number].next) {
+    const LoggedRead& read = logged_reads[number];
+    if (make_room(shadow, size, read.bytes, order))
+      for (int lane : Lanes(read.offsets.mask))
+        for (uint32_t done = 0; done < read.bytes; done += 1 << shadow.history_shift)
+          add_read(shadow.histories[(read.offsets.of[lane] + done) >> shadow.history_shift],
+                   read.stamp.of_lane(lane), read.viewpoint);
+    if (number == shadow.last_logged) return;
+  }
+}
+
+// Calls `work` with the number of bytes that one history is for, as a constant.
+template <class Work> void with_step(int shift, Work work) {
+  switch (shift) {
+    case 0: return work(std::integral_constant<uint32_t, 1>());
+    case 1: return work(std::integral_constant<uint32_t, 2>());
+    case 2: return work(std::integral_constant<uint32_t, 4>());
+    default: return work(std::integral_constant<uint32_t, 1 << MAX_SHIFT>());
+  }
 }
 
 }  // namespace
 
 void Order::begin_launch() {
+  launches_++;
+  logged_count = 0;
   if (time_ > INT32_MAX) time_ = 0, era_++;
   launch_time_ = tick();
   blocks_.clear();
@@ -50,45 +115,35 @@ bool Order::is_handed_over(Stamp stamp, bool is_read) const {
   return stamp.time < (is_read ? block.reads_released : block.released);
 }
 
-bool prepare_histories(Shadow& shadow, uint64_t size, uint32_t bytes, uint32_t era) {
-  int shift = std::min(__builtin_ctz(bytes), MAX_SHIFT);
-  bool is_current = shadow.histories && shadow.era == era;
-  if (is_current && shadow.history_shift <= shift) return true;
-  uint64_t count = (size >> shift) + 1;
-  if (count > MAX_HISTORIES) return false;
-  auto* finer = static_cast<History*>(calloc(count, sizeof(History)));
-  if (!finer) return false;
-  for (uint64_t index = 0; is_current && index < count; index++) {
-    int split = shadow.history_shift - shift;
-    History& history = finer[index] = shadow.histories[index >> split];
-    memmove(history.before, history.before + (index % (1 << split) << shift), 1 << shift);
-  }
-  shadow.histories.reset(finer);
-  shadow.history_shift = shift;
-  shadow.era = era;
-  return true;
+bool prepare_histories(Shadow& shadow, uint64_t size, uint32_t bytes, const Order& order) {
+  if (std::exchange(shadow.logged_in, 0) == order.launch()) add_logged_reads(shadow, size, order);
+  return make_room(shadow, size, bytes, order);
 }
 
-// By program order, a barrier, or an instruction at which the warp's lanes meet.
-inline bool Accessor::follows(Stamp earlier, uint32_t thread) const {
-  if (earlier.time < beginning_) return true;
-  if (!order_.is_of_this_block(earlier)) return false;
-  return earlier.thread == thread || order_.is_before_barrier(earlier) ||
-         (earlier.thread / WARP == thread / WARP && earlier.time < warp_.meeting_time);
+bool can_log_read(const Shadow& shadow, const Order& order) {
+  return shadow.kept_in != order.launch() && logged_count < MAX_LOGGED_READS;
+}
+
+inline Viewpoint Accessor::viewpoint() const {
+  return order_.viewpoint(is_shared_, warp_.meeting_time);
+}
+
+inline Stamp Accessor::first_stamp() const {
+  return Stamp::of(order_.now(), in_.place, warp_.first_thread, in_.strength);
 }
 
 bool Accessor::races_with(Stamp earlier, bool is_read) const {
   if (order_.is_handed_over(earlier, is_read)) return false;
-  Strength theirs = Strength(earlier.strength), ours = in_.strength;
+  Strength theirs = earlier.strength(), ours = in_.strength;
   if (theirs == Strength::plain || ours == Strength::plain) return true;
   // In shared memory `volatile` does not stand in for a barrier, unless a thread waits on it.
-  bool is_one_warp = earlier.thread / WARP == warp_.first_thread / WARP;
+  bool is_one_warp = earlier.thread() / WARP == warp_.first_thread / WARP;
   bool are_atomic = theirs == Strength::atomic && ours == Strength::atomic;
   return is_shared_ && !is_one_warp && !are_atomic && !warp_.launch->kernel.spins;
 }
 
 Site Accessor::site_of(Stamp stamp) const {
-  Site site = warp_.launch->site(stamp.place, stamp.thread);
+  Site site = warp_.launch->site(stamp.place(), stamp.thread());
   site.block = order_.block_of(stamp);
   return site;
 }
@@ -108,45 +163,102 @@ void Accessor::note_racy_read(Stamp read, Stamp write, uint64_t at, const char* 
               {order_.moment_of(write), before[byte], after[byte], *race_});
 }
 
-void Accessor::note_read(uint64_t offset, int lane) {
-  uint32_t thread = warp_.first_thread + lane;
-  Stamp stamp{order_.now(), in_.place, thread, uint32_t(in_.strength), false};
-  History* history = histories_ + (offset >> shift_);
-  for (uint32_t done = 0; done < bytes_; done += 1 << shift_, history++) {
+void Accessor::log_reads(const Offsets& offsets) {
+  Shadow& shadow = *span_.shadow;
+  if (std::exchange(shadow.logged_in, order_.launch()) == order_.launch())
+    logged_reads[shadow.last_logged].next = logged_count;
+  else
+    shadow.first_logged = logged_count;
+  shadow.last_logged = logged_count;
+  logged_reads[logged_count++] = {offsets, viewpoint(), first_stamp(), bytes_, 0};
+}
+
+template <uint32_t step>
+__attribute__((always_inline)) inline void Accessor::note_read(const Viewpoint& view, Stamp stamp,
+                                                               uint64_t offset) {
+  History* history = histories_ + offset / step;
+  for (uint64_t at = offset, end = offset + bytes_; at < end; at += step, history++) {
     Stamp write = history->write;
-    if (!follows(write, thread) && !write.is_silent && races_with(write, false))
-      note_racy_read(stamp, write, offset + done, history->before, span_.data + offset + done);
-    history->reads[!follows(history->reads[0], thread)] = stamp;
+    if (!view.follows(write, stamp.thread()) && !write.is_silent() && races_with(write, false))
+      note_racy_read(stamp, write, at, history->before, span_.data + at);
+    add_read(*history, stamp, view);
   }
 }
 
-void Accessor::note_write(uint64_t offset, int lane, const char* bytes) {
-  uint32_t thread = warp_.first_thread + lane, step = 1 << shift_;
-  History* history = histories_ + (offset >> shift_);
-  for (uint32_t done = 0; done < bytes_; done += step, history++) {
-    uint64_t at = offset + done;
+void Accessor::note_read(uint64_t offset, int lane) {
+  with_step(shift_,
+            [&](auto step) { note_read<step>(viewpoint(), first_stamp().of_lane(lane), offset); });
+}
+
+void Accessor::note_reads(const Offsets& offsets) {
+  with_step(shift_, [&](auto step) {
+    Viewpoint view = viewpoint();
+    Stamp first = first_stamp();
+    for (int lane : Lanes(offsets.mask))
+      note_read<step>(view, first.of_lane(lane), offsets.of[lane]);
+  });
+}
+
+// For a write at `at`, of which `offset` is the start, that something earlier may race with.
+void Accessor::check_write(const History& history, Stamp stamp, uint64_t offset, uint64_t at,
+                           const char* bytes) {
+  Viewpoint view = viewpoint();
+  Stamp last = history.write;
+  if (!view.follows(last, stamp.thread()) && races_with(last, false) &&
+      !std::exchange(has_raced_, true))
+    report_hazard("race", described(span_.start + offset), warp_.site(in_, stamp.thread() % WARP),
+                  relation_to(last), site_of(last));
+  for (Stamp read : history.reads)
+    if (!view.follows(read, stamp.thread()) && races_with(read, true))
+      note_racy_read(read, stamp, at, span_.data + at, bytes);
+}
+
+template <uint32_t step>
+__attribute__((always_inline)) inline void Accessor::write_noted(const Viewpoint& view, Stamp stamp,
+                                                                 uint64_t offset,
+                                                                 const char* bytes) {
+  uint32_t thread = stamp.thread();
+  History* history = histories_ + offset / step;
+  char *data = span_.data, *twin = warp_.has_twin ? nullptr : twin_;
+  for (uint64_t at = offset, end = offset + bytes_; at < end;
+       at += step, bytes += step, history++) {
     Stamp last = history->write;
-    bool is_rival = !follows(last, thread);
+    bool is_rival = !view.follows(last, thread);
     // What is undefined changes with any write. And where a tensor is vast, blocks that write the
     // same bytes have wrapped their index around, whatever they write.
-    bool changes = !is_same_value(span_.data + at, bytes + done, step) ||
-                   (twin_ && !warp_.has_twin && !is_same_value(twin_ + at, bytes + done, step)) ||
+    bool changes = !is_same_value(data + at, bytes, step) ||
+                   (twin && !is_same_value(twin + at, bytes, step)) ||
                    (is_rival && span_.shadow->is_vast && !order_.is_of_this_block(last));
-    Stamp stamp{order_.now(), in_.place, thread, uint32_t(in_.strength), !changes};
-    if (!changes) {
-      if (is_rival && access_ == Access::write) history->write.is_silent = true;  // all write alike
-      if (!is_rival && order_.is_before_barrier(last)) history->write = stamp;
-      continue;
+    if (changes) {
+      if (is_rival || !view.follows(history->reads[0], thread) ||
+          !view.follows(history->reads[1], thread))
+        check_write(*history, stamp, offset, at, bytes);
+      history->write = stamp;
+      memcpy(history->before, data + at, step);
+    } else if (is_rival) {
+      if (access_ == Access::write) history->write.bits |= Stamp::SILENT;  // all write alike
+    } else if (order_.is_before_barrier(last)) {
+      history->write = stamp;
+      history->write.bits |= Stamp::SILENT;
     }
-    if (is_rival && races_with(last, false) && !std::exchange(has_raced_, true))
-      report_hazard("race", described(span_.start + offset), warp_.site(in_, lane),
-                    relation_to(last), site_of(last));
-    for (Stamp read : history->reads)
-      if (!follows(read, thread) && races_with(read, true))
-        note_racy_read(read, stamp, at, span_.data + at, bytes + done);
-    history->write = stamp;
-    copy_bytes(history->before, span_.data + at, step);
+    memcpy(data + at, bytes, step);
+    if (twin) memcpy(twin + at, bytes, step);
   }
+}
+
+void Accessor::write_noted(uint64_t offset, int lane, const char* bytes) {
+  with_step(shift_, [&](auto step) {
+    write_noted<step>(viewpoint(), first_stamp().of_lane(lane), offset, bytes);
+  });
+}
+
+void Accessor::write_noted(const Offsets& offsets, const char* values) {
+  with_step(shift_, [&](auto step) {
+    Viewpoint view = viewpoint();
+    Stamp first = first_stamp();
+    for (int lane : Lanes(offsets.mask))
+      write_noted<step>(view, first.of_lane(lane), offsets.of[lane], values + lane * bytes_);
+  });
 }
 
 // The twin gets what the read would have given in the other order.

@@ -42,7 +42,7 @@ void write_lines(FILE* file, const Kernel& kernel, const Trace& trace) {
   };
   for (uint32_t number = 0; number < kernel.blocks.count; number++) {
     const Block& block = kernel.blocks[number];
-    for (uint32_t index = block.first; index < block.first + block.count; index++) {
+    for (uint32_t index = block.first - block.uniform; index < block.first + block.count; index++) {
       const Instruction& in = kernel.instructions[index];
       note(in.place, in.role > Role::load, trace.runs[number]);
       if (in.guard && !(in.guard & CONSTANT)) write_branch(in.place, trace.guards[index]);

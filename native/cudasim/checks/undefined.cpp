@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 #include <set>
 
 #include "device/faults.h"
@@ -23,7 +24,7 @@ template <class T> Mask differing(const char* first, const char* second) {
 }
 
 Mask undefined_lanes(const Warp& warp, Operand operand) {
-  if (operand & CONSTANT) return 0;
+  if (operand & COMMON) return 0;
   const char* real = warp.bases[0] + (operand >> TAG_BITS);
   const char* twin = warp.twin_base + (operand >> TAG_BITS);
   if (operand & PREDICATE)
@@ -34,9 +35,9 @@ Mask undefined_lanes(const Warp& warp, Operand operand) {
 uint8_t origin_among_inputs(const Warp& warp, const Instruction& in) {
   const Operand* inputs = warp.of(in) + in.results;
   for (int number = 0; number < in.inputs; number++)
-    if (!(inputs[number] & CONSTANT) && origin_number(warp, inputs[number]))
+    if (!(inputs[number] & COMMON) && origin_number(warp, inputs[number]))
       return origin_number(warp, inputs[number]);
-  return in.guard && !(in.guard & CONSTANT) ? origin_number(warp, in.guard) : 0;
+  return in.guard && !(in.guard & COMMON) ? origin_number(warp, in.guard) : 0;
 }
 
 // The finding is at the read, which is where the mistake shows in the source.
@@ -74,6 +75,38 @@ bool has_effect(const Kernel& kernel, const Block& branch, bool counts_shared) {
   return false;
 }
 
+bool is_same_store(const Kernel& kernel, const Instruction& first, const Instruction& second) {
+  return first.run == second.run && first.inputs == second.inputs &&
+         first.offset == second.offset &&
+         kernel.operands[first.first_operand] == kernel.operands[second.first_operand];
+}
+
+// Whether all that a branch does to global memory, on each of its ways, is one plain store to the
+// same address. It then only selects that store's value, which may yet be overwritten.
+bool selects_a_store(const Kernel& kernel, const Block& branch) {
+  std::map<uint32_t, int> ahead{{branch.taken, 0}, {branch.next, 0}};  // with the stores before
+  std::set<Operand> written;
+  const Instruction* store = nullptr;
+  while (ahead.size() > 1) {
+    auto [number, stores] = *ahead.begin();
+    ahead.erase(ahead.begin());
+    const Block& block = kernel.blocks[number];
+    for (uint32_t index = block.first; index < block.first + block.count; index++) {
+      const Instruction& in = kernel.instructions[index];
+      const Operand* operands = kernel.operands.items + in.first_operand;
+      if (!stores) written.insert(operands, operands + in.results);
+      if (!in.touches_global) continue;
+      bool is_plain = in.role == Role::effect && in.strength == Strength::plain && !in.guard;
+      if (!is_plain || stores++ || written.count(operands[0])) return false;
+      if (store && !is_same_store(kernel, *store, in)) return false;
+      store = &in;
+    }
+    for (uint32_t next : {block.condition ? block.taken : block.next, block.next})
+      if (next <= number || ahead.emplace(next, stores).first->second != stores) return false;
+  }
+  return ahead.begin()->second == 1;
+}
+
 // `if (x < *least) atomicMin(least, x)` ends with the same minimum, whichever value it has read.
 bool is_peek_at_extreme(const Warp& warp, Operand condition) {
   const Launch& launch = *warp.launch;
@@ -88,6 +121,7 @@ void start_twin(Warp& warp) {
   warp.twin_memory.assign(warp.bases[0], warp.bases[0] + bytes);
   warp.twin_base = warp.twin_memory.data();
   warp.origins.assign(kernel.register_bytes / sizeof(Mask), 0);
+  warp.steered = 0;
   warp.twin_carry = warp.carry;
   warp.twin_copies = warp.copies;
   warp.has_twin = warp.is_watched = true;
@@ -150,11 +184,14 @@ void run_on_twin(Warp& warp, const Instruction& in, Mask lanes) {
     for (int lane : Lanes(warp.mask & ~lanes))
       memcpy(warp.twin_base + at + lane * bytes, warp.bases[0] + at + lane * bytes, bytes);
   }
+  Mask steered = in.touches_global ? warp.steered & (warp.mask | lanes) : 0;
+  if (steered && !warp.new_origin) warp.new_origin = warp.steering_origin;
   if ((warp.mask = lanes)) {
     swap_twins(warp);
     in.run(warp, in);
     swap_twins(warp);
   }
+  warp.steered &= ~steered;
   uint8_t origin = std::exchange(warp.new_origin, 0);
   if (!origin) origin = origin_among_inputs(warp, in);
   for (int number = 0; number < in.results; number++) {
@@ -166,10 +203,17 @@ void run_on_twin(Warp& warp, const Instruction& in, Mask lanes) {
 
 void check_branch_on_twin(Warp& warp, const Block& block) {
   const Launch& launch = *warp.launch;
-  if (undefined_lanes(warp, block.condition) & warp.mask &&
-      !is_peek_at_extreme(warp, block.condition) &&
-      has_effect(launch.kernel, block, launch.racy_reads.is_second_run()))
+  Mask lanes = undefined_lanes(warp, block.condition) & warp.mask;
+  bool is_second_run = launch.racy_reads.is_second_run();
+  if (!lanes || is_peek_at_extreme(warp, block.condition) ||
+      !has_effect(launch.kernel, block, is_second_run))
+    return;
+  if (is_second_run || !selects_a_store(launch.kernel, block)) {
     reported_lanes(warp, block.condition, warp.mask, block.place, "decides a branch");
+    return;
+  }
+  warp.steered |= lanes;
+  warp.steering_origin = origin_number(warp, block.condition);
 }
 
 const Origin& origin_of_inputs(const Warp& warp, const Instruction& in) {

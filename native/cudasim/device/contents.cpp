@@ -35,13 +35,20 @@ Contents::Contents(uint64_t size, bool is_reserved) : size_(size) {
   void* block = device.is_like_a_gpu ? calloc(padded(size), 1) : malloc(padded(size));
   data_.reset(static_cast<char*>(block));
   if (!data_) throw std::bad_alloc();
-  if (device.is_like_a_gpu) return;
-  memset(data_.get(), device.poison, padded(size));
-  make_twin();
-  if (shadow_.twin) poison_twin(shadow_.twin, size, device.poison);
+  if (!device.is_like_a_gpu) poison_ = device.poison;
+}
+
+void Contents::poison_if_new() {
+  if (!poison_) return;
+  uint8_t poison = *std::exchange(poison_, std::nullopt);
+  memset(data_.get(), poison, padded(size_));
+  if (size_ > MAX_TWIN_BYTES || !(shadow_.twin = static_cast<char*>(malloc(padded(size_))))) return;
+  poison_twin(shadow_.twin, size_, poison);
+  memset(shadow_.twin + size_, poison, padded(size_) - size_);
 }
 
 Span Contents::span_at(uint64_t offset) {
+  poison_if_new();
   if (data_) return {0, size_, data_.get(), &shadow_};
   if (pages_.size() == MAX_PAGES) stop_as_void("it touches too much of a reserved tensor");
   uint64_t start = std::min(offset, size_ - 1) / PAGE_BYTES * PAGE_BYTES;
@@ -57,6 +64,9 @@ Span Contents::span_at(uint64_t offset) {
 
 void Contents::fill(uint64_t offset, uint64_t bytes, std::string_view pattern) {
   if (data_) {
+    if (poison_ && bytes == size_)
+      memset(data_.get() + size_, *std::exchange(poison_, std::nullopt), padded(size_) - size_);
+    poison_if_new();
     repeat(data_.get() + offset, bytes, pattern);
     return define(offset, bytes);
   }
@@ -69,6 +79,7 @@ void Contents::fill(uint64_t offset, uint64_t bytes, std::string_view pattern) {
 }
 
 void Contents::make_twin() {
+  poison_if_new();
   if (shadow_.twin || !data_ || size_ > MAX_TWIN_BYTES || device.is_like_a_gpu) return;
   shadow_.twin = static_cast<char*>(malloc(padded(size_)));
   if (shadow_.twin) memcpy(shadow_.twin, data_.get(), padded(size_));

@@ -1,6 +1,7 @@
 // The host memory behind an allocation.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <unordered_map>
 
@@ -27,7 +28,10 @@ class Contents {
     Shadow shadow;
   };
 
+  void poison_if_new();
+
   uint64_t size_;
+  std::optional<uint8_t> poison_;  // that it is yet to be filled with; most are overwritten first
   std::unique_ptr<char[], Freer> data_;  // null for a reserved one, which has the next two
   std::unordered_map<uint64_t, Page> pages_;
   std::string pattern_;  // of the pages that are yet to be touched

@@ -11,13 +11,25 @@ namespace cudasim {
 
 enum class Strength : uint8_t { plain, is_volatile, atomic };
 
+constexpr uint32_t MAX_PLACES = 1 << 19;
+
 // One access. Time passes wherever threads may have been put in order.
 struct Stamp {
+  static constexpr uint32_t SILENT = 1 << 10;  // a write that left the value as it was
+
   uint32_t time;  // 0 for none
-  uint32_t place : 19, thread : 10, strength : 2;
-  uint32_t is_silent : 1;  // a write that left the value as it was
+  uint32_t bits;  // as bit-fields, these would be stored one by one
+
+  static Stamp of(uint32_t time, uint32_t place, uint32_t thread, Strength strength) {
+    return {time, place << 13 | uint32_t(strength) << 11 | thread};
+  }
+  // For one of a warp's first lane.
+  Stamp of_lane(int lane) const { return {time, bits + lane}; }
+  uint32_t thread() const { return bits % MAX_THREADS; }
+  bool is_silent() const { return bits & SILENT; }
+  Strength strength() const { return Strength(bits >> 11 & 3); }
+  uint32_t place() const { return bits >> 13; }
 };
-constexpr uint32_t MAX_PLACES = 1 << 19;
 
 // The accesses that a later one to these bytes could race with.
 struct History {
@@ -45,9 +57,14 @@ struct Shadow {
   Site writer;  // the last store, or else the last launch that was given this memory
 
   std::unique_ptr<History[], Freer> histories;
-  int history_shift = 0;  // each is for as many bytes as the smallest access so far
-  uint32_t era = 0;       // of their times
-  bool is_vast = false;   // part of an allocation that 32 bits cannot index
+  int history_shift = 0;       // each is for as many bytes as the launch's smallest access
+  uint32_t history_count = 0;  // that there is room for
+  uint32_t era = 0;            // of their times
+  uint64_t kept_in = 0;        // the last launch that has kept them
+  // Until a launch writes here, its reads are only logged. These are the ends of their chain.
+  uint64_t logged_in = 0;
+  uint32_t first_logged = 0, last_logged = 0;
+  bool is_vast = false;  // part of an allocation that 32 bits cannot index
 
   // Of an undefined byte. Otherwise nothing has been written there.
   bool was_stored(uint64_t at) const {

@@ -1,6 +1,7 @@
 #include "interpreter/access.h"
 
 #include "checks/undefined.h"
+#include "interpreter/lanewise.h"
 
 namespace cudasim {
 namespace {
@@ -61,7 +62,7 @@ Span Accessor::global_span(uint64_t address, int lane) {
   return span;
 }
 
-bool Accessor::look_up(uint64_t address, int lane) {
+bool Accessor::look_up(uint64_t address, int lane, bool may_log) {
   Space space = space_at(address);
   span_ = is_global(space) ? global_span(address, lane) : window_of(warp_, space);
   Span part = is_global(space) ? span_ : part_of(warp_, space, address);
@@ -69,21 +70,80 @@ bool Accessor::look_up(uint64_t address, int lane) {
   starts_ = part.size < bytes_ ? 0 : part.size - bytes_ + 1;
   lane_bytes_ = space == Space::local ? span_.size : 0;
   is_shared_ = space == Space::shared;
-  twin_ = nullptr, histories_ = nullptr;
+  twin_ = nullptr, histories_ = nullptr, logs_ = false;
   if (Shadow* shadow = span_.shadow; shadow && space != Space::constant) {
     if (is_shared_ || !is_second_run_) twin_ = shadow->twin;
     bool is_compilers = is_shared_ && warp_.launch->kernel.is_tritons;
-    if (!warp_.on_twin && !is_second_run_ && !is_compilers && !device.is_like_a_gpu &&
-        prepare_histories(*shadow, span_.size, bytes_, order_.era()))
-      histories_ = shadow->histories.get();
+    if (!warp_.on_twin && !is_second_run_ && !is_compilers && !device.is_like_a_gpu) {
+      logs_ = may_log && !is_shared_ && can_log_read(*shadow, order_);
+      if (!logs_ && prepare_histories(*shadow, span_.size, bytes_, order_))
+        histories_ = shadow->histories.get();
+    }
     shift_ = shadow->history_shift;
-    beginning_ = order_.beginning(is_shared_);
   } else if (space == Space::local && warp_.has_twin) {
     twin_ = warp_.on_twin ? warp_.local : warp_.twin_base + warp_.launch->kernel.register_bytes;
   }
   if (address - first_ >= starts_) return false;
   if (address & (bytes_ - 1)) stop("misaligned " + described(address), lane, MISALIGNED_ADDRESS);
   return true;
+}
+
+bool Accessor::find_all(Operand base, int32_t offset, Offsets& offsets) {
+  if (is_second_run_) return false;
+  int first_lane = warp_.first_lane();
+  uint64_t first_address = address_of(warp_, base, offset, first_lane);
+  bool is_found = look_up(first_address, first_lane, access_ == Access::read);
+  uint64_t starts = std::exchange(starts_, 0);  // one by one, lanes look it up again
+  if (!is_found || span_.size > INT32_MAX) return false;
+
+  // Addresses are taken apart, since a vector holds twice as many halves.
+  alignas(32) uint32_t lows[WARP];
+  Mask stray = 0;
+  if (base & WIDE) {
+    const uint64_t* bases = warp_.lanes<uint64_t>(base);
+    uint64_t moved = offset - first_;
+    for (int lane = 0; lane < WARP; lane++) lows[lane] = bases[lane] + moved;
+    stray = lanes_where([&](int lane) { return uint32_t((bases[lane] + moved) >> 32) != 0; });
+  } else {
+    if (first_ + starts > UINT32_MAX) return false;
+    const uint32_t* bases = warp_.lanes<uint32_t>(base);
+    uint32_t moved = offset - first_;
+    for (int lane = 0; lane < WARP; lane++) lows[lane] = bases[lane] + moved;
+  }
+  uint32_t first = first_, count = starts, unaligned = bytes_ - 1;
+  stray |= lanes_where(
+      [&](int lane) { return (lows[lane] >= count) | (((lows[lane] + first) & unaligned) != 0); });
+  if (stray & warp_.mask) return false;
+  uint32_t start = first_ - span_.start, lane_bytes = lane_bytes_;
+  for (int lane = 0; lane < WARP; lane++) offsets.of[lane] = lows[lane] + start + lane * lane_bytes;
+  offsets.mask = warp_.mask;
+  return true;
+}
+
+const char* Accessor::read_all(const Offsets& offsets) {
+  const char *data = span_.data, *twin = twin_;
+  if (warp_.on_twin) return twin ? twin : data;
+  if (logs_) log_reads(offsets);
+  if (histories_) note_reads(offsets);
+  uint32_t bytes = bytes_;
+  for (int lane : Lanes(twin ? offsets.mask : 0))
+    if (uint32_t at = offsets.of[lane]; !is_same(data + at, twin + at, bytes)) {
+      note_undefined(at, lane);
+      break;
+    }
+  return data;
+}
+
+void Accessor::write_at(uint64_t offset, int lane, const char* bytes) {
+  if (warp_.on_twin) return write_twin(offset, lane, bytes);
+  if (histories_) return write_noted(offset, lane, bytes);
+  copy_bytes(span_.data + offset, bytes, bytes_);
+  if (twin_ && !warp_.has_twin) copy_bytes(twin_ + offset, bytes, bytes_);
+}
+
+void Accessor::write_all(const Offsets& offsets, const char* values) {
+  if (histories_) return write_noted(offsets, values);
+  for (int lane : Lanes(offsets.mask)) write_at(offsets.of[lane], lane, values + lane * bytes_);
 }
 
 void Accessor::note_undefined(uint64_t offset, int lane) {
@@ -100,7 +160,10 @@ void Accessor::write_twin(uint64_t offset, int lane, const char* bytes) {
   copy_bytes(twin_ + offset, bytes, bytes_);
   const char* real =
       span_.shadow ? span_.data : warp_.twin_base + warp_.launch->kernel.register_bytes;
-  if (is_same(real + offset, bytes, bytes_)) return;
+  if (is_same(real + offset, bytes, bytes_)) {
+    if (!(in_.touches_global && warp_.steered >> lane & 1)) return;
+    for (uint32_t byte = 0; byte < bytes_; byte++) twin_[offset + byte] = ~bytes[byte];
+  }
   if (Shadow* shadow = span_.shadow) {
     shadow->first_stored = std::min(shadow->first_stored, offset);
     shadow->last_stored = std::max(shadow->last_stored, offset + bytes_ - 1);

@@ -17,12 +17,16 @@ constexpr uint32_t MAX_ACCESS_BYTES = 64;
 inline bool is_same(const char* first, const char* second, uint32_t bytes) {
   if (bytes == 4) return !memcmp(first, second, 4);
   if (bytes == 8) return !memcmp(first, second, 8);
+  if (bytes == 16) return !memcmp(first, second, 16);
+  if (bytes == 1) return *first == *second;
   return bytes == 2 ? !memcmp(first, second, 2) : !memcmp(first, second, bytes);
 }
 
 inline void copy_bytes(char* to, const char* from, uint32_t bytes) {
   if (bytes == 4)
     memcpy(to, from, 4);
+  else if (bytes == 8)
+    memcpy(to, from, 8);
   else
     memcpy(to, from, bytes);
 }
@@ -61,12 +65,16 @@ class Accessor {
   void write(uint64_t address, int lane, const void* given) {
     if (!reach(address, lane)) refuse(address, lane);
     uint64_t offset = address - span_.start + lane * lane_bytes_;
-    const char* bytes = static_cast<const char*>(given);
-    if (warp_.on_twin) return write_twin(offset, lane, bytes);
-    if (histories_) note_write(offset, lane, bytes);
-    copy_bytes(span_.data + offset, bytes, bytes_);
-    if (twin_ && !warp_.has_twin) copy_bytes(twin_ + offset, bytes, bytes_);
+    write_at(offset, lane, static_cast<const char*>(given));
   }
+
+  // For all of the warp's active lanes at once. False unless each address is aligned and inside
+  // the same block, and the lanes then have to go one by one.
+  bool find_all(Operand base, int32_t offset, Offsets& offsets);
+  // Returns the memory to read at those offsets.
+  const char* read_all(const Offsets& offsets);
+  // `values` has one lane's bytes after another.
+  void write_all(const Offsets& offsets, const char* values);
 
   // For an access that `find` refused: the aligned word that holds an allocation's last bytes.
   // `inside` gets how many those are.
@@ -81,17 +89,27 @@ class Accessor {
     // Lanes nearly always share an allocation.
     return (address - first_ < starts_ && !(address & (bytes_ - 1))) || look_up(address, lane);
   }
+  void write_at(uint64_t offset, int lane, const char* bytes);
   Space space_at(uint64_t address) const;
-  bool look_up(uint64_t address, int lane);
+  bool look_up(uint64_t address, int lane, bool may_log = false);
   Span global_span(uint64_t address, int lane);
   void note_undefined(uint64_t offset, int lane);
   void write_twin(uint64_t offset, int lane, const char* bytes);
   [[noreturn]] void stop(const std::string& what, int lane, Error error) const;
 
   // checks/races.cpp
+  Viewpoint viewpoint() const;
+  Stamp first_stamp() const;  // of the warp's first lane
+  void log_reads(const Offsets& offsets);
+  void note_reads(const Offsets& offsets);
   void note_read(uint64_t offset, int lane);
-  void note_write(uint64_t offset, int lane, const char* bytes);
-  bool follows(Stamp earlier, uint32_t thread) const;
+  template <uint32_t step> void note_read(const Viewpoint& view, Stamp stamp, uint64_t offset);
+  void write_noted(const Offsets& offsets, const char* values);
+  void write_noted(uint64_t offset, int lane, const char* bytes);
+  template <uint32_t step>
+  void write_noted(const Viewpoint& view, Stamp stamp, uint64_t offset, const char* bytes);
+  void check_write(const History& history, Stamp stamp, uint64_t offset, uint64_t at,
+                   const char* bytes);
   bool races_with(Stamp earlier, bool is_read) const;
   Site site_of(Stamp stamp) const;
   void note_racy_read(Stamp read, Stamp write, uint64_t at, const char* before, const char* after);
@@ -110,8 +128,7 @@ class Accessor {
   char* twin_ = nullptr;
   History* histories_ = nullptr;
   int shift_ = 0;
-  uint32_t beginning_ = 0;
-  bool is_shared_ = false, has_met_undefined_ = false, has_raced_ = false;
+  bool logs_ = false, is_shared_ = false, has_met_undefined_ = false, has_raced_ = false;
   bool is_second_run_ = warp_.launch->racy_reads.is_second_run();
   std::optional<uint32_t> race_;
 };

@@ -41,18 +41,25 @@ template <Shuffle way> void shuffle(Warp& warp, const Instruction& in) {
     warp.set_predicate(warp.of(in)[1], lanes_where([&](int lane) { return is_in_range[lane]; }));
 }
 
-enum Vote { ALL, ANY, UNIFORM, BALLOT };
+enum Vote { ALL, ANY, UNANIMOUS, BALLOT };
 
 void vote(Warp& warp, const Instruction& in) {
   const Operand* operands = warp.of(in);
   Mask ayes = warp.predicate(operands[1]), passed = 0;
-  for (int lane : Lanes(warp.mask)) {
-    Mask voters = members(warp, in, lane), votes = ayes & voters;
-    if (in.mode == BALLOT) warp.set(operands[0], lane, votes);
-    bool passes = in.mode == ANY ? votes : votes == voters || (in.mode == UNIFORM && !votes);
-    passed |= Mask(passes) << lane;
+  auto passes = [&](Mask voters) -> bool {
+    Mask votes = ayes & voters;
+    return in.mode == ANY ? votes : votes == voters || (in.mode == UNANIMOUS && !votes);
+  };
+  if (in.mode == BALLOT) {
+    alignas(32) Mask values[WARP];
+    for (int lane = 0; lane < WARP; lane++) values[lane] = ayes & members(warp, in, lane);
+    return write(warp, in, operands[0], values);
   }
-  if (in.mode != BALLOT) warp.set_predicate(operands[0], passed);
+  if (is_shared_by_lanes(warp, operands[2]))
+    passed = -Mask(passes(members(warp, in, warp.first_lane())));
+  else
+    for (int lane : Lanes(warp.mask)) passed |= Mask(passes(members(warp, in, lane))) << lane;
+  warp.set_predicate(operands[0], passed);
 }
 
 // The mode says whether all have to match.

@@ -129,6 +129,7 @@ MaybeForm comparison_form(const Opcode& opcode) {
             bits_as<uint32_t>(mode)};
   if (mode.combines) form.slots.push_back(Slot::predicate);
   form.flushes = opcode.has("ftz");
+  form.is_pure = true;
   auto typed = [&](auto zero) -> MaybeForm {
     form.run = is_plain ? compare<decltype(zero), true> : compare<decltype(zero), false>;
     return form;

@@ -13,7 +13,35 @@ template <class To, class From> To cast_saturating(From a) {
 }
 
 float from_bfloat(uint32_t bits) { return bits_as<float>(bits << 16); }
-float from_half(uint16_t bits) { return widen(bits, HALF); }
+
+// These do what `widen` and `narrow` do for the commonest cases, in a way that can be vectorized.
+constexpr uint32_t INFINITE = 0x7f800000, HALF_INFINITE = 0x7c00, HALF_NAN = 0x7fff;
+constexpr uint32_t BIAS_DIFFERENCE = (127 - 15) << 23;
+
+float from_half(uint32_t bits) {
+  int32_t magnitude = bits & HALF_NAN;
+  uint32_t subnormal = bits_as<uint32_t>(float(magnitude) * 0x1p-24f);
+  uint32_t wide = magnitude < 0x400 ? subnormal : (magnitude << 13) + BIAS_DIFFERENCE;
+  wide = magnitude == HALF_INFINITE ? INFINITE : wide;
+  wide = magnitude > int32_t(HALF_INFINITE) ? bits_as<uint32_t>(NAN) : wide;
+  return bits_as<float>(wide | (bits & 0x8000) << 16);
+}
+
+uint32_t to_half(float value) {
+  uint32_t bits = bits_as<uint32_t>(value), magnitude = bits & INT32_MAX;
+  // The last place of 0.5 is that of a subnormal half, so the sum is rounded to it.
+  uint32_t subnormal = bits_as<uint32_t>(std::fabs(value) + 0.5f) - bits_as<uint32_t>(0.5f);
+  uint32_t normal = (magnitude - BIAS_DIFFERENCE + 0xfff + (magnitude >> 13 & 1)) >> 13;
+  uint32_t half = std::fabs(value) < 0x1p-14f ? subnormal : std::min(normal, HALF_INFINITE);
+  return magnitude > INFINITE ? HALF_NAN : half | (bits >> 16 & 0x8000);
+}
+
+uint32_t to_bfloat(float value) {
+  uint32_t bits = bits_as<uint32_t>(value);
+  return (bits & INT32_MAX) > INFINITE ? HALF_NAN : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+template <class T, Rounding rounding> T whole(T value) { return round_to_integer(value, rounding); }
 
 // The rarer conversions go by way of double.
 enum class Kind : uint8_t {
@@ -56,7 +84,7 @@ double value_of(uint64_t bits, Type type) {
 }
 
 // It clamps. NaN gives 0, or the top bit alone where either side has 64 bits.
-uint64_t integer_bits(double value, Mode mode) {
+inline uint64_t integer_bits(double value, Mode mode) {
   int bits = 8 * mode.to.bytes;
   if (std::isnan(value))
     return bits == 64 || mode.from.kind == Kind::f64 ? uint64_t(1) << (bits - 1) : 0;
@@ -68,6 +96,12 @@ uint64_t integer_bits(double value, Mode mode) {
   return value >= power_of_two(bits - 1)   ? largest
          : value < -power_of_two(bits - 1) ? ~largest
                                            : int64_t(value);
+}
+
+template <class To, class From> To truncated(From value) {
+  Type to{std::is_signed_v<To> ? Kind::signed_integer : Kind::unsigned_integer, sizeof(To)};
+  Type from{sizeof(From) == 8 ? Kind::f64 : Kind::f32, sizeof(From)};
+  return integer_bits(std::trunc(value), {to, from});
 }
 
 uint64_t converted(uint64_t bits, Mode mode) {
@@ -150,13 +184,36 @@ MaybeForm direct_form(std::string_view to, std::string_view from) {
   if (to == "f32" && from == "f64") return all_lanes<cast<float, double>>();
   if (to == "f64" && from == "f32") return all_lanes<cast<double, float>>();
   if (to == "f32" && from == "bf16") return all_lanes<from_bfloat>();
-  if (to == "f32" && from == "f16") return active_lanes<from_half>();
+  if (to == "f32" && from == "f16") return all_lanes<from_half>();
   return for_integer<true>(from, [&](auto zero) -> MaybeForm {
     using From = decltype(zero);
     if (to == "f32")
       return sizeof zero == 8 ? active_lanes<cast<float, From>>() : all_lanes<cast<float, From>>();
     return to == "f64" ? active_lanes<cast<double, From>>() : MaybeForm();
   });
+}
+
+template <class From> MaybeForm to_whole_form(std::string_view to, Rounding rounding) {
+  if (to == (sizeof(From) == 8 ? "f64" : "f32")) {
+    if (rounding == Rounding::nearest) return active_lanes<whole<From, Rounding::nearest>>();
+    if (rounding == Rounding::zero) return active_lanes<whole<From, Rounding::zero>>();
+    return rounding == Rounding::down ? active_lanes<whole<From, Rounding::down>>()
+                                      : active_lanes<whole<From, Rounding::up>>();
+  }
+  if (rounding != Rounding::zero) return {};
+  if (to == "s32") return active_lanes<truncated<int32_t, From>>();
+  return to == "s64" ? active_lanes<truncated<int64_t, From>>() : MaybeForm();
+}
+
+// The commonest of the rest, where they have no modifier but their rounding.
+MaybeForm common_form(const Opcode& opcode, bool to_whole) {
+  std::string_view to = opcode.type(0), from = opcode.type(1);
+  if (opcode.which({"sat", "relu", "satfinite"}) >= 0) return {};
+  if (to_whole && from == "f32") return to_whole_form<float>(to, opcode.rounding());
+  if (to_whole && from == "f64") return to_whole_form<double>(to, opcode.rounding());
+  if (from != "f32" || !opcode.has("rn")) return {};
+  if (to == "f16") return all_lanes<to_half>();
+  return to == "bf16" ? all_lanes<to_bfloat>() : MaybeForm();
 }
 
 }  // namespace
@@ -182,7 +239,7 @@ MaybeForm conversion_form(const Opcode& opcode) {
   if (!to_whole && (form = direct_form(to, from))) {
     form->rounding = opcode.rounding();
     form->saturates = opcode.has("sat");
-  } else {
+  } else if (!(form = common_form(opcode, to_whole))) {
     form = general_form(opcode, to_whole);
   }
   if (form) form->flushes = opcode.has("ftz");

@@ -72,6 +72,14 @@ template <class Test> __attribute__((always_inline)) inline Mask lanes_where(Tes
   return mask;
 }
 
+// Whether all active lanes have the same value in a narrow operand.
+inline bool is_shared_by_lanes(const Warp& warp, Operand operand) {
+  const uint32_t* values = warp.lanes<uint32_t>(operand);
+  uint32_t first = values[warp.first_lane()];
+  return operand & COMMON ||
+         !(warp.mask & lanes_where([&](int lane) { return values[lane] != first; }));
+}
+
 template <auto function, bool skips_idle, class Result, class... Arguments, size_t... number>
 __attribute__((always_inline)) inline void apply(Warp& warp, const Instruction& in,
                                                  Result (*)(Arguments...),
@@ -98,7 +106,9 @@ template <auto function, bool skips_idle = false> void lanewise(Warp& warp, cons
 }
 
 template <class Result, class... Arguments> Form form_with(Handler run, Result (*)(Arguments...)) {
-  return {run, {slot_of<Result>(), slot_of<Arguments>()...}};
+  Form form{run, {slot_of<Result>(), slot_of<Arguments>()...}};
+  form.is_pure = true;
+  return form;
 }
 
 // For a function that is cheap in vector code, and harmless on whatever idle lanes hold.

@@ -34,10 +34,18 @@ void gather(const char* const* sources, int number, Mask mask, Lane* place) {
   for (int lane : Lanes(mask)) place[lane] = Lane(read_at<T>(sources[lane] + number * sizeof(T)));
 }
 
-template <class T> void load(Warp& warp, const Instruction& in) {
+template <class T, class Lane> void gather(const char* data, const Offsets& offsets, Lane* place) {
+  if (offsets.mask == ALL_LANES) {
+#pragma GCC unroll 8
+    for (int lane = 0; lane < WARP; lane++) place[lane] = Lane(read_at<T>(data + offsets.of[lane]));
+  } else {
+    for (int lane : Lanes(offsets.mask)) place[lane] = Lane(read_at<T>(data + offsets.of[lane]));
+  }
+}
+
+template <class T> void load_by_lanes(Warp& warp, const Instruction& in, Accessor& accessor) {
   const Operand* operands = warp.of(in);
   Operand base = operands[in.results];
-  Accessor accessor(warp, in, Space(uint8_t(in.mode)), Access::read, sizeof(T) * in.results);
   const char* sources[WARP];
   for (int lane : Lanes(warp.mask)) {
     uint64_t address = address_of(warp, base, in.offset, lane);
@@ -56,6 +64,22 @@ template <class T> void load(Warp& warp, const Instruction& in) {
       gather<T>(sources, number, warp.mask, warp.lanes<uint64_t>(result));
     else
       gather<T>(sources, number, warp.mask, warp.lanes<uint32_t>(result));
+  }
+}
+
+template <class T> void load(Warp& warp, const Instruction& in) {
+  const Operand* operands = warp.of(in);
+  Accessor accessor(warp, in, Space(uint8_t(in.mode)), Access::read, sizeof(T) * in.results);
+  Offsets offsets;
+  if (!accessor.find_all(operands[in.results], in.offset, offsets))
+    return load_by_lanes<T>(warp, in, accessor);
+  const char* data = accessor.read_all(offsets);
+  for (int number = 0; number < in.results; number++, data += sizeof(T)) {
+    Operand result = operands[number];
+    if (result & WIDE)
+      gather<T>(data, offsets, warp.lanes<uint64_t>(result));
+    else
+      gather<T>(data, offsets, warp.lanes<uint32_t>(result));
   }
 }
 
@@ -78,12 +102,19 @@ template <class T> void store(Warp& warp, const Instruction& in) {
   if (in.releases) warp.launch->order.release();
   if (in.strength != Strength::plain) warp.launch->order.release_reads();
   Accessor accessor(warp, in, Space(in.mode), Access::write, sizeof(T) * count);
-  for (int lane : Lanes(warp.mask)) {
-    T values[MAX_ACCESS_BYTES / sizeof(uint64_t)];
-    for (int number = 0; number < count; number++)
-      values[number] = warp.lanes<Held<T>>(operands[1 + number])[lane];
-    accessor.write(address_of(warp, operands[0], in.offset, lane), lane, values);
+  alignas(32) T values[WARP * MAX_ACCESS_BYTES / sizeof(uint64_t)];
+  for (int number = 0; number < count; number++) {
+    const Held<T>* given = warp.lanes<Held<T>>(operands[1 + number]);
+    if (count == 1)
+      std::copy_n(given, WARP, values);
+    else
+      for (int lane : Lanes(warp.mask)) values[lane * count + number] = given[lane];
   }
+  if (Offsets offsets; accessor.find_all(operands[0], in.offset, offsets))
+    accessor.write_all(offsets, reinterpret_cast<char*>(values));
+  else
+    for (int lane : Lanes(warp.mask))
+      accessor.write(address_of(warp, operands[0], in.offset, lane), lane, values + lane * count);
   warp.polls = 0;
 }
 
@@ -123,7 +154,10 @@ MaybeForm memory_form(const Opcode& opcode) {
     using T = decltype(zero);
     Form form{load<T>, std::vector(opcode.groups.size(), Slot::any), uint32_t(opcode.space()),
               Role::load};
-    if (opcode.has("fixed") && opcode.space() == Space::param) form.run = load_fixed_parameter<T>;
+    if (opcode.has("fixed") && opcode.space() == Space::param) {
+      form.run = load_fixed_parameter<T>;
+      form.parameter_bytes = sizeof(T) * opcode.groups[0];
+    }
     form.releases = opcode.releases();
     if (opcode.which({"volatile", "cv"}) >= 0) form.strength = Strength::is_volatile;
     if (opcode.which({"relaxed", "acquire", "release"}) >= 0) form.strength = Strength::atomic;

@@ -32,6 +32,23 @@ void unpack(Warp& warp, const Instruction& in) {
   }
 }
 
+// Of two parts, as nearly all are.
+template <class Whole> Whole joined(uint32_t low, uint32_t high) {
+  constexpr int BITS = 4 * sizeof(Whole);
+  return Whole(high) << BITS | (low & UINT32_MAX >> (32 - BITS));
+}
+
+template <class Whole> void halve(Warp& warp, const Instruction& in) {
+  constexpr int BITS = 4 * sizeof(Whole);
+  const Operand* operands = warp.of(in);
+  const Whole* whole = warp.lanes<Whole>(operands[2]);
+  alignas(32) uint32_t lows[WARP], highs[WARP];
+  for (int lane = 0; lane < WARP; lane++)
+    lows[lane] = whole[lane] & UINT32_MAX >> (32 - BITS), highs[lane] = whole[lane] >> BITS;
+  write(warp, in, operands[0], lows);
+  write(warp, in, operands[1], highs);
+}
+
 template <class T> void fill(Warp& warp, const Instruction& in, T value) {
   alignas(32) T values[WARP];
   std::fill_n(values, WARP, value);
@@ -159,6 +176,11 @@ MaybeForm move_form(const Opcode& opcode) {
   if (opcode.name != "mov" && opcode.name != "cvta") return {};
   uint32_t results = opcode.groups[0], inputs = opcode.groups[1];
   if (results > 1 && inputs > 1) return {};
+  if (results == 2 && bits >= 32)
+    return Form{wide ? halve<uint64_t> : halve<uint32_t>, {Slot::u32, slot}};
+  if (inputs == 2 && bits >= 32)
+    return with_slots(wide ? all_lanes<joined<uint64_t>>() : all_lanes<joined<uint32_t>>(),
+                      {slot, Slot::u32});
   if (results > 1) return Form{unpack, {Slot::u32, slot}, bits / results};
   if (inputs > 1) return Form{pack, {slot, Slot::u32}, bits / inputs};
   if (slot == Slot::predicate) return Form{move_predicate, {slot, slot}};

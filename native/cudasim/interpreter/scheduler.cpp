@@ -33,6 +33,7 @@ class WarpRun {
     uint32_t threads = std::min<uint32_t>(WARP, launch.block.count() - first_thread);
     warp.bases[0] = memory;
     warp.bases[CONSTANT] = const_cast<char*>(kernel.constants.items);
+    warp.bases[UNIFORM] = launch.uniform;
     warp.operands = kernel.operands.items;
     warp.live = ALL_LANES >> (WARP - threads);
     warp.launch = &launch;
@@ -103,6 +104,7 @@ class WarpRun {
   Mask members_of(const Block& block, Mask mask) const {
     Mask members = 0;
     const Mask* each = warp.lanes<Mask>(block.members);
+    if (block.members & COMMON) return each[0];
     for (int lane : Lanes(mask)) members |= each[lane];
     return members;
   }
@@ -131,8 +133,8 @@ class WarpRun {
     warp.mask = mask;
   }
 
-  void execute(const Kernel& kernel, uint32_t number, Mask mask) {
-    const Block& block = kernel.blocks[number];
+  // For the first warp of the launch to come to a block.
+  void enter(const Kernel& kernel, uint32_t number) {
     if (device.coverage) {
       uint8_t& seen = device.coverage[(kernel.coverage_key + number) & (device.coverage_bytes - 1)];
       if (!seen) {
@@ -140,7 +142,17 @@ class WarpRun {
         device.status->events |= NEW_BLOCKS;
       }
     }
-    if ((device.budget -= block.count + 1) < 0) spend(0);
+    const Block& block = kernel.blocks[number];
+    warp.mask = ALL_LANES;
+    for (uint32_t index = block.first - block.uniform; index < block.first; index++)
+      kernel.instructions[index].run(warp, kernel.instructions[index]);
+    warp.launch->has_run[number] = true;
+  }
+
+  void execute(const Kernel& kernel, uint32_t number, Mask mask) {
+    const Block& block = kernel.blocks[number];
+    if (!warp.launch->has_run[number]) enter(kernel, number);
+    if ((device.budget -= block.uniform + block.count + 1) < 0) spend(0);
     warp.mask = mask;
     const Instruction* end = &kernel.instructions[block.first] + block.count;
     for (const Instruction* in = end - block.count; in < end; in++) {
@@ -211,21 +223,23 @@ class Scheduler {
     const Kernel& kernel = launch.kernel;
     warp_count_ = (launch.block.count() + WARP - 1) / WARP;
     warp_bytes_ = aligned(kernel.register_bytes + size_t(kernel.local_bytes) * WARP);
-    size_t bytes = aligned(launch.shared_bytes) + warp_count_ * warp_bytes_;
+    size_t own_bytes = aligned(launch.shared_bytes) + warp_count_ * warp_bytes_;
+    size_t bytes = own_bytes + kernel.uniform_bytes + kernel.blocks.count;
     if (bytes > memory_bytes_) {
       memory_bytes_ = 0;
       memory_.reset(new char[bytes + ALIGNMENT]);
       memory_bytes_ = bytes;
     }
     launch.shared = reinterpret_cast<char*>(aligned(size_t(memory_.get())));
+    launch.uniform = launch.shared + own_bytes;
+    launch.has_run = launch.uniform + kernel.uniform_bytes;
+    memset(launch.has_run, false, kernel.blocks.count);
     spare_.clear();
     for (uint32_t number = warp_count_; number--;)
       spare_.push_back(launch.shared + aligned(launch.shared_bytes) + number * warp_bytes_);
     unused_load_ = {};
     shared_twin_.resize(launch.shared_bytes);
     shared_shadow_.twin = shared_twin_.data();
-    if (launch.shared_bytes != std::exchange(shared_bytes_, launch.shared_bytes))
-      shared_shadow_.histories.reset();
     launch.shared_shadow = &shared_shadow_;
     launch.order.begin_launch();
     barriers_.begin_launch();
@@ -330,7 +344,6 @@ class Scheduler {
   BarrierWatch barriers_;
   std::vector<char> shared_twin_;
   Shadow shared_shadow_;
-  uint32_t shared_bytes_ = 0;
 };
 
 }  // namespace

@@ -33,6 +33,8 @@ struct Launch {
   bool is_sampled;  // at most three blocks run along each side of the grid
 
   Dim3 block_index{};
+  char* uniform = nullptr;
+  char* has_run = nullptr;  // for each block of instructions
   char* shared = nullptr;
   Shadow* shared_shadow = nullptr;
   Barrier barriers[BARRIERS]{};
@@ -61,7 +63,7 @@ struct BadLoad {
 };
 
 struct Warp {
-  char* bases[2];  // of its registers, and of the kernel's constants
+  char* bases[3];  // of its registers, the kernel's constants and the launch's uniform values
   const Operand* operands;
   Mask mask;        // the lanes that carry out this instruction
   bool is_watched;  // it has a bad load or a twin
@@ -86,12 +88,14 @@ struct Warp {
   std::vector<Copy> twin_copies;
   std::vector<uint8_t> origins;  // for each word of its registers
   uint8_t new_origin;
+  Mask steered;  // the lanes whose next store to global memory an undefined value has selected
+  uint8_t steering_origin;
   Origin local_origin;
 
   const Operand* of(const Instruction& in) const { return operands + in.first_operand; }
 
   template <class T> T* lanes(Operand operand) const {
-    return reinterpret_cast<T*>(bases[operand & CONSTANT] + (operand >> TAG_BITS));
+    return reinterpret_cast<T*>(bases[operand & COMMON] + (operand >> TAG_BITS));
   }
 
   Mask predicate(Operand operand) const {

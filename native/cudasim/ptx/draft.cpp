@@ -13,7 +13,6 @@ namespace {
 // Inlining can multiply a kernel's size.
 constexpr size_t MAX_INSTRUCTIONS = 1 << 21;
 constexpr uint32_t MAX_REGISTERS = 1 << 22;
-constexpr size_t VECTOR_BYTES = 32;
 
 template <class Items> auto cached_copy(const Items& items) {
   using Item = typename Items::value_type;
@@ -66,14 +65,13 @@ Operand Draft::new_registers(Operand tags, uint32_t count) {
 }
 
 Operand Draft::constant(uint64_t value, Operand tags) {
-  Operand& known = known_constants_[tags / 2][tags & WIDE ? value : uint32_t(value)];
+  Operand& known = known_constants_[tags / WIDE][tags & WIDE ? value : uint32_t(value)];
   return known ? known : known = new_constant(value, tags);
 }
 
 Operand Draft::new_constant(uint64_t value, Operand tags) {
   Operand operand = constants.size() << TAG_BITS | tags | CONSTANT;
-  constants.resize(constants.size() +
-                   (tags & PREDICATE ? VECTOR_BYTES : WARP * (tags & WIDE ? 8 : 4)));
+  constants.resize(constants.size() + stored_bytes(tags));
   set_constant(operand, value);
   return operand;
 }
@@ -114,6 +112,7 @@ const Kernel* Draft::finish() {
   mark_loads_before_atomics(*this);
   order_blocks(blocks);
   facts.spins = has_spin(*this);
+  hoist_uniform_values(*this);
   place_registers(*this);
   facts.blocks = cached_copy(blocks);
   facts.instructions = cached_copy(instructions);

@@ -43,6 +43,8 @@ struct Draft {
 
 // Numbers the blocks so that lanes which part meet again where their paths do.
 void order_blocks(std::vector<Block>& blocks);
+// Sets apart, in each block, the instructions that give every thread of a launch the same.
+void hoist_uniform_values(Draft& draft);
 // Gives each register its place. Those that live within one block share theirs.
 void place_registers(Draft& draft);
 

@@ -47,6 +47,8 @@ struct Form {
   bool has_result = true;
   Strength strength = Strength::plain;
   bool releases = false;
+  bool is_pure = false;          // as an Instruction is
+  uint8_t parameter_bytes = 0;   // that it loads from a fixed place
   Space space = Space::generic;  // that its opcode names; the decoder fills it in
 
   // The decoder adds instructions for these, which concern float and double.

@@ -11,10 +11,17 @@ namespace cudasim {
 using Mask = uint32_t;  // a bit for each lane of a warp
 constexpr Mask ALL_LANES = ~Mask(0);
 
-// The place of a value for each lane, above four bits of tags. Narrow values take 32 bits.
+// The place of a value for each lane, above its tags. Narrow values take 32 bits.
 using Operand = uint32_t;
-constexpr Operand CONSTANT = 1, WIDE = 2, PREDICATE = 4, NEGATED = 8;
-constexpr int TAG_BITS = 4;
+constexpr Operand CONSTANT = 1, UNIFORM = 2, WIDE = 4, PREDICATE = 8, NEGATED = 16;
+constexpr int TAG_BITS = 5;
+// A value with either tag is no warp's own, and never undefined.
+constexpr Operand COMMON = CONSTANT | UNIFORM;
+
+// Of a value with either tag, so that the next is aligned for vectors.
+constexpr uint32_t stored_bytes(Operand tags) {
+  return tags & PREDICATE ? 32 : WARP * (tags & WIDE ? 8 : 4);
+}
 
 // Each state space has one range of addresses, which serves as its generic one too.
 constexpr uint64_t SHARED_WINDOW = 0x4000'0000, LOCAL_WINDOW = 0x5000'0000;
@@ -59,6 +66,7 @@ struct Instruction {
   bool releases : 1;      // it publishes what its block has written
   bool touches_global : 1;
   Strength strength : 2;
+  bool is_pure : 1;  // its results depend on nothing but its inputs and the launch
 };
 
 // A line of source. The first place of a kernel stands for none.
@@ -81,7 +89,8 @@ struct Block {
   bool ends_in_barrier;
   bool touches_memory = false;  // that other threads can see
   bool touches_global = false;
-  uint32_t place = 0;  // of its last instruction or its branch
+  uint32_t place = 0;    // of its last instruction or its branch
+  uint32_t uniform = 0;  // so many instructions before its first run only once in a launch
 };
 
 struct Parameter {
@@ -107,7 +116,7 @@ struct Kernel {
   Array<uint32_t> shared_gaps;  // where each starts
   Array<Parameter> parameters;
   Array<uint32_t> variables;  // their names among the strings; each process has its own addresses
-  uint32_t register_bytes, local_bytes, parameter_bytes;
+  uint32_t register_bytes, uniform_bytes, local_bytes, parameter_bytes;
   uint32_t shared_bytes;  // before the dynamic part, and with the gaps
   uint32_t max_threads;
   Dim3 required_block;  // zeros where any will do

@@ -30,7 +30,7 @@ class Placer {
 
  private:
   Life* life_of(Operand operand) {
-    return operand && !(operand & CONSTANT) ? &lives_[operand >> TAG_BITS] : nullptr;
+    return operand && !(operand & COMMON) ? &lives_[operand >> TAG_BITS] : nullptr;
   }
 
   void note(Operand operand, uint32_t block, uint32_t position, bool sets) {

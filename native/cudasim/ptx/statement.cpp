@@ -68,7 +68,9 @@ StatementReader::Item StatementReader::read_item(Lexer& lexer) {
     Handler special = added::special_register(name, mode, wide);
     if (!special) throw Unsupported{std::string(name)};
     item.value = {Value::reg, draft_.new_registers(wide ? WIDE : 0)};
-    draft_.emit(special, &item.value.operand, 1, 0).mode = mode;
+    Instruction& in = draft_.emit(special, &item.value.operand, 1, 0);
+    in.mode = mode;
+    in.is_pure = name.substr(0, 5) == "%ntid" || name.substr(0, 7) == "%nctaid";
   }
   if (negated) item.value.operand |= NEGATED;
   if (lexer.accept('+') || lexer.peek() == '-') item.offset = lexer.number().bits;
@@ -96,7 +98,7 @@ const MaybeForm& StatementReader::form_for(std::string_view opcode) {
 
 Operand StatementReader::step(Handler run, Operand tags, Operand input) {
   Operand operands[] = {draft_.new_registers(tags), input};
-  draft_.emit(run, operands, 1, 1);
+  draft_.emit(run, operands, 1, 1).is_pure = true;
   return operands[0];
 }
 
@@ -187,6 +189,10 @@ void StatementReader::emit(const Form& form, Operand guard) {
   in.role = form.role;
   in.strength = form.strength;
   in.releases = form.releases;
+  bool loads_parameter = form.parameter_bytes && form.strength == Strength::plain &&
+                         uint64_t(uint32_t(in.offset - PARAM_WINDOW)) + form.parameter_bytes <=
+                             draft_.facts.parameter_bytes;
+  in.is_pure = loads_parameter || (form.is_pure && !rounds);
   if (form.role >= Role::load && form.role != Role::control) {
     in.touches_global = form.space <= Space::global || form.role == Role::copy;
     if (in.touches_global && form.role == Role::effect) draft_.facts.store_place = in.place;

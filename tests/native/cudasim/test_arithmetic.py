@@ -151,6 +151,27 @@ def test_narrow_floats_round_as_torch_does(gpu, kind, dtype, values):
     assert gpu.apply(f"cvt.f32.{kind}", "fh", [(b,) for b in bits]) == narrowed.float().tolist()
 
 
+@pytest.mark.parametrize(
+    ("quick", "general"),
+    [
+        ("cvt.rn.f16.f32 %h0, %r1; cvt.u32.u16 %r2, %h0;", "cvt.rn.f16x2.f32 %r3, %r4, %r1;"),
+        ("cvt.rn.bf16.f32 %h0, %r1; cvt.u32.u16 %r2, %h0;", "cvt.rn.bf16x2.f32 %r3, %r4, %r1;"),
+        ("cvt.f32.f16 %r2, %r0;", "cvt.f64.f16 %g0, %r0; cvt.rn.f32.f64 %r3, %g0;"),
+        ("cvt.rzi.s32.f32 %r2, %r1;", "cvt.rzi.sat.s32.f32 %r3, %r1;"),
+    ],
+)
+def test_quick_conversions_agree_with_the_general_one(gpu, quick, general):
+    """On all 20 leading bits of a float, with ties and their neighbours, and so on every half."""
+    counts = gpu.buffer("I", [0, 0])
+    body = f"""mov.u32 %r0, %ctaid.x; mad.lo.u32 %r0, %r0, 1024, %t; cvt.u32.u64 %r5, %b;
+        mad.lo.u32 %r1, %r0, 4096, %r5; mov.u32 %r4, 0; {quick} {general}
+        setp.ne.u32 %p0, %r2, %r3; @%p0 red.global.add.u32 [%a], 1;
+        setp.eq.u32 %p1, %t, 0; @%p1 red.global.add.u32 [%a+4], 1;"""
+    for beside in (-1, 0, 1):
+        assert gpu.run(body, counts, beside, threads=1024, blocks=1024) == 0
+    assert counts.read("I") == [0, 3 * 1024]
+
+
 def test_a_carry_goes_from_one_instruction_to_the_next(gpu):
     body = """add.cc.u32 %r1, 0xffffffff, %t; addc.cc.u32 %r2, 0xffffffff, 0; addc.u32 %r3, 0, 0;
               sub.cc.u32 %r1, 1, %t; subc.u32 %r4, 10, 0; mad.lo.u32 %r0, %r3, 100, %r4;"""

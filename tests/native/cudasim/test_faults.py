@@ -63,6 +63,23 @@ def test_a_stray_access_is_named_by_its_argument_and_distance(gpu, arguments, bo
     assert said(gpu) == f"A kernel {expected}"
 
 
+@pytest.mark.parametrize("access", ["st.global.u32 [%x0], 0;", "ld.global.u32 %r0, [%x0];" + KEEP])
+@pytest.mark.parametrize(
+    ("moved", "status"),
+    [
+        (8, 0),
+        (12, ILLEGAL_ADDRESS),
+        (-4, ILLEGAL_ADDRESS),
+        (2**32, ILLEGAL_ADDRESS),
+        (2, MISALIGNED),
+    ],
+)
+def test_each_lane_of_a_warp_is_checked(gpu, arguments, access, moved, status):
+    body = f"setp.eq.u32 %p0, %t, 21; selp.b64 %x0, {moved}, 0, %p0; add.s64 %x0, %x0, %a;"
+    assert gpu.run(body + access, *arguments) == status
+    assert not status or "by thread (21,0,0)" in gpu.printed
+
+
 def test_accesses_up_to_the_last_byte_are_no_fault(gpu, arguments):
     body = "ld.global.v2.u32 {%r0, %r1}, [%a]; ld.global.u8 %r2, [%a+11]; st.u32 [%b+8], %r1;"
     assert gpu.run(body, *arguments) == 0

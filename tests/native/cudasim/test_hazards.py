@@ -18,6 +18,9 @@ BLOCK = "mov.u32 %r9, %ctaid.x;"
 PUBLISH = f"""{BLOCK} mad.wide.u32 %x1, %r9, 4, %a; add.u32 %r8, %r9, 7; st.global.u32 [%x1+8], %r8;
     {{fence}} atom.global.add.u32 %r4, [%a], 1; setp.eq.u32 %p1, %r4, 1;
     @%p1 ld.global.u32 %r3, [%a+8]; @%p1 st.global.u32 [%a+4], %r3;"""
+# An undefined value in %r3 decides which of two things happens.
+EITHER = PEEK + "setp.gt.s32 %p1, %r3, 0; @%p1 bra other; {} bra past; other: {} past:"
+ONE, TWO, OVERWRITE = (f"st.global.u32 [%x0], {value};" for value in (1, 2, 3))
 
 CASES = {
     "a missing barrier": ("race", FILL + PEEK + GIVE, {"other": 32}),
@@ -100,6 +103,30 @@ CASES = {
         "ld.global.u32 %r3, [%a]; add.u32 %r3, %r3, 1; st.global.u32 [%a], %r3;",
         {"blocks": 2, "threads": 1},
     ),
+    "a byte that is written after another block has read its word": (
+        "race",
+        f"""{BLOCK} setp.eq.u32 %p1, %r9, 0; @%p1 ld.global.v2.u32 {{%r3, %r4}}, [%a];
+        @%p1 st.global.u32 [%a+16], %r4; @!%p1 st.global.u8 [%a+5], 1;""",
+        {"blocks": 2, "threads": 1},
+    ),
+    "a byte beside the word that another block has read": (
+        None,
+        f"""{BLOCK} setp.eq.u32 %p1, %r9, 0; @%p1 ld.global.v2.u32 {{%r3, %r4}}, [%a];
+        @%p1 st.global.u32 [%a+16], %r4; @!%p1 st.global.u8 [%a+8], 1;""",
+        {"blocks": 2, "threads": 1},
+    ),
+    "a read of global memory that a barrier puts before a write": (
+        None,
+        f"ld.global.u32 %r3, [%a]; {SYNC} add.u32 %r3, %r3, %t; add.u32 %r3, %r3, 1; {GIVE}",
+        {},
+    ),
+    "a racy read after more reads than the log holds": (
+        "race",
+        f"""mov.u32 %r5, 0; AGAIN: ld.global.u32 %r4, [%x0]; add.u32 %r5, %r5, 1;
+        setp.lt.u32 %p1, %r5, 20000; @%p1 bra AGAIN;
+        ld.global.u32 %r3, [%a]; add.u32 %r3, %r3, 1; {GIVE}""",
+        {"threads": 32},
+    ),
     "a last block after a fence": (
         None,
         PUBLISH.format(fence="membar.gl;"),
@@ -145,6 +172,30 @@ CASES = {
         PEEK + f"setp.gt.s32 %p1, %r3, 0; @%p1 bra past; mov.u32 %r3, 1; {GIVE} past:",
         {},
     ),
+    "undefined selects a store": ("uninitialized", EITHER.format(ONE, TWO), {}),
+    "undefined selects a store that is overwritten": (
+        None,
+        EITHER.format(ONE, TWO) + OVERWRITE,
+        {},
+    ),
+    "undefined selects a store that is read back, and overwritten": (
+        "uninitialized",
+        EITHER.format(ONE, TWO)
+        + "ld.global.u32 %r4, [%x0];"
+        + OVERWRITE
+        + "st.global.u32 [%a], %r4;",
+        {"threads": 1},
+    ),
+    "undefined selects where to store": (
+        "uninitialized",
+        EITHER.format(ONE, "st.global.u32 [%x0+4], 2;") + OVERWRITE,
+        {"threads": 1},
+    ),
+    "undefined selects the address of a store": (
+        "uninitialized",
+        EITHER.format(ONE, "add.u64 %x0, %x0, 4;" + TWO) + OVERWRITE,
+        {"threads": 1},
+    ),
     "undefined, and not selected": (
         None,
         PEEK + "setp.lt.u32 %p1, %t, 99; selp.b32 %r3, %t, %r3, %p1;" + GIVE,
@@ -185,6 +236,15 @@ def test_only_a_hazard_is_reported(gpu, name):
     fault, body, options = CASES[name]
     report = fault_of(gpu, body, **options)
     assert (report and report.fault) == fault, gpu.printed
+
+
+def test_nothing_races_with_an_earlier_launch(gpu):
+    result = gpu.buffer("Q", [0] * 64)
+    for bits, step in ((64, 8), (8, 1), (32, 4), (64, 8)):
+        body = f"""xor.b32 %r0, %t, {step}; mad.wide.u32 %x0, %r0, {step}, %a;
+            ld.global.u{bits} %x1, [%x0]; add.u64 %x1, %x1, 1; st.global.u{bits} [%x0], %x1;"""
+        assert gpu.run(body, result, threads=64) == 0
+    assert gpu.printed == "" and result.read("Q")[-1] == 2
 
 
 def test_a_race_names_both_accesses_by_their_lines_outside_any_library(gpu):
@@ -234,6 +294,17 @@ def test_what_no_thread_wrote_is_reported_as_the_host_reads_it(gpu, threads, fau
     )
     report = read_device_report(gpu.printed)
     assert (report and report.fault) == fault
+
+
+def test_only_defined_memory_equals_the_hosts(gpu):
+    new, poison = allocated(gpu, 6), b"\xbe" * 6
+    assert not gpu.api.cudasim_equals(new, 6, poison)
+    gpu.api.cudasim_fill_argument(new, 4, b"\xbe", 1, 0)
+    assert gpu.api.cudasim_equals(new, 4, poison) and not gpu.api.cudasim_equals(new, 6, poison)
+    gpu.api.cudasim_fill_argument(new, 6, b"abc", 3, 0)
+    assert gpu.api.cudasim_equals(new + 1, 5, b"bcabc")
+    assert not gpu.api.cudasim_equals(new, 6, b"abcabd")
+    assert not gpu.api.cudasim_equals(new, 7, b"abcabc\xbe")
 
 
 @pytest.mark.parametrize(

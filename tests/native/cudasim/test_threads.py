@@ -38,6 +38,31 @@ def test_lanes_leave_a_loop_each_in_its_own_turn(gpu):
     assert gpu.each_thread(body, threads=40) == [sum(range(1, t + 1, 2)) for t in range(40)]
 
 
+def test_what_all_threads_share_is_computed_anew_in_each_launch(gpu):
+    body = """mov.u32 %r1, %ntid.x; setp.gt.u32 %p0, %r1, 40; selp.u32 %r2, 100, 200, %p0;
+              add.u32 %r3, %r2, %r1; @%p0 bra done; mul.lo.u32 %r4, %r3, 2; add.u32 %r0, %r4, %t;
+              bra end; done: add.u32 %r0, %r3, %t; end:"""
+    assert gpu.each_thread(body, threads=64) == [164 + t for t in range(64)]
+    assert gpu.each_thread(body, threads=33) == [466 + t for t in range(33)]
+
+
+@pytest.mark.parametrize(
+    ("body", "second_warp"),
+    [
+        # The first warp comes to the addition without having set its input.
+        ("@%p0 bra past; mov.u32 %r1, %ntid.x; past: add.u32 %r0, %r1, 1;", 65),
+        ("mov.u32 %r1, 1; @%p0 bra past; mov.u32 %r1, 2; past: add.u32 %r0, %r1, 1;", 3),
+        ("mov.u32 %r1, 0; again: add.u32 %r0, %r1, 1; mov.u32 %r1, %r0;"
+         "setp.lt.u32 %p1, %r0, 5; @%p1 bra again;", 5),
+        ("@!%p0 mov.u32 %r1, 7; add.u32 %r0, %r1, 1;", 8),
+        ("cvt.rz.f32.s32 %f0, 16777219; cvt.rzi.s32.f32 %r0, %f0;", 2**24 + 2),
+    ],
+)  # fmt: skip
+def test_a_value_is_not_taken_for_uniform_by_mistake(gpu, body, second_warp):
+    values = gpu.each_thread("setp.lt.u32 %p0, %t, 32;" + body, threads=64)
+    assert values[32:] == [second_warp] * 32
+
+
 def test_calls_are_inlined_with_their_own_names_and_labels(gpu):
     before = """.func (.param .b32 out) triangle(.param .b32 n) {
         .reg .b32 %r<3>; .reg .pred %p; ld.param.u32 %r0, [n]; st.param.b32 [out], 0;
