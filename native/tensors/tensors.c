@@ -1,4 +1,4 @@
-/* Makes a case's plain CPU tensors several times faster than torch's Python API does.
+/* Makes a case's plain tensors several times faster than torch's Python API does.
  *
  * It finds torch's stable C functions by name, so it needs no torch header. It is only a shortcut:
  * whatever it declines, worker/call/arguments.py makes. A test holds the two to the same bytes. */
@@ -11,6 +11,8 @@
 
 #define MAX_RANK 8
 #define MAX_PATTERN 64
+/* torch prints why these functions fail, which would pass for a report of the device. */
+#define MAX_SIMULATED_ELEMENTS (1 << 16)
 
 typedef enum { F32, F64, F16, BF16, C64, C128, I64, I32, I16, I8, U8, BOOL, TYPE_COUNT } Type;
 static const struct {
@@ -22,13 +24,14 @@ static const struct {
     {"uint8", 1},       {"bool", 1},
 };
 
-static int32_t torch_types[TYPE_COUNT], cpu;
+static int32_t torch_types[TYPE_COUNT], cpu, cuda;
 static int32_t (*empty_strided)(int64_t, const int64_t *, const int64_t *, int32_t, int32_t, int32_t,
                                 void **);
 static int32_t (*get_data_ptr)(void *, void **);
 static int32_t (*delete_tensor)(void *);
 static PyObject *(*wrap)(void *);
-static void (*fill_argument)(char *, size_t, const char *, size_t, int);
+typedef void Fill(char *, size_t, const char *, size_t, int);
+static Fill *fill_argument, *fill_simulated;
 static PyObject *type_numbers; /* by dtype name */
 
 static uint16_t to_bfloat16(float number) {
@@ -64,10 +67,12 @@ static void *put(void *to, Type type, PyObject *value) {
 #endif
 }
 
-/* contiguous(dtype, shape, values, argument_number), or None. */
+/* contiguous(dtype, shape, values, argument_number[, index of a simulated GPU]), or None. */
 static PyObject *contiguous(PyObject *module, PyObject *const *args, Py_ssize_t count) {
   (void)module;
-  if (count != 4 || !PyTuple_Check(args[1]) || !PyTuple_Check(args[2])) Py_RETURN_NONE;
+  bool is_simulated = count == 5 && fill_simulated;
+  if (count != 4 + is_simulated || !PyTuple_Check(args[1]) || !PyTuple_Check(args[2]))
+    Py_RETURN_NONE;
   PyObject *type_number = PyDict_GetItem(type_numbers, args[0]);
   Py_ssize_t rank = PyTuple_Size(args[1]), period = PyTuple_Size(args[2]);
   if (!type_number || rank > MAX_RANK || !period || period > MAX_PATTERN) Py_RETURN_NONE;
@@ -82,14 +87,18 @@ static PyObject *contiguous(PyObject *module, PyObject *const *args, Py_ssize_t 
     if (sizes[dim] < 0 || __builtin_mul_overflow(step, sizes[dim] ?: 1, &step)) Py_RETURN_NONE;
     bytes *= sizes[dim];
   }
+  if (is_simulated && step > MAX_SIMULATED_ELEMENTS) Py_RETURN_NONE;
   char pattern[MAX_PATTERN * 16];
   for (Py_ssize_t i = 0; i < period; i++)
     if (!put(pattern + i * item, type, PyTuple_GetItem(args[2], i))) Py_RETURN_NONE;
 
   void *tensor, *data;
-  if (empty_strided(rank, sizes, strides, torch_types[type], cpu, -1, &tensor)) Py_RETURN_NONE;
+  int32_t device = is_simulated ? cuda : cpu, index = is_simulated ? PyLong_AsLong(args[4]) : -1;
+  if (empty_strided(rank, sizes, strides, torch_types[type], device, index, &tensor))
+    Py_RETURN_NONE;
+  Fill *fill = is_simulated ? fill_simulated : fill_argument;
   if (bytes && !get_data_ptr(tensor, &data))
-    fill_argument(data, bytes, pattern, period * item, PyLong_AsLong(args[3]));
+    fill(data, bytes, pattern, period * item, PyLong_AsLong(args[3]));
   /* torch 2.4 takes the tensor by value, which is passed as a pointer too. */
   PyObject *wrapped = wrap(tensor);
   delete_tensor(tensor);
@@ -113,6 +122,10 @@ static PyObject *connect_to_torch(PyObject *module, PyObject *path) {
   if (!(empty_strided && get_data_ptr && delete_tensor && wrap && fill_argument && constant))
     Py_RETURN_FALSE;
   cpu = constant();
+  if ((constant = dlsym(torch, "aoti_torch_device_type_cuda"))) {
+    cuda = constant();
+    fill_simulated = dlsym(RTLD_DEFAULT, "cudasim_fill_argument");
+  }
   for (Type type = 0; type < TYPE_COUNT; type++) {
     char symbol[64];
     snprintf(symbol, sizeof symbol, "aoti_torch_dtype_%s", types[type].name);

@@ -58,15 +58,20 @@ def _walk(path: Path, value: Value) -> Iterator[tuple[Path, Value]]:
             yield from _walk((*path, field), getattr(value, field))
 
 
+def _has_parts(value: Value) -> bool:
+    """Whether it is a wrapper, or a list of more than numbers."""
+    if type(value) is tuple:
+        return not _SCALARS.issuperset(map(type, value))
+    return type(value) in _LAYOUTS
+
+
 def tensors(case: Case) -> list[tuple[Path, Tensor]]:
     """Lists the dense tensors in the order of `walk`, which takes several times as long."""
     found: list[tuple[Path, Tensor]] = []
     for name, value in case.args.items():
         if type(value) is Tensor:
             found.append(((name,), value))
-        elif type(value) in _FIELDS_WITH_TENSORS or (
-            type(value) is tuple and not _SCALARS.issuperset(map(type, value))
-        ):
+        elif _has_parts(value):
             found += [(p, v) for p, v in _walk((name,), value) if type(v) is Tensor]
     return found
 
@@ -77,7 +82,7 @@ def is_whole_argument(path: Path) -> bool:
 
 
 def has_alias(case: Case) -> bool:
-    return any(type(value) is Alias for value in case.args.values())
+    return Alias in map(type, case.args.values())
 
 
 def value_at(case: Case, path: Path) -> Value:
@@ -210,7 +215,11 @@ def dense_form(value: object) -> Tensor | None:
 
 def keeps_to(layouts: Container[str], case: Case) -> bool:
     """Whether it has only dense tensors and those of `layouts`, named as in the case format."""
-    return all(type(v) not in _LAYOUTS or _LAYOUTS[type(v)] in layouts for _, v in walk(case))
+    for value in filter(_has_parts, case.args.values()):
+        kinds = (type(part) for _, part in _walk((), value))
+        if any(kind in _LAYOUTS and _LAYOUTS[kind] not in layouts for kind in kinds):
+            return False
+    return True
 
 
 def total_elements(case: Case) -> int:

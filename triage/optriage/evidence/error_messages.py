@@ -71,13 +71,17 @@ def gist(message: str) -> str:
     return _LOCATION_AT_END.sub("", _LOCATION_AT_START.sub("", line))
 
 
+@functools.lru_cache(maxsize=4096)
 def error_site(message: str, operator: str) -> str:
     """Identifies the check that raised a message, whichever operator it was raised for."""
-    text = _FOLDERS.sub("", gist(message))
+    text = gist(message)
+    if "/" in text or "\\" in text:  # these two tests spare slow patterns
+        text = _FOLDERS.sub("", text)
     if not text and (check := _STABLE_CHECK.match(message)):
         return f"a check with no message in {check[1]}"
     for name in (base_name(operator).partition("::")[2].strip("_"), family(operator)):
-        text = re.sub(rf"^(?:[\w.]+[.:_])?_?{re.escape(name)}\w*(?:\(\))?:? ", "", text)
+        if name in text:
+            text = re.sub(rf"^(?:[\w.]+[.:_])?_?{re.escape(name)}\w*(?:\(\))?:? ", "", text)
     return _C_TYPE.sub("T", mask(text))[:_CHECK_CHARACTERS]
 
 

@@ -26,7 +26,7 @@ class Assertion(NamedTuple):
 
 
 def read_assertion(message: str) -> Assertion | None:
-    found = _PATTERN.search(message)
+    found = _PATTERN.search(message) if MARKER in message else None  # the search is quadratic
     if not found:
         return None
     file = found["file"].replace("\\", "/").rpartition("/")[2]

@@ -64,8 +64,8 @@ def _pattern_bytes(values: tuple[Element, ...], dtype: str) -> bytes:
 
 
 @functools.cache
-def _shortcut() -> Callable[[str, tuple[int, ...], tuple[Element, ...], int], Any]:
-    """Returns native/tensors, which makes a contiguous CPU tensor or declines with None."""
+def _shortcut() -> Callable[..., Any]:
+    """Returns native/tensors, which makes a contiguous tensor or declines with None."""
     with suppressed(ImportError):
         module = importlib.import_module("opfuzz._native.tensors")
         if module.connect(os.fsencode(torch._C.__file__)):
@@ -85,6 +85,7 @@ class Builder:
         simulator = cudasim.seeing_accesses() if self._elsewhere else None
         self._fill_on_device = simulator and simulator.cudasim_fill_argument
         self._parsed = simulator and torch.device(device)
+        self._index = int(device.partition(":")[2] or -1) if simulator else -1
         generating = device if profile_of(device).has_generators else "cpu"
         # By identity, since 0.0 equals -0.0. An entry keeps its tuple, and so its id, alive.
         self._patterns: dict[tuple[int, str], tuple[bytes, object]] = {}
@@ -140,8 +141,11 @@ class Builder:
         viewed = spec.strides is not None or spec.offset
         stored = (spec.storage_elements,) if viewed else shape
         if self._fill_on_device and not spec.device:
-            empty = _by_torch(torch.empty, stored, dtype=_TORCH_DTYPES[dtype], device=self._parsed)
-            tensor = self._filled(empty, dtype, spec.values, self._fill_on_device)
+            tensor = self._shortcut(dtype, stored, spec.values, self._count, self._index)
+            if tensor is None:
+                options = {"dtype": _TORCH_DTYPES[dtype], "device": self._parsed}
+                empty = _by_torch(torch.empty, stored, **options)
+                tensor = self._filled(empty, dtype, spec.values, self._fill_on_device)
         else:
             tensor = self._shortcut(dtype, stored, spec.values, self._count)
             if tensor is None:

@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeAlias
 import torch
 from msgspec.structs import replace
 
+from opfuzz._native import cudasim
 from opfuzz.worker.call.caller import Attempt
 from opfuzz.worker.call.results import (
     first_outside_storage,
@@ -114,6 +115,24 @@ def on_host(value: Any) -> Any:
     return value.cpu().resolve_conj().resolve_neg()
 
 
+def _is_plain(value: Any) -> bool:
+    return (
+        type(value) is torch.Tensor
+        and is_dense(value)
+        and value.is_contiguous()
+        and not (value.is_conj() or value.is_neg())
+    )
+
+
+def _has_same_bytes(simulated: Any, expected: Any) -> bool:
+    """Compares a simulated GPU's tensor where it lies with one of its form on the CPU."""
+    simulator = cudasim.seeing_accesses()
+    if not (simulator and _is_plain(simulated) and _is_plain(expected) and expected.is_cpu):
+        return False
+    size = simulated.nbytes
+    return not size or simulator.cudasim_equals(simulated.data_ptr(), size, expected.data_ptr())
+
+
 def _dtype_name(tensor: Any) -> str:
     return str(tensor.dtype).removeprefix("torch.")
 
@@ -191,6 +210,8 @@ class Comparison:
         return is_wide and guarantees.widens_to_float64(self._case.operator)
 
     def _value_difference(self, product: Product, ours: Any, theirs: Any) -> Difference | None:
+        if _has_same_bytes(ours, theirs):
+            return None
         actual, plain = on_host(ours), on_host(theirs)
         if actual is None or plain is None or numerics.identical(actual, plain):
             return None

@@ -24,14 +24,18 @@ def same(first: Any, second: Any) -> Any:
 
 def identical(first: Any, second: Any) -> bool:
     has_equal = first.element_size() > 1 and first.dtype != torch.complex32
-    if has_equal and first.dtype == second.dtype and torch.equal(first, second):
-        return True  # most do, and this is one call
+    if has_equal and first.dtype == second.dtype:
+        if torch.equal(first, second):
+            return True  # most do, and this is one call
+        if torch.equal(first, first.clone()):  # no NaN is to blame
+            return False
     return first.shape == second.shape and bool(same(first, second).all())
 
 
 def near(first: Any, second: Any, tolerance: float) -> bool:
-    close = (_wide(first) - _wide(second)).abs() <= tolerance * (_wide(first).abs() + 1)
-    return bool((same(first, second) | close).all())
+    first, second = _wide(first), _wide(second)
+    close = (first - second).abs() <= tolerance * (first.abs() + 1)
+    return bool(close.all() or (same(first, second) | close).all())
 
 
 def widened(tensor: Any, noise: float, source: Any) -> Any:
