@@ -1,6 +1,10 @@
 """Single calls of torch's CUDA operators, through a real worker."""
 
+import os
+from pathlib import Path
+
 import pytest
+from msgspec.structs import replace
 
 from helpers import aten, floats, found_by
 from optriage.case.model import Generator, Sparse, Tensor
@@ -100,23 +104,44 @@ def test_an_overrun_argument_is_named(job):
     assert "`running_mean`" in sentence(found_by(job, case))
 
 
+HOST_READ = aten(
+    "rnn_tanh.data",
+    data=floats(1, 1),
+    batch_sizes=longs(1),
+    hx=floats(1, 1, 1),
+    params=[floats(1, 1), floats(1, 1)],
+    num_layers=1,
+    dropout=0.0,
+    **dict.fromkeys(("has_biases", "train", "bidirectional"), False),
+)
+
+
 @pytest.mark.parametrize("worker", ["job", "host_only_job"])
 def test_host_code_that_reads_device_memory_is_named_as_such(request, worker):
-    weights = [floats(1, 1), floats(1, 1)]
-    flags = dict.fromkeys(("has_biases", "train", "bidirectional"), False)
-    case = aten(
-        "rnn_tanh.data",
-        data=floats(1, 1),
-        batch_sizes=longs(1),
-        hx=floats(1, 1, 1),
-        params=weights,
-        num_layers=1,
-        dropout=0.0,
-        **flags,
-    )
-    finding = found_by(request.getfixturevalue(worker), case)
+    finding = found_by(request.getfixturevalue(worker), HOST_READ)
     assert (finding.kind, finding.device) == ("memory", "cudasim")
     assert "device memory" in sentence(finding) and "`batch_sizes`" in sentence(finding)
+
+
+def descendants(pid):
+    files = Path(f"/proc/{pid}/task").glob("*/children")
+    children = {child for file in files for child in file.read_text().split()}
+    return children.union(*map(descendants, children))
+
+
+def test_a_fault_in_host_code_costs_no_process_and_leaves_no_setting_behind(job):
+    def reused(case, **detectors):
+        return job.run(Trial((case,), Detectors(**detectors), fresh=False))
+
+    large = aten("neg", self=floats(1 << 17))  # whose values are unknown where it is reserved
+    reused(large)
+    before = descendants(os.getpid())
+    for setting in ("", "side-stream", "other-device", "reserved"):
+        assert reused(HOST_READ, setting=setting).outcome.ending == "died"
+        outcome = reused(large).outcome
+        assert (outcome.ending, outcome.device.voided, outcome.report) == ("returned", "", None)
+    assert "8 bytes past the end" in sentence(reused(STRAY_INDEX).finding)
+    assert before <= descendants(os.getpid())
 
 
 def test_a_closed_library_leaves_no_verdict(job):
@@ -150,6 +175,17 @@ def test_nothing_is_made_of_what_a_skipped_kernel_would_have_written(host_only_j
 )
 def test_the_mended_reference_bugs_give_no_finding(job, case, message):
     assert message in outcome_of(job, case).message
+
+
+def test_an_unset_value_that_only_selects_what_is_overwritten_is_no_finding(job):
+    given = {
+        "input_lengths": (0,),
+        "target_lengths": (2,),
+        "targets": Tensor("int64", (1, 2), (1,)),
+    }
+    case = replace(aten("_ctc_loss", log_probs=floats(2, 1, 3), **given), backward=True)
+    result = job.run(Trial((case,), Detectors()))
+    assert result.outcome.ending == "returned" and result.outcome.report is None
 
 
 def test_ties_padding_and_the_callers_own_overlap_are_no_findings(job):

@@ -73,8 +73,7 @@ class Setup(_Message):
     @property
     def parks(self) -> bool:
         """Whether a fault stops only its thread, so that the process may go on."""
-        traits, is_wanted = self.traits, "parking" not in self.options.without
-        return is_wanted and not (traits.profile.sees_accesses or traits.sanitized)
+        return "parking" not in self.options.without and not self.traits.sanitized
 
     def ends_after(self, order: "Slice | Rerun") -> bool:
         """Whether the order gets a process of its own. One that was slow to start is used again."""

@@ -69,6 +69,9 @@ class SimulatedExecutor(DeviceExecutor):
         self._status, self._begin_call = journal.simulator, simulator.cudasim_begin_call
         simulator.cudasim_report_to(ctypes.byref(self._status), False)
         simulator.cudasim_print_to(output)
+        # A parked thread may have been in a setting, or hold a lock. Then this one never starts.
+        simulator.cudasim_reserve_from(0)
+        backend.generator().manual_seed(0)
         self._budget = _FUZZING_BUDGET
         self._aside_detectors = Detectors()
         self._met = 0  # the simulator's events in the call under test

@@ -9,7 +9,7 @@ import signal
 import threading
 from collections.abc import Callable
 
-from opfuzz._native import runtime
+from opfuzz._native import cudasim, runtime
 from opfuzz._protocol.device_traits import DeviceTraits
 from opfuzz._protocol.messages import Incident, Rerun, Slice
 
@@ -60,6 +60,8 @@ def may_carry_on(death: Incident, order: Slice | Rerun, traits: DeviceTraits) ->
     is_in_check = outcome.side == "check" or order.audits != death.detectors.audit
     if is_in_check or outcome.phase == "idle" or outcome.report:
         return False
+    if any(frame.library == cudasim.FILE_NAME for frame in outcome.death.frames):
+        return False  # it holds the simulator's lock
     if outcome.ending == "timed-out":
         frames = outcome.death.frames
         is_device_idle = traits.is_cpu or outcome.side == "cpu"
