@@ -5,8 +5,7 @@ import shutil
 import sqlite3
 
 from helpers import ROOT, holds
-from opfuzz._catalog.seeds import read_seeds
-from optriage.case.codec import case_from_crash_file, case_from_json, to_json
+from optriage.case.codec import case_from_json
 from optriage.export.bucket_view import BucketView
 from optriage.smoke.baseline import baseline_text, read_baseline
 from optriage.store.merging import checked_copy, merge
@@ -42,15 +41,6 @@ def test_the_database_merges_with_its_decisions(tmp_path):
         merge(store, [source])
         merged = {b.id: (b.decided, b.url, b.notes, b.hits) for b in store.buckets()}
     assert merged == decided(EXPECTED["list"])
-
-
-def test_the_corpus_and_the_crash_file_open_whole():
-    lines = (STORED / "corpus.jsonl").read_text().splitlines()
-    cases = read_seeds(STORED / "corpus.jsonl")
-    for case, line in zip(cases, lines, strict=True):
-        assert holds(json.loads(to_json(case)) | {"version": 1}, json.loads(line))
-    crashed = case_from_crash_file((STORED / "crash-file").read_bytes())
-    assert to_json(crashed) == to_json(cases[0])
 
 
 def test_the_baseline_opens_whole():

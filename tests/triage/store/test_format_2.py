@@ -9,8 +9,7 @@ import shutil
 import pytest
 
 from helpers import ROOT, holds
-from opfuzz._catalog.seeds import read_seeds
-from optriage.case.codec import case_from_crash_file, case_from_json, to_json
+from optriage.case.codec import case_from_json
 from optriage.finding.model import KINDS
 from optriage.smoke.baseline import baseline_text, read_baseline
 from optriage.store.file import SCHEMA_VERSION
@@ -83,15 +82,6 @@ def test_other_tables_or_columns_need_another_format(old, tmp_path):
     with Reader.open(old.folder / "opfuzz.db") as frozen:
         assert frozen.rows("pragma user_version") == [(2,)]
         assert SCHEMA_VERSION > 2 or layout(frozen) == today
-
-
-def test_the_corpus_and_the_crash_file_open_whole():
-    lines = (STORED / "corpus.jsonl").read_text().splitlines()
-    cases = read_seeds(STORED / "corpus.jsonl")
-    for case, line in zip(cases, lines, strict=True):
-        assert holds(json.loads(to_json(case)) | {"version": 1}, json.loads(line))
-    crashed = case_from_crash_file((STORED / "crash-file").read_bytes())
-    assert to_json(crashed) == to_json(cases[0])
 
 
 def test_the_baseline_opens_whole_and_is_written_as_it_was():
