@@ -44,7 +44,8 @@ def rms_norm(x: Tensor, weight: Tensor, eps: float = 1e-6) -> Tensor:
 
 @rms_norm.register_fake
 def _(x: Tensor, weight: Tensor, eps: float = 1e-6) -> Tensor:
-    return x * weight
+    # The first product decides the strides where `x` is expanded.
+    return x * x.new_empty((*x.shape[:-1], 1) if x.dim() else ()) * weight
 
 
 @custom_op("correct::linear_relu", mutates_args=())

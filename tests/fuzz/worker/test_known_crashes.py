@@ -26,7 +26,8 @@ def slice_of(catalog, *cases):
 
 def test_fuzzing_carries_on_after_each_fault_and_sees_it_as_a_fresh_process_does(catalog, job):
     cases = [NULL_READ, OVERRUN] * 3
-    results = [*job.fuzz([slice_of(catalog, case) for case in [*cases, VALID]], 60)]
+    # The abort gives it a new process, which is far from retiring.
+    _, *results = job.fuzz([slice_of(catalog, case) for case in [ABORT, *cases, VALID]], 60)
     for case, result in zip(cases, results, strict=False):
         expected = job.run(Trial((case,), Detectors())).finding
         assert [*map(signature, result.findings)] == [signature(expected)]

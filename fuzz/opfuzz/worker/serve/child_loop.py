@@ -56,7 +56,7 @@ class ChildLoop:
         self._orders, self._journal, self._setup = orders, journal, setup
         self._memory_limit, self._late_imports = memory_limit, late_imports
         self._repeats = repeats
-        self.parks = setup.parks and runtime.loaded() is not None
+        self.parks = setup.parks and runtime.loaded_for(runtime.CRASH_REPORTS) is not None
         self._most_held = 0
         self._next_slice: Slice | None = None
         # The built-in engine offers whichever input has last reached something new.
