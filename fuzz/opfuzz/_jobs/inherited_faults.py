@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from optriage.case.exotic import is_exotic, with_ordinary_tensors
 from optriage.case.model import Case
+from optriage.case.tree import map_dense
 from optriage.evidence.error_messages import gist, mask
 from optriage.evidence.frames import faults_in_torch
 from optriage.evidence.internal_asserts import MARKER
@@ -73,6 +74,9 @@ def _is_only_wording(finding: Finding, users_libraries: tuple[str, ...]) -> bool
 def _asks_for_exotic(finding: Finding, ordinary: Outcome, users_libraries: tuple[str, ...]) -> bool:
     """Whether the user's own check takes the exotic call, and rejects the ordinary one."""
     if (finding.outcome.ending, ordinary.ending) != ("returned", "raised"):
+        return False
+    # For a conjugate or negative view, the dispatcher hands a kernel a copy with other strides.
+    if not is_exotic(map_dense(finding.case, lambda t: replace(t, conj=False, neg=False))):
         return False
     return ordinary.blame.raised_in == "users-raise" or _is_text_of(
         users_libraries, ordinary.message
