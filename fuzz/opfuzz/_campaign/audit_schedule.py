@@ -62,8 +62,7 @@ class AuditShare:
 class _Audited:
     def __init__(self, operator: Operator, favour: float, virtual_time: float) -> None:
         # torch's forms that write are mostly held against another overload, and no more.
-        has_tensors = any(one.type.innermost.kind == "tensor" for one in operator.parameters)
-        is_echo = not has_tensors or (is_torchs(operator.name) and operator.written)
+        is_echo = not operator.takes_tensors or (is_torchs(operator.name) and operator.written)
         breadth = math.sqrt(min(len(operator.parameters), 10) or 1)
         self.weight = favour * breadth * (_ECHO_WEIGHT if is_echo else 1)
         self.virtual_time, self.reward, self.calls = virtual_time, 0.0, 0

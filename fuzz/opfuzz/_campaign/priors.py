@@ -10,9 +10,8 @@ def prior(operator: Operator, is_the_devices_own: bool) -> float:
     if not is_torchs(operator.name):
         return 1.0
     namespace, _, name = base_name(operator.name).partition("::")
-    takes_tensors = any(p.type.innermost.kind == "tensor" for p in operator.parameters)
     # Common code checks the arguments of all these, though each device may have its own.
-    if operator.elementwise or name.startswith("_foreach_") or not takes_tensors:
+    if operator.elementwise or name.startswith("_foreach_") or not operator.takes_tensors:
         return 1.0 if is_the_devices_own else _SHARED
     # These are mostly called by other operators, and rely on their checks.
     is_internal = namespace != "aten" or name.startswith("_") or "backward" in name

@@ -27,7 +27,7 @@ class Mutator:
             scale = _OUT_ARGUMENT_WEIGHT if parameter.is_out else 1
             for move, weight in moves_for(parameter.type):
                 self._add((parameter, move), weight * scale)
-        if any(p.type.innermost.kind == "tensor" for p in operator.parameters):
+        if operator.takes_tensors:
             share = len(self._mix) * _CASE_MOVE_SHARE / (1 - _CASE_MOVE_SHARE)
             total = sum(weight for _, weight in CASE_MOVES)
             for case_move, weight in CASE_MOVES:

@@ -62,6 +62,10 @@ class Operator(msgspec.Struct, frozen=True, omit_defaults=True):
         return {one.name for one in self.parameters if one.written or self.function}
 
     @property
+    def takes_tensors(self) -> bool:
+        return any(one.type.innermost.kind == "tensor" for one in self.parameters)
+
+    @property
     def positional(self) -> tuple[str, ...]:
         return tuple(one.name for one in self.parameters if not one.keyword_only)
 

@@ -124,7 +124,7 @@ class SliceRun:
         """Returns the last case that has reached something new."""
         newest, self._now = None, time.monotonic()
         for planned in batch:
-            if self._calls_left <= 0 or self._now >= self._deadline or self._executor.worn_out:
+            if self.finished:
                 break
             found = self._run(planned)
             while self._follow_ups and self._can_go_on:  # at once, or a death would lose them
