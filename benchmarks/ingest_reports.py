@@ -35,7 +35,7 @@ def check(report: dict[str, Any]) -> bool:
                 crashes = bucket.kind in CRASH_KINDS
                 if not view.finding.log:
                     under = view.finding.detectors if view.form == "opfuzz" else None
-                    run = ScriptRunner(folder).run(view.script, under, new_interpreter=True)
+                    run = ScriptRunner(folder).run(view.script, under)
                     fails = fails_as_stated(view.finding, run)
     right = fails if STILL_FAILS.match(report["torch_2_13"]) else not crashes
     print(f"{'ok' if right else 'WRONG':5} {report['op']} ({report['torch_2_13']}): {said}")

@@ -20,7 +20,7 @@ STILL_FAILS = re.compile(r"SIG|internal-assert")
 def _signature_of(report: dict[str, Any]) -> str:
     """What opfuzz would call the snippet's fault."""
     with tempfile.TemporaryDirectory() as scratch:
-        run = ScriptRunner(Path(scratch)).run(report["snippet"], Detectors(), new_interpreter=True)
+        run = ScriptRunner(Path(scratch)).run(report["snippet"], Detectors())
     if printed := re.search(r"^signature: (.*)", run.stderr, re.MULTILINE):
         return printed[1]
     case = Case(report["op"], {})

@@ -51,7 +51,7 @@ def valid_call_passes(
                 continue
             call = CallWriter(case, operator, "cpu", [overrun.argument]).statements()
             script = "\n".join(["import torch", guard_helper(overrun.place == "before"), *call])
-            return ScriptRunner(scratch).run(script, None, new_interpreter=True).exit_status == 0
+            return ScriptRunner(scratch).run(script, None).exit_status == 0
     return None
 
 
@@ -84,7 +84,7 @@ def measure(db: Path, jobs: int) -> dict[str, object]:
                 return False
             script, finding = scripts[bucket.id], store.lead(bucket.id).finding
             under = finding.detectors if script.form == "opfuzz" else None
-            run = ScriptRunner(scratch).run(script.script, under, new_interpreter=True)
+            run = ScriptRunner(scratch).run(script.script, under)
             return fails_as_stated(finding, run)
 
         def control(bucket: Bucket) -> bool | None:

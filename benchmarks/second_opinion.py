@@ -70,7 +70,7 @@ def main() -> None:
         for bucket in picked:
             finding = store.lead(bucket.id).finding
             script = write_script(finding, "plain", store.operator, NO_LOADS)
-            run = ScriptRunner(Path(scratch)).run(script, None, new_interpreter=True)
+            run = ScriptRunner(Path(scratch)).run(script, None)
             if fails_as_stated(finding, run):
                 verdicts[bucket.id] = f"plain Python: {run.signal or 'the assertion fails'}"
             else:

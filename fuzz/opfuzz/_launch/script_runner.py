@@ -61,17 +61,17 @@ class ScriptRunner:
         self._stirrings = itertools.count(1)
         self._latest: subprocess.Popen[str] | None = None
 
-    def run(self, script: str, under: Detectors | None, new_interpreter: bool) -> ScriptRun:
-        """Runs it in plain Python, or as `opfuzz replay` does with the detectors `under`."""
-        if new_interpreter:
-            return self._captured(script, partial(self._run_in_new_interpreter, under))
-        return self.run_in_fork(script, under, other_heap=False)
+    def run(self, script: str, under: Detectors | None) -> ScriptRun:
+        """Runs it in a new interpreter: plainly, or as `replay` does with the detectors `under`."""
+        return self._captured(script, partial(self._run_in_new_interpreter, under))
 
-    def run_in_fork(self, script: str, under: Detectors | None, other_heap: bool) -> ScriptRun:
+    def run_in_fork(
+        self, script: str, under: Detectors | None, other_heap: bool = False
+    ) -> ScriptRun:
         """Spares it the import of torch where it can. An `other_heap` differs on every run."""
         can_fork = self._traits.start == "fork"
         if self._large or (under and (under.checker or not can_fork)):
-            return self.run(script, under, new_interpreter=True)
+            return self.run(script, under)
         stirring = next(self._stirrings) if other_heap else 0
         return self._captured(script, partial(self._run_in_host, under, stirring))
 

@@ -90,7 +90,7 @@ class OtherPython:
             self._runners[kind] = ScriptRunner(
                 self._scratch, traits, python=self.python, preload=True
             )
-        return self._runners[kind].run(script, None, new_interpreter=False)
+        return self._runners[kind].run_in_fork(script, None)
 
     @functools.cached_property
     def environment(self) -> Environment:

@@ -94,4 +94,4 @@ class RealGpu(contextlib.ExitStack):
         needs_guards = finding.outcome.access.in_guard_pool
         under = Detectors(checker=tool) if tool else finding.detectors if needs_guards else None
         script = write_script(finding, "plain", self._store.operator, loads)
-        return _answer(finding, self._scripts.run(script, under, new_interpreter=True), tool)
+        return _answer(finding, self._scripts.run(script, under), tool)

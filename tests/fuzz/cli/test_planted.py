@@ -152,9 +152,9 @@ def test_script_and_unittest_fail_with_their_defect_alone_and_pass_with_all_othe
         assert script.strip() in issue_text(view)
     under = finding.detectors if view.form == "opfuzz" else None
     for defects, is_broken in ((SWITCHES[operator], True), (all_but(operator), False)):
-        run = scripts.run(switched(defects, script), under, False)
+        run = scripts.run_in_fork(switched(defects, script), under)
         assert fails_as_stated(finding, run) == is_broken, run
-        run = scripts.run(switched(defects, method), None, False)
+        run = scripts.run_in_fork(switched(defects, method), None)
         assert ("it passes" not in run.stdout) == is_broken, (method, run)
 
 

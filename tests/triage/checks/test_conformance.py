@@ -73,7 +73,7 @@ def test_its_defect_is_found_and_its_script_fails_until_that_is_off(name, fuzzed
     def run(defects):
         variable = "OPFUZZ_LAB_DEFECTS" if device == "lab" else "OPFUZZ_PLANTED_DEFECTS"
         switched = f"import os; os.environ[{variable!r}] = {defects!r}\n{script}"
-        return scripts.run(switched, under, False)
+        return scripts.run_in_fork(switched, under)
 
     assert fails_as_stated(finding, run(switch)), script
     mended = run("")
