@@ -115,7 +115,7 @@ class _Parts:
         for lead, one in self.known:
             # Shortening a third tensor can mend the overruns of two others.
             if not symptom.is_plainly_not(symptom_of(one.finding)) and has_change(
-                one.cause.changes[0], None, tester, finding
+                one.cause.changes[0], tester, finding
             ):
                 return lead
         return None

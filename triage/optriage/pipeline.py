@@ -27,7 +27,7 @@ from optriage.explain.near_valid import near_valid
 from optriage.explain.public_call import obvious_public_finding, public_findings
 from optriage.explain.public_searches import PublicSearches
 from optriage.explain.rule_twins import rule_twins
-from optriage.explain.search import find_cause, has_change, past_check
+from optriage.explain.search import find_cause, keeper_of, past_check
 from optriage.finding.cause import Cause
 from optriage.finding.model import KINDS, MILD_KINDS, SLOW_KINDS, Finding, Reruns
 from optriage.finding.runner import Runner, Trial
@@ -40,12 +40,17 @@ from optriage.store.writer import Writer
 # Another case of a bucket may give a better script than the first. A campaign tries this many.
 _MOST_CASES_MINIMIZED = 3
 _MOST_LOUDER_FORMS = 2
-_MOST_OTHER_STARTS, _MOST_OPERATORS_SEARCHED = 5, 2
+_MOST_OTHER_STARTS, _MOST_MILD_STARTS, _MOST_OPERATORS_SEARCHED = 5, 2, 2
 
 
 def _promise(finding: Finding) -> tuple[bool, int]:
     """Ranks a finding by the reproducer that it promises, lower first."""
     return not is_scriptable(finding), KINDS.index(finding.kind)
+
+
+def _is_common(finding: Finding) -> bool:
+    """Whether it is like the CPU's cryptic errors, which are too many for a long search."""
+    return finding.kind in MILD_KINDS and finding.device == "cpu"
 
 
 def _plainness(finding: Finding) -> tuple[object, ...]:
@@ -315,7 +320,8 @@ class Triage:
             return
         if first.finding.detectors.audit:  # its call is valid, and its rule says what is wrong
             return
-        for origin, start, hint in islice(self._other_starts(stored), _MOST_OTHER_STARTS):
+        most = _MOST_MILD_STARTS if _is_common(first.finding) else _MOST_OTHER_STARTS
+        for origin, start, hint in islice(self._other_starts(stored), most):
             if lead().finding.case.via:
                 spelled = next(public_findings([start], self.runner, with_breaks=False), None)
                 if spelled is None:
@@ -323,7 +329,7 @@ class Triage:
                 start = spelled[1]
             rerunner = self._rerunner(start)
             if (cause := find_cause(start, rerunner, hint, quick=True)).name != "unknown":
-                keeps = partial(has_change, cause.changes[0], hint, rerunner)
+                keeps = keeper_of(cause.changes[0], hint, rerunner, start)
                 self._minimize_and_offer(origin, start, keeps, hint)
                 if self._find_cause(lead()).name != "unknown":
                     return
@@ -338,9 +344,9 @@ class Triage:
                 by_operator[one.finding.case.operator].append(one)
         as_found = [(one, one.finding, None) for one in stored if one.step != "minimized"]
         yield from as_found[:1]
-        # Each try at a slow kind takes long, and the CPU's cryptic errors are too many for this.
+        # Each try at a slow kind takes long.
         first = stored[0].finding
-        if first.kind not in SLOW_KINDS and (first.kind not in MILD_KINDS or first.device != "cpu"):
+        if first.kind not in SLOW_KINDS and not _is_common(first):
             for operator, ones in islice(by_operator.items(), _MOST_OPERATORS_SEARCHED):
                 findings, valid = [one.finding for one in ones], self._valid_calls(operator)
                 near = near_valid(findings, valid, self._rerunner(findings[0]))

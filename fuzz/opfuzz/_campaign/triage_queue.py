@@ -172,10 +172,10 @@ class TriageQueue:
         """Returns the most urgent task, which the caller has to run."""
         with self._lock:
             task = self._interrupted.popleft() if self._interrupted else None
-            task = task or self._take_from(self._agendas[0]) or self._take_from(self._agendas[1])
-            if task is None and self._suspects:
+            task = task or self._take_from(self._agendas[0])
+            if task is None and self._suspects:  # a hang takes long, and must not be left for last
                 task = partial(self._examine, self._suspects.popleft())
-            task = task or self._take_from(self._agendas[2])
+            task = task or self._take_from(self._agendas[1]) or self._take_from(self._agendas[2])
             self._running += task is not None
             return task and partial(self._run, task)
 

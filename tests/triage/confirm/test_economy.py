@@ -80,7 +80,7 @@ def test_only_the_first_case_of_a_signature_gets_every_rerun(store, catalog, job
     )
     stored = [store.finding(queue.record(found_by(job, case)).finding) for case in cases]
     assert all(map(queue.triage(job).confirm, stored))
-    assert [store.finding(one.id).tries for one in stored] == [5, 2]
+    assert [store.finding(one.id).tries for one in stored] == [5, 1]
 
 
 def test_a_further_case_that_does_not_come_back_is_not_confirmed(job):

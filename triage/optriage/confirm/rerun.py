@@ -19,6 +19,8 @@ _NEEDED, _MOST_TRIES = 5, 10
 _FEW_NEEDED, _FEW_TRIES = 2, 3
 _FEWEST_NEEDED, _FEWEST_TRIES = 1, 2
 _MOST_BLIND_TRIES = 3
+# Most experiments on a hang take all the time that they get. Its reruns still get HANG_SECONDS.
+_QUICK_SECONDS_OF_HANG = 0.08
 _NEAREST_GUARD: dict[str, Placement] = {"after": "end", "before": "start", "freed": "freed"}
 NO_RERUNS = Reruns(0, 0, False)
 # The first case of its signature; a further one of a confirmed signature; or one that comes of a
@@ -38,12 +40,16 @@ class Rerunner:
         self._on_other = on_other
         self.on_cpu = finding.device == "cpu"
         self._needs, self._has_frames = needs_of(finding), bool(finding.outcome.death.frames)
+        self.quick_seconds = _QUICK_SECONDS_OF_HANG if finding.kind == "hang" else QUICK_SECONDS
         # Of the latest try, if that could not have shown it.
         self.why_undetectable: str | None = None
 
     def experiment(self, cases: tuple[Case, ...]) -> Trial:
         """Makes a quick trial. Only one with earlier calls needs a process of its own."""
-        return Trial(cases, self._detectors, len(cases) > 1, QUICK_SECONDS, self.on_cpu)
+        return Trial(cases, self._detectors, len(cases) > 1, self.quick_seconds, self.on_cpu)
+
+    def fails_in_experiment(self, cases: tuple[Case, ...]) -> Finding | None:
+        return self.fails(cases, fresh=len(cases) > 1, seconds=self.quick_seconds)
 
     def fails(
         self,
@@ -112,7 +118,8 @@ def _standard(finding: Finding, standing: Standing, is_dear: bool) -> tuple[int,
     """Returns how many failures confirm it, and in how many tries."""
     is_mild, is_slow = finding.kind in MILD_KINDS, finding.kind in SLOW_KINDS
     is_error = finding.outcome.ending == "raised"  # which takes no luck
-    if standing == "further" and (is_mild or is_error):
+    access = finding.outcome.access
+    if standing == "further" and (is_mild or is_error or access.in_guard_pool or access.is_null):
         return _FEWEST_NEEDED, _FEWEST_TRIES
     if (standing != "first" and (is_slow or is_dear)) or (is_mild and is_dear):
         return _FEWEST_NEEDED, _FEWEST_TRIES

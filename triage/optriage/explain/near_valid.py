@@ -16,7 +16,6 @@ from optriage.confirm.lookahead import foreseen
 from optriage.confirm.rerun import Rerunner
 from optriage.explain.breaks import BREAKABLE, breaks
 from optriage.finding.model import Finding
-from optriage.finding.runner import QUICK_SECONDS
 
 _MOST_SECONDS = 6.0
 _MOST_TRANSPLANTED, _MOST_BROKEN = 24, 4
@@ -71,7 +70,7 @@ def near_valid(
 
     spent, last = 0.0, runner.clock()
     for case, valid in foreseen(runner, distinct(), lambda pair: rerunner.experiment(pair[:1])):
-        found = rerunner.fails((case,), fresh=False, seconds=QUICK_SECONDS)
+        found = rerunner.fails_in_experiment((case,))
         spent += runner.clock() - last
         if found:
             yield found, valid

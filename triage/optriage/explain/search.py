@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import filterfalse
 
 from msgspec.structs import replace
@@ -23,7 +24,6 @@ from optriage.explain.fixes.variations import (
 )
 from optriage.finding.cause import Cause, Change
 from optriage.finding.model import SLOW_KINDS, Finding
-from optriage.finding.runner import QUICK_SECONDS, Trial
 from optriage.finding.symptom import symptom_of
 from optriage.finding.visibility import why_undetectable
 from optriage.oracle.judging import needs_of
@@ -99,8 +99,11 @@ _THINNED = (shapes.larger_sizes, shapes.other_sizes)
 # Calls that live cost next to nothing beside these.
 _LOSSES = {"died": 1, "timed-out": 4}
 _LOSSES_BEFORE_THINNING, _LOSSES_FOR_FURTHER_CHANGES = 8, 12
-# Unless the fault is a hang, so many say that the call asks for too much work ever to pass.
-_MOST_TIMEOUTS = 12
+_MOST_QUICK_LOSSES = 150
+# So many say that the call asks for too much work ever to pass. A hang's are shorter.
+_MOST_TIMEOUTS, _MOST_TIMEOUTS_OF_HANG = 12, 30
+# A minimizer asks of each smaller call, and lists of tensors have hundreds of changes of one class.
+_MOST_TRIES_TO_KEEP = 8
 # These pass by reaching another kernel or a shortcut, also where a fault is in nearly every call.
 _DETOURS = (
     forms.layouts,
@@ -142,7 +145,7 @@ class _Search:
         cases, detectors = (*finding.cases[:-1], case), finding.detectors
         other = replace(detectors, guard="end" if detectors.guard == "start" else "start")
         for under in (detectors, other)[: 1 + (detectors.guard != "off")]:
-            trial = Trial(cases, under, len(cases) > 1, QUICK_SECONDS, self._rerunner.on_cpu)
+            trial = self._rerunner.experiment(cases)._replace(detectors=under)
             outcome, found = self._rerunner.runner.run(trial)
             self.endings[outcome.ending] += 1
             # A result that has grown too large to be looked at shows no flaw, mended or not.
@@ -159,7 +162,7 @@ class _Search:
 
     def _fails_alike(self, case: Case) -> bool:
         cases = (*self._finding.cases[:-1], case)
-        return bool(self._rerunner.fails(cases, fresh=len(cases) > 1, seconds=QUICK_SECONDS))
+        return bool(self._rerunner.fails_in_experiment(cases))
 
     def _is_only_hidden(self, fix: Fix) -> bool:
         """Whether the fault is back once the values are not all ones or zeros."""
@@ -252,12 +255,13 @@ def find_cause(
     deadline = clock() + (_MOST_QUICK_SECONDS if quick else _MOST_SECONDS)
     found: dict[object, tuple[Change, Case]] = {}
     has_real_fix = False
-    most_losses = math.inf
+    most_losses = _MOST_QUICK_LOSSES if quick else math.inf
+    most_timeouts = _MOST_TIMEOUTS_OF_HANG if finding.kind == "hang" else _MOST_TIMEOUTS
 
     def is_over(fixes: _Fixes) -> bool:
         is_known = any(change.cause != "unknown" for change, _ in found.values())
         is_spent = clock() > deadline or search.losses > most_losses
-        is_too_slow = finding.kind != "hang" and search.endings["timed-out"] >= _MOST_TIMEOUTS
+        is_too_slow = search.endings["timed-out"] >= most_timeouts
         return is_spent or is_too_slow or (is_known and fixes in _LAST_RESORTS)
 
     def is_untold(fix: Fix) -> bool:
@@ -282,19 +286,38 @@ def find_cause(
     return Cause(tuple(change for change, _ in ranked), ranked[0][1] if ranked else None)
 
 
-def has_change(like: Change, hint: Case | None, rerunner: Rerunner, finding: Finding) -> bool:
+def _is_alike(like: Change, fix: Fix) -> bool:
+    is_of_class = like.cause in (fix.change.cause, fix.otherwise)
+    return is_of_class and fix.change.parameters == like.parameters
+
+
+def has_change(like: Change, rerunner: Rerunner, finding: Finding) -> bool:
     """Whether a change of the same class, to the same arguments, makes this finding's call pass."""
-    search = _Search(finding, rerunner, hint)
-
-    def is_alike(fix: Fix) -> bool:
-        is_of_class = like.cause in (fix.change.cause, fix.otherwise)
-        return is_of_class and fix.change.parameters == like.parameters
-
+    search = _Search(finding, rerunner, None)
     return any(
         (change := search.change_by(fix)) and change.cause == like.cause
         for fixes in _fixes_for(finding)
-        for fix in search.candidates(fixes, is_alike)
+        for fix in search.candidates(fixes, partial(_is_alike, like))
     )
+
+
+def keeper_of(
+    like: Change, hint: Case | None, rerunner: Rerunner, start: Finding
+) -> Callable[[Finding], bool]:
+    """Makes a quick `has_change` for what `start` shrinks to. It tries the nearest few changes."""
+    is_alike, failing = partial(_is_alike, like), _Search(start, rerunner, hint).failing
+    sources = [fixes for fixes in _fixes_for(start) if any(map(is_alike, fixes(failing)))]
+
+    def distance(fix: Fix) -> tuple[bool, bool]:
+        return fix.change.clause != like.clause, fix.change.arguments != like.arguments
+
+    def keeps(smaller: Finding) -> bool:
+        search = _Search(smaller, rerunner, hint)
+        alike = (fix for fixes in sources for fix in fixes(search.failing) if is_alike(fix))
+        changes = map(search.change_by, sorted(alike, key=distance)[:_MOST_TRIES_TO_KEEP])
+        return any(change and change.cause == like.cause for change in changes)
+
+    return keeps
 
 
 def is_mended_through(parameters: frozenset[str], finding: Finding, rerunner: Rerunner) -> bool:
@@ -318,7 +341,7 @@ def past_check(other: Change, finding: Finding, rerunner: Rerunner) -> Finding |
                 other.parameters,
             )
             if is_its_fix and fixes not in _GUESSES and not problem_with(fix.case):
-                found = rerunner.fails((fix.case,), fresh=False, seconds=QUICK_SECONDS)
+                found = rerunner.fails_in_experiment((fix.case,))
                 if found and not symptom_of(found).is_plainly_not(symptom):
                     return found
     return None

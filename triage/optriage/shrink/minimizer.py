@@ -98,7 +98,7 @@ class _Minimizer:
             if any(map(problem_with, cases)) or complexity(cases) >= to_beat:
                 continue
             found = self._rerunner.fails(
-                cases, self.best.detectors, fresh=self._fresh, seconds=QUICK_SECONDS
+                cases, self.best.detectors, fresh=self._fresh, seconds=self._rerunner.quick_seconds
             )
             if self._adopt(found):
                 return True
@@ -127,7 +127,7 @@ def louder_forms(finding: Finding, rerunner: Rerunner) -> Iterator[Finding]:
     """Variants of a fault that only guard pages see, changed in one place so that it crashes."""
     for candidate in _louder(finding.case):
         cases = (*finding.cases[:-1], candidate)
-        found = rerunner.fails(cases, fresh=len(cases) > 1, seconds=QUICK_SECONDS)
+        found = rerunner.fails_in_experiment(cases)
         if found and (
             is_scriptable(found) or rerunner.fails(cases, NO_DETECTORS, seconds=QUICK_SECONDS)
         ):

@@ -216,10 +216,10 @@ class Reader:
     def sightings(self, bucket: str) -> list[Sighting]:
         """Lists when each finding's call was seen to fail, or to pass."""
         rows = self.rows(
-            """with ours as (select id, environment, found from findings where bucket = ?)
+            """with ours as (select id, environment, found, step from findings where bucket = ?)
                select environment, found, true, id from ours
                union all select environment, saved, true, id from reruns join ours on id = finding
-                   where confirmed and id in (select id from findings where step = 'minimized')
+                   where confirmed and step = 'minimized'
                union all select h.environment, last_seen, true, id
                    from hits h join ours on id = finding
                union all select r.environment, time, result != 'passes', id
