@@ -11,6 +11,7 @@ from optriage.confirm.memo import Memo, MemoRunner
 from optriage.confirm.rerun import Rerunner, rerun
 from optriage.evidence.outcome import Detectors
 from optriage.explain.public_searches import PublicSearches
+from optriage.explain.search import find_cause, keeper_of
 from optriage.finding.model import Reruns
 from optriage.finding.runner import QUICK_SECONDS, Trial
 from optriage.oracle.signature import signature
@@ -125,3 +126,26 @@ def test_what_torch_imports_inside_a_call_is_there_for_later_scripts(job):
     )
     script = "import sys\nprint(*(name in sys.modules for name in ('sympy', 'this')))"
     assert job.run_script(script, None, False).stdout == "True False\n"
+
+
+def test_a_smaller_call_keeps_only_the_change_that_mends_it(job, orders):
+    def finding(size):
+        return found_by(job, planted_case("group_size", self=floats(size), groups=0))
+
+    start, smaller = finding(4), finding(1)
+    rerunner = Rerunner(job, start, print)
+    change = find_cause(start, rerunner).changes[0]
+    orders.clear()
+    assert keeper_of(change, None, rerunner, start)(smaller)
+    assert len(orders) <= 4
+    assert not keeper_of(replace(change, arguments=("self",)), None, rerunner, start)(smaller)
+
+
+def test_only_the_experiments_on_a_hang_are_shorter(job, orders):
+    spins = (planted_case("count_steps", self=floats(4), step=0),)
+    hang = job.run(Trial(spins, Detectors(), False, QUICK_SECONDS)).finding
+    crash = found_by(job, DIES)
+    orders.clear()
+    assert Rerunner(job, hang, print).fails_in_experiment(spins).kind == "hang"
+    assert Rerunner(job, crash, print).fails_in_experiment((DIES,))
+    assert orders[0].seconds < orders[1].seconds == QUICK_SECONDS
