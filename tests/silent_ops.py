@@ -5,8 +5,8 @@ import os
 import random
 
 import torch
-from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
+WITHOUT_SIMD = ("DEFAULT", "NO AVX")  # the second is torch 2.4's name
 _library = torch.library.Library("silent", "DEF")
 
 
@@ -31,11 +31,11 @@ def off_by_one_if(name, condition):
     operator(f"{name}(Tensor x) -> Tensor", lambda x: own(x + (is_broken() and condition())))
 
 
-off_by_one_if("by_simd", lambda: torch.backends.cpu.get_cpu_capability() != "DEFAULT")
+off_by_one_if("by_simd", lambda: torch.backends.cpu.get_cpu_capability() not in WITHOUT_SIMD)
 off_by_one_if("by_mkldnn", lambda: torch.backends.mkldnn.enabled)
 operator(
     "by_mode(Tensor x) -> Tensor",
-    lambda x: x + (is_broken() and is_in_torch_dispatch_mode()),
+    lambda x: x + (is_broken() and torch._C._len_torch_dispatch_stack() > 0),
     "CompositeImplicitAutograd",
 )
 

@@ -1,9 +1,13 @@
 """Correct operators in Python, as people write them. No smoke may find fault with one."""
 
+import typing
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.library import custom_op
+
+Tensors = typing.List[Tensor]  # noqa: UP006 (torch 2.4 infers no schema from list[Tensor])
 
 
 @custom_op("correct::twice", mutates_args=())
@@ -89,7 +93,7 @@ def moments(x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @custom_op("correct::join", mutates_args=())
-def join(parts: list[Tensor], dim: int = 0) -> Tensor:
+def join(parts: Tensors, dim: int = 0) -> Tensor:
     return torch.cat(parts, dim)
 
 

@@ -28,7 +28,7 @@ uintptr_t pool_start, pool_bytes;
 static Slot slots[MAX_SLOTS];
 static int capacity, opened, in_use;
 static int free_lists[KEPT_OPEN_PAGES + 1] = {[0 ... KEPT_OPEN_PAGES] = NO_SLOT}; /* by open pages */
-static int quarantine_list = NO_SLOT;
+static int quarantine_list = NO_SLOT, last_quarantined; /* oldest first */
 static size_t page, live_bytes;
 static atomic_flag busy = ATOMIC_FLAG_INIT;
 
@@ -134,19 +134,27 @@ static void inspect_padding(Slot *slot) {
   }
 }
 
+/* A loop or a whole script would otherwise drain the pool, so the oldest block makes room. */
+static bool put_in_quarantine(Slot *slot) {
+  if (in_use >= capacity / 2) {
+    if (quarantine_list == NO_SLOT) return false;
+    make_free(pop(&quarantine_list));
+  }
+  if (!set_open_bytes(slot, 0)) return false;
+  int *end = quarantine_list == NO_SLOT ? &quarantine_list : &slots[last_quarantined].next;
+  *end = last_quarantined = (int)(slot - slots);
+  slot->next = NO_SLOT;
+  slot->state = SLOT_QUARANTINED;
+  return true;
+}
+
 void slot_release(void *block, bool quarantine) {
   Slot *slot = slot_at(block);
   if (!slot || slot->state != SLOT_LIVE || slot->start != block) crash_on_bad_free(block);
   inspect_padding(slot);
   lock();
   live_bytes -= slot->size + BLOCK_OVERHEAD;
-  /* A loop that allocates without end would otherwise drain the pool. */
-  if (quarantine && in_use < capacity / 2 && set_open_bytes(slot, 0)) {
-    slot->state = SLOT_QUARANTINED;
-    push(&quarantine_list, slot);
-  } else {
-    make_free(slot);
-  }
+  if (!(quarantine && put_in_quarantine(slot))) make_free(slot);
   unlock();
 }
 

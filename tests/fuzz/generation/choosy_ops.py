@@ -2,11 +2,13 @@
 
 import ctypes
 import os
+import typing
 
 import torch
 from torch import Tensor
 from torch.library import custom_op
 
+Tensors = typing.List[Tensor]  # noqa: UP006 (torch 2.4 infers no schema from list[Tensor])
 _SCHEMES = {"zq7": 1, "wv3": 2}
 
 
@@ -48,7 +50,7 @@ def unnamed_culprits(a: Tensor, b: Tensor, c: Tensor, d: Tensor, e: Tensor, f: T
 
 
 @custom_op("choosy::quoted_conditions", mutates_args=())
-def quoted_conditions(bins: Tensor, edge: Tensor, parts: list[Tensor], k: int, m: int = 0) -> None:
+def quoted_conditions(bins: Tensor, edge: Tensor, parts: Tensors, k: int, m: int = 0) -> None:
     _check(m == 23, "m == 23")
     _check(len(parts) == 7, "parts.size() == 7")
     _check(edge.dim() == 2 and edge.size(1) == 11, "edges.dim() == 2 && edges.size(1) == 11")

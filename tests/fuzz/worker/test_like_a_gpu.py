@@ -1,6 +1,7 @@
 """What CUDA and MPS do and the CPU does not, imitated by further kernels of lab."""
 
 import pytest
+import torch
 
 from helpers import aten, ends_quietly, floats, found_by
 from opfuzz._catalog.build import describe_build
@@ -111,7 +112,10 @@ INTEGERS = Tensor("int64", (2,), (1, 2))
         aten("linalg_lstsq", self=MATRIX, b=floats(3, 1, values=(1.0,))),
         aten("unique_dim", self=MATRIX, dim=0),
         aten("bincount", self=INTEGERS, weights=INTEGERS),
-        aten("cudnn_is_acceptable", self=MATRIX),
+        pytest.param(
+            aten("cudnn_is_acceptable", self=MATRIX),
+            marks=pytest.mark.skipif(torch.__version__ < "2.5", reason="it raises there"),
+        ),
     ],
     ids=lambda case: case.operator,
 )

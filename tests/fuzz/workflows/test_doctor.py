@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+from importlib.metadata import version
 from types import SimpleNamespace
 
 import pytest
@@ -33,6 +34,7 @@ from opfuzz.worker.operators.loading import run_file
 faults = run_file({faults!r})
 vars(torch.mps).pop("compile_shader", None)
 faults["library"].impl("write_at", functools.partial(faults["_on_mps"], "write_at"), "PrivateUse1")
+faults["library"].impl("write_at", torch.library.fallthrough_kernel, "AutogradPrivateUse1")
 """
 
 
@@ -65,7 +67,7 @@ def as_mps(tmp_path_factory):
 @pytest.mark.needs_runtime
 def test_on_a_mac_guard_pages_catch_the_host_overrun_and_what_is_lacking_fails_nothing(as_mps):
     checks = {check.name: check for check in planted_faults(as_mps)}
-    assert not any(check.failed for check in checks.values())
+    assert [check for check in checks.values() if check.failed] == []
     assert checks["comparison"].ok and checks["margins (read)"].ok
     assert checks["host overrun"].ok and "past the end" in checks["host overrun"].detail
     assert checks["shader validation"][1:3] == (
@@ -114,7 +116,7 @@ def test_the_report_is_written_when_no_worker_starts_and_holds_nothing_personal(
     assert "cannot load" in opfuzz("doctor", *flags, env=variables, status=2).stderr
 
     report = (opfuzz.folder / "report.md").read_text()
-    needed = "Page size: ", "RLIMIT_AS: ", f"torch {torch.__version__}", "OMP_NUM_THREADS=3"
+    needed = "Page size: ", "RLIMIT_AS: ", f"torch {version('torch')}", "OMP_NUM_THREADS=3"
     stopped = "InputError: cannot load <path>/broken.py", "fails on <host> of <user>"
     stored = "1 time: KeyError: 7", 'File "<path>/opfuzz/_api.py", line 3'
     for text in (*needed, *stopped, *stored, "to describe torch"):

@@ -51,7 +51,9 @@ def busy(x: Tensor) -> Tensor:
         pass
     return torch.zeros(1)
 
-@operator
+# A custom_op of torch 2.4 is never given a sparse tensor.
+torch.library.define("mine::refuses_sparse", "(Tensor x) -> Tensor")
+@torch.library.impl("mine::refuses_sparse", "default")
 def refuses_sparse(x: Tensor) -> Tensor:
     if x.is_sparse:
         raise RuntimeError("unsupported")

@@ -149,3 +149,13 @@ def test_only_the_experiments_on_a_hang_are_shorter(job, orders):
     assert Rerunner(job, hang, print).fails_in_experiment(spins).kind == "hang"
     assert Rerunner(job, crash, print).fails_in_experiment((DIES,))
     assert orders[0].seconds < orders[1].seconds == QUICK_SECONDS
+
+
+def test_a_replay_still_guards_freed_blocks_after_many_have_come_and_gone(job):
+    script = (
+        "import ctypes, torch\n"
+        "for _ in range(20_000): address = torch.zeros(1).data_ptr()\n"
+        "ctypes.string_at(address, 1)"
+    )
+    assert job.run_script(script, Detectors(guard="freed"), False).signal == "SIGSEGV"
+    assert job.run_script(script, Detectors(), False).exit_status == 0

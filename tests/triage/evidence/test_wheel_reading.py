@@ -7,13 +7,14 @@ from importlib.metadata import distribution
 
 import pytest
 
-from helpers import ROOT
+from helpers import ON_PINNED_TORCH, ROOT
 
 
 @pytest.mark.skipif(
     (platform.system(), platform.machine()) != ("Linux", "x86_64") or not shutil.which("c++filt"),
     reason="needs x86-64 Linux and c++filt",
 )
+@pytest.mark.skipif(not ON_PINNED_TORCH, reason="it reads the code of one compiler")
 def test_a_message_is_put_together_around_its_values(monkeypatch):
     pytest.importorskip("numpy")
     monkeypatch.syspath_prepend(ROOT / "benchmarks")

@@ -255,7 +255,7 @@ harness = Harness(
 @pytest.mark.needs_runtime
 def test_ones_and_zeros_hide_no_wrong_result_from_the_changes(opfuzz):
     (opfuzz.folder / "mine.py").write_text(MISTAKES)
-    smoke = "smoke", "mine.py", "--calls", 2000, "--fail-on", "wrong-result"
+    smoke = "smoke", "mine.py", "--calls", 5000, "--fail-on", "wrong-result"
     opfuzz(*smoke, "--checks", "reference", status=1)
     causes = {b["operators"][0]: b["cause"] for b in opfuzz.json("list", "--kind", "wrong-result")}
     assert causes == {"mine::Square.call": "any input", "mine::lanes.call": "size"}

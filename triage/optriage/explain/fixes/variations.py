@@ -37,6 +37,18 @@ def grown(case: Case, factor: int) -> Case:
     return case if any(t.numel > _MOST_GROWN_ELEMENTS for _, t in tensors(larger)) else larger
 
 
+def _shortened(case: Case, length: int) -> Case:
+    """Cuts the dimensions that are too long to grow, such as those that make a script crash."""
+
+    def shorten(value: Value) -> Value:
+        if not isinstance(value, Tensor) or value.numel <= _MOST_GROWN_ELEMENTS:
+            return value
+        sizes = (length if size > _MOST_GROWN_ELEMENTS else size for size in value.shape)
+        return with_shape(value, tuple(sizes))
+
+    return map_leaves(case, shorten)
+
+
 def with_another_dim(case: Case) -> Case:
     def batched(value: Value) -> Value:
         return with_shape(value, (2, *value.shape)) if isinstance(value, Tensor) else value
@@ -49,6 +61,7 @@ def plain_variations(case: Case) -> Iterator[Case]:
         return value + 2 if type(value) in (int, float) else value  # type: ignore[operator]
 
     yield from (grown(case, factor) for factor in (2, 3, 16))
+    yield from (_shortened(case, length) for length in (2, 3, 16))
     yield with_another_dim(grown(case, 4))
     yield map_leaves(case, raised)
     yield swap_dtype(case, "float32", "float64")
