@@ -240,9 +240,10 @@ def main() -> None:
             moment, shown = campaign.seconds() / 60, len(campaign.shown)
             line = f"minute {moment:.1f}: {campaign.endings[-1]}, {shown} buckets shown"
             print(line, *troubles, sep="\n  ", flush=True)
-        left = len(list(Path(scratch).glob("opfuzz-*")))
+        left = [folder.name for folder in Path(scratch).glob("opfuzz-*")]
     _report(campaign, seconds)
-    print(f"{failures} of {len(campaign.endings)} runs went wrong; {left} scratch folders are left")
+    print(f"{failures} of {len(campaign.endings)} runs went wrong")
+    print("Scratch folders that are left:", ", ".join(left) or "none")
     sys.exit(bool(failures or left or not campaign.saved.calls))
 
 

@@ -95,7 +95,8 @@ class ScriptRunner:
     ) -> subprocess.Popen[str]:
         checker = self._traits.checkers[under.checker] if under and under.checker else Checker()
         preload = self._preload or bool(under and not under.checker)
-        environment = child_environment(preload, self._traits)
+        # A script that crashes or is killed leaves its temporary files behind.
+        environment = child_environment(preload, self._traits) | {"TMPDIR": str(self._scratch)}
         return subprocess.Popen(
             [*capped(self._roomy), *checker.command, self._python, *arguments],
             env=environment | checker.environment,

@@ -159,3 +159,9 @@ def test_a_replay_still_guards_freed_blocks_after_many_have_come_and_gone(job):
     )
     assert job.run_script(script, Detectors(guard="freed"), False).signal == "SIGSEGV"
     assert job.run_script(script, Detectors(), False).exit_status == 0
+
+
+def test_a_script_that_dies_leaves_its_temporary_files_in_the_scratch_folder(job):
+    script = "import os, tempfile\nprint(tempfile.mkdtemp(), flush=True)\nos.abort()"
+    for under in (None, Detectors()):
+        assert job.run_script(script, under, False).stdout.startswith(f"{job._scratch}/")
