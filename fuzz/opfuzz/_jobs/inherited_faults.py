@@ -9,8 +9,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from optriage.case.exotic import is_exotic, with_ordinary_tensors
-from optriage.case.model import Case
-from optriage.case.tree import map_dense
+from optriage.case.model import Case, Mkldnn
+from optriage.case.tree import map_dense, walk
 from optriage.evidence.error_messages import gist, mask
 from optriage.evidence.frames import faults_in_torch
 from optriage.evidence.internal_asserts import MARKER
@@ -57,7 +57,9 @@ def _arose_in_torch(finding: Finding, users_libraries: tuple[str, ...]) -> bool:
     if finding.kind == "leak":  # torch's own handling of such tensors is far the likelier source
         return True
     # Nothing says where a bad result came from, but Python code computes none by itself.
-    return not users_libraries and not needs_of(finding).reference
+    # Nor can anybody's own kernel read an mkldnn tensor.
+    is_opaque = any(isinstance(value, Mkldnn) for _, value in walk(finding.case))
+    return (is_opaque or not users_libraries) and not needs_of(finding).reference
 
 
 def _is_only_wording(finding: Finding, users_libraries: tuple[str, ...]) -> bool:

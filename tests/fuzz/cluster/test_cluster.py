@@ -98,7 +98,7 @@ def test_a_smoke_on_a_cluster_goes_red_and_the_loss_of_the_scheduler_is_told(
     try:
         wait_for(lambda: len(c := saved_stats(opfuzz).campaigns) == 2 and c[1]["seconds"])
         cluster.scheduler.kill()
-        assert "Everything is saved" in read_until(run, "Error: ") and run.wait(60) == 3
+        assert read_until(run, "Everything is saved").startswith("Error: ") and run.wait(60) == 3
     finally:
         run.kill()
 

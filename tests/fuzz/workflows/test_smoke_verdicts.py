@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import pytest
 
 import opfuzz as api
-from helpers import aten, crash, floats, record
+from helpers import ROOT, aten, crash, floats, record
 from opfuzz._catalog.seeds import write_seeds
 from optriage.case.exotic import is_exotic, with_ordinary_tensors
 from optriage.case.model import Case, Constant, Mkldnn, Tensor
@@ -209,3 +209,27 @@ def test_one_address_of_a_stripped_library_is_one_bucket_that_blames_no_fallback
     for bucket in ids:
         join_duplicates(store, bucket)
     assert [*map(store.resolve, ids)] == [ids[0], ids[0], ids[2]]
+
+
+@pytest.mark.needs_runtime
+def test_what_a_call_imports_does_not_count_against_the_memory_cap(opfuzz):
+    (opfuzz.folder / "huge.py").write_text("import mmap\nheld = mmap.mmap(-1, 400 << 20)\n")
+    operator = (
+        "@operator\ndef imports(x: Tensor) -> Tensor:\n    import huge\n    return x.clone()\n"
+    )
+    (opfuzz.folder / "mine.py").write_text(f"{OPERATORS}\n{operator}")
+    flags = "--load", "mine.py", "--ops", "mine::imports", "--memory", 256, "--checks", "crash"
+    assert opfuzz.json("smoke", *flags, "--calls", 300)["overloads"][0]["accepted"] > 100
+
+
+@pytest.mark.real_bug
+@pytest.mark.needs_runtime
+def test_a_wrong_result_for_an_mkldnn_tensor_is_torchs_beside_a_native_library_too(opfuzz, planted):
+    bias = Tensor("float32", (2,), (1.0,), strides=(0,))
+    arguments = {"x": Mkldnn(floats(2)), "weight": floats(2, 2), "bias": bias}
+    write_seeds(opfuzz.folder / "seeds.jsonl", [Case("correct::linear_relu", arguments)])
+    loads = "--load", ROOT / "native/ops/correct.py", "--load", planted
+    flags = "--ops", "linear_relu", "--seeds", "seeds.jsonl", "--checks", "contiguous"
+    opfuzz("smoke", *loads, *flags, "--calls", 10)
+    (bucket,) = opfuzz.json("list", "--all", "--kind", "wrong-result")
+    assert "torch's own" in bucket["expected_because"]

@@ -9,8 +9,10 @@ from itertools import filterfalse
 from msgspec.structs import replace
 
 from optriage.case.codec import pack
+from optriage.case.dtypes import is_floating
 from optriage.case.model import Case
 from optriage.case.schema import is_torchs
+from optriage.case.tree import tensors
 from optriage.case.validity import problem_with
 from optriage.confirm.rerun import Rerunner
 from optriage.evidence.outcome import NOT_APPLICABLE
@@ -185,6 +187,8 @@ class _Search:
         case = self._finding.case
         valid = [replace(c, backward=case.backward) for c in valid_calls]
         valid = [c for c in valid if c.operator == case.operator and is_everyday(c)]
+        if case.backward:  # which a call passes if it has nothing to differentiate
+            valid = [c for c in valid if any(is_floating(t.dtype) for _, t in tensors(c))]
         if len(self._finding.cases) > 1 or (is_torchs(case.operator) and not valid):
             return None
         step = max(1, len(valid) // _MOST_VALID_CALLS)

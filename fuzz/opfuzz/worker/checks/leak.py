@@ -56,7 +56,8 @@ class Leak(Observer):
         ):
             return False
         repeat = partial(self.executor.repeat, Run(case, pack(case), run.detectors))
-        return self._steady_growth(repeat, _QUICK_ROUNDS, time.monotonic() + _QUICK_SECONDS) == 0
+        seconds = _THOROUGH_SECONDS if self.executor.is_thorough else _QUICK_SECONDS
+        return self._steady_growth(repeat, _QUICK_ROUNDS, time.monotonic() + seconds) == 0
 
     def _steady_growth(
         self,

@@ -1,11 +1,13 @@
 """What keeps a process that runs operators from harming the machine."""
 
+import contextlib
 import ctypes
 import mmap
 import os
 import resource
 import signal
 import sys
+from collections.abc import Iterator
 
 from opfuzz._native import macos, runtime
 from optriage.base.log import suppressed, trace
@@ -72,3 +74,17 @@ def cap_resources(extra_memory_bytes: int | None) -> bool:
         return not native or bool(native.opfuzz_cap_footprint(extra_memory_bytes))
     _lower(resource.RLIMIT_AS, mapped + extra_memory_bytes)
     return True
+
+
+@contextlib.contextmanager
+def outside_the_cap() -> Iterator[None]:
+    """Lifts the cap on address space meanwhile, and then raises it by what has been mapped."""
+    (soft, hard), before = resource.getrlimit(resource.RLIMIT_AS), mapped_bytes()
+    if soft == hard or before is None:
+        yield
+        return
+    resource.setrlimit(resource.RLIMIT_AS, (hard, hard))
+    try:
+        yield
+    finally:
+        _lower(resource.RLIMIT_AS, soft + max(0, (mapped_bytes() or 0) - before))

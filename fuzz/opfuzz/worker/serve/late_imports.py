@@ -12,6 +12,7 @@ from pathlib import Path
 
 from opfuzz._native import runtime
 from opfuzz.worker.process.journal import ATTEMPTS, CHECK, IMPORTING, SIDE, Journal
+from opfuzz.worker.process.limits import outside_the_cap
 from optriage.base.log import log, suppressed
 
 
@@ -49,6 +50,7 @@ class LateImports:
         self._tried.update(names)
         for name in names:
             log.debug("Importing %s for later calls", name)
-            with suppressed(Exception, SystemExit):  # the operator may do without it
+            # The operator may do without it. Triton alone maps hundreds of megabytes.
+            with suppressed(Exception, SystemExit), outside_the_cap():
                 importlib.import_module(name)
         return bool(names)

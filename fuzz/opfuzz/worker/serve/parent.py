@@ -113,11 +113,12 @@ class _Worker:
         self._supervisor, self._setup, self._missing = supervisor, setup, missing
         self._folder, self._children = folder, children
         self._late_imports, self._repeats = LateImports(folder), Repeats()
+        self._memory_limit: int | None = None
 
     def serve_until_forked(self) -> ChildLoop:
         """Returns only in a child that is to fuzz."""
-        memory_limit = _limit_memory(self._setup)
-        if memory_limit is None and self._setup.traits.caps_host:
+        self._memory_limit = _limit_memory(self._setup)
+        if self._memory_limit is None and self._setup.traits.caps_host:
             self._missing.append("the memory cap: this system does not enforce one")
         self._prepare_forks()
         try:
@@ -131,7 +132,7 @@ class _Worker:
             raise
         except Forked as forked:
             start = forked.orders, forked.journal, forked.setup
-        loop = ChildLoop(*start, memory_limit, self._late_imports, self._repeats)
+        loop = ChildLoop(*start, self._memory_limit, self._late_imports, self._repeats)
         if _has_python(self._setup):
             self._late_imports.watch()
         loop.serve_until_fuzzing()
@@ -154,6 +155,8 @@ class _Worker:
         """Readies later children for a module that one has ended for. False if there is none."""
         if self._setup.traits.start == "spawn" or not self._late_imports.catch_up():
             return False
+        if self._memory_limit is not None:
+            self._memory_limit = _size_to_retire_at(self._setup)
         os.chdir(self._folder)
         self._prepare_forks()
         self._children.stop()
@@ -176,4 +179,8 @@ def _limit_memory(setup: Setup) -> int | None:
     capped = cap_resources(allowed if setup.traits.caps_host else None)
     if native:
         native.opfuzz_find_stack_end()
-    return (mapped_bytes() or 0) + setup.options.memory_bytes // 2 if capped else None
+    return _size_to_retire_at(setup) if capped else None
+
+
+def _size_to_retire_at(setup: Setup) -> int:
+    return (mapped_bytes() or 0) + setup.options.memory_bytes // 2
