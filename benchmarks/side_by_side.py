@@ -1,4 +1,4 @@
-"""Runs opfuzz and a blind fuzzer at the same time, each on a core of its own, and compares rates.
+"""Runs opfuzz and a blind fuzzer at the same time, each on a core of its own, and compares them.
 
     python benchmarks/side_by_side.py BASELINE.py --time 600 --seeds 3
 
@@ -16,6 +16,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from optriage.case.schema import base_name
+from optriage.finding.model import CRASH_KINDS
 from optriage.store.reader import Reader
 
 
@@ -43,6 +45,7 @@ def measure(baseline: Path, seconds: int, seed: int) -> dict[str, float]:
         said, result = output_of(fuzzer), json.loads(output_of(blind).splitlines()[-1])
         with Reader.open(Path(folder, "opfuzz.db")) as store:
             stats = store.stats()
+            crashes = [b for b in store.buckets() if b.kind in CRASH_KINDS and b.listed_by_default]
     distinct = re.search(r"(\d+)% distinct", said)
     assert distinct
     rate = stats.calls / stats.campaigns[0]["seconds"]
@@ -51,6 +54,9 @@ def measure(baseline: Path, seconds: int, seed: int) -> dict[str, float]:
         "its distinct cases a second": rate * int(distinct[1]) / 100,
         "the baseline's calls a second": result["calls_per_second"],
         "ratio": rate / result["calls_per_second"],
+        "operators that opfuzz crashed": len({base_name(o) for b in crashes for o in b.operators}),
+        "of those, confirmed meanwhile": stats.crashing_operators,
+        "operators that the baseline crashed": len(result["crashing_operators"]),
     }
 
 
