@@ -57,7 +57,7 @@ def _arose_in_torch(finding: Finding, users_libraries: tuple[str, ...]) -> bool:
     if finding.kind == "leak":  # torch's own handling of such tensors is far the likelier source
         return True
     # Nothing says where a bad result came from, but Python code computes none by itself.
-    # Nor can anybody's own kernel read an mkldnn tensor.
+    # And only a kernel that links oneDNN can read an mkldnn tensor, which few users' do.
     is_opaque = any(isinstance(value, Mkldnn) for _, value in walk(finding.case))
     return (is_opaque or not users_libraries) and not needs_of(finding).reference
 

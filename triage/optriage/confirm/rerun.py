@@ -49,7 +49,8 @@ class Rerunner:
         return Trial(cases, self._detectors, len(cases) > 1, self.quick_seconds, self.on_cpu)
 
     def fails_in_experiment(self, cases: tuple[Case, ...]) -> Finding | None:
-        return self.fails(cases, fresh=len(cases) > 1, seconds=self.quick_seconds)
+        trial = self.experiment(cases)
+        return self.fails(cases, fresh=trial.fresh, seconds=trial.seconds)
 
     def fails(
         self,
