@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -22,13 +22,16 @@ from typing import Any
 from known_bugs import KnownBugs
 from optriage.case.schema import base_name
 from optriage.finding.model import CRASH_KINDS
+from optriage.oracle.signature import signature
 from optriage.store.reader import Reader
 
 ABLATIONS = ("seeds", "coverage", "atheris", "guards")
 COLUMNS = (
     "operators", "faulting_functions", "silent_buckets", "known_operators", "known_signatures",
-    "accepted_share", "blocks", "calls_per_second", "triage_seconds",
+    "crash_signatures", "silent_signatures", "accepted_share", "blocks", "calls_per_second",
+    "triage_seconds",
 )  # fmt: skip
+SILENT_KINDS = ("wrong-result", "mismatch")
 Result = dict[str, Any]
 
 
@@ -46,6 +49,15 @@ def run_baseline(script: Path, core_seconds: int, seed: int) -> Result:
         printed = subprocess.run(command, cwd=scratch, check=True, stdout=subprocess.PIPE).stdout
     result: Result = json.loads(printed)
     return result
+
+
+def signatures_met(store: Reader, kinds: Collection[str]) -> int:
+    """Counts what the fuzzing met, confirmed or not, so that runs compare with no triage."""
+    campaign = store.campaigns()[0]
+    ended = campaign["started"] + campaign["seconds"]
+    buckets = [b for b in store.buckets() if not b.expected]
+    met = (one for b in buckets for one in store.findings(b.id) if one.found <= ended)
+    return len({signature(one.finding) for one in met if one.finding.kind in kinds})
 
 
 def run_opfuzz(db: Path, options: argparse.Namespace, seed: int, without: str | None) -> Result:
@@ -70,9 +82,9 @@ def run_opfuzz(db: Path, options: argparse.Namespace, seed: int, without: str | 
         return {
             "operators": stats.crashing_operators,
             "faulting_functions": stats.faulting_functions,
-            "silent_buckets": sum(
-                b.kind in ("wrong-result", "mismatch") and not b.expected for b in confirmed
-            ),
+            "silent_buckets": sum(b.kind in SILENT_KINDS and not b.expected for b in confirmed),
+            "crash_signatures": signatures_met(store, CRASH_KINDS),
+            "silent_signatures": signatures_met(store, SILENT_KINDS),
             "triage_seconds": ended - started - stats.campaigns[0]["seconds"],
             "buckets": stats.buckets,
             "accepted_share": stats.overloads_accepted / int(total[1].replace(",", "")),
