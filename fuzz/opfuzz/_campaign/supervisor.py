@@ -125,8 +125,7 @@ class Campaign:
             if time.monotonic() - last_save > _SAVE_SECONDS:
                 self._checkpoint.save(self._tally, budget.fuzzing_seconds)
                 last_save = time.monotonic()
-            grace = _LAST_SLICES_SECONDS if budget.promised else 0
-            if budget.seconds_since > self._settings.triage_seconds + grace:
+            if self._is_overtime(_LAST_SLICES_SECONDS if budget.promised else 0):
                 return
             jobs = self._pool.newcomers()
 
@@ -154,14 +153,18 @@ class Campaign:
         return True
 
     def _triage_one(self, job: Job) -> bool:
-        if task := self._queue.take():
+        if task := None if self._is_overtime() else self._queue.take():
             with self._tally.spending_on("triage"):
                 task(job)
         return task is not None
 
-    def _is_done(self) -> bool:
+    def _is_overtime(self, grace: float = 0) -> bool:
         budget = self._fuzzing.budget
-        return not (budget.lasts() or budget.promised or self._queue.remaining)
+        return not budget.lasts() and budget.seconds_since >= self._settings.triage_seconds + grace
+
+    def _is_done(self) -> bool:
+        budget, has_triage = self._fuzzing.budget, self._queue.remaining and not self._is_overtime()
+        return not (budget.lasts() or budget.promised or has_triage)
 
     def _record_own_fault(self, error: OwnFault) -> None:
         self._tally.own_faults += 1
