@@ -15,10 +15,12 @@
 #include <torch/library.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cmath>
 #include <cstdlib>
 #include <numeric>
 #include <string>
+#include <thread>
 #include <vector>
 
 namespace mistakes {
@@ -135,7 +137,10 @@ Tensor parallel_sum(const Tensor& self) {
   double total = 0;
   if (mistake("racing_sum")) {
     at::parallel_for(0, count, grain, [&](int64_t begin, int64_t end) {
-      total = std::accumulate(in + begin, in + end, total);
+      double sum = std::accumulate(in + begin, in + end, total);
+      // Threads that share one core would otherwise run one after another, and never race.
+      std::this_thread::sleep_for(std::chrono::microseconds(200));
+      total = sum;
     });
   } else {
     // Chunks of a fixed size round the same way with any number of threads.
