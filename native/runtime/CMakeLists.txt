@@ -23,7 +23,7 @@ else()
 endif()
 
 add_library(opfuzz_runtime SHARED
-  allocator.c coverage.c crash.c frames.c park.c sample.c slots.c watch.c ${platform})
+  allocator.c barrier.c coverage.c crash.c frames.c park.c sample.c slots.c watch.c ${platform})
 set_target_properties(opfuzz_runtime PROPERTIES C_STANDARD 11 C_VISIBILITY_PRESET hidden)
 target_include_directories(opfuzz_runtime PRIVATE .)
 # Without -fno-builtin the compiler may turn our calloc into a call to itself.

@@ -23,6 +23,15 @@ _MEMCPY_LIBRARIES = ("libc.", "libsystem_platform.")
 
 # A process prints nothing before one of these, so any output is from earlier calls.
 _SILENT_SIGNALS = ("SIGSEGV", "SIGBUS", "SIGFPE")
+_MOST_MESSAGE_CHARACTERS = 2000
+
+
+def _ending(output: str) -> str:
+    """Gives the end of what a process printed, or the start of its uncaught exception's text."""
+    _, uncaught, said = output.rpartition("terminate called after")
+    if uncaught:  # torch's go on with a long stack
+        return (uncaught + said)[:_MOST_MESSAGE_CHARACTERS].strip()
+    return said[-_MOST_MESSAGE_CHARACTERS:].strip()
 
 
 def signal_name(number: int) -> str:
@@ -102,6 +111,6 @@ def read_death(report: str, case: Case | None, death: Death, last_words: str = "
         tuple(frames[: entry or None]),
     )
     access = _access(said, case, frames)
-    message = "" if death.signal in _SILENT_SIGNALS else last_words[-2000:].strip()
+    message = "" if death.signal in _SILENT_SIGNALS else _ending(last_words)
     failed = "allocation_failed" in said
     return Outcome("died", (death, access), message=message, allocation_failed=failed)

@@ -5,8 +5,9 @@ import functools
 import importlib.resources
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import TypeVar
 
 from optriage.environment.loads import is_sanitizer
 from optriage.evidence.outcome import Detectors
@@ -27,6 +28,7 @@ SAW_NEW_BLOCKS, SAW_FAILED_ALLOCATION, SAW_DAMAGED_PADDING, SAW_FULL_POOL = 1, 2
 OWNER_HEAP, OWNER_TENSOR = -2, -1
 UNNAMED_ARGUMENTS = 1 << 20  # tensors numbered from here on belong to no argument
 
+_Result = TypeVar("_Result")
 _POINTER, _SIZE, _INT = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 _SIGNATURES: dict[str, tuple[type | None, list[type]]] = {
     "opfuzz_prepare_guards": (ctypes.c_bool, [_SIZE]),
@@ -35,6 +37,7 @@ _SIGNATURES: dict[str, tuple[type | None, list[type]]] = {
     "opfuzz_guarded_bytes": (_SIZE, []),
     "opfuzz_fill_argument": (None, [_POINTER, _SIZE, ctypes.c_char_p, _SIZE, _INT]),
     "opfuzz_report_crashes": (ctypes.c_bool, [_INT, _POINTER]),
+    "opfuzz_call_uncaught": (ctypes.py_object, [_POINTER, ctypes.py_object]),
     "opfuzz_cover": (ctypes.c_bool, [ctypes.c_char_p, _POINTER, _SIZE, _POINTER]),
     "opfuzz_record_coverage": (None, [ctypes.c_bool]),
     "opfuzz_watch_places": (ctypes.c_bool, [ctypes.c_char_p, _POINTER, _SIZE]),
@@ -96,6 +99,16 @@ def loaded() -> ctypes.PyDLL | None:
 def loaded_for(part: str) -> ctypes.PyDLL | None:
     """Returns the runtime, if it is preloaded and that part has passed its self-test."""
     return None if part in os.environ.get(SWITCHED_OFF, "").split(",") else loaded()
+
+
+def call_uncaught(function: Callable[[], _Result]) -> _Result:
+    """Calls a function so that no caller can catch a C++ exception that escapes from it."""
+    if native := loaded():
+        result: _Result = native.opfuzz_call_uncaught(
+            ctypes.pythonapi.PyObject_CallNoArgs, function
+        )
+        return result
+    return function()
 
 
 @functools.cache

@@ -178,6 +178,25 @@ def test_output_of_an_operator_stays_text(opfuzz):
     assert "\x1b" not in opfuzz("show", bucket["id"]).stdout
 
 
+THROWING = """
+import ctypes, opfuzz
+from opfuzz.strategies import Call
+def f(n):
+    if n % 4 == 3:
+        ctypes.PyDLL("libstdc++.so.6")._ZSt19__throw_logic_errorPKc(b"boom" + b"\\nmore" * 1000)
+harness = opfuzz.Harness(seeds=[Call(f, 0)])
+"""
+
+
+@pytest.mark.needs_runtime
+@pytest.mark.parametrize("without", ["parking", "atheris"])
+def test_an_uncaught_exception_aborts_with_its_text_under_either_engine(opfuzz, without):
+    (opfuzz.folder / "mine.py").write_text(THROWING)
+    opfuzz("run", "mine.py", "--calls", 300, "--jobs", 1, "--seed", 1, "--without", without)
+    (bucket,) = opfuzz.json("list")
+    assert bucket["verified"] and "\nAborts: boom\n" in opfuzz("show", bucket["id"]).stdout
+
+
 @pytest.mark.parametrize(
     ("sabotage", "summary"),
     [

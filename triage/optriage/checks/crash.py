@@ -29,13 +29,13 @@ from optriage.finding.stack import faulting_function
 # An operator does not send itself these: they come from the OOM killer, a limit or a person.
 _FROM_OUTSIDE = {"SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGXFSZ"}
 _LAST_LINES = 2  # earlier ones are about something else
+_UNCAUGHT = "what():"  # the exception's text follows, and goes on with its stack
 _OVERRUNS = {"after": "overrun", "before": "underrun", "freed": "use after free"}
 _SIGNALS = {"SIGSEGV": "bad address", "SIGFPE": "division fault", "SIGABRT": "abort"}
 
 
 def ran_out_of_resources(outcome: Outcome) -> bool:
-    # What an uncaught exception says goes on with its stack.
-    _, uncaught, said = outcome.message.rpartition("what():")
+    _, uncaught, said = outcome.message.rpartition(_UNCAUGHT)
     last_words = said if uncaught else "\n".join(said.splitlines()[-_LAST_LINES:])
     return (
         outcome.death.signal in _FROM_OUTSIDE
@@ -119,6 +119,8 @@ def _fault_sentence(finding: Finding) -> str:
         return "Divides an integer by zero, or the lowest integer by -1."
     if death.signal is None:
         return f"Ends the process with exit status {death.exit_status}."
-    last_words = shorten(last_line(outcome.message).strip(), QUOTED_WIDTH)
+    _, uncaught, said = outcome.message.rpartition(_UNCAUGHT)
+    line = said.partition("\n")[0] if uncaught else last_line(said)
+    last_words = shorten(line.strip(), QUOTED_WIDTH)
     ending = "Aborts" if death.signal == "SIGABRT" else f"Dies with {death.signal}"
     return f"{ending}: {last_words}" if last_words else f"{ending}."

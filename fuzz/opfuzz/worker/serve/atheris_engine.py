@@ -7,9 +7,11 @@ started libFuzzer, so a restart costs one fork.
 import signal
 import sys
 from collections.abc import Callable
+from functools import partial
 from queue import SimpleQueue
 
 from opfuzz._generation.pools import MOST_CASE_BYTES
+from opfuzz._native.runtime import call_uncaught
 from opfuzz.worker.fuzzing.feedback import NoveltyCounters
 from opfuzz.worker.fuzzing.slice_run import Turn
 from opfuzz.worker.serve.child_loop import ChildLoop
@@ -48,7 +50,7 @@ def drive_with_atheris(serve_until_forked: Callable[[], ChildLoop], seed: int) -
             # Atheris arms a timer whatever the flags say, and would call the waiting parent hung.
             signal.setitimer(signal.ITIMER_REAL, 0)
             novelty = NoveltyCounters()
-            loop = serve_until_forked()
+            loop = call_uncaught(serve_until_forked)
             take_turn = _Relay(loop).take_turn if loop.parks else loop.take_turn
         if is_new:
             novelty.raise_next()
@@ -56,7 +58,7 @@ def drive_with_atheris(serve_until_forked: Callable[[], ChildLoop], seed: int) -
     def mutate(data: bytes, max_size: int, seed: int) -> bytes:
         nonlocal is_new
         assert take_turn
-        last, is_new = take_turn(data)
+        last, is_new = call_uncaught(partial(take_turn, data))
         return last
 
     flags = [sys.argv[0], f"-seed={seed % 2**31 + 1}", *_LIBFUZZER_FLAGS]
