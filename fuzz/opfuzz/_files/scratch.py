@@ -18,13 +18,23 @@ _LEAST_FREE_BYTES = 16 << 20
 _MOST_OUTPUT_BYTES, _KEPT_OUTPUT_BYTES = 4 << 20, 64 << 10
 
 
+def _remove(folder: Path) -> None:
+    """Removes the mark last, so that a later command finishes a removal that is cut short."""
+    for entry in folder.iterdir():
+        if entry.is_dir() and not entry.is_symlink():
+            shutil.rmtree(entry)
+        elif entry.name != _MARK:
+            entry.unlink()
+    shutil.rmtree(folder)
+
+
 def _remove_abandoned() -> None:
     for mark in Path(tempfile.gettempdir()).glob(f"opfuzz-*/{_MARK}"):
         with suppressed(OSError):
             if mark.parent.lstat().st_uid == os.getuid():
                 with mark.open("r+b") as file:
                     fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    shutil.rmtree(mark.parent, ignore_errors=True)
+                    _remove(mark.parent)
 
 
 @contextlib.contextmanager
