@@ -284,6 +284,7 @@ EXCUSED = {
     "statistics of another length, for no rows": ("contract", call(
         "_native_batch_norm_legit", input=full(0.0, 0, 1), weight=None, bias=None,
         running_mean=ZERO, running_var=full(0.0, 2), training=False, momentum=0.0, eps=0.0)),
+    "a singular reflector": ("derivatives", call("orgqr", self=full(0.0, 1, 1), input2=ONE)),
     "a function of steps": ("derivatives", call("nextafter", self=ZERO, other=ZERO)),
     "an input that is reshaped": ("contiguous", call(
         "slow_conv_transpose2d", self=Tensor("float32", (1, 2, 2), (0.0,), (4, 1, 2)),

@@ -82,6 +82,9 @@ is_about_layout = _named(
 # That of ctc_loss takes its input for the result of a log_softmax, and nextafter is all steps.
 has_no_true_derivative = _named(r"backward|fake_quant|detach|::data$|_jvp|ctc_loss|nextafter")
 
+# torch's docs warn that their gradient may be NaN where a reflector is singular.
+may_have_nan_gradient = _named(r"householder_product|orgqr")
+
 # They take only such matrices, and their derivative is defined on that set.
 takes_triangles = _named(r"cholesky_(inverse|solve)|triangular")
 takes_hermitians = _named(r"cholesky(_ex)?(\.|$)|eigh|eigvalsh|ldl")

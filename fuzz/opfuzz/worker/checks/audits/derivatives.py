@@ -127,9 +127,12 @@ class _Comparison:
         self.require_smooth()
         if self.expected == 0 and self.mode.below is Line.value:
             raise Doubt("the result is a step function, whose gradient is a matter of convention")
-        is_factored = guarantees.has_many_answers(self.line.call.operator)
+        operator = self.line.call.operator
+        is_fragile = guarantees.has_many_answers(operator) or guarantees.may_have_nan_gradient(
+            operator
+        )
         is_wild = not (abs(self.actual) < _STEEPEST and abs(self.expected) < _STEEPEST)
-        if is_wild and (is_factored or math.isfinite(self.actual)):
+        if is_wild and (is_fragile or math.isfinite(self.actual)):
             raise Doubt("the input is nearly singular")
         if self._holds_while_symmetric():
             return None
