@@ -77,7 +77,8 @@ def test_crashing_operators_leave_time_for_the_others(campaign, planted):
     operators = campaign.json("ops", "planted::*", "--load", planted)
     calls = {operator["name"]: operator["calls"] for operator in operators}
     assert sum(calls.values()) == 90000 and all(calls.values())
-    assert calls["planted::combination"] > 10 * calls["planted::cached_sum"]
+    # The ratio depends on what a death costs on this machine. test_schedule.py needs no clock.
+    assert calls["planted::combination"] > 3 * calls["planted::cached_sum"]
 
 
 def script_of(campaign, operator):
